@@ -1,0 +1,39 @@
+"""The names that Airlock gives a program. Each is built on first use, since most programs need few."""
+
+import os
+
+# Read once, so that a program which clears its environment can still call tools.
+_environment = dict(os.environ)
+_STRINGS = ("OUTPUT_DIR", "FILES_DIR", "WORKDIR", "EXECUTION_ID")
+_NAMES = [*_STRINGS, "OUT_DIR", "Path", "CONTRACT", "tool_call", "tools", "agent_io_tools", "ToolError"]
+_ALIASES = [alias for alias in _environment.get("AIRLOCK_TOOL_ALIASES", "").split(",") if alias]
+
+__all__ = list(_NAMES + _ALIASES)
+
+
+def _build(name: str) -> object:
+    if name in _STRINGS:
+        return _environment[name]
+    if name in ("Path", "OUT_DIR"):
+        from pathlib import Path
+
+        return Path if name == "Path" else Path(_environment["OUTPUT_DIR"])
+    if name == "CONTRACT":
+        import json
+
+        return json.loads(_environment.get("AIRLOCK_CONTRACT", "[]"))
+
+    from airlock.stubs import TOOL_GLOBALS, AwaitableTool
+
+    return TOOL_GLOBALS.get(name) or AwaitableTool(name)
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'airlock' has no attribute {name!r}")
+    value = globals()[name] = _build(name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

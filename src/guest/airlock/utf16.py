@@ -1,0 +1,22 @@
+"""Programs saved as UTF-16, which Python itself can neither compile nor quote in a traceback."""
+
+import linecache
+import sys
+import traceback
+from types import CodeType
+
+from airlock.program import PROGRAM_PATH, compile_program
+
+
+def compile_utf16(source: bytes) -> CodeType:
+    text = source.decode("utf-16").replace("\r\n", "\n").replace("\r", "\n")
+    lines = [line + "\n" for line in text.split("\n")]
+    # An entry with no modification time is never read again from the file.
+    linecache.cache[PROGRAM_PATH] = (len(source), None, lines, PROGRAM_PATH)
+    # The built-in hook reads the file itself, and would bypass that entry.
+    sys.excepthook = traceback.print_exception
+    try:
+        return compile_program(text)
+    except SyntaxError as error:
+        error.text = linecache.getline(PROGRAM_PATH, error.lineno or 0)
+        raise

@@ -1,0 +1,72 @@
+"""The loader: runs user_code.py as `__main__`, and tells the host why it failed.
+
+Every execution compiles this file, so whatever only some programs need is imported late.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+
+def file_identity(descriptor: int) -> tuple[int, int] | None:
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+class ReportPipe:
+    """The host's pipe for a failure report. The program may close its number, or reuse it for a file."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._descriptor = descriptor
+        self._spare = os.dup(descriptor)
+        self._identity = file_identity(descriptor)
+        self._pid = os.getpid()
+
+    def release_spare(self) -> None:
+        """Frees one descriptor: describing a failure opens files, and the program may have used them all."""
+        if file_identity(self._spare) == self._identity:
+            os.close(self._spare)
+
+    def write(self, report: bytes) -> None:
+        if os.getpid() == self._pid and file_identity(self._descriptor) == self._identity:
+            os.write(self._descriptor, report)
+
+
+def run_program() -> None:
+    # Inputs lie beside this file, and one named like a module must not be imported in its place.
+    work_directory = sys.path.pop(0)
+    from airlock.program import Program, install_main_module
+
+    program = Program(install_main_module())
+    sys.path.insert(0, work_directory)
+    program.run()
+
+
+def main() -> None:
+    report_pipe = ReportPipe(int(os.environ.pop("AIRLOCK_REPORT_FD")))
+    try:
+        run_program()
+        return
+    except SystemExit:
+        raise
+    except BaseException as error:
+        # Handled below, so that an error in the program's excepthook is not chained to it.
+        uncaught = error
+
+    report_pipe.release_spare()
+    from airlock.failure import describe, print_traceback
+
+    try:
+        print_traceback(uncaught)
+    finally:
+        report_pipe.write(describe(uncaught))
+    sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
