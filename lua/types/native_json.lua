@@ -1,0 +1,42 @@
+---@meta native.json
+
+---@class native.json
+---@field null lightuserdata equal to cjson.null, without loading cjson
+local M = {}
+
+--- Checks a document and rewrites it for cjson, as src/json/scan.h describes.
+---@param text string
+---@param max_depth number
+---@param max_values number
+---@param locate_keys boolean? rewrite each key as "<offset>:<key>"
+---@return string? rewritten
+---@return integer count the number of values, or of the bytes before the fault
+---@return string fault only when `rewritten` is nil
+function M.scan(text, max_depth, max_values, locate_keys) end
+
+---@param text string
+---@return boolean
+function M.is_utf8(text) end
+
+--- Replaces each malformed UTF-8 sequence with U+FFFD.
+---@param text string
+---@return string
+function M.repair(text) end
+
+---@param text string
+---@return string? literal a JSON string, or nil if `text` is not UTF-8
+function M.quote(text) end
+
+---@param data string
+---@return string
+function M.to_base64(data) end
+
+---@param text string standard base64, padded
+---@return string? data
+function M.from_base64(text) end
+
+---@param text string a JSON number
+---@return number nearest
+function M.to_double(text) end
+
+return M

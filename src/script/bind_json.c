@@ -1,0 +1,150 @@
+/* native.json: the byte-by-byte parts of lua/host/json. lua/types/native_json.lua describes each function. */
+#include "json/scan.h"
+#include "json/utf8.h"
+
+#include <lauxlib.h>
+#include <lua.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+int luaopen_native_json(lua_State *L);
+
+static int push_buffer(lua_State *L, const struct buffer *buffer)
+{
+    if (buffer->failed)
+        return luaL_error(L, "not enough memory");
+    lua_pushlstring(L, buffer->data ? buffer->data : "", buffer->length);
+    return 1;
+}
+
+static size_t check_limit(lua_State *L, int index)
+{
+    lua_Number limit = luaL_checknumber(L, index);
+    luaL_argcheck(L, limit >= 0, index, "a limit cannot be negative");
+    return limit < 0x1p53 ? (size_t)limit : SIZE_MAX;
+}
+
+static int scan(lua_State *L)
+{
+    size_t length = 0;
+    const char *text = luaL_checklstring(L, 1, &length);
+    const struct json_rules rules = {
+        .max_depth = check_limit(L, 2), .max_values = check_limit(L, 3), .locate_keys = lua_toboolean(L, 4)};
+    auto_buffer struct buffer rewritten = {0};
+    struct json_report report;
+    if (!json_scan(text, length, &rules, &rewritten, &report)) {
+        lua_pushnil(L);
+        lua_pushnumber(L, (lua_Number)report.fault_offset);
+        lua_pushstring(L, report.fault);
+        return 3;
+    }
+    if (rewritten.length > 0 || rewritten.failed)
+        push_buffer(L, &rewritten);
+    else
+        lua_pushvalue(L, 1);
+    lua_pushnumber(L, (lua_Number)report.values);
+    return 2;
+}
+
+static int is_utf8(lua_State *L)
+{
+    size_t length = 0;
+    const char *text = luaL_checklstring(L, 1, &length);
+    lua_pushboolean(L, utf8_is_valid(text, length));
+    return 1;
+}
+
+static int repair(lua_State *L)
+{
+    size_t length = 0;
+    const char *text = luaL_checklstring(L, 1, &length);
+    if (utf8_is_valid(text, length)) {
+        lua_pushvalue(L, 1);
+        return 1;
+    }
+    auto_buffer struct buffer repaired = {0};
+    utf8_repair(text, length, &repaired);
+    return push_buffer(L, &repaired);
+}
+
+static void append_escape(struct buffer *out, unsigned char byte)
+{
+    static const char SHORT_FORMS[] = {
+        ['\b'] = 'b', ['\t'] = 't', ['\n'] = 'n', ['\f'] = 'f', ['\r'] = 'r', ['"'] = '"', ['\\'] = '\\'};
+    static const char HEX[] = "0123456789abcdef";
+    if (SHORT_FORMS[byte])
+        buffer_append(out, (char[]){'\\', SHORT_FORMS[byte]}, 2);
+    else
+        buffer_append(out, (char[]){'\\', 'u', '0', '0', HEX[byte / 16], HEX[byte % 16]}, 6);
+}
+
+static int quote(lua_State *L)
+{
+    size_t length = 0;
+    const char *text = luaL_checklstring(L, 1, &length);
+    if (!utf8_is_valid(text, length)) {
+        lua_pushnil(L);
+        return 1;
+    }
+    auto_buffer struct buffer quoted = {0};
+    buffer_reserve(&quoted, length + 2);
+    buffer_append(&quoted, "\"", 1);
+    size_t copied = 0;
+    for (size_t at = 0; at < length; at++) {
+        unsigned char byte = (unsigned char)text[at];
+        if (byte >= ' ' && byte != '"' && byte != '\\')
+            continue;
+        buffer_append(&quoted, text + copied, at - copied);
+        append_escape(&quoted, byte);
+        copied = at + 1;
+    }
+    buffer_append(&quoted, text + copied, length - copied);
+    buffer_append(&quoted, "\"", 1);
+    return push_buffer(L, &quoted);
+}
+
+static int to_base64(lua_State *L)
+{
+    size_t length = 0;
+    const unsigned char *data = (const unsigned char *)luaL_checklstring(L, 1, &length);
+    size_t size = sodium_base64_encoded_len(length, sodium_base64_VARIANT_ORIGINAL);
+    auto_buffer struct buffer encoded = {0};
+    char *room = buffer_reserve(&encoded, size);
+    if (room)
+        encoded.length = strlen(sodium_bin2base64(room, size, data, length, sodium_base64_VARIANT_ORIGINAL));
+    return push_buffer(L, &encoded);
+}
+
+static int from_base64(lua_State *L)
+{
+    size_t length = 0;
+    const char *text = luaL_checklstring(L, 1, &length);
+    auto_buffer struct buffer decoded = {0};
+    unsigned char *room = (unsigned char *)buffer_reserve(&decoded, length);
+    if (room && sodium_base642bin(room, length, text, length, NULL, &decoded.length, NULL,
+                                  sodium_base64_VARIANT_ORIGINAL) != 0) {
+        lua_pushnil(L);
+        return 1;
+    }
+    return push_buffer(L, &decoded);
+}
+
+/* LuaJIT's own tonumber gives up on very large exponents. */
+static int to_double(lua_State *L)
+{
+    lua_pushnumber(L, strtod(luaL_checkstring(L, 1), NULL));
+    return 1;
+}
+
+int luaopen_native_json(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"scan", scan},           {"is_utf8", is_utf8},         {"repair", repair},       {"quote", quote},
+        {"to_base64", to_base64}, {"from_base64", from_base64}, {"to_double", to_double}, {NULL, NULL},
+    };
+    luaL_newlib(L, functions);
+    lua_pushlightuserdata(L, NULL);
+    lua_setfield(L, -2, "null");
+    return 1;
+}
