@@ -61,9 +61,27 @@ static void skip_space(struct scanner *scanner)
         scanner->at++;
 }
 
+/* Names the usual reasons why text written by a person or a model is not JSON. */
+static const char *describe_surprise(int c)
+{
+    switch (c) {
+    case END_OF_TEXT:
+        return ", but the text ends";
+    case '/':
+    case '#':
+        return " (JSON has no comments)";
+    case '`':
+        return " (remove the Markdown fence)";
+    case '\'':
+        return " (JSON has no single quotes)";
+    default:
+        return "";
+    }
+}
+
 static bool fail(struct scanner *scanner, const char *fault)
 {
-    const char *ending = peek(scanner) == END_OF_TEXT ? ", but the text ends" : "";
+    const char *ending = describe_surprise(peek(scanner));
     (void)snprintf(scanner->report->fault, sizeof scanner->report->fault, "%s%s", fault, ending);
     scanner->report->fault_offset = scanner->at;
     return false;

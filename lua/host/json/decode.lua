@@ -143,7 +143,7 @@ end
 local function describe_fault(text, offset, fault)
   local line, line_start = 1, 1
   for after_break in text:sub(1, offset):gmatch("\n()") do
-    line, line_start = line + 1, after_break
+    line, line_start = line + 1, after_break --[[@as integer]]
   end
   local _, continuation_bytes = text:sub(line_start, offset):gsub("[\128-\191]", "")
   return string.format("%s at line %d, column %d", fault, line, offset - line_start + 2 - continuation_bytes)

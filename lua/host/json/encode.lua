@@ -76,7 +76,7 @@ local function write_string(encoding, text, is_bytes)
 end
 
 ---@param value any
----@param kind "integer"|"number"
+---@param kind json.Type
 ---@param was_float boolean?
 ---@return string
 local function number_text(value, kind, was_float)
