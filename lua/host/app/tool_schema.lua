@@ -1,0 +1,141 @@
+--- The shape of an agent's list of tools.
+local fields = require("host.app.fields")
+local json = require("host.json")
+local quote = require("host.app.problems").quote
+local shape = require("host.app.shape")
+
+local M = {}
+
+---@class app.ToolEntry
+---@field kind "lua"|"python"|"mcp"|"named_service"
+---@field alias string
+---@field ref string? relative to the app; lua and python always have one
+---@field allowed string[]? absent means every tool of the module
+---@field config table<string, any>? laid over the app's settings
+---@field runtime table<string, string>? a mode for each tool name
+---@field command string[]? mcp
+---@field namespaces table<string, {allowed: string[]}>? named_service
+---@field line integer
+---@field allowed_line integer?
+
+local NAMED_SERVICES = "named_services"
+
+local PYTHON_KEYWORDS = " False None True and as assert async await break class continue def del elif else "
+  .. "except finally for from global if import in is lambda nonlocal not or pass raise return try while "
+  .. "with yield "
+local PROGRAM_GLOBALS = " OUTPUT_DIR FILES_DIR WORKDIR OUT_DIR Path EXECUTION_ID CONTRACT tool_call tools "
+  .. "ToolError agent_io_tools asyncio airlock "
+
+--- For each kind, the keys it takes: true if it needs them.
+local KEYS_BY_KIND = {
+  lua = { ref = true, alias = false, allowed = false, config = false, runtime = false },
+  python = { ref = true, alias = false, allowed = false, config = false, runtime = false },
+  mcp = { command = true, alias = true, allowed = false, config = false, runtime = false },
+  named_service = { namespaces = true, alias = false, config = false },
+}
+local KEYS = { "ref", "command", "namespaces", "alias", "allowed", "config", "runtime" }
+
+---@param alias string
+---@param kind string?
+---@return string? fault
+local function alias_fault(alias, kind)
+  local word = " " .. alias .. " "
+  if not alias:find("^[%a_][%w_]*$") then
+    return "is not an identifier (letters, digits and _)"
+  elseif PYTHON_KEYWORDS:find(word, 1, true) then
+    return "is a Python keyword"
+  elseif PROGRAM_GLOBALS:find(word, 1, true) or alias:find("^__") then
+    return "is reserved for the program's own globals"
+  elseif alias == NAMED_SERVICES and kind ~= "named_service" then
+    return "is reserved for 'kind: named_service'"
+  end
+end
+
+---@param tool table
+---@param lines table<string, integer>
+---@param problems app.Problems
+local function settle_alias(tool, lines, problems)
+  if not lines.alias and tool.kind == "named_service" then
+    tool.alias = NAMED_SERVICES
+  elseif not lines.alias and tool.ref then
+    tool.alias = tool.ref:gsub("^.*/", ""):gsub("%.[^.]*$", "")
+  end
+  local fault = tool.alias and alias_fault(tool.alias, tool.kind)
+  if fault then
+    local suggestion = lines.alias and "choose another"
+      or "it comes from the file's name, so add 'alias: NAME'"
+    problems:add(lines.alias or lines.ref, "the alias " .. quote(tool.alias) .. " " .. fault, suggestion)
+  end
+end
+
+---@param tool table
+---@param lines table<string, integer>
+---@param problems app.Problems
+local function check_keys_of_kind(tool, lines, problems)
+  local keys, subject = KEYS_BY_KIND[tool.kind], "a tool of kind " .. tool.kind
+  for _, key in ipairs(KEYS) do
+    if keys[key] and not lines[key] then
+      problems:add(tool.line, subject .. " needs " .. quote(key), "add it")
+    elseif keys[key] == nil and tool[key] then
+      problems:add(lines[key], subject .. " takes no " .. quote(key), "remove it, or change 'kind'")
+    end
+  end
+  if tool.kind == "lua" and tool.ref and tool.ref:find("%.py$") then
+    problems:add(lines.ref, quote(tool.ref) .. " is not a Lua module", "write 'kind: python'")
+  elseif tool.command and #tool.command == 0 then
+    problems:add(lines.command, "'command' is empty", "write [program, argument, ...]")
+  end
+end
+
+---@param tool table
+---@param lines table<string, integer>
+---@param line integer
+---@param problems app.Problems
+local function finish_tool(tool, lines, line, problems)
+  tool.line, tool.allowed_line = line, lines.allowed
+  if not lines.kind then
+    tool.kind = "lua"
+  end
+  if tool.kind then
+    check_keys_of_kind(tool, lines, problems)
+  end
+  settle_alias(tool, lines, problems)
+end
+
+local namespace = shape.record({ allowed = shape.list(fields.text) }, {
+  finish = function(record)
+    record.allowed = record.allowed or json.array()
+  end,
+})
+
+local argument = shape.scalar(function(text)
+  return text
+end)
+
+M.tools = shape.list(shape.record({
+  kind = shape.one_of("kind", { "lua", "python", "mcp", "named_service" }),
+  alias = fields.text,
+  ref = fields.ref,
+  allowed = shape.list(fields.text, "write [name, ...], or [] for no tool; without the key, all are allowed"),
+  config = shape.free_map,
+  runtime = shape.map(fields.text, fields.mode),
+  command = shape.list(argument, "write [program, argument, ...]"),
+  namespaces = shape.map(fields.name, namespace),
+}, { finish = finish_tool }))
+
+---@param tools app.ToolEntry[]
+---@param problems app.Problems
+function M.check_unique_aliases(tools, problems)
+  local first_lines = {}
+  for _, tool in ipairs(tools) do
+    local first_line = first_lines[tool.alias]
+    if first_line then
+      local what = "the alias " .. quote(tool.alias) .. " is already used on line " .. first_line
+      problems:add(tool.line, what, "give this entry another 'alias'")
+    elseif tool.alias then
+      first_lines[tool.alias] = tool.line
+    end
+  end
+end
+
+return M
