@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from harness import Airlock
@@ -9,3 +12,11 @@ def airlock(tmp_path):
     driver = Airlock(tmp_path)
     yield driver
     driver.kill_unfinished()
+
+
+@pytest.fixture
+def public_directory():
+    """A host directory that any uid may read, so that only the sandbox can be what hides it."""
+    with tempfile.TemporaryDirectory(prefix="airlock-test-", dir="/var/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
