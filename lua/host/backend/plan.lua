@@ -1,0 +1,92 @@
+--- Writes a policy's decision down as the plan that the spawner builds from (see src/plan/plan.h).
+local bundle = require("native.bundle")
+local failure = require("host.failure")
+local filter = require("native.filter")
+local views = require("host.backend.view")
+
+local M = {}
+
+M.GUEST_PYTHON_PATH = "/airlock/python"
+M.GUEST_BIN = "/airlock/bin"
+
+---@class backend.Needs
+---@field directories string[] to make in the writable space
+---@field private_paths string[] host paths that must not show
+---@field space_bytes number|false
+---@field space_files number|false
+
+---@param plan table
+---@param kind string
+---@param target string
+---@param content string?
+local function add_entry(plan, kind, target, content)
+  plan[kind] = plan[kind] or {}
+  table.insert(plan[kind], target .. "\0" .. (content or ""))
+end
+
+---@param plan table
+---@param view view.View
+local function add_view(plan, view)
+  for _, bind in ipairs(view.binds) do
+    add_entry(plan, "bind", bind.target, bind.source)
+  end
+  for _, link in ipairs(view.links) do
+    add_entry(plan, "link", link.target, link.text)
+  end
+  for _, target in ipairs(view.masks) do
+    add_entry(plan, "mask", target)
+  end
+end
+
+---@param plan table
+---@param python string
+local function add_guest(plan, python)
+  for _, name in ipairs(bundle.names("guest/airlock/")) do
+    add_entry(plan, "file", M.GUEST_PYTHON_PATH .. "/airlock/" .. name, bundle.read("guest/airlock/" .. name))
+  end
+  local tool_command = "#!" .. python .. "\n" .. bundle.read("guest/airlock_tool.py")
+  add_entry(plan, "program", M.GUEST_BIN .. "/airlock-tool", tool_command)
+end
+
+--- A limit in thousandths, rounded up, since zero would mean none.
+---@param value limits.Value
+---@return number|false
+function M.thousandths(value)
+  return value and math.min(math.ceil(value * 1000), 2 ^ 40)
+end
+
+---@param decision script.Decision
+---@param needs backend.Needs
+---@return table message
+function M.build(decision, needs)
+  local profile, limits = decision.profile, decision.limits
+  local program, problem = filter.compile(decision.filter.rules, decision.filter.newest_call)
+  local plan = {
+    type = "plan",
+    filter = failure.check(
+      "bad_profile",
+      program,
+      problem and "seccomp/" .. profile.seccomp .. ".lua: " .. problem
+    ),
+    memory_bytes = limits.max_memory_bytes,
+    processes = limits.max_processes,
+    cpu_ms = M.thousandths(limits.max_cpu_seconds),
+    millicores = M.thousandths(limits.cpus),
+    file_bytes = limits.max_file_bytes,
+    space_bytes = needs.space_bytes,
+    space_files = needs.space_files,
+    space_on_disk = profile.workspace_storage == "disk",
+    best_effort = {},
+  }
+  for control, rule in pairs(profile.controls) do
+    plan.best_effort[#plan.best_effort + 1] = rule == "best_effort" and control or nil
+  end
+  add_view(plan, views.of(profile, needs.private_paths))
+  add_guest(plan, profile.python)
+  for _, directory in ipairs(needs.directories) do
+    add_entry(plan, "directory", directory)
+  end
+  return plan
+end
+
+return M

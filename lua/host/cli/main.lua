@@ -1,0 +1,46 @@
+--- The command line: chooses a subcommand, each of which is a module with a `main`.
+local M = {}
+
+local EXIT_USAGE = 125
+
+local COMMANDS = {
+  { name = "run", summary = "Run one program or command in a sandbox" },
+}
+
+---@return string
+local function help()
+  local lines = { "Airlock runs unreviewed code in a sandbox.", "", "Usage: airlock COMMAND [options]", "" }
+  for _, command in ipairs(COMMANDS) do
+    lines[#lines + 1] = string.format("  %-10s %s", command.name, command.summary)
+  end
+  return table.concat(lines, "\n") .. "\n\nairlock COMMAND --help describes a command.\n"
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  local name, names = table.remove(arguments, 1), {}
+  for index, command in ipairs(COMMANDS) do
+    if command.name == name then
+      return require("host.cli." .. name).main(arguments)
+    end
+    names[index] = command.name
+  end
+  if name == "--help" or name == "-h" or name == "help" then
+    io.stdout:write(help())
+    return 0
+  elseif name then
+    io.stderr:write(
+      "airlock: unknown command '",
+      name,
+      "'; ",
+      require("policy.suggest").hint(name, names),
+      "\n"
+    )
+  else
+    io.stderr:write(help())
+  end
+  return EXIT_USAGE
+end
+
+return M

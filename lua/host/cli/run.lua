@@ -1,0 +1,138 @@
+--- `airlock run`: one execution, with no daemon.
+local failure = require("host.failure")
+local process = require("native.process")
+local sandboxes = require("host.backend.sandbox")
+local spawners = require("host.backend.spawner")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local STATUS_BY_LANE = { ["exec.tool.harness"] = 125, ["exec.tool.output"] = 123 }
+local STATUS_BY_CODE = { timeout = 124, cancelled = 130 }
+local STATUS_FOR_LIMIT = 137
+
+---@class cli.Run
+---@field spawner backend.Spawner?
+---@field sandbox backend.Sandbox?
+---@field supervisor execution.Supervisor?
+---@field unavailable string? why there is no sandbox
+---@field options cli.RunOptions?
+
+--- This comes before all else, so that the kernel makes namespaces while the rest of the host is loading.
+---@return cli.Run
+local function begin_sandbox()
+  if uv.getuid() ~= 0 then
+    return { unavailable = "building a sandbox needs root; run Airlock with sudo" }
+  end
+  -- The caller is root, so any directory may be shown.
+  local spawner, message = spawners.start({ "/" })
+  if not spawner then
+    return { unavailable = message }
+  end
+  local sandbox, problem = sandboxes.open(spawner)
+  -- With no more to ask for, the spawner exits as soon as this sandbox is cleaned up.
+  spawner.channel:close()
+  return { spawner = spawner, sandbox = sandbox, unavailable = problem }
+end
+
+--- A second Ctrl-C ends the process at once. Returns a function that stops listening.
+---@param execution execution.Execution
+---@return fun()
+local function cancel_on_signals(execution)
+  local handles = { sigint = uv.new_signal(), sigterm = uv.new_signal() }
+  for name, handle in pairs(handles) do
+    handle:start(name, function()
+      handle:stop()
+      execution:cancel()
+    end)
+  end
+  return function()
+    for _, handle in pairs(handles) do
+      handle:close()
+    end
+  end
+end
+
+---@param run cli.Run
+---@param arguments string[]
+---@return execution.Result
+local function execute(run, arguments)
+  local requests = require("host.cli.run_request")
+  run.options = require("host.cli.run_options").parse(arguments)
+  local sandbox = failure.check("unavailable", run.sandbox, run.unavailable)
+  local retention, request = requests.retention(run.options), requests.read(run.options)
+  if request.app.id or next(request.app.sources) then
+    run.supervisor = require("host.execution.supervisor").new(request.app)
+  end
+
+  local execution = require("host.execution.execution").new(request, sandbox, run.supervisor)
+  local stop_listening = cancel_on_signals(execution)
+  local result = execution:run()
+  stop_listening()
+  if execution.has_evidence then
+    require("host.execution.retention").apply(request.store, retention, execution.evidence)
+  end
+  return result
+end
+
+---@param result execution.Result
+---@return integer
+local function exit_status(result)
+  if result.status == "success" then
+    return 0
+  end
+  local problem = result.error
+  return STATUS_BY_LANE[problem.details.where]
+    or STATUS_BY_CODE[problem.code]
+    or problem.details.limit and STATUS_FOR_LIMIT
+    or result.exit_code --[[@as integer]]
+end
+
+---@param result execution.Result
+---@param out string?
+local function print_summary(result, out)
+  local last_output = result.stderr ~= "" and result.stderr
+    or uv.guess_handle(1) == "tty" and result.stdout
+    or ""
+  local text = require("host.execution.account").of(result, out)
+  local wants_evidence = result.status == "error" and result.error.details.started ~= false
+  for _, artifact in ipairs(result.artifacts) do
+    wants_evidence = wants_evidence or not artifact.delivered
+  end
+  if wants_evidence and type(result.evidence_dir) == "string" then
+    text = text .. "\n  evidence   " .. result.evidence_dir
+  end
+  io.stderr:write((last_output:find("[^\n]", -1) and "\n" or "") .. "airlock: " .. text .. "\n")
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  local run, result = begin_sandbox(), nil
+  task.start(function()
+    local problem
+    result, problem = failure.catch(execute, run, arguments)
+    result = result or require("host.execution.result").refusal(problem --[[@as failure.Failure]])
+    if run.sandbox then
+      run.sandbox:close()
+    end
+    if run.supervisor then
+      run.supervisor:stop()
+    end
+  end)
+  uv.run()
+  ---@cast result execution.Result
+
+  if require("host.cli.run_options").wants_json(arguments) then
+    io.stdout:write(assert(require("host.json").encode(result, { repair = true })), "\n")
+  else
+    print_summary(result, run.options and run.options.out)
+  end
+  if run.spawner then
+    process.wait(run.spawner.pid)
+  end
+  return exit_status(result)
+end
+
+return M

@@ -1,0 +1,108 @@
+--- The options of `airlock run`.
+local argparse = require("argparse")
+local failure = require("host.failure")
+
+local M = {}
+
+---@class cli.RunOptions
+---@field program string?
+---@field argv string[]?
+---@field app string?
+---@field agent string?
+---@field profile string?
+---@field mode string?
+---@field context string?
+---@field inputs string[]
+---@field expect string[]
+---@field out string?
+---@field timeout string?
+---@field json boolean?
+---@field state string?
+---@field evidence_max_days string?
+---@field evidence_max_bytes string?
+
+local USAGE = [[
+Usage: airlock run [options] PROGRAM.py
+       airlock run [options] -- COMMAND [ARG...] ]]
+
+local EPILOG = [[
+Exit status: the program's own; 123 a declared file is missing or invalid; 124 timeout;
+125 Airlock could not start it; 130 cancelled; 137 stopped by a limit.]]
+
+local OPTIONS = {
+  { "--in", "FILE|DIR", "Copy this into the program's current directory. Repeatable.", target = "inputs" },
+  { "--expect", "NAME", "A file that the program must make, to deliver. Repeatable.", target = "expect" },
+  { "--out", "DIR", "Where to deliver files. Default: the current directory." },
+  { "--app", "DIR|FILE", "The app whose tools, profiles and policy apply." },
+  { "--agent", "ID", "Which of the app's agents runs. Default: main." },
+  { "--profile", "NAME|FILE", "Default: the app's, or executor." },
+  { "--mode", "MODE", "Default: the app's, or native." },
+  { "--context", "FILE", "JSON that says who is asking." },
+  { "--timeout", "SECONDS", "Default: the app's or the profile's, or 600." },
+  { "--state", "DIR", "Where evidence is kept. Default: /var/lib/airlock." },
+  { "--evidence-max-days", "DAYS", "Remove older evidence. Default: 7." },
+  { "--evidence-max-bytes", "SIZE", "Remove the oldest evidence beyond this. Default: 1g." },
+}
+
+---@return table
+local function new_parser()
+  local parser = argparse("airlock run", "Runs one Python program or command in a sandbox.", EPILOG)
+  parser:usage(USAGE:sub(1, -2)):help_description_margin(32)
+  parser:argument("program", "Python source; - reads it from standard input."):args("?")
+  for _, row in ipairs(OPTIONS) do
+    local option = parser:option(row[1], row[3]):argname(row[2])
+    if row.target then
+      option:target(row.target):count("*")
+    end
+  end
+  parser:flag("--json", "Print only the result, as JSON.")
+  return parser
+end
+
+--- Splits at "--", so that nothing of the command is taken for an option.
+---@param arguments string[]
+---@return string[] own, string[]? argv
+local function split(arguments)
+  local own, argv = {}, nil
+  for _, word in ipairs(arguments) do
+    if word == "--" and not argv then
+      argv = {}
+    else
+      table.insert(argv or own, word)
+    end
+  end
+  return own, argv
+end
+
+--- Known even when the rest cannot be parsed, so that a usage error is a result too.
+---@param arguments string[]
+---@return boolean
+function M.wants_json(arguments)
+  for _, word in ipairs((split(arguments))) do
+    if word == "--json" then
+      return true
+    end
+  end
+  return false
+end
+
+--- With --help, this prints the help and exits.
+---@param arguments string[]
+---@return cli.RunOptions
+function M.parse(arguments)
+  local own, argv = split(arguments)
+  local parsed, options = new_parser():pparse(own)
+  if not parsed then
+    local advice = options == "too many arguments" and "; to run a command with arguments, put -- before it"
+      or ""
+    failure.raise("usage", options:gsub("\nDid", "; did") .. advice)
+  elseif options.program and argv then
+    failure.raise("usage", "give either a program or -- and a command, not both")
+  elseif not options.program and not (argv and argv[1]) then
+    failure.raise("usage", "name a program, or -- and a command; airlock run --help says more")
+  end
+  options.argv = argv
+  return options
+end
+
+return M

@@ -1,0 +1,131 @@
+--- Turns the options of `airlock run` into a request, reading the files that they name.
+local apps = require("host.app.loader")
+local contexts = require("host.execution.context")
+local contract = require("host.execution.contract")
+local evidence = require("host.execution.evidence")
+local failure = require("host.failure")
+local fs = require("host.fs")
+local inputs = require("host.execution.inputs")
+local json = require("host.json")
+local limits = require("policy.limits")
+local process = require("native.process")
+local retention = require("host.execution.retention")
+local uv = require("luv")
+
+local M = {}
+
+local DEFAULT_STATE = "/var/lib/airlock"
+local MAX_PROGRAM_BYTES = 16 * 1024 * 1024
+local MODES = { "native", "none", "local", "docker", "external" }
+
+---@param flag string
+---@param like string the limit whose syntax it has
+---@param text string
+---@return limits.Value
+local function parse_amount(flag, like, text)
+  local value, message = limits.parse(like, text)
+  return failure.check("usage", value, message and flag .. message:sub(#like + 1))
+end
+
+---@param mode string?
+---@return string?
+local function parse_mode(mode)
+  for _, known in ipairs(MODES) do
+    if mode == nil or mode == known then
+      return mode
+    end
+  end
+  failure.raise("usage", "unknown mode '" .. mode .. "'; " .. require("policy.suggest").hint(mode, MODES))
+end
+
+---@param expected string[]
+---@return execution.Declared[]
+local function parse_contract(expected)
+  local entries = {}
+  for index, text in ipairs(expected) do
+    entries[index] = text
+    if text:find('^%s*{%s*"') then
+      local entry, message = json.decode(text)
+      entries[index] = failure.check("bad_input", entry, message and "--expect: " .. message)
+    end
+  end
+  return contract.parse(entries)
+end
+
+---@param path string?
+---@return execution.Context
+local function read_context(path)
+  if not path then
+    return contexts.empty()
+  end
+  return failure.check(
+    "bad_input",
+    contexts.parse(failure.check("bad_input", fs.read(path, contexts.MAX_BYTES)), path)
+  )
+end
+
+--- Delivered files belong to the directory's owner, so that `sudo airlock` leaves none that only root can change.
+---@param path string
+---@return {directory: native.Fd, owner: {uid: integer, gid: integer}?}
+local function open_out(path)
+  local directory = failure.check("bad_input", fs.open_directory(path, tonumber("777", 8), true))
+  local status = failure.check("bad_input", uv.fs_stat(directory:path()))
+  return { directory = directory, owner = status.uid ~= uv.getuid() and status or nil }
+end
+
+--- A terminal is kept from the program, and /dev/null is not worth a thread.
+---@return boolean
+local function has_piped_input()
+  local status = uv.fs_fstat(0)
+  return status ~= nil and status.type ~= "char" and status.type ~= "directory"
+end
+
+---@param options cli.RunOptions
+---@return execution.Retention
+function M.retention(options)
+  local days, bytes = options.evidence_max_days, options.evidence_max_bytes
+  local max_days = tonumber(days or retention.DEFAULT_DAYS)
+  if not (max_days and max_days > 0) then
+    failure.raise("usage", "--evidence-max-days: '" .. days .. "' is not a number of days above zero")
+  end
+  return {
+    max_days = max_days --[[@as number]],
+    max_bytes = not bytes and retention.DEFAULT_BYTES
+      or parse_amount("--evidence-max-bytes", "max_file_bytes", bytes),
+  }
+end
+
+---@param options cli.RunOptions
+---@return execution.Request
+function M.read(options)
+  local app = options.app and apps.load(options.app) or apps.none()
+  local profile = options.profile
+  local request = {
+    app = app,
+    agent = options.agent or "main",
+    mode = parse_mode(options.mode),
+    argv = options.argv,
+    program = options.program and failure.check("bad_input", fs.read(options.program, MAX_PROGRAM_BYTES)),
+    profile = profile and (profile:find("/") or profile:find("%.lua$")) and apps.add_profile_file(
+      app,
+      profile
+    ) or profile,
+    context = read_context(options.context),
+    limits = { timeout_s = options.timeout and parse_amount("--timeout", "timeout_s", options.timeout) },
+    inputs = inputs.gather(options.inputs, app.secret_files),
+    contract = parse_contract(options.expect),
+    echo = not options.json,
+    forward_input = options.program ~= "-" and has_piped_input(),
+  }
+  -- Directories are created last, once the rest is known to be good.
+  request.store = evidence.open_store(options.state or DEFAULT_STATE)
+  request.out = #request.contract > 0 and open_out(options.out or ".") or nil
+
+  function request.on_host_files_read()
+    local owner = request.out and request.out.owner or {}
+    failure.check("sandbox_failed", process.drop_privileges(owner.uid, owner.gid))
+  end
+  return request
+end
+
+return M

@@ -1,0 +1,118 @@
+--- A result in a few lines of plain text, for a person or a model.
+local json = require("host.json")
+local limits = require("policy.limits")
+
+local M = {}
+
+local MOST_LINES = 10
+
+--- Names and messages come from the program, and must not be able to steer a terminal.
+---@param text string
+---@return string
+local function printable(text)
+  return (json.repair(text):gsub("[%z\1-\8\11-\31\127]", "?"):gsub("\194[\128-\159]", "?"))
+end
+
+---@param count integer
+---@param noun string
+---@return string
+local function counted(count, noun)
+  return count .. " " .. noun .. (count == 1 and "" or "s")
+end
+
+---@param milliseconds number
+---@return string
+local function duration(milliseconds)
+  if milliseconds >= 1000 then
+    return string.format("%.1f s", milliseconds / 1000)
+  end
+  return string.format(milliseconds < 10 and "%.1f ms" or "%.0f ms", milliseconds)
+end
+
+---@param label string
+---@param text string
+---@return string
+local function row(label, text)
+  return string.format("  %-10s %s", label, (text:gsub("\n", " ")))
+end
+
+---@param lines string[]
+---@param rows string[]
+local function add_rows(lines, rows)
+  for index = 1, math.min(#rows, MOST_LINES) do
+    lines[#lines + 1] = rows[index]
+  end
+  if #rows > MOST_LINES then
+    lines[#lines + 1] = row("", "and " .. #rows - MOST_LINES .. " more")
+  end
+end
+
+---@param result execution.Result
+---@param out string
+---@return string[]
+local function file_rows(result, out)
+  local rows, kept = {}, 0
+  for _, problem in ipairs(result.problems) do
+    local is_headline = #result.problems == 1 and result.error.details.where == "exec.tool.output"
+    rows[#rows + 1] = not is_headline and row("problem", problem.message) or nil
+  end
+  for _, artifact in ipairs(result.artifacts) do
+    if artifact.delivered then
+      rows[#rows + 1] =
+        row("delivered", out .. artifact.name .. " (" .. limits.format_size(artifact.size_bytes) .. ")")
+    else
+      kept = kept + 1
+    end
+  end
+  if kept > 0 then
+    rows[#rows + 1] =
+      row("kept", counted(kept, "file") .. " in the evidence only; --expect NAME delivers one")
+  end
+  return rows
+end
+
+---@param result execution.Result
+---@return string[]
+local function tool_rows(result)
+  local order, counts = {}, {}
+  for _, call in ipairs(result.tool_calls) do
+    local kind = (call.tool_id == json.null and "unreadable request" or call.tool_id) .. "\0"
+    kind = kind .. (call.ok and "" or call.code)
+    order[#order + 1] = not counts[kind] and kind or nil
+    counts[kind] = (counts[kind] or 0) + 1
+  end
+  local rows = {}
+  for index, kind in ipairs(order) do
+    local tool_id, code = kind:match("^(.*)%z(.*)$")
+    rows[index] =
+      row("tool", tool_id .. ": " .. counted(counts[kind], "call") .. (code ~= "" and ", " .. code or ""))
+  end
+  local unlisted = result.usage.tool_calls - #result.tool_calls
+  rows[#rows + 1] = unlisted > 0 and row("tool", counted(unlisted, "more call") .. " in the evidence") or nil
+  return rows
+end
+
+---@param result execution.Result
+---@param out string? the directory that files were delivered to
+---@return string
+function M.of(result, out)
+  local problem = result.error ~= json.null and result.error or nil
+  local lines = { problem and problem.message or "success" }
+  if problem and problem.details.started == false then
+    return printable(lines[1])
+  elseif problem and problem.details.hint then
+    lines[2] = "  " .. problem.details.hint
+  end
+  add_rows(lines, file_rows(result, (out and out ~= ".") and out:gsub("/*$", "/", 1) or ""))
+  add_rows(lines, tool_rows(result))
+  if #result.profile.controls_missing > 0 then
+    lines[#lines + 1] = row("without", table.concat(result.profile.controls_missing, ", "))
+  end
+  local usage = result.usage
+  local used =
+    { duration(usage.wall_ms), duration(usage.cpu_ms), limits.format_size(usage.peak_memory_bytes) }
+  lines[#lines + 1] = row("used", string.format("%s, %s of CPU, %s of memory", unpack(used)))
+  return printable(table.concat(lines, "\n"))
+end
+
+return M

@@ -1,0 +1,216 @@
+--- After the last process has gone: checks the declared files, keeps them and the others as evidence, and
+--- delivers those that are external.
+local content = require("host.execution.content")
+local files = require("native.files")
+local json = require("host.json")
+local layout = require("host.execution.layout")
+local task = require("host.task")
+
+local M = {}
+
+local MOST_UNDECLARED, MOST_LOGS = 1000, 100
+local ELOOP, ENXIO = "40", "6"
+
+---@class execution.Artifact
+---@field name string
+---@field path string
+---@field mime string
+---@field size_bytes integer
+---@field sha256 string
+---@field description string?
+---@field visibility "external"|"internal"
+---@field delivered boolean
+
+---@class execution.Problem
+---@field path string
+---@field code string
+---@field message string
+
+---@class execution.Collected
+---@field artifacts execution.Artifact[]
+---@field problems execution.Problem[]
+
+---@class artifacts.Collector: execution.Collected
+---@field execution execution.Execution
+---@field folder string FILES_DIR, as the file worker names it
+---@field bytes_left number
+
+---@param collector artifacts.Collector
+---@param path string
+---@return table answer
+local function open(collector, path)
+  return collector.execution.sandbox:send_to_worker({ type = "open", path = path }):wait()
+end
+
+--- FILES_DIR first, then what the program created or changed in its current directory.
+---@param collector artifacts.Collector
+---@param name string
+---@return table? opened, string? code, string? message
+local function find(collector, name)
+  local opened = open(collector, collector.folder .. "/" .. name)
+  if opened.type == "failed" and opened.errno ~= ELOOP and opened.errno ~= ENXIO then
+    opened = open(collector, layout.WORK:sub(2) .. "/" .. name)
+    if opened.stamp and opened.stamp == collector.execution.input_stamps[name] then
+      opened.fds[1]:close()
+      return nil, "missing_file", name .. " is an input that the program did not change"
+    end
+  end
+  if opened.type == "done" then
+    return opened
+  elseif opened.errno == ELOOP then
+    return nil, "artifact_symlink_blocked", name .. " is a symbolic link, or lies behind one"
+  elseif opened.errno == ENXIO then
+    return nil, "artifact_not_regular_file", name .. " is not a regular file"
+  end
+  return nil, "missing_file", name .. " is neither in FILES_DIR nor in the program's current directory"
+end
+
+--- Holes and hard links cost the sandbox nothing, but would cost the host their full size.
+---@param collector artifacts.Collector
+---@param opened table
+---@return boolean
+local function reserve_room(collector, opened)
+  local fits = tonumber(opened.size) <= collector.bytes_left
+  collector.bytes_left = collector.bytes_left - (fits and tonumber(opened.size) or 0)
+  return fits
+end
+
+---@param collector artifacts.Collector
+---@param name string
+---@param code string
+---@param message string
+local function add_problem(collector, name, code, message)
+  local path = collector.execution.files_folder .. "/" .. name
+  table.insert(collector.problems, { path = path, code = code, message = message })
+end
+
+--- An invalid file is kept too, for whoever wants to see what went wrong.
+---@param collector artifacts.Collector
+---@param name string
+---@param file native.Fd
+---@return execution.Artifact? artifact, boolean? valid, string? why_not_kept
+local function keep(collector, name, file)
+  local path = collector.execution.files_folder .. "/" .. name
+  local summary, problem = task.await(files.summarize, file)
+  if not summary then
+    return nil, nil, problem
+  end
+  local mime, valid = content.judge(name, summary)
+  local artifact = {
+    name = name,
+    path = path,
+    mime = mime,
+    size_bytes = summary.size,
+    sha256 = summary.sha256,
+    visibility = "internal",
+    delivered = false,
+  }
+  return artifact, valid, select(2, collector.execution.evidence:keep_file("artifacts/" .. path, file))
+end
+
+---@param collector artifacts.Collector
+---@param declared execution.Declared
+---@param opened table
+---@return string? code, string? message
+local function accept(collector, declared, opened)
+  local name, file = declared.filepath, opened.fds[1]
+  if opened.size == "0" then
+    return "empty_file", name .. " is empty"
+  elseif not reserve_room(collector, opened) then
+    return "artifact_invalid",
+      name .. " has holes or links that would take the files past the workspace's limit"
+  end
+  local artifact, valid, why_not_kept = keep(collector, name, file)
+  if not artifact then
+    return "artifact_invalid", name .. ": " .. why_not_kept
+  elseif not valid then
+    return "artifact_invalid", name .. " is not a whole, valid " .. name:match("%w+$"):upper() .. " file"
+  end
+  artifact.visibility = declared.visibility
+  artifact.description = declared.description ~= "" and declared.description or nil
+  table.insert(collector.artifacts, artifact)
+
+  local out, problem = collector.execution.request.out, why_not_kept
+  if declared.visibility == "external" and out then
+    artifact.delivered, problem = task.await(files.export, file, out.directory, name, out.owner)
+    artifact.delivered = artifact.delivered or false
+  end
+  return problem and "delivery_failed.file_hosting", problem
+end
+
+---@param collector artifacts.Collector
+---@param declared execution.Declared
+local function collect_declared(collector, declared)
+  local opened, code, message = find(collector, declared.filepath)
+  if opened then
+    code, message = accept(collector, declared, opened)
+    opened.fds[1]:close()
+  end
+  if code then
+    add_problem(collector, declared.filepath, code, message --[[@as string]])
+  end
+end
+
+--- Calls `take` for each regular file beneath a folder, within bounds. The evidence log notes what is left out.
+---@param collector artifacts.Collector
+---@param folder string
+---@param limit integer
+---@param skipped table<string, true>
+---@param take fun(name: string, file: native.Fd)
+local function each_file(collector, folder, limit, skipped, take)
+  local execution = collector.execution
+  if execution.space:is_empty_directory(folder) then
+    return
+  end
+  local listing = execution.sandbox:send_to_worker({ type = "list", path = folder, limit = limit }):wait()
+  local names, complete = listing["files[]"] or {}, listing.type == "done" and not listing.incomplete
+  table.sort(names)
+  for _, name in ipairs(names) do
+    local opened = skipped[name] and {} or open(collector, folder .. "/" .. name)
+    if opened.fds and reserve_room(collector, opened) then
+      take(name, opened.fds[1])
+    elseif not skipped[name] then
+      complete = false
+    end
+    if opened.fds then
+      opened.fds[1]:close()
+    end
+  end
+  if not complete then
+    execution.evidence:log("not every file in /" .. folder .. " was kept: too many, too large or too deep")
+  end
+end
+
+---@param execution execution.Execution
+---@return execution.Collected
+function M.collect(execution)
+  ---@type artifacts.Collector
+  local collector = {
+    execution = execution,
+    folder = layout.OUT:sub(2) .. "/" .. execution.files_folder,
+    bytes_left = execution.quota.bytes or math.huge,
+    artifacts = json.array(),
+    problems = json.array(),
+  }
+  local declared_names = {}
+  for _, declared in ipairs(execution.request.contract) do
+    declared_names[declared.filepath] = true
+    collect_declared(collector, declared)
+  end
+  each_file(
+    collector,
+    collector.folder,
+    MOST_UNDECLARED + #execution.request.contract,
+    declared_names,
+    function(name, file)
+      local artifact, _, why_not_kept = keep(collector, name, file)
+      collector.artifacts[#collector.artifacts + 1] = not why_not_kept and artifact or nil
+    end
+  )
+  each_file(collector, layout.LOGS:sub(2), MOST_LOGS, {}, function(name, file)
+    execution.evidence:keep_file("logs/executor/" .. name, file)
+  end)
+  return collector
+end
+
+return M

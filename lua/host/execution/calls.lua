@@ -1,0 +1,88 @@
+--- Reads the supervisor's record of an execution's tool calls, for the result.
+local json = require("host.json")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local MOST_LISTED = 10000
+local CHUNK_BYTES = 256 * 1024
+
+---@class execution.ToolCall
+---@field call_id string
+---@field tool_id string|lightuserdata null if the request could not be read
+---@field ok boolean
+---@field code string|lightuserdata
+---@field duration_ms number|lightuserdata
+
+---@class execution.Calls
+---@field listed execution.ToolCall[] the first 10,000, in the order in which they began
+---@field count integer
+---@field cost number
+
+---@return execution.Calls
+function M.none()
+  return { listed = json.array(), count = 0, cost = 0 }
+end
+
+---@param call execution.ToolCall
+---@param record table
+local function conclude(call, record)
+  call.ok, call.code, call.duration_ms = not record.code, record.code or json.null, record.duration_ms
+end
+
+--- A call that began and never ended was running when its supervisor was killed.
+---@param calls execution.Calls
+---@param open table<string, execution.ToolCall>
+---@param record table
+local function add_record(calls, open, record)
+  if record.event == "end" then
+    if open[record.call_id] then
+      conclude(open[record.call_id], record)
+    end
+    open[record.call_id] = nil
+    return
+  end
+  calls.count, calls.cost = calls.count + 1, calls.cost + (record.cost or 0)
+  if calls.count > MOST_LISTED then
+    return
+  end
+  local call = {
+    call_id = record.call_id,
+    tool_id = record.tool_id or json.null,
+    ok = false,
+    code = "outcome_unknown",
+    duration_ms = json.null,
+  }
+  calls.listed[calls.count] = call
+  if record.event == "refusal" then
+    conclude(call, record)
+  else
+    open[call.call_id] = call
+  end
+end
+
+---@param records native.Fd
+---@return execution.Calls
+function M.read(records)
+  local calls, open, rest = M.none(), {}, ""
+  local file = task.await_fs(uv.fs_open, records:path(), "r", 0)
+  local chunk = file and task.await_fs(uv.fs_read, file, CHUNK_BYTES, -1)
+  while chunk and chunk ~= "" do
+    local text, position = rest .. chunk, 1
+    for line, after in text:gmatch("([^\n]*)\n()") do
+      local record = json.decode(line, { max_depth = 100 })
+      if type(record) == "table" and record.call_id then
+        add_record(calls, open, record)
+      end
+      position = after
+    end
+    rest, chunk = text:sub(position), task.await_fs(uv.fs_read, file, CHUNK_BYTES, -1)
+  end
+  if file then
+    uv.fs_close(file)
+  end
+  return calls
+end
+
+return M

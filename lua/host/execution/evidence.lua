@@ -1,0 +1,142 @@
+--- One execution's evidence directory. docs/results.md describes what is in it.
+local failure = require("host.failure")
+local fd = require("native.fd")
+local files = require("native.files")
+local fs = require("host.fs")
+local json = require("host.json")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local FORMAT = 1
+local BLOCK_BYTES = 4096
+local FILE_MODE = tonumber("644", 8)
+
+---@class execution.Store
+---@field path string without links
+---@field directory native.Fd
+
+---@class execution.Evidence
+---@field path string
+---@field bytes number roughly how much disk it takes
+---@field private id string
+---@field private store execution.Store
+---@field private lines string[] of executor.log
+---@field private made table<string, true> files that `open_file` has created
+local Evidence = {}
+Evidence.__index = Evidence
+
+---@param state string the state directory
+---@return execution.Store
+function M.open_store(state)
+  local directory =
+    failure.check("evidence_failed", fs.open_directory(state .. "/evidence", tonumber("700", 8)))
+  return { directory = directory, path = failure.check("evidence_failed", uv.fs_readlink(directory:path())) }
+end
+
+--- Nothing is on disk until `begin`.
+---@param store execution.Store
+---@param id string
+---@return execution.Evidence
+function M.new(store, id)
+  local evidence =
+    { store = store, id = id, path = store.path .. "/" .. id, lines = {}, made = {}, bytes = 0 }
+  return setmetatable(evidence, Evidence)
+end
+
+---@param text string
+function Evidence:log(text)
+  table.insert(self.lines, os.date("!%Y-%m-%dT%H:%M:%SZ ") .. json.repair(text):gsub("%c", " ") .. "\n")
+end
+
+---@private
+---@param entries string[] a path, its content, the next path, and so on
+---@return true? written, string? message
+function Evidence:write(entries)
+  for index = 1, #entries, 2 do
+    entries[index] = self.id .. "/" .. entries[index]
+    self.bytes = self.bytes + #entries[index + 1] + BLOCK_BYTES
+  end
+  local written, problem = task.await(files.write, self.store.directory, entries)
+  return written, problem and "in '" .. self.store.path .. "': " .. problem
+end
+
+--- Records what was asked for and the program as it is now, before anything can change it.
+---@param request table
+---@param programs execution.Input[]
+function Evidence:begin(request, programs)
+  request.format, request.execution_id, request.started_at = FORMAT, self.id, os.date("!%Y-%m-%dT%H:%M:%SZ")
+  local entries = { "execution.json", assert(json.encode(request, { repair = true })) .. "\n" }
+  for _, program in ipairs(programs) do
+    entries[#entries + 1] = "executed_programs/" .. self.id .. "/" .. program.name
+    entries[#entries + 1] = program.data
+  end
+  failure.check("evidence_failed", self:write(entries))
+end
+
+--- Creates a file for the supervisor to append to.
+---@param name string
+---@return native.Fd
+function Evidence:open_file(name)
+  failure.check("evidence_failed", self:write({ name, "" }))
+  self.made[name] = true
+  local path = self.store.directory:path() .. "/" .. self.id .. "/" .. name
+  return fd.adopt(failure.check("evidence_failed", task.await_fs(uv.fs_open, path, "a", FILE_MODE)))
+end
+
+--- Counts a file that someone else has written.
+---@param file native.Fd
+function Evidence:account_for(file)
+  local status = uv.fs_stat(file:path())
+  self.bytes = self.bytes + (status and status.size or 0)
+end
+
+---@param name string
+---@param file native.Fd
+---@return true? kept, string? message
+function Evidence:keep_file(name, file)
+  self:account_for(file)
+  local kept, problem = task.await(files.export, file, self.store.directory, self.id .. "/" .. name)
+  if not kept then
+    self:log(problem)
+  end
+  return kept, problem
+end
+
+--- What an operator needs first: the execution's own course, and what went wrong with its tools.
+---@param result execution.Result
+---@param executor_log string
+---@return string
+local function infra_log(result, executor_log)
+  local lines = { executor_log }
+  for _, call in ipairs(result.tool_calls) do
+    if not call.ok and #lines <= 100 then
+      lines[#lines + 1] = string.format("tool call %s failed: %s\n", call.call_id, call.code)
+    end
+  end
+  return table.concat(lines)
+end
+
+--- result.json comes last: evidence that has it is complete.
+---@param result execution.Result
+---@return true? written, string? message
+function Evidence:finish(result)
+  self:log(result.error == json.null and "success" or result.error.code .. ": " .. result.error.message)
+  local executor_log = table.concat(self.lines)
+  -- stylua: ignore
+  local entries = {
+    "logs/user.log", result.stdout,
+    "logs/runtime.err.log", result.stderr,
+    "logs/executor.log", executor_log,
+    "logs/infra.log", infra_log(result, executor_log),
+    "result.json", assert(json.encode(result, { repair = true })) .. "\n",
+  }
+  if not self.made["logs/supervisor.log"] then
+    table.insert(entries, 1, "")
+    table.insert(entries, 1, "logs/supervisor.log")
+  end
+  return self:write(entries)
+end
+
+return M

@@ -1,0 +1,142 @@
+--- The files that an execution starts with: finding them on the host, and placing them in the sandbox.
+local failure = require("host.failure")
+local fd = require("native.fd")
+local fs = require("host.fs")
+local layout = require("host.execution.layout")
+local uv = require("luv")
+
+local M = {}
+
+local MAX_INPUTS = 200000
+local MAX_DEPTH = 128
+local REQUESTS_IN_FLIGHT = 64
+local OWNER_READ_WRITE, PERMISSION_BITS = tonumber("600", 8), tonumber("777", 8)
+
+---@class execution.Input
+---@field name string relative to the work directory
+---@field type "file"|"directory"|"link"
+---@field size integer
+---@field source string? a host path without links
+---@field data string? a file's content in place of a source, or a link's target
+---@field mode integer?
+---@field modified_s integer?
+
+---@param inputs execution.Input[]
+---@param source string
+---@param name string "" for a directory whose contents go straight into the work directory
+---@param depth integer
+local function add(inputs, source, name, depth)
+  local status, problem = uv.fs_lstat(source)
+  if not status then
+    return failure.raise("bad_input", fs.describe("read the input", source, problem))
+  elseif #inputs >= MAX_INPUTS or depth > MAX_DEPTH then
+    failure.raise("bad_input", "the inputs have more than 200,000 files or 128 levels, at '" .. source .. "'")
+  end
+  local input = { name = name, type = status.type, size = 0 }
+  inputs[#inputs + 1] = name ~= "" and input or nil
+  if status.type == "file" then
+    input.source, input.size, input.mode, input.modified_s =
+      source, status.size, status.mode, status.mtime.sec
+  elseif status.type == "link" then
+    input.data = failure.check("bad_input", uv.fs_readlink(source))
+    input.size = #input.data
+  elseif status.type == "directory" then
+    for _, child in ipairs(failure.check("bad_input", fs.list(source))) do
+      add(inputs, source .. "/" .. child, name == "" and child or name .. "/" .. child, depth + 1)
+    end
+  else
+    failure.raise(
+      "bad_input",
+      "the input '" .. source .. "' is a " .. status.type .. ", not a file or directory"
+    )
+  end
+end
+
+--- Each path lands under its base name, and "." means the directory's contents. A link that is named is
+--- followed; one inside a directory is copied as a link, so it brings in nothing from the host.
+---@param paths string[]
+---@param secret_files string[]
+---@return execution.Input[]
+function M.gather(paths, secret_files)
+  local inputs = {}
+  for _, path in ipairs(paths) do
+    local source, problem = uv.fs_realpath(path)
+    source = failure.check("bad_input", source, problem and fs.describe("read the input", path, problem))
+    for _, secret in ipairs(secret_files) do
+      if fs.is_within(secret, source) then
+        failure.raise("bad_input", "the input '" .. path .. "' holds the app's secret '" .. secret .. "'")
+      end
+    end
+    local name = fs.base_name(path)
+    add(inputs, source, (name == "." or name == "..") and "" or name, 0)
+  end
+  return inputs
+end
+
+---@param inputs execution.Input[]
+function M.check_names(inputs)
+  local seen = {}
+  for _, input in ipairs(inputs) do
+    local first = seen[input.name]
+    if first then
+      local own = first.type == "file" and not first.source or input.type == "file" and not input.source
+      local clash = own and "' is Airlock's name for the program or its loader" or "' is given twice"
+      failure.raise("bad_input", "the input '" .. input.name .. clash .. "; rename it, or pass its directory")
+    end
+    seen[input.name] = input
+  end
+end
+
+---@param input execution.Input
+---@return table
+local function request_for(input)
+  local path = layout.WORK:sub(2) .. "/" .. input.name
+  if input.type ~= "file" then
+    return { type = input.type, path = path, target = input.data }
+  end
+  -- A time in the past makes the file's stamp change with any write, however soon.
+  local past = os.time() - 2
+  local request = {
+    type = "put",
+    path = path,
+    data = input.data,
+    mode = bit.bor(bit.band(input.mode or 0, PERMISSION_BITS), OWNER_READ_WRITE),
+    modified_s = math.max(0, math.min(input.modified_s or past, past)),
+  }
+  if input.source then
+    local number, problem = uv.fs_open(input.source, fd.READ_NO_FOLLOW, 0)
+    problem = problem and fs.describe("read the input", input.source, problem)
+    request.fds = { fd.adopt(failure.check("bad_input", number, problem)) }
+  end
+  return request
+end
+
+--- Stops early if the sandbox ends.
+---@param sandbox backend.Sandbox
+---@param inputs execution.Input[]
+---@return table<string, string> stamps of the files, by name
+function M.place(sandbox, inputs)
+  local stamps, answers = {}, {}
+  for index = 1, #inputs + REQUESTS_IN_FLIGHT do
+    if inputs[index] then
+      local request = request_for(inputs[index])
+      answers[index] = sandbox:send_to_worker(request)
+      if request.fds then
+        request.fds[1]:close()
+      end
+    end
+    local oldest = index - REQUESTS_IN_FLIGHT
+    if inputs[oldest] then
+      local answer, name = answers[oldest]:wait(), inputs[oldest].name
+      if sandbox.ended.values then
+        break
+      elseif answer.type == "failed" then
+        failure.raise("sandbox_failed", "cannot place the input '" .. name .. "': " .. answer.text)
+      end
+      stamps[name], answers[oldest] = answer.stamp, nil
+    end
+  end
+  return stamps
+end
+
+return M

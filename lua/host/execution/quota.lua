@@ -1,0 +1,89 @@
+--- How much an execution may write. In memory the kernel enforces it. On disk nothing can, so it is polled.
+local task = require("host.task")
+
+local M = {}
+
+local PAGE_BYTES = 4096
+--- The directories that an executor starts with, and room for mount points.
+local OWN_FILES = 16
+
+---@class execution.Quota
+---@field bytes number|false inputs included
+---@field bytes_key string the limit that `bytes` comes from
+---@field files number|false
+---@field input_bytes number
+
+---@param bytes number
+---@return number
+local function whole_pages(bytes)
+  return math.ceil(bytes / PAGE_BYTES) * PAGE_BYTES
+end
+
+---@param limits policy.Limits
+---@param inputs execution.Input[]
+---@param on_disk boolean
+---@return execution.Quota
+function M.of(limits, inputs, on_disk)
+  -- On disk a directory takes a block too.
+  local input_bytes = on_disk and OWN_FILES * PAGE_BYTES or 0
+  for _, input in ipairs(inputs) do
+    input_bytes = input_bytes + whole_pages(on_disk and math.max(input.size, 1) or input.size)
+  end
+  local delta, total = limits.max_exec_workspace_delta_bytes, limits.max_workspace_bytes
+  local quota = {
+    bytes = delta and input_bytes + delta,
+    bytes_key = "max_exec_workspace_delta_bytes",
+    files = limits.max_files and limits.max_files + #inputs + OWN_FILES,
+    input_bytes = input_bytes,
+  }
+  if total and total <= (quota.bytes or math.huge) then
+    quota.bytes, quota.bytes_key = total, "max_workspace_bytes"
+  end
+  return quota
+end
+
+--- A tree that cannot be measured could hide anything, so it counts as over the limit.
+---@param sandbox backend.Sandbox
+---@param quota execution.Quota
+---@return string? stop_reason
+local function measure(sandbox, quota)
+  local size = sandbox:send_to_worker({ type = "measure" }):wait()
+  if size.type == "failed" then
+    return "unmeasurable"
+  elseif quota.bytes and tonumber(size.bytes) > quota.bytes then
+    return "space_bytes"
+  end
+  return quota.files and tonumber(size.files) > quota.files and "space_files" or nil
+end
+
+--- The live monitor. Returns when the sandbox has ended, or has been told to.
+---@param sandbox backend.Sandbox
+---@param quota execution.Quota
+---@param interval_s number
+---@return string? stop_reason
+function M.monitor(sandbox, quota, interval_s)
+  local wake = task.future()
+  task.start(function()
+    sandbox.ended:wait()
+    wake:resolve()
+  end)
+  while true do
+    local is_last = sandbox.ended.values ~= nil
+    local reason = measure(sandbox, quota)
+    if reason then
+      sandbox.handle:stop(reason)
+    end
+    if reason or is_last then
+      return reason
+    elseif not sandbox.ended.values then
+      wake = task.future()
+      local cancel = task.after(interval_s, function()
+        wake:resolve()
+      end)
+      wake:wait()
+      cancel()
+    end
+  end
+end
+
+return M

@@ -1,0 +1,147 @@
+--- The one shape in which every execution ends.
+local account = require("host.execution.account")
+local crypto = require("native.crypto")
+local json = require("host.json")
+local verdict = require("host.execution.verdict")
+
+local M = {}
+
+local KILLED = 128 + 9
+
+---@class execution.Result
+---@field status "success"|"error"
+---@field execution_id string
+---@field mode string
+---@field exit_code integer|lightuserdata null if the program never started
+---@field error execution.Error|any null on success
+---@field stdout string
+---@field stderr string
+---@field truncated boolean
+---@field artifacts execution.Artifact[]
+---@field problems execution.Problem[]
+---@field tool_calls execution.ToolCall[]
+---@field events table[]
+---@field deltas table[]
+---@field usage table<string, number>
+---@field profile {name: any, sha256: any, controls_missing: string[]}
+---@field evidence_dir string|lightuserdata
+---@field report_text string
+
+--- A version 7 UUID, so that ids sort by time.
+---@return string
+function M.new_id()
+  local seconds, microseconds = require("luv").gettimeofday()
+  local time, random =
+    ("%012x"):format(seconds * 1000 + math.floor(microseconds / 1000)), crypto.random_hex(9)
+  local parts =
+    { time:sub(1, 8), time:sub(9), "7" .. random:sub(1, 3), "8" .. random:sub(4, 6), random:sub(7) }
+  return table.concat(parts, "-")
+end
+
+--- A stream's head and tail as text, with a note between them that fits within the same limit.
+---@param capture native.Capture
+---@return string text, boolean truncated
+local function text_of(capture)
+  local head, tail = capture.head, capture.tail
+  if #head + #tail == capture.total then
+    return json.repair(head .. tail), false
+  end
+  local longest_note = 48
+  if #head < longest_note then
+    return json.repair(head .. tail), true
+  end
+  -- The cuts must not leave part of a character.
+  head, tail = head:sub(1, -longest_note / 2 - 1), tail:sub(longest_note / 2 + 1)
+  head = head:sub(1, -5) .. head:sub(-4):gsub("[\194-\244][\128-\191]*$", "")
+  tail = tail:gsub("^[\128-\191]+", "")
+  local note = string.format("\n[... %d bytes left out ...]\n", capture.total - #head - #tail)
+  return json.repair(head) .. note .. json.repair(tail), true
+end
+
+---@param id string
+---@param problem execution.Error?
+---@return execution.Result
+local function blank(id, problem)
+  return {
+    status = problem and "error" or "success",
+    execution_id = id,
+    mode = "native",
+    exit_code = json.null,
+    error = problem or json.null,
+    stdout = "",
+    stderr = "",
+    truncated = false,
+    artifacts = json.array(),
+    problems = json.array(),
+    tool_calls = json.array(),
+    events = json.array(),
+    deltas = json.array(),
+    usage = { wall_ms = 0, cpu_ms = 0, peak_memory_bytes = 0, tool_cost = 0, tool_calls = 0 },
+    profile = { name = json.null, sha256 = json.null, controls_missing = json.array() },
+    evidence_dir = json.null,
+    report_text = "",
+  }
+end
+
+---@param result execution.Result
+---@param outcome native.Outcome
+local function add_outcome(result, outcome)
+  local stdout_cut, stderr_cut
+  result.stdout, stdout_cut = text_of(outcome.stdout)
+  result.stderr, stderr_cut = text_of(outcome.stderr)
+  result.truncated = stdout_cut or stderr_cut
+  result.exit_code = outcome.exit_code or outcome.signal and 128 + outcome.signal or KILLED
+  result.usage.wall_ms, result.usage.cpu_ms = outcome.wall_us / 1000, outcome.cpu_us / 1000
+  result.usage.peak_memory_bytes = outcome.peak_memory_bytes
+end
+
+---@param result execution.Result
+local function add_delivery_events(result)
+  local function add(kind, data)
+    local id = result.execution_id .. ":" .. #result.events + 1
+    table.insert(
+      result.events,
+      { record_id = id, recorded_at_ms = os.time() * 1000, type = kind, data = data }
+    )
+  end
+  local delivered = {}
+  for _, artifact in ipairs(result.artifacts) do
+    delivered[#delivered + 1] = artifact.delivered and artifact or nil
+  end
+  if #delivered > 0 then
+    add("chat.files", { files = delivered })
+  end
+  for _, problem in ipairs(result.problems) do
+    if problem.code == "delivery_failed.file_hosting" then
+      add(problem.code, { path = problem.path, message = problem.message })
+    end
+  end
+end
+
+--- For a request that failed before it became an execution.
+---@param problem failure.Failure
+---@return execution.Result
+function M.refusal(problem)
+  local result = blank(M.new_id(), verdict.harness(problem, false))
+  result.report_text = account.of(result)
+  return result
+end
+
+---@param execution execution.Execution
+---@return execution.Result
+function M.of(execution)
+  local result = blank(execution.id, verdict.of(execution))
+  if execution.outcome and execution.outcome.started then
+    add_outcome(result, execution.outcome)
+  end
+  result.artifacts, result.problems = execution.collected.artifacts, execution.collected.problems
+  result.tool_calls = execution.calls.listed
+  result.usage.tool_calls, result.usage.tool_cost = execution.calls.count, execution.calls.cost
+  result.profile = execution.profile
+  result.evidence_dir = execution.has_evidence and execution.evidence.path or json.null
+  add_delivery_events(result)
+  result.report_text = account.of(result)
+  return result
+end
+
+return M

@@ -1,0 +1,196 @@
+--- Decides an execution's error: the first of the harness, program and output lanes that failed.
+local json = require("host.json")
+local limits = require("policy.limits")
+
+local M = {}
+
+---@class execution.Error
+---@field code string
+---@field message string
+---@field details table<string, any>
+
+local SIGXCPU, SIGXFSZ, SIGSYS = 24, 25, 31
+local EPERM, EFBIG, ENOSPC, EROFS, ENETUNREACH, EAI_NONAME, EAI_AGAIN = 1, 27, 28, 30, 101, -2, -3
+
+-- stylua: ignore
+local SIGNAL_NAMES = {
+  [1] = "SIGHUP", [2] = "SIGINT", [4] = "SIGILL", [6] = "SIGABRT", [7] = "SIGBUS", [8] = "SIGFPE",
+  [9] = "SIGKILL", [11] = "SIGSEGV", [13] = "SIGPIPE", [15] = "SIGTERM", [SIGSYS] = "SIGSYS",
+}
+
+local LIMIT_KEYS = {
+  deadline = "timeout_s",
+  memory = "max_memory_bytes",
+  processes = "max_processes",
+  cpu = "max_cpu_seconds",
+  space_files = "max_files",
+  unmeasurable = "max_files",
+}
+
+local LIMIT_MESSAGES = {
+  timeout_s = "the program ran for longer than %s",
+  max_memory_bytes = "the program needed more than %s of memory",
+  max_processes = "the program tried to have more than %s processes and threads",
+  max_cpu_seconds = "the program used more than %s of CPU time",
+  max_file_bytes = "the program tried to make a file larger than %s",
+  max_files = "the program tried to create more than %s files",
+  max_exec_workspace_delta_bytes = "the program filled the %s that it may write",
+  max_workspace_bytes = "the inputs and the program's files do not fit in %s",
+}
+
+local NO_NETWORK = "A sandbox has no network. Give the app a tool for this, under 'tools' in app.yaml."
+local HINTS = {
+  [EPERM] = "If the system call filter refused this, the profile's 'seccomp' changes that.",
+  [EROFS] = "A program can write only to its current directory, OUTPUT_DIR, HOME and /tmp.",
+  [ENETUNREACH] = NO_NETWORK,
+  [EAI_NONAME] = NO_NETWORK,
+  [EAI_AGAIN] = NO_NETWORK,
+  ModuleNotFoundError = "To use a virtual environment, set the profile's 'python' and 'read_only'.",
+  SIGSYS = "The system call filter allows only this machine's own ABI.",
+}
+
+local CALLERS_FAULT =
+  { usage = true, bad_input = true, bad_app = true, bad_profile = true, unavailable = true }
+
+---@param problem failure.Failure
+---@param started boolean
+---@return execution.Error
+function M.harness(problem, started)
+  local is_callers = CALLERS_FAULT[problem.reason] or problem.reason == "command_not_runnable"
+  local guidance = is_callers and "Correct what the message names; the same request will fail the same way."
+    or "Retry once. If that fails, run a minimal probe such as `airlock run -- true`, then report the failure."
+  local opening = started and "Airlock failed after the program had started: "
+    or "the program did not start: "
+  return {
+    code = "sandbox_execution_failed",
+    message = opening .. problem.message,
+    details = {
+      where = "exec.tool.harness",
+      reason = problem.reason,
+      started = started,
+      retry_guidance = guidance,
+    },
+  }
+end
+
+---@param code string
+---@param message string
+---@param details table
+---@return execution.Error
+local function program_error(code, message, details)
+  details.where = "exec.tool.program"
+  return { code = code, message = message, details = details }
+end
+
+--- What the loader said of an uncaught exception. The program can forge it, so it only ever explains a failure.
+---@param outcome native.Outcome
+---@return {type: string?, message: string?, line: integer?, errno: integer?, tool_code: string?}
+local function read_report(outcome)
+  local report = outcome.exit_code ~= 0 and outcome.report.total > 0 and json.decode(outcome.report.head)
+  local fields =
+    { type = "string", message = "string", line = "integer", errno = "integer", tool_code = "string" }
+  local checked = {}
+  for key, wanted in pairs(json.type(report) == "object" and fields or {}) do
+    checked[key] = json.type(report[key]) == wanted and type(report[key]) ~= "table" and report[key] or nil
+  end
+  return checked
+end
+
+---@param execution execution.Execution
+---@param outcome native.Outcome
+---@param errno integer?
+---@return string? key
+local function limit_hit(execution, outcome, errno)
+  local reason, set = outcome.stop_reason, execution.decision.limits
+  -- A shell passes a child's death on as 128 plus the signal.
+  local signal = outcome.signal or (outcome.exit_code or 0) - 128
+  if reason then
+    return reason == "space_bytes" and execution.quota.bytes_key or LIMIT_KEYS[reason]
+  elseif (signal == SIGXFSZ or errno == EFBIG) and set.max_file_bytes then
+    return "max_file_bytes"
+  elseif signal == SIGXCPU and set.max_cpu_seconds then
+    return "max_cpu_seconds"
+  end
+  -- The space is no longer full if the program removed a temporary file on its way out.
+  return errno == ENOSPC and execution.quota.bytes and execution.quota.bytes_key or nil
+end
+
+---@param execution execution.Execution
+---@param key string
+---@return execution.Error
+local function limit_error(execution, key)
+  local value = execution.decision.limits[key]
+  local message = LIMIT_MESSAGES[key]:format(limits.format(key, value))
+  local hint = (key == "timeout_s" and "Pass --timeout, or raise " or "Raise ")
+    .. key
+    .. " in the app's 'runtime' or the profile's 'limits'."
+  if execution.outcome.stop_reason == "unmeasurable" then
+    message, hint =
+      "the program's files are nested too deeply to be measured", "Nest at most 256 directories."
+  elseif not value then
+    message, hint = "the machine ran out of memory or processes", "Set " .. key .. " to protect it."
+  elseif key == "max_memory_bytes" and execution.decision.profile.workspace_storage == "memory" then
+    hint = hint .. " Files that the program writes count as memory too."
+  end
+  return program_error(
+    limits.codes[key],
+    message .. " (" .. key .. ")",
+    { limit = key, value = value, hint = hint }
+  )
+end
+
+---@param execution execution.Execution
+---@return execution.Error?
+local function program_lane(execution)
+  local outcome = execution.outcome
+  if outcome.stop_reason == "cancelled" then
+    return program_error("cancelled", "the execution was cancelled", {})
+  end
+  local report = read_report(outcome)
+  local key = limit_hit(execution, outcome, report.errno)
+  if key then
+    return limit_error(execution, key)
+  elseif outcome.signal then
+    local name = SIGNAL_NAMES[outcome.signal] or "signal " .. outcome.signal
+    return program_error("execution_failed", "the program was killed by " .. name, { hint = HINTS[name] })
+  elseif outcome.exit_code ~= 0 then
+    local hint = HINTS[report.errno] or HINTS[report.type]
+    local message = report.message or "the program exited with status " .. outcome.exit_code
+    return program_error(
+      "execution_failed",
+      message,
+      { line = report.line, tool_code = report.tool_code, hint = hint }
+    )
+  end
+end
+
+local OUTPUT_CODES = { "missing_output_files", "artifact_validation_failed", "delivery_failed.file_hosting" }
+local OUTPUT_RANKS = { missing_file = 1, ["delivery_failed.file_hosting"] = 3 }
+
+---@param problems execution.Problem[]
+---@return execution.Error?
+local function output_lane(problems)
+  local first, first_rank = nil, math.huge
+  for _, problem in ipairs(problems) do
+    local rank = OUTPUT_RANKS[problem.code] or 2
+    if rank < first_rank then
+      first, first_rank = problem, rank
+    end
+  end
+  if not first then
+    return nil
+  end
+  local message = first.message .. (#problems > 1 and " (and " .. #problems - 1 .. " more)" or "")
+  return { code = OUTPUT_CODES[first_rank], message = message, details = { where = "exec.tool.output" } }
+end
+
+---@param execution execution.Execution
+---@return execution.Error?
+function M.of(execution)
+  if execution.failure then
+    return M.harness(execution.failure, execution.outcome ~= nil and execution.outcome.started)
+  end
+  return program_lane(execution) or output_lane(execution.collected.problems)
+end
+
+return M

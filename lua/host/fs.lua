@@ -1,0 +1,120 @@
+--- The caller's own files. These block, and are for setting up, before the loop has work to do.
+local fd = require("native.fd")
+local uv = require("luv")
+
+local M = {}
+
+--- luv's "ENOENT: no such file or directory: /a" as "cannot read '/a': no such file or directory".
+---@param action string
+---@param path string
+---@param luv_message string?
+---@return string
+function M.describe(action, path, luv_message)
+  local cause = tostring(luv_message)
+  return string.format("cannot %s '%s': %s", action, path, cause:match("^%u+: ([^:]*)") or cause)
+end
+
+--- Reads to the end, so a pipe works too. The path "-" is standard input.
+---@param path string
+---@param max_bytes integer
+---@return string? bytes, string? message
+function M.read(path, max_bytes)
+  local file, problem = 0, nil
+  if path ~= "-" then
+    file, problem = uv.fs_open(path, "r", 0)
+  end
+  local chunks, size = {}, 0
+  while file and not problem and size <= max_bytes and chunks[#chunks] ~= "" do
+    chunks[#chunks + 1], problem = uv.fs_read(file, 65536)
+    size = size + #(chunks[#chunks] or "")
+  end
+  if file and path ~= "-" then
+    uv.fs_close(file)
+  end
+  if size > max_bytes then
+    problem = "it is larger than " .. require("policy.limits").format_size(max_bytes)
+  end
+  if problem then
+    return nil, M.describe("read", path, problem)
+  end
+  return table.concat(chunks)
+end
+
+--- The names in a directory, sorted.
+---@param path string
+---@return string[]? names, string? message
+function M.list(path)
+  local scan, problem = uv.fs_scandir(path)
+  if not scan then
+    return nil, M.describe("list", path, problem)
+  end
+  local names = {}
+  for name in uv.fs_scandir_next, scan do
+    names[#names + 1] = name
+  end
+  return names
+end
+
+---@param path string
+---@return string
+function M.parent(path)
+  return path:match("^(.*[^/])/+[^/]+/*$") or path:match("^/") or "."
+end
+
+---@param path string
+---@return string
+function M.base_name(path)
+  return path:match("([^/]+)/*$") or ""
+end
+
+--- True if `path` is `directory` or lies beneath it. Both are absolute and have no "." or "..".
+---@param path string
+---@param directory string
+---@return boolean
+function M.is_within(path, directory)
+  return directory == "/" or path == directory or path:sub(1, #directory + 1) == directory .. "/"
+end
+
+--- Like `mkdir -p`. With `inherit_owner`, each new directory belongs to the owner of the one above it.
+---@param path string
+---@param mode integer
+---@param inherit_owner boolean?
+---@return true? ok, string? message
+local function make_directories(path, mode, inherit_owner)
+  local made, problem, code = uv.fs_mkdir(path, mode)
+  if
+    code == "ENOENT"
+    and M.parent(path) ~= path
+    and make_directories(M.parent(path), mode, inherit_owner)
+  then
+    made, problem, code = uv.fs_mkdir(path, mode)
+  end
+  local above = made and inherit_owner and uv.fs_stat(M.parent(path))
+  if above then
+    uv.fs_lchown(path, above.uid, above.gid)
+  end
+  if made or code == "EEXIST" then
+    return true
+  end
+  return nil, M.describe("create the directory", path, problem)
+end
+
+--- Opens a directory, creating it if need be. The descriptor stays usable after the host has dropped the
+--- capabilities that it may have needed to get there.
+---@param path string
+---@param mode integer
+---@param inherit_owner boolean?
+---@return native.Fd? directory, string? message
+function M.open_directory(path, mode, inherit_owner)
+  local made, message = make_directories(path, mode, inherit_owner)
+  if not made then
+    return nil, message
+  end
+  local number, problem = uv.fs_open(path, fd.DIRECTORY, 0)
+  if not number then
+    return nil, M.describe("open the directory", path, problem)
+  end
+  return fd.adopt(number)
+end
+
+return M

@@ -1,0 +1,93 @@
+--- The world that an app's Lua runs in: a short list of globals, and a `require` that reaches only the app.
+local M = {}
+
+-- stylua: ignore
+local BASICS = {
+  "assert", "error", "ipairs", "next", "pairs", "pcall", "rawequal", "rawget", "rawset", "select",
+  "setmetatable", "tonumber", "tostring", "type", "unpack", "_VERSION",
+}
+
+---@param library table
+---@return table
+local function copy(library)
+  local functions = {}
+  for name, value in pairs(library) do
+    functions[name] = value
+  end
+  functions.dump = nil
+  return functions
+end
+
+---@param handler function
+---@param ok boolean
+---@param ... any
+---@return any ...
+local function handle_error(handler, ok, ...)
+  if ok then
+    return true, ...
+  end
+  return false, handler((...))
+end
+
+--- The real one runs its handler where the time limit cannot reach it.
+---@param body function
+---@param handler function
+---@param ... any
+---@return any ...
+local function bounded_xpcall(body, handler, ...)
+  return handle_error(handler, pcall(body, ...))
+end
+
+--- Strings share their metatable with Airlock's own code.
+---@param value any
+---@return any
+local function table_metatable(value)
+  return type(value) == "table" and getmetatable(value) or nil
+end
+
+---@class script.Environment
+---@field globals table
+---@field sources table<string, string>
+local Environment = {}
+Environment.__index = Environment
+
+--- Compiles one of the app's files. Raises its syntax error.
+---@param path string
+---@return function
+function Environment:compile(path)
+  local chunk, message = load(self.sources[path], "@" .. path, "t", self.globals)
+  if not chunk then
+    error(message, 0)
+  end
+  -- Time limits do not reach compiled code.
+  jit.off(chunk, true)
+  return chunk
+end
+
+---@param sources table<string, string>
+---@param find_shipped (fun(name: string): function?)? where `require` looks after the app
+---@return script.Environment
+function M.new(sources, find_shipped)
+  local globals = { xpcall = bounded_xpcall, getmetatable = table_metatable }
+  for _, name in ipairs(BASICS) do
+    globals[name] = _G[name]
+  end
+  globals.string, globals.table, globals.math, globals.bit = copy(string), copy(table), copy(math), copy(bit)
+  globals._G = globals
+  local environment, loaded = setmetatable({ globals = globals, sources = sources }, Environment), {}
+
+  function globals.require(name)
+    if loaded[name] == nil then
+      local path = tostring(name):gsub("%.", "/") .. ".lua"
+      local chunk = sources[path] and environment:compile(path) or find_shipped and find_shipped(name)
+      if not chunk then
+        error("there is no module '" .. tostring(name) .. "': the app has no " .. path, 2)
+      end
+      loaded[name] = chunk(name) or true
+    end
+    return loaded[name]
+  end
+  return environment
+end
+
+return M

@@ -1,0 +1,71 @@
+--- An app's policy, asked from outside the confined state that it runs in. A policy that fails, denies.
+local buffer = require("string.buffer")
+local confined = require("native.confined")
+
+local M = {}
+
+local MAX_BYTES = 64 * 1024 * 1024
+local MAX_SECONDS = 1
+
+---@class script.PlanQuestion
+---@field profile string
+---@field profile_place string where the name was written, as "file:line: ", or ""
+---@field request policy.Request
+---@field descriptor_limits policy.Limits
+---@field call_limits policy.Limits
+---@field caller_environment table<string, string>
+
+---@class script.Decision
+---@field profile policy.Profile
+---@field limits policy.Limits
+---@field environment table<string, string>
+---@field filter policy.Filter
+
+---@class script.Policy
+---@field private state native.Confined
+local Policy = {}
+Policy.__index = Policy
+
+---@package
+---@param ... any an operation of `script.policy_state`, and its arguments
+---@return any value, string? message
+function Policy:ask(...)
+  local answer, message = self.state:call(buffer.encode({ ... }), MAX_BYTES, MAX_SECONDS)
+  if not answer then
+    return nil, message
+  end
+  return buffer.decode(answer)
+end
+
+---@param question script.PlanQuestion
+---@return script.Decision? decision, string? message
+function Policy:plan(question)
+  return self:ask("plan", question)
+end
+
+--- Calls a policy module's `check`. Only `true` allows.
+---@param module string
+---@param ... any
+---@return policy.Denial? denial
+function Policy:denial(module, ...)
+  local answer, message = self:ask("check", module, ...)
+  if answer and answer.ok == true then
+    return nil
+  end
+  local denial = answer and answer.denial
+  if type(denial) == "table" and type(denial.code) == "string" and type(denial.message) == "string" then
+    return denial
+  end
+  message = message or "it returned neither true nor nil, { code = ..., message = ... }"
+  return { code = "policy_error", message = "policy/" .. module .. ".lua failed: " .. message }
+end
+
+---@param sources table<string, string>
+---@return script.Policy? policy, string? message
+function M.load(sources)
+  local policy = setmetatable({ state = confined.open("host.script.policy_state") }, Policy)
+  local loaded, message = policy:ask("load", sources)
+  return loaded and policy, message
+end
+
+return M

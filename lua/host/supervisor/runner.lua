@@ -1,0 +1,112 @@
+--- Runs tool code in coroutines, a slice at a time, so that one that waits or loops stalls nobody.
+local slice = require("native.slice")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local SLICE_SECONDS = 0.005
+--- Code inside a `sort` or `gsub` callback cannot be paused. It is stopped before the host's watchdog would act.
+local LONGEST_UNPAUSED_SECONDS = 3
+M.MAX_BYTES = 1024 * 1024 * 1024
+
+---@alias runner.Ending "finished"|"failed"|"timed_out"|"out_of_memory"|"abandoned"
+
+---@class runner.Run
+---@field log fun(text: string)?
+---@field package thread thread? nil once it has ended
+---@field package deadline number
+---@field package on_end fun(ending: runner.Ending, problem: any)
+---@field package cancel_deadline fun()?
+---@field package cancel_wait fun()?
+
+---@type runner.Run?
+M.current = nil
+
+---@type runner.Run[]
+local busy = {}
+local idle = uv.new_idle()
+
+---@return number
+local function now()
+  return uv.hrtime() / 1e9
+end
+
+--- Ends a run wherever it is. Its coroutine is never resumed.
+---@param run runner.Run
+---@param ending runner.Ending
+---@param problem any
+function M.finish(run, ending, problem)
+  if not run.thread then
+    return
+  end
+  run.thread = nil
+  for _, cancel in pairs({ run.cancel_deadline, run.cancel_wait }) do
+    cancel()
+  end
+  if ending == "out_of_memory" then
+    collectgarbage()
+  end
+  run.on_end(ending, problem)
+end
+
+local step
+
+--- One slice for each turn of the loop, in rotation.
+local function step_next_busy()
+  local run = table.remove(busy, 1)
+  if #busy == 0 then
+    idle:stop()
+  end
+  step(run)
+end
+
+---@param run runner.Run
+function step(run)
+  if not run.thread then
+    return
+  end
+  local seconds = math.min(run.deadline - now(), LONGEST_UNPAUSED_SECONDS)
+  M.current, run.cancel_wait = run, nil
+  local state, problem = slice.resume(run.thread, M.MAX_BYTES, SLICE_SECONDS, seconds)
+  M.current = nil
+  if state == "busy" then
+    busy[#busy + 1] = run
+    idle:start(step_next_busy)
+  elseif state ~= "waiting" then
+    return M.finish(run, state --[[@as runner.Ending]], problem)
+  end
+  run.cancel_deadline = run.cancel_deadline
+    or task.after(math.max(0, run.deadline - now()), function()
+      M.finish(run, "timed_out")
+    end)
+end
+
+--- `on_end` is called exactly once, perhaps before this returns.
+---@param body fun()
+---@param timeout_s number
+---@param on_end fun(ending: runner.Ending, problem: any)
+---@param log fun(text: string)?
+---@return runner.Run
+function M.start(body, timeout_s, on_end, log)
+  local run = { thread = coroutine.create(body), deadline = now() + timeout_s, on_end = on_end, log = log }
+  step(run)
+  return run
+end
+
+--- Pauses the tool that is running.
+---@param seconds number
+function M.sleep(seconds)
+  local run = M.current
+  if type(seconds) ~= "number" or not (seconds >= 0 and seconds < 2 ^ 32) then
+    error("sleep needs a number of seconds", 2)
+  elseif not run or not coroutine.isyieldable() then
+    error("a tool cannot wait inside a sort or gsub callback", 2)
+  end
+  run.cancel_wait = task.after(seconds, function()
+    step(run)
+  end)
+  coroutine.yield()
+end
+
+return M

@@ -1,0 +1,103 @@
+--- Coroutines on the event loop, so that a sequence of waits reads as a sequence.
+local uv = require("luv")
+
+local M = {}
+
+---@param ... any
+---@return table
+local function pack(...)
+  return { n = select("#", ...), ... }
+end
+
+--- An error that reaches the top of a task is a bug, and ends the process.
+---@param thread thread
+---@param ... any
+local function resume(thread, ...)
+  local ok, problem = coroutine.resume(thread, ...)
+  if not ok then
+    error(debug.traceback(thread, tostring(problem)), 0)
+  end
+end
+
+--- Runs `body` until it first waits, and then returns.
+---@param body function
+---@param ... any
+function M.start(body, ...)
+  resume(coroutine.create(body), ...)
+end
+
+--- A value that arrives once, and that any number of tasks may wait for.
+---@class task.Future
+---@field values table? set once it has arrived
+---@field private waiting thread[]
+local Future = {}
+Future.__index = Future
+
+---@return task.Future
+function M.future()
+  return setmetatable({ waiting = {} }, Future)
+end
+
+--- Only the first call counts.
+---@param ... any
+function Future:resolve(...)
+  if self.values then
+    return
+  end
+  self.values = pack(...)
+  for _, thread in ipairs(self.waiting) do
+    resume(thread, ...)
+  end
+end
+
+---@return any ...
+function Future:wait()
+  if self.values then
+    return unpack(self.values, 1, self.values.n)
+  end
+  table.insert(self.waiting, (coroutine.running()))
+  return coroutine.yield()
+end
+
+--- Calls a function whose last parameter is a callback, and returns what the callback gets.
+---@param operation function
+---@param ... any
+---@return any ...
+function M.await(operation, ...)
+  local future, arguments = M.future(), pack(...)
+  arguments[arguments.n + 1] = function(...)
+    future:resolve(...)
+  end
+  operation(unpack(arguments, 1, arguments.n + 1))
+  return future:wait()
+end
+
+--- The same for luv's file functions, whose callbacks put the error first.
+---@param operation function
+---@param ... any
+---@return any value, string? message
+function M.await_fs(operation, ...)
+  local message, value = M.await(operation, ...)
+  return value, message
+end
+
+--- Calls `callback` once after a delay. Returns a function that cancels it.
+---@param seconds number
+---@param callback fun()
+---@return fun()
+function M.after(seconds, callback)
+  local timer = uv.new_timer()
+  local function cancel()
+    if not timer:is_closing() then
+      timer:close()
+    end
+  end
+  uv.update_time()
+  timer:start(math.ceil(seconds * 1000), 0, function()
+    cancel()
+    callback()
+  end)
+  return cancel
+end
+
+return M

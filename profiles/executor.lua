@@ -1,0 +1,40 @@
+--- The default for executions, and what every other profile extends unless it says otherwise.
+---@type policy.ProfileFile
+return {
+  python = "/usr/bin/python3",
+
+  -- Shown read-only where the host has them. The rest of /etc is generated.
+  system_paths = {
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/etc/alternatives",
+    "/etc/fonts",
+    "/etc/java-*",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/etc/matplotlibrc",
+    "/etc/mime.types",
+    "/etc/os-release",
+    "/etc/protocols",
+    "/etc/python3.*",
+    "/etc/services",
+    "/var/cache/fontconfig",
+  },
+
+  env = {
+    set = {
+      PATH = "/usr/local/bin:/usr/bin:/bin",
+      LANG = "C.UTF-8",
+      PYTHONUNBUFFERED = "1", -- so that output shows as it happens, and survives a kill
+    },
+    pass = { "TZ" },
+  },
+
+  seccomp = "default",
+  workspace_storage = "memory",
+  controls = { memory = "required", processes = "required", cpu = "required" },
+  ceiling = { timeout_s = 24 * 60 * 60 },
+}

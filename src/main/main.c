@@ -1,0 +1,42 @@
+/* airlock: the host, or under the name "airlock-supervisor" an app's supervisor. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "sandbox/privilege.h"
+#include "script/callback.h"
+#include "script/script.h"
+
+/* If one of these were closed, a socket could get its number and then receive the program's output. */
+static void fill_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            _exit(EXIT_HARNESS);
+}
+
+static int run_supervisor(const char *name)
+{
+    struct error err;
+    /* The death signal matters when a tool is stuck: then nothing is reading the host's socket. */
+    if (privilege_drop((uid_t)-1, (gid_t)-1, &err) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
+        prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, name) < 0)
+        return EXIT_HARNESS;
+    return script_main("host.supervisor.main", 0, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    fill_standard_descriptors();
+    /* An ignored SIGCHLD is inherited, and would let a child's pid be reused before it was waited for. */
+    if (argc < 1 || signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGCHLD, SIG_DFL) == SIG_ERR)
+        return EXIT_HARNESS;
+    int status = strcmp(argv[0], "airlock-supervisor") == 0
+                     ? run_supervisor(argv[0])
+                     : script_main("host.cli.main", argc - 1, argv + 1);
+    (void)fflush(NULL);
+    /* exit() would wait for the thread pool, which may be stuck on a reader of our output. */
+    _exit(status);
+}

@@ -1,0 +1,48 @@
+#include "plan/ceiling.h"
+
+#include <string.h>
+
+#include "base/path.h"
+
+/* Binding one of these would show the host's processes, devices or cgroups; covering one would hide ours. */
+static const char *const kernel_directories[] = {"/proc", "/sys", "/dev"};
+
+int ceiling_read(struct ceiling *ceiling, const struct message *message, struct error *err)
+{
+    uint64_t first = message_number(message, "first_uid");
+    uint64_t last = message_number(message, "last_uid");
+    if (!message_is(message, "ceiling") || first == 0 || last < first || last > INT32_MAX)
+        return error_set(err, EINVAL, "the uid range must lie between 1 and %d", INT32_MAX);
+    *ceiling = (struct ceiling){.first_uid = (uid_t)first, .last_uid = (uid_t)last, .message = message};
+    return 0;
+}
+
+static bool is_kernel_path(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(kernel_directories); i++)
+        if (path_is_within(path, kernel_directories[i]))
+            return true;
+    return false;
+}
+
+static bool is_readable(const struct ceiling *ceiling, const char *path)
+{
+    if (!path_is_normal(path) || is_kernel_path(path))
+        return false;
+    for (struct field field = {0}; message_next(ceiling->message, &field);)
+        if (strcmp(field.name, "readable") == 0 && field.length > 0 && path_is_within(path, field.value))
+            return true;
+    return false;
+}
+
+int ceiling_check(const struct ceiling *ceiling, const struct plan *plan, struct error *err)
+{
+    for (size_t i = 0; i < plan->entry_count; i++) {
+        const struct plan_entry *entry = &plan->entries[i];
+        if (is_kernel_path(entry->target))
+            return error_set(err, EPERM, "nothing may be placed at '%s' in a sandbox", entry->target);
+        if (entry->kind == ENTRY_BIND && !is_readable(ceiling, entry->content))
+            return error_set(err, EPERM, "the host's '%s' may not be shown to a sandbox", entry->content);
+    }
+    return 0;
+}

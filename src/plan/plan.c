@@ -1,0 +1,105 @@
+#include "plan/plan.h"
+
+#include <limits.h>
+#include <linux/filter.h>
+#include <string.h>
+
+#include "base/path.h"
+
+const char *const control_names[CONTROL_COUNT] = {"memory", "processes", "cpu"};
+
+static const char *const entry_kind_names[ENTRY_KIND_COUNT] = {
+    [ENTRY_BIND] = "bind", [ENTRY_MASK] = "mask",       [ENTRY_LINK] = "link",
+    [ENTRY_FILE] = "file", [ENTRY_PROGRAM] = "program", [ENTRY_DIRECTORY] = "directory",
+};
+
+static int index_of(const char *name, const char *const *names, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (strcmp(name, names[i]) == 0)
+            return i;
+    return -1;
+}
+
+static uint64_t *limit_named(struct plan_limits *limits, const char *name)
+{
+    const struct {
+        const char *name;
+        uint64_t *value;
+    } known[] = {
+        {"memory_bytes", &limits->memory_bytes},
+        {"processes", &limits->processes},
+        {"cpu_ms", &limits->cpu_ms},
+        {"millicores", &limits->millicores},
+        {"file_bytes", &limits->file_bytes},
+        {"space_bytes", &limits->space_bytes},
+        {"space_files", &limits->space_files},
+    };
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strcmp(name, known[i].name) == 0)
+            return known[i].value;
+    return NULL;
+}
+
+static int read_entry(struct plan *plan, enum entry_kind kind, const struct field *field, struct error *err)
+{
+    if (plan->entry_count == PLAN_MAX_ENTRIES)
+        return error_set(err, E2BIG, "the plan has more than %d paths", PLAN_MAX_ENTRIES);
+    size_t target_length = strlen(field->value);
+    if (target_length >= PATH_MAX || !path_is_normal(field->value))
+        return error_set(err, EINVAL, "'%s' is not a plain absolute path", field->value);
+
+    size_t content_offset = target_length < field->length ? target_length + 1 : target_length;
+    plan->entries[plan->entry_count++] = (struct plan_entry){
+        .kind = kind,
+        .target = field->value,
+        .content = field->value + content_offset,
+        .content_length = field->length - content_offset,
+    };
+    return 0;
+}
+
+static int read_field(struct plan *plan, const struct field *field, struct error *err)
+{
+    int kind = index_of(field->name, entry_kind_names, ENTRY_KIND_COUNT);
+    if (kind >= 0)
+        return read_entry(plan, (enum entry_kind)kind, field, err);
+    uint64_t *limit = limit_named(&plan->limits, field->name);
+    if (limit && field_to_number(field, limit))
+        return 0;
+
+    int control = index_of(field->value, control_names, CONTROL_COUNT);
+    if (strcmp(field->name, "best_effort") == 0 && control >= 0) {
+        plan->best_effort[control] = true;
+    } else if (strcmp(field->name, "space_on_disk") == 0) {
+        plan->space_on_disk = true;
+    } else if (strcmp(field->name, "filter") == 0) {
+        plan->filter = field->value;
+        plan->filter_length = field->length;
+    } else if (strcmp(field->name, "type") != 0) {
+        return error_set(err, EINVAL, "the plan's field '%s' is unknown or malformed", field->name);
+    }
+    return 0;
+}
+
+static int compare_entries(const void *left, const void *right)
+{
+    const struct plan_entry *a = left;
+    const struct plan_entry *b = right;
+    int order = strcmp(a->target, b->target);
+    return order ? order : (int)a->kind - (int)b->kind;
+}
+
+int plan_read(struct plan *plan, const struct message *message, struct error *err)
+{
+    memset(plan, 0, sizeof *plan);
+    for (struct field field = {0}; message_next(message, &field);)
+        if (read_field(plan, &field, err) < 0)
+            return -1;
+
+    size_t instructions = plan->filter_length / sizeof(struct sock_filter);
+    if (instructions == 0 || instructions > BPF_MAXINSNS || plan->filter_length % sizeof(struct sock_filter))
+        return error_set(err, EINVAL, "the plan has no usable system call filter");
+    qsort(plan->entries, plan->entry_count, sizeof plan->entries[0], compare_entries);
+    return 0;
+}

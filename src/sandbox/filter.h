@@ -1,0 +1,27 @@
+/* Compiles system call rules to the BPF program that a plan carries. */
+#pragma once
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum filter_test {
+    FILTER_ALWAYS,
+    FILTER_EQUALS, /* in the low 32 bits, which are all that the kernel reads of an int */
+    FILTER_ABOVE,
+    FILTER_HAS_BITS,
+};
+
+/* The call fails with `error` when its argument passes the test. Every other known call is allowed. */
+struct filter_rule {
+    const char *call;
+    int error;
+    enum filter_test test;
+    unsigned argument;
+    uint64_t value;
+};
+
+/* Calls numbered above `newest_call` answer ENOSYS, since nobody has judged them. A call made through another
+ * architecture's ABI kills the process. */
+MUST_CHECK int filter_compile(const struct filter_rule *rules, size_t count, uint32_t newest_call,
+                              struct buffer *program, struct error *err);

@@ -1,0 +1,24 @@
+/* A program's output: captured, and echoed as it happens if someone is watching. The program only ever holds
+ * pipes, never the caller's terminal or files. */
+#pragma once
+#include <uv.h>
+
+#include "base/error.h"
+#include "sandbox/capture.h"
+
+/* In the order of the program's descriptors, from 1. On the third, the loader says why a program failed. */
+enum stream { STREAM_OUT, STREAM_ERROR, STREAM_REPORT, STREAM_COUNT };
+
+struct output;
+
+/* With `echo`, the first two streams also go to the host's own. A slow reader there slows the program and not
+ * the loop. Gives the caller the pipes' writing ends to own. */
+struct output *output_open(uv_loop_t *loop, size_t limit, bool echo, int writers[STREAM_COUNT],
+                           struct error *err);
+
+/* Call once no process can write any more. The captures are then complete. */
+void output_finish(struct output *output);
+const struct capture *output_capture(const struct output *output, enum stream stream);
+
+/* An echo that is under way still finishes, and keeps the loop alive until it has. */
+void output_close(struct output *output);

@@ -1,0 +1,293 @@
+#include "sandbox/sandbox.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/vfs.h>
+
+#include "sandbox/input.h"
+
+static void note_reason(struct sandbox *sandbox, const char *reason)
+{
+    if (!sandbox->outcome.stop_reason[0])
+        snprintf(sandbox->outcome.stop_reason, sizeof sandbox->outcome.stop_reason, "%s", reason);
+}
+
+static void kill_processes(struct sandbox *sandbox)
+{
+    if (sandbox->control && !sandbox->processes_gone)
+        channel_send(sandbox->control, message_new("kill"));
+}
+
+void sandbox_stop(struct sandbox *sandbox, const char *reason)
+{
+    if (sandbox->ended || sandbox->outcome.wait_status >= 0)
+        return;
+    note_reason(sandbox, reason);
+    kill_processes(sandbox);
+}
+
+static void fail(struct sandbox *sandbox, const struct error *err)
+{
+    if (!sandbox->outcome.failure.text[0] && !sandbox->ended)
+        sandbox->outcome.failure = *err;
+    kill_processes(sandbox);
+}
+
+static void fail_as_told(struct sandbox *sandbox, const struct message *message)
+{
+    struct error err;
+    error_format(&err, (int)message_number(message, "errno"), "%s", message_text(message, "text"));
+    fail(sandbox, &err);
+}
+
+static const char *limit_reached(const struct sandbox *sandbox, const struct message *usage)
+{
+    if (message_number(usage, "oom_kills") > 0)
+        return "memory";
+    if (message_number(usage, "refused_forks") > 0)
+        return "processes";
+    if (sandbox->run.cpu_limit_ms && sandbox->outcome.cpu_us / 1000 >= sandbox->run.cpu_limit_ms)
+        return "cpu";
+    struct statfs space;
+    if (!sandbox->run_sent || !sandbox->space_is_sized || fstatfs(sandbox->space, &space) < 0)
+        return NULL;
+    if (space.f_blocks > 0 && space.f_bfree == 0)
+        return "space_bytes";
+    return space.f_files > 0 && space.f_ffree == 0 ? "space_files" : NULL;
+}
+
+static void review_usage(struct sandbox *sandbox, const struct message *usage)
+{
+    sandbox->outcome.cpu_us = message_number(usage, "cpu_us");
+    sandbox->outcome.peak_memory_bytes = message_number(usage, "peak_memory_bytes");
+    const char *limit = limit_reached(sandbox, usage);
+    if (limit) {
+        note_reason(sandbox, limit);
+        kill_processes(sandbox);
+    }
+}
+
+/* The two channels race, so each event waits for its half from both. */
+static void announce_if_ready(struct sandbox *sandbox)
+{
+    if (sandbox->accepted && sandbox->space >= 0)
+        sandbox->events->ready(sandbox);
+}
+
+static void announce_if_ended(struct sandbox *sandbox)
+{
+    if (sandbox->ended || sandbox->init || !sandbox->processes_gone)
+        return;
+    struct sandbox_outcome *outcome = &sandbox->outcome;
+    if (outcome->wait_status < 0 && !outcome->stop_reason[0] && !outcome->failure.text[0])
+        error_format(&outcome->failure, ESRCH, "the sandbox's first process ended unexpectedly");
+    sandbox->ended = true;
+    uv_timer_stop(&sandbox->timer);
+    if (sandbox->output) {
+        outcome->wall_us = (uv_hrtime() - sandbox->run_began_ns) / 1000;
+        output_finish(sandbox->output);
+    }
+    sandbox->events->ended(sandbox);
+}
+
+static void read_acceptance(struct sandbox *sandbox, const struct message *message)
+{
+    sandbox->accepted = true;
+    sandbox->uid = (uid_t)message_number(message, "uid");
+    for (struct field field = {0}; message_next(message, &field);)
+        for (int i = 0; i < CONTROL_COUNT; i++)
+            if (strcmp(field.name, "missing") == 0 && strcmp(field.value, control_names[i]) == 0)
+                sandbox->missing[i] = true;
+}
+
+static void on_control(void *data, struct message *message)
+{
+    struct sandbox *sandbox = data;
+    if (!message) {
+        /* Init dies with the spawner, or with its control socket. */
+        channel_close(&sandbox->control);
+        if (!sandbox->processes_gone)
+            fail(sandbox, &(struct error){ESRCH, "the spawner ended unexpectedly"});
+        sandbox->processes_gone = true;
+        announce_if_ended(sandbox);
+    } else if (message_is(message, "accepted")) {
+        read_acceptance(sandbox, message);
+        announce_if_ready(sandbox);
+    } else if (message_is(message, "usage") && !sandbox->ended) {
+        review_usage(sandbox, message);
+    } else if (message_is(message, "ended")) {
+        sandbox->processes_gone = true;
+        review_usage(sandbox, message);
+        announce_if_ended(sandbox);
+    } else if (message_is(message, "failed")) {
+        fail_as_told(sandbox, message);
+    }
+}
+
+static void on_init(void *data, struct message *message)
+{
+    struct sandbox *sandbox = data;
+    if (!message) {
+        channel_close(&sandbox->init);
+        announce_if_ended(sandbox);
+    } else if (message_is(message, "ready") && sandbox->space < 0) {
+        sandbox->space = message_take_fd(message, 0);
+        sandbox->bridge_listener = message_take_fd(message, 1);
+        announce_if_ready(sandbox);
+    } else if (message_is(message, "exited")) {
+        sandbox->outcome.wait_status = (int)(message_number(message, "status") & 0xffff);
+    } else if (message_is(message, "failed")) {
+        sandbox->outcome.started = false;
+        sandbox->outcome.command_refused = sandbox->run_sent;
+        fail_as_told(sandbox, message);
+    }
+}
+
+struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, const struct sandbox_events *events,
+                             void *data, struct error *err)
+{
+    struct sandbox *sandbox = allocate_zeroed(sizeof *sandbox);
+    *sandbox = (struct sandbox){.events = events,
+                                .data = data,
+                                .loop = loop,
+                                .space = -1,
+                                .bridge_listener = -1,
+                                .outcome.wait_status = -1};
+    uv_timer_init(loop, &sandbox->timer);
+    sandbox->timer.data = sandbox;
+
+    auto_close int control_end = -1;
+    auto_close int init_end = -1;
+    sandbox->control = channel_open_pair(loop, &control_end, on_control, sandbox);
+    sandbox->init = channel_open_pair(loop, &init_end, on_init, sandbox);
+    if (!sandbox->control || !sandbox->init) {
+        error_format_errno(err, "create a socket pair");
+        sandbox_close(sandbox);
+        return NULL;
+    }
+    struct message request = message_new("open");
+    message_add_fd(&request, take_fd(&control_end));
+    message_add_fd(&request, take_fd(&init_end));
+    channel_send(spawner, request);
+    return sandbox;
+}
+
+void sandbox_build(struct sandbox *sandbox, struct message plan)
+{
+    struct field unused;
+    sandbox->space_is_sized = !message_find(&plan, "space_on_disk", &unused);
+    if (sandbox->control)
+        channel_send(sandbox->control, plan);
+    else
+        message_free(&plan);
+}
+
+static void on_timer(uv_timer_t *timer);
+
+static uint64_t milliseconds_left(const struct sandbox *sandbox)
+{
+    uint64_t elapsed = (uv_hrtime() - sandbox->run_began_ns) / 1000000;
+    if (!sandbox->run.timeout_ms)
+        return UINT64_MAX;
+    return elapsed < sandbox->run.timeout_ms ? sandbox->run.timeout_ms - elapsed : 0;
+}
+
+static void schedule_check(struct sandbox *sandbox)
+{
+    uint64_t left = milliseconds_left(sandbox);
+    uint64_t interval = sandbox->run.monitor_interval_ms;
+    uv_update_time(sandbox->loop);
+    uv_timer_start(&sandbox->timer, on_timer, left < interval ? left : interval, 0);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    struct sandbox *sandbox = timer->data;
+    if (!sandbox->control)
+        return;
+    if (milliseconds_left(sandbox) == 0) {
+        sandbox_stop(sandbox, "deadline");
+        return;
+    }
+    channel_send(sandbox->control, message_new("usage"));
+    schedule_check(sandbox);
+}
+
+static int add_streams(struct sandbox *sandbox, struct message *command, struct error *err)
+{
+    const struct sandbox_run *run = &sandbox->run;
+    int writers[STREAM_COUNT];
+    auto_close int input = input_open(run->forward_input, err);
+    sandbox->output =
+        input < 0 ? NULL : output_open(sandbox->loop, run->output_limit, run->echo, writers, err);
+    if (!sandbox->output)
+        return -1;
+    message_add_fd(command, take_fd(&input));
+    message_add_fd(command, writers[STREAM_OUT]);
+    message_add_fd(command, writers[STREAM_ERROR]);
+    if (run->with_report)
+        message_add_fd(command, writers[STREAM_REPORT]);
+    else
+        close_fd(&writers[STREAM_REPORT]);
+    return 0;
+}
+
+void sandbox_start(struct sandbox *sandbox, struct message command, const struct sandbox_run *run)
+{
+    struct error err;
+    if (!sandbox->init || sandbox->run_sent || sandbox->outcome.stop_reason[0] ||
+        sandbox->outcome.failure.text[0]) {
+        message_free(&command);
+        return;
+    }
+    sandbox->run = *run;
+    sandbox->run_began_ns = uv_hrtime();
+    if (add_streams(sandbox, &command, &err) < 0) {
+        message_free(&command);
+        fail(sandbox, &err);
+        return;
+    }
+    /* From here the program may have had effects, unless init says that it never ran. */
+    sandbox->run_sent = sandbox->outcome.started = true;
+    channel_send(sandbox->init, command);
+    schedule_check(sandbox);
+}
+
+int sandbox_start_worker(struct sandbox *sandbox, struct error *err)
+{
+    if (!sandbox->control || sandbox->space < 0)
+        return error_set(err, ESRCH, "the sandbox is gone");
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno(err, "create a socket pair");
+    struct message request = message_new("worker");
+    message_add_fd(&request, ends[1]);
+    message_add_fd(&request, fcntl(sandbox->space, F_DUPFD_CLOEXEC, 0));
+    channel_send(sandbox->control, request);
+    return ends[0];
+}
+
+static void on_space_closed(uv_fs_t *request)
+{
+    uv_fs_req_cleanup(request);
+    free(request);
+}
+
+static void on_closed(uv_handle_t *timer)
+{
+    free(timer->data);
+}
+
+void sandbox_close(struct sandbox *sandbox)
+{
+    channel_close(&sandbox->control);
+    channel_close(&sandbox->init);
+    output_close(sandbox->output);
+    close_fd(&sandbox->bridge_listener);
+    /* The last close frees every file in the space, which is too slow for the loop. */
+    if (sandbox->space >= 0)
+        uv_fs_close(sandbox->loop, allocate_zeroed(sizeof(uv_fs_t)), sandbox->space, on_space_closed);
+    uv_close((uv_handle_t *)&sandbox->timer, on_closed);
+}

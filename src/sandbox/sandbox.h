@@ -1,0 +1,80 @@
+/* The host's handle on one sandbox. It goes open, build, run, ended, and may skip to ended at any point.
+ * The deadline and the limits are watched here, so they hold whatever the Lua above does. Nothing blocks. */
+#pragma once
+#include "loop/channel.h"
+#include "plan/plan.h"
+#include "sandbox/output.h"
+
+struct sandbox;
+
+struct sandbox_events {
+    void (*ready)(struct sandbox *sandbox);
+    void (*ended)(struct sandbox *sandbox); /* exactly once, when no process is left */
+};
+
+struct sandbox_run {
+    uint64_t timeout_ms; /* 0: none */
+    uint64_t cpu_limit_ms;
+    uint64_t monitor_interval_ms;
+    size_t output_limit;
+    bool echo;
+    bool forward_input;
+    bool with_report; /* the program gets STREAM_REPORT as descriptor 3 */
+};
+
+struct sandbox_outcome {
+    struct error failure; /* Airlock's own; the text is empty if there was none */
+    bool command_refused; /* the failure is that the command could not be executed */
+    bool started;
+    int wait_status; /* -1 unless the program ended by itself */
+    /* "" or why it was stopped: "deadline", "memory", "processes", "cpu", "space_bytes", "space_files", or
+     * what was given to `sandbox_stop`. A limit that was hit is named even if the program then exited. */
+    char stop_reason[32];
+    uint64_t wall_us;
+    uint64_t cpu_us;
+    uint64_t peak_memory_bytes;
+};
+
+struct sandbox {
+    const struct sandbox_events *events;
+    void *data;
+
+    /* Known once ready. */
+    uid_t uid;
+    bool missing[CONTROL_COUNT];
+    int space;
+    int bridge_listener;
+
+    /* Final once ended. `output` is NULL if nothing was run. */
+    struct sandbox_outcome outcome;
+    struct output *output;
+
+    /* Private. */
+    uv_loop_t *loop;
+    struct channel *control;
+    struct channel *init;
+    uv_timer_t timer;
+    struct sandbox_run run;
+    uint64_t run_began_ns;
+    bool space_is_sized;
+    bool accepted;
+    bool run_sent;
+    bool processes_gone;
+    bool ended;
+};
+
+/* Has the spawner begin a sandbox. Its namespaces are made while the caller works out the plan. */
+struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, const struct sandbox_events *events,
+                             void *data, struct error *err);
+
+/* These two take over their message: a plan, and init's "run" without descriptors. */
+void sandbox_build(struct sandbox *sandbox, struct message plan);
+void sandbox_start(struct sandbox *sandbox, struct message command, const struct sandbox_run *run);
+
+/* Starts the file worker, which outlives the program. Returns its socket, for the caller to own. */
+MUST_CHECK int sandbox_start_worker(struct sandbox *sandbox, struct error *err);
+
+void sandbox_stop(struct sandbox *sandbox, const char *reason);
+
+/* Destroys the sandbox and its files, and frees the handle. No event follows. */
+void sandbox_close(struct sandbox *sandbox);

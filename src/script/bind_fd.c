@@ -1,0 +1,75 @@
+#include "script/bind_fd.h"
+
+#include <fcntl.h>
+
+#include "base/io.h"
+#include "script/binding.h"
+#include "workspace/tree.h"
+
+static const char class[] = "native.Fd";
+
+static int check_open(lua_State *L, int index)
+{
+    const int *fd = luaL_checkudata(L, index, class);
+    luaL_argcheck(L, *fd >= 0, index, "the descriptor is closed");
+    return *fd;
+}
+
+int fd_duplicate(lua_State *L, int index)
+{
+    return fcntl(check_open(L, index), F_DUPFD_CLOEXEC, 0);
+}
+
+static int close_object(lua_State *L)
+{
+    close_fd(luaL_checkudata(L, 1, class));
+    return 0;
+}
+
+static int path(lua_State *L)
+{
+    lua_pushfstring(L, "/proc/self/fd/%d", check_open(L, 1));
+    return 1;
+}
+
+static int write_bytes(lua_State *L)
+{
+    size_t length;
+    const char *data = luaL_checklstring(L, 2, &length);
+    if (write_all(check_open(L, 1), data, length) == 0)
+        return binding_succeed(L);
+    struct error err;
+    error_format_errno(&err, "write");
+    return binding_fail(L, &err);
+}
+
+static int is_empty_directory(lua_State *L)
+{
+    lua_pushboolean(L, tree_is_empty(check_open(L, 1), luaL_checkstring(L, 2)));
+    return 1;
+}
+
+void fd_push(lua_State *L, int fd)
+{
+    static const luaL_Reg methods[] = {{"close", close_object},
+                                       {"path", path},
+                                       {"write", write_bytes},
+                                       {"is_empty_directory", is_empty_directory},
+                                       {0}};
+    *(int *)binding_new_object(L, class, sizeof fd, methods) = fd;
+}
+
+static int adopt(lua_State *L)
+{
+    fd_push(L, luaL_checkint(L, 1));
+    return 1;
+}
+
+int luaopen_native_fd(lua_State *L)
+{
+    static const luaL_Reg functions[] = {{"adopt", adopt}, {0}};
+    binding_module(L, functions);
+    binding_set_number(L, "DIRECTORY", O_RDONLY | O_DIRECTORY);
+    binding_set_number(L, "READ_NO_FOLLOW", O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    return 1;
+}

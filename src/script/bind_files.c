@@ -1,0 +1,211 @@
+/* File work on the thread pool. Each function ends with a callback, which gets a value, or nil and a message.
+ */
+#include <fcntl.h>
+#include <luv/luv.h>
+#include <string.h>
+#include <sys/fsuid.h>
+#include <sys/mman.h>
+
+#include "base/io.h"
+#include "base/message.h"
+#include "script/bind_fd.h"
+#include "script/binding.h"
+#include "script/callback.h"
+#include "workspace/export.h"
+#include "workspace/tree.h"
+#include "json/scan.h"
+
+struct job {
+    uv_work_t work;
+    struct callback done;
+    int (*run)(struct job *job);
+    void (*push_value)(lua_State *L, const struct job *job);
+    bool failed;
+    struct error err;
+
+    int directory;
+    int source;
+    char *path;
+    struct message files;
+    uid_t owner;
+    gid_t group;
+    bool is_json;
+    struct export_summary summary;
+    struct tree_size size;
+};
+
+static void run_in_thread(uv_work_t *work)
+{
+    struct job *job = work->data;
+    job->failed = job->run(job) < 0;
+}
+
+static void on_done(uv_work_t *work, int status)
+{
+    (void)status;
+    auto_free struct job *job = work->data;
+    close_fd(&job->directory);
+    close_fd(&job->source);
+    free(job->path);
+    message_free(&job->files);
+
+    lua_State *L = callback_push(&job->done);
+    callback_release(&job->done);
+    if (job->failed) {
+        callback_run(L, binding_fail(L, &job->err));
+        return;
+    }
+    if (job->push_value)
+        job->push_value(L, job);
+    else
+        lua_pushboolean(L, true);
+    callback_run(L, 1);
+}
+
+/* The arguments are numbered from 1, and 0 means that the job has no such argument. */
+static struct job *new_job(lua_State *L, int source, int directory, int path)
+{
+    auto_close int source_fd = source ? fd_duplicate(L, source) : -1;
+    auto_close int directory_fd = directory ? fd_duplicate(L, directory) : -1;
+    const char *path_text = path ? luaL_checkstring(L, path) : "";
+    struct callback done = callback_keep(L, lua_gettop(L));
+    struct job *job = allocate_zeroed(sizeof *job);
+    job->work.data = job;
+    job->done = done;
+    job->source = take_fd(&source_fd);
+    job->directory = take_fd(&directory_fd);
+    job->path = memcpy(allocate_zeroed(strlen(path_text) + 1), path_text, strlen(path_text));
+    return job;
+}
+
+static int submit(lua_State *L, struct job *job, int (*run)(struct job *))
+{
+    job->run = run;
+    uv_queue_work(luv_loop(L), &job->work, run_in_thread, on_done);
+    return 0;
+}
+
+static int run_write(struct job *job)
+{
+    struct field file = {0};
+    if (job->files.bytes.failed || !message_next(&job->files, &file))
+        return error_set(&job->err, ENOMEM, "out of memory");
+    while (message_next(&job->files, &file))
+        if (create_file_beneath(job->directory, file.name, 0644, file.value, file.length) < 0)
+            return error_errno(&job->err, "write '%s'", file.name);
+    return 0;
+}
+
+static int write_files(lua_State *L)
+{
+    luaL_checktype(L, 2, LUA_TTABLE);
+    struct job *job = new_job(L, 0, 1, 0);
+    job->files = message_new("files");
+    for (int i = 1; i < (int)lua_objlen(L, 2); i += 2) {
+        lua_rawgeti(L, 2, i);
+        lua_rawgeti(L, 2, i + 1);
+        size_t length;
+        const char *data = luaL_checklstring(L, -1, &length);
+        message_add(&job->files, luaL_checkstring(L, -2), data, length);
+        lua_pop(L, 2);
+    }
+    return submit(L, job, run_write);
+}
+
+/* These two ids belong to the thread, so the rest of the process is not affected. */
+static int run_export(struct job *job)
+{
+    gid_t own_group = (gid_t)setfsgid(job->group);
+    uid_t own_user = (uid_t)setfsuid(job->owner);
+    int result = export_file(job->source, job->directory, job->path, &job->err);
+    setfsuid(own_user);
+    setfsgid(own_group);
+    return result;
+}
+
+static int export(lua_State *L)
+{
+    bool has_owner = lua_istable(L, 4);
+    struct job *job = new_job(L, 1, 2, 3);
+    job->owner = has_owner ? (uid_t)binding_get_count(L, 4, "uid") : (uid_t)-1;
+    job->group = has_owner ? (gid_t)binding_get_count(L, 4, "gid") : (gid_t)-1;
+    return submit(L, job, run_export);
+}
+
+static bool holds_json(int fd, size_t size)
+{
+    char *text = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (text == MAP_FAILED)
+        return false;
+    size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    bool valid = json_is_valid(text + mark, size - mark);
+    munmap(text, size);
+    return valid;
+}
+
+static int run_summarize(struct job *job)
+{
+    if (export_summarize(job->source, &job->summary, &job->err) < 0)
+        return -1;
+    job->is_json = holds_json(job->source, job->summary.size);
+    return 0;
+}
+
+static void push_summary(lua_State *L, const struct job *job)
+{
+    const struct export_summary *summary = &job->summary;
+    lua_newtable(L);
+    binding_set_number(L, "size", (double)summary->size);
+    binding_set_bytes(L, "head", summary->head, summary->sample_length);
+    binding_set_bytes(L, "tail", summary->tail, summary->sample_length);
+    binding_set_flag(L, "is_json", job->is_json);
+    binding_push_hex(L, summary->sha256, sizeof summary->sha256);
+    lua_setfield(L, -2, "sha256");
+}
+
+static int summarize(lua_State *L)
+{
+    struct job *job = new_job(L, 1, 0, 0);
+    job->push_value = push_summary;
+    return submit(L, job, run_summarize);
+}
+
+static int run_measure(struct job *job)
+{
+    return tree_measure(job->directory, job->path, &job->size) < 0
+               ? error_errno(&job->err, "measure '%s'", job->path)
+               : 0;
+}
+
+static void push_bytes(lua_State *L, const struct job *job)
+{
+    lua_pushnumber(L, (double)job->size.bytes);
+}
+
+static int measure(lua_State *L)
+{
+    struct job *job = new_job(L, 0, 1, 2);
+    job->push_value = push_bytes;
+    return submit(L, job, run_measure);
+}
+
+static int run_remove(struct job *job)
+{
+    if (tree_clear(job->directory, job->path) < 0 || unlinkat(job->directory, job->path, AT_REMOVEDIR) < 0)
+        return error_errno(&job->err, "remove '%s'", job->path);
+    return 0;
+}
+
+static int remove_tree(lua_State *L)
+{
+    return submit(L, new_job(L, 0, 1, 2), run_remove);
+}
+
+int luaopen_native_files(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"write", write_files}, {"export", export},      {"summarize", summarize},
+        {"measure", measure},   {"remove", remove_tree}, {0},
+    };
+    return binding_module(L, functions);
+}

@@ -1,0 +1,51 @@
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "loop/child.h"
+#include "sandbox/privilege.h"
+#include "script/bind_fd.h"
+#include "script/binding.h"
+
+static int start(lua_State *L)
+{
+    const char *executable = luaL_checkstring(L, 1);
+    char *arguments[] = {(char *)luaL_checkstring(L, 2), NULL};
+    struct error err;
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
+        error_format_errno(&err, "create a socket pair");
+        return binding_fail(L, &err);
+    }
+    auto_close int ours = ends[0];
+    auto_close int theirs = ends[1];
+    pid_t pid = child_start(executable, arguments, theirs, &err);
+    if (pid < 0)
+        return binding_fail(L, &err);
+    lua_pushinteger(L, pid);
+    fd_push(L, take_fd(&ours));
+    return 2;
+}
+
+static int wait_for_exit(lua_State *L)
+{
+    pid_t pid = luaL_checkint(L, 1);
+    luaL_argcheck(L, pid > 0, 1, "not a pid");
+    (void)TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+    return 0;
+}
+
+static int drop_privileges(lua_State *L)
+{
+    struct error err;
+    if (privilege_drop((uid_t)luaL_optnumber(L, 1, (uid_t)-1), (gid_t)luaL_optnumber(L, 2, (gid_t)-1), &err) <
+        0)
+        return binding_fail(L, &err);
+    return binding_succeed(L);
+}
+
+int luaopen_native_process(lua_State *L)
+{
+    static const luaL_Reg functions[] = {
+        {"start", start}, {"wait", wait_for_exit}, {"drop_privileges", drop_privileges}, {0}};
+    return binding_module(L, functions);
+}

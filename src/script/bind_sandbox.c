@@ -1,0 +1,185 @@
+#include <fcntl.h>
+#include <luv/luv.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "sandbox/sandbox.h"
+#include "script/bind_channel.h"
+#include "script/bind_fd.h"
+#include "script/binding.h"
+#include "script/callback.h"
+
+static const char class[] = "native.Sandbox";
+
+struct sandbox_object {
+    struct sandbox *sandbox;
+    struct callback notify;
+};
+
+static struct sandbox *check_open(lua_State *L)
+{
+    const struct sandbox_object *object = luaL_checkudata(L, 1, class);
+    luaL_argcheck(L, object->sandbox, 1, "the sandbox is closed");
+    return object->sandbox;
+}
+
+static lua_State *begin_event(const struct sandbox *sandbox, const char *name)
+{
+    const struct sandbox_object *object = sandbox->data;
+    lua_State *L = callback_push(&object->notify);
+    lua_pushstring(L, name);
+    lua_newtable(L);
+    return L;
+}
+
+static void on_ready(struct sandbox *sandbox)
+{
+    lua_State *L = begin_event(sandbox, "ready");
+    binding_set_number(L, "uid", sandbox->uid);
+    lua_newtable(L);
+    for (int i = 0, count = 0; i < CONTROL_COUNT; i++) {
+        if (sandbox->missing[i]) {
+            lua_pushstring(L, control_names[i]);
+            lua_rawseti(L, -2, ++count);
+        }
+    }
+    lua_setfield(L, -2, "controls_missing");
+    callback_run(L, 2);
+}
+
+static void set_text_if_any(lua_State *L, const char *key, const char *text)
+{
+    if (text[0])
+        binding_set_bytes(L, key, text, strlen(text));
+}
+
+static void set_capture(lua_State *L, const char *key, const struct capture *capture)
+{
+    lua_newtable(L);
+    binding_set_bytes(L, "head", capture->head.data, capture->head.length);
+    binding_set_bytes(L, "tail", capture->tail.data, capture->tail.length);
+    binding_set_number(L, "total", (double)capture->total);
+    lua_setfield(L, -2, key);
+}
+
+static void on_ended(struct sandbox *sandbox)
+{
+    const struct sandbox_outcome *outcome = &sandbox->outcome;
+    lua_State *L = begin_event(sandbox, "ended");
+    set_text_if_any(L, "failure", outcome->failure.text);
+    set_text_if_any(L, "stop_reason", outcome->stop_reason);
+    binding_set_flag(L, "command_refused", outcome->command_refused);
+    binding_set_flag(L, "started", outcome->started);
+    if (outcome->wait_status >= 0 && WIFSIGNALED(outcome->wait_status))
+        binding_set_number(L, "signal", WTERMSIG(outcome->wait_status));
+    else if (outcome->wait_status >= 0)
+        binding_set_number(L, "exit_code", WEXITSTATUS(outcome->wait_status));
+    binding_set_number(L, "wall_us", (double)outcome->wall_us);
+    binding_set_number(L, "cpu_us", (double)outcome->cpu_us);
+    binding_set_number(L, "peak_memory_bytes", (double)outcome->peak_memory_bytes);
+    static const char *const stream_names[STREAM_COUNT] = {"stdout", "stderr", "report"};
+    static const struct capture nothing;
+    for (int i = 0; i < STREAM_COUNT; i++)
+        set_capture(L, stream_names[i], sandbox->output ? output_capture(sandbox->output, i) : &nothing);
+    callback_run(L, 2);
+}
+
+static int build(lua_State *L)
+{
+    struct sandbox *sandbox = check_open(L);
+    sandbox_build(sandbox, message_from_table(L, 2));
+    return 0;
+}
+
+static int start(lua_State *L)
+{
+    struct sandbox *sandbox = check_open(L);
+    luaL_checktype(L, 3, LUA_TTABLE);
+    struct sandbox_run run = {
+        .timeout_ms = binding_get_count(L, 3, "timeout_ms"),
+        .cpu_limit_ms = binding_get_count(L, 3, "cpu_limit_ms"),
+        .monitor_interval_ms = binding_get_count(L, 3, "monitor_interval_ms"),
+        .output_limit = binding_get_count(L, 3, "output_limit"),
+        .echo = binding_get_flag(L, 3, "echo"),
+        .forward_input = binding_get_flag(L, 3, "forward_input"),
+        .with_report = binding_get_flag(L, 3, "with_report"),
+    };
+    sandbox_start(sandbox, message_from_table(L, 2), &run);
+    return 0;
+}
+
+static int push_fd_or_fail(lua_State *L, int fd, const struct error *err)
+{
+    if (fd < 0)
+        return binding_fail(L, err);
+    fd_push(L, fd);
+    return 1;
+}
+
+static int start_worker(lua_State *L)
+{
+    struct error err;
+    return push_fd_or_fail(L, sandbox_start_worker(check_open(L), &err), &err);
+}
+
+static int share(lua_State *L, int fd)
+{
+    struct error err;
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        error_format_errno(&err, "duplicate a descriptor");
+    return push_fd_or_fail(L, copy, &err);
+}
+
+static int bridge_listener(lua_State *L)
+{
+    return share(L, check_open(L)->bridge_listener);
+}
+
+static int space(lua_State *L)
+{
+    return share(L, check_open(L)->space);
+}
+
+static int stop(lua_State *L)
+{
+    sandbox_stop(check_open(L), luaL_checkstring(L, 2));
+    return 0;
+}
+
+static int close_object(lua_State *L)
+{
+    struct sandbox_object *object = luaL_checkudata(L, 1, class);
+    if (object->sandbox)
+        sandbox_close(object->sandbox);
+    object->sandbox = NULL;
+    callback_release(&object->notify);
+    return 0;
+}
+
+static int open_sandbox(lua_State *L)
+{
+    static const struct sandbox_events events = {.ready = on_ready, .ended = on_ended};
+    static const luaL_Reg methods[] = {
+        {"build", build},
+        {"start", start},
+        {"start_worker", start_worker},
+        {"bridge_listener", bridge_listener},
+        {"space", space},
+        {"stop", stop},
+        {"close", close_object},
+        {0},
+    };
+    struct channel *spawner = channel_check(L, 1);
+    struct sandbox_object *object = binding_new_object(L, class, sizeof *object, methods);
+    object->notify = callback_keep(L, 2);
+    struct error err;
+    object->sandbox = sandbox_open(luv_loop(L), spawner, &events, object, &err);
+    return object->sandbox ? 1 : binding_fail(L, &err);
+}
+
+int luaopen_native_sandbox(lua_State *L)
+{
+    static const luaL_Reg functions[] = {{"open", open_sandbox}, {0}};
+    return binding_module(L, functions);
+}

@@ -1,0 +1,240 @@
+#include "spawner/cell.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/socket.h>
+
+#include "spawner/lease.h"
+#include "spawner/scratch.h"
+#include "spawner/setup.h"
+#include "spawner/worker.h"
+
+static void kill_child(pid_t pid)
+{
+    if (pid > 0)
+        kill(pid, SIGKILL);
+}
+
+void cell_destroy(struct cell *cell)
+{
+    close_fd(&cell->control);
+    close_fd(&cell->plan_channel);
+    message_free(&cell->incoming);
+    kill_child(cell->init);
+    if (!cell->clearing_started)
+        kill_child(cell->worker);
+}
+
+/* The spawner never waits for a host. One that lets its socket fill up loses the sandbox. */
+static void tell_host(struct cell *cell, struct message message)
+{
+    if (message_send(cell->control, message) < 0)
+        cell_destroy(cell);
+}
+
+static void fail(struct cell *cell, const struct error *err)
+{
+    tell_host(cell, message_from_error(err));
+    cell_destroy(cell);
+}
+
+static struct cell *add_cell(struct spawner *spawner, int control)
+{
+    struct cell *cell = allocate_zeroed(sizeof *cell);
+    *cell = (struct cell){
+        .next = spawner->cells, .spawner = spawner, .control = control, .lease = -1, .plan_channel = -1};
+    spawner->cells = cell;
+    return cell;
+}
+
+/* A uid is only as good as new if its last holder left no process and no file. */
+static int take_clean_uid(struct cell *cell, struct error *err)
+{
+    const struct ceiling *ceiling = &cell->spawner->ceiling;
+    for (uid_t first = ceiling->first_uid;; first = cell->uid + 1) {
+        auto_close int lease = lease_uid(first, ceiling->last_uid, &cell->uid, err);
+        if (lease < 0)
+            return -1;
+        if (!scratch_remove(cell->uid)) {
+            struct cell *abandoned = add_cell(cell->spawner, -1);
+            abandoned->uid = cell->uid;
+            abandoned->lease = take_fd(&lease);
+        } else if (cgroup_create(&cell->cgroup, &cell->spawner->hierarchy, cell->uid) == 0) {
+            cell->lease = take_fd(&lease);
+            return 0;
+        }
+    }
+}
+
+static int start_init(struct cell *cell, int init_channel, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno(err, "create a socket pair");
+    cell->plan_channel = ends[0];
+    auto_close int init_end = ends[1];
+    auto_close int birthplace = cgroup_open_birthplace(&cell->cgroup);
+    if (birthplace < 0 && errno != ENOENT)
+        return error_errno(err, "open the sandbox's cgroup");
+
+    struct setup setup = {.uid = cell->uid,
+                          .spawner = cell->spawner->pidfd,
+                          .plan_channel = init_end,
+                          .host_channel = init_channel};
+    pid_t pid = setup_start(&setup, birthplace, err);
+    if (pid < 0)
+        return -1;
+    cell->init = pid;
+    return 0;
+}
+
+void cell_open(struct spawner *spawner, int control, int init_channel)
+{
+    struct cell *cell = add_cell(spawner, control);
+    struct error err;
+    if (fcntl(control, F_SETFL, O_NONBLOCK) < 0)
+        cell_destroy(cell);
+    else if (take_clean_uid(cell, &err) < 0 || start_init(cell, init_channel, &err) < 0)
+        fail(cell, &err);
+}
+
+static int apply_controls(struct cell *cell, const struct plan *plan, struct message *answer,
+                          struct error *err)
+{
+    for (int control = 0; control < CONTROL_COUNT; control++) {
+        struct error cause;
+        if (cgroup_limit(&cell->cgroup, control, &plan->limits, &cause) == 0)
+            continue;
+        if (!plan->best_effort[control])
+            return error_set(err, cause.number,
+                             "%s; to run without it, set controls.%s = \"best_effort\" in the profile",
+                             cause.text, control_names[control]);
+        message_add_text(answer, "missing", control_names[control]);
+    }
+    return 0;
+}
+
+static int accept_plan(struct cell *cell, struct message *request, struct error *err)
+{
+    auto_close int channel = take_fd(&cell->plan_channel);
+    if (channel < 0 || request->fd_count > 0)
+        return error_set(err, EINVAL, "a sandbox takes one plan, without descriptors");
+    struct plan plan;
+    auto_message struct message answer = message_new("accepted");
+    if (plan_read(&plan, request, err) < 0 || ceiling_check(&cell->spawner->ceiling, &plan, err) < 0 ||
+        apply_controls(cell, &plan, &answer, err) < 0 ||
+        cgroup_add_entrances(&cell->cgroup, request, err) < 0 ||
+        (plan.space_on_disk && scratch_create(cell->uid, err) < 0))
+        return -1;
+
+    /* If init is gone, it has told the host why. */
+    if (fcntl(channel, F_SETFL, O_NONBLOCK) < 0 ||
+        (message_write(channel, request) != TRANSFER_DONE && errno != ECONNRESET))
+        return error_errno(err, "pass the plan on");
+    message_add_number(&answer, "uid", cell->uid);
+    return message_write(cell->control, &answer) == TRANSFER_DONE ? 0 : error_errno(err, "reach the host");
+}
+
+static int start_worker(struct cell *cell, int directory, int channel)
+{
+    struct worker worker = {
+        .uid = cell->uid,
+        .spawner = cell->spawner->pidfd,
+        .executable = cell->spawner->worker_executable,
+        .directory = directory,
+        .channel = channel,
+    };
+    pid_t pid = worker_start(&worker);
+    if (pid < 0)
+        return -1;
+    cell->worker = pid;
+    return 0;
+}
+
+static void report_usage(struct cell *cell, const char *type)
+{
+    cgroup_read_usage(&cell->cgroup, &cell->usage);
+    struct message message = message_new(type);
+    message_add_number(&message, "cpu_us", cell->usage.cpu_us);
+    message_add_number(&message, "peak_memory_bytes", cell->usage.peak_memory_bytes);
+    message_add_number(&message, "oom_kills", cell->usage.oom_kills);
+    message_add_number(&message, "refused_forks", cell->usage.refused_forks);
+    tell_host(cell, message);
+}
+
+static int obey(struct cell *cell, struct message *request, struct error *err)
+{
+    if (message_is(request, "plan"))
+        return accept_plan(cell, request, err);
+    if (message_is(request, "worker") && request->fd_count == 2 && !cell->worker)
+        return start_worker(cell, request->fds[1], request->fds[0]) < 0
+                   ? error_errno(err, "start a file worker")
+                   : 0;
+    if (message_is(request, "usage"))
+        report_usage(cell, "usage");
+    else if (message_is(request, "kill"))
+        kill_child(cell->init);
+    else
+        return error_set(err, EINVAL, "the spawner does not take '%s' now", message_text(request, "type"));
+    return 0;
+}
+
+void cell_serve(struct cell *cell)
+{
+    struct error err;
+    enum transfer transfer = message_read(cell->control, &cell->incoming, PLAN_MAX_BYTES);
+    if (transfer == TRANSFER_PARTIAL)
+        return;
+    if (transfer == TRANSFER_FAILED) {
+        error_format_errno(&err, "read a request to the spawner");
+        fail(cell, &err);
+        return;
+    }
+    auto_message struct message request = cell->incoming;
+    cell->incoming = (struct message){0};
+    if (obey(cell, &request, &err) < 0)
+        fail(cell, &err);
+}
+
+static uint64_t microseconds(struct timeval time)
+{
+    return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
+}
+
+bool cell_reaped(struct cell *cell, pid_t pid, const struct rusage *rusage)
+{
+    if (pid == cell->worker) {
+        cell->worker = 0;
+        return true;
+    }
+    if (pid != cell->init)
+        return false;
+    /* The kernel lets a PID 1 be reaped only after every other process in its namespace. These figures stand
+     * where there is no cgroup to give better ones. */
+    cell->init = 0;
+    cell->usage.cpu_us = microseconds(rusage->ru_utime) + microseconds(rusage->ru_stime);
+    cell->usage.peak_memory_bytes = (uint64_t)rusage->ru_maxrss * 1024;
+    report_usage(cell, "ended");
+    cgroup_remove(&cell->cgroup);
+    return true;
+}
+
+/* What a sandbox wrote is hostile, so root does not walk it: a file worker does. */
+static bool start_clearing(struct cell *cell)
+{
+    if (cell->lease < 0 || scratch_remove(cell->uid) || cell->clearing_started)
+        return false;
+    cell->clearing_started = true;
+    auto_close int directory = scratch_open(cell->uid);
+    return directory >= 0 && start_worker(cell, directory, -1) == 0;
+}
+
+bool cell_collect(struct cell *cell)
+{
+    if (cell->control >= 0 || cell->init || cell->worker || start_clearing(cell))
+        return false;
+    cgroup_remove(&cell->cgroup);
+    close_fd(&cell->lease);
+    free(cell);
+    return true;
+}

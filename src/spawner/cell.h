@@ -1,0 +1,49 @@
+/* The spawner's record of one sandbox: its uid, cgroups and processes, from lease to clean-up.
+ *
+ * Each has its own control socket, on which the host may send:
+ *   "plan"    once; answered "accepted" with the "uid" and each "missing" control
+ *   "usage"   answered "usage"
+ *   "kill"    ends every process in the sandbox
+ *   "worker"  with a channel and the writable space; starts the file worker
+ * The spawner sends "ended", with the final usage, once no process is left, and "failed" if it refuses or
+ * cannot do something. Closing the socket destroys the sandbox, so a host that dies leaves nothing behind. */
+#pragma once
+#include <sys/resource.h>
+
+#include "plan/ceiling.h"
+#include "spawner/cgroup.h"
+
+/* What all cells share. */
+struct spawner {
+    struct ceiling ceiling;
+    struct hierarchy hierarchy;
+    int pidfd;
+    int worker_executable;
+    struct cell *cells;
+};
+
+struct cell {
+    struct cell *next;
+    struct spawner *spawner;
+    int control; /* -1 once the cell is being destroyed */
+    struct message incoming;
+    int lease;
+    uid_t uid;
+    struct cgroup cgroup;
+    struct usage usage;
+    int plan_channel; /* -1 once the plan has gone to init */
+    pid_t init;       /* pids are 0 when there is no such process */
+    pid_t worker;
+    bool clearing_started;
+};
+
+/* Adds a cell to the spawner and starts its first process. Takes over `control`. */
+void cell_open(struct spawner *spawner, int control, int init_channel);
+void cell_serve(struct cell *cell);
+void cell_destroy(struct cell *cell);
+
+/* Tells the cell that a child of the spawner has ended. Returns whether it was one of its own. */
+bool cell_reaped(struct cell *cell, pid_t pid, const struct rusage *rusage);
+
+/* Takes a destroyed cell's clean-up as far as it can go. Returns true once the cell is freed. */
+bool cell_collect(struct cell *cell);

@@ -1,0 +1,200 @@
+#include "spawner/cgroup.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+
+enum { CPU_PERIOD_US = 100000, KERNEL_MAX_PIDS = 4194304 };
+
+static int parent_of(const struct cgroup *cgroup, int controller)
+{
+    return cgroup->hierarchy->parents[controller];
+}
+
+/* Controllers that are mounted together share one directory, which belongs to the first of them. */
+static int owner_of(const struct cgroup *cgroup, int controller)
+{
+    int owner = 0;
+    while (parent_of(cgroup, owner) != parent_of(cgroup, controller))
+        owner++;
+    return owner;
+}
+
+static int make(struct cgroup *cgroup, enum controller controller)
+{
+    int parent = parent_of(cgroup, controller);
+    int owner = owner_of(cgroup, controller);
+    if (cgroup->made[owner])
+        return 0;
+    errno = ENOENT;
+    if (parent < 0)
+        return -1;
+    if (mkdirat(parent, cgroup->name, 0755) < 0) {
+        /* A killed spawner left it. Its counters and limits are stale, so start afresh. */
+        if (errno != EEXIST || unlinkat(parent, cgroup->name, AT_REMOVEDIR) < 0 ||
+            mkdirat(parent, cgroup->name, 0755) < 0)
+            return -1;
+    }
+    cgroup->made[owner] = true;
+    return 0;
+}
+
+static int open_file(const struct cgroup *cgroup, int controller, const char *file, int flags)
+{
+    char path[96];
+    snprintf(path, sizeof path, "%s/%s", cgroup->name, file);
+    errno = ENOENT;
+    if (!cgroup->made[owner_of(cgroup, controller)])
+        return -1;
+    return openat(parent_of(cgroup, controller), path, flags | O_CLOEXEC);
+}
+
+static int set(const struct cgroup *cgroup, enum controller controller, const char *file, uint64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    auto_close int fd = open_file(cgroup, controller, file, O_WRONLY);
+    return fd < 0 ? -1 : write_all(fd, text, strlen(text));
+}
+
+/* Reads the number that follows `key` at the start of a line, if there is one. */
+static bool get(const struct cgroup *cgroup, enum controller controller, const char *file, const char *key,
+                uint64_t *value)
+{
+    char text[1024];
+    auto_close int fd = open_file(cgroup, controller, file, O_RDONLY);
+    ssize_t length = fd < 0 ? -1 : read(fd, text, sizeof text - 1);
+    if (length <= 0)
+        return false;
+    text[length] = '\0';
+    for (char *rest = text; rest;) {
+        const char *line = strsep(&rest, "\n");
+        if (strncmp(line, key, strlen(key)) == 0) {
+            *value = strtoull(line + strlen(key), NULL, 10);
+            return true;
+        }
+    }
+    return false;
+}
+
+int cgroup_create(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t uid)
+{
+    *cgroup = (struct cgroup){.hierarchy = hierarchy};
+    snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u", uid);
+    /* The cpu controller is slow to make and seldom wanted, so it waits for a plan that needs it. */
+    const enum controller usual[] = {CONTROLLER_MEMORY, CONTROLLER_PIDS, CONTROLLER_CPUACCT};
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        if (make(cgroup, usual[i]) < 0 && errno == EBUSY) {
+            cgroup_remove(cgroup);
+            return -1;
+        }
+    }
+    return 0;
+}
+
+/* Swap must not stretch the limit. A kernel that does not account for swap lacks the file for it. */
+static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
+{
+    if (cgroup->hierarchy->unified) {
+        if (set(cgroup, CONTROLLER_MEMORY, "memory.max", bytes) < 0)
+            return -1;
+        return set(cgroup, CONTROLLER_MEMORY, "memory.swap.max", 0) < 0 && errno != ENOENT ? -1 : 0;
+    }
+    if (set(cgroup, CONTROLLER_MEMORY, "memory.limit_in_bytes", bytes) < 0)
+        return -1;
+    if (set(cgroup, CONTROLLER_MEMORY, "memory.memsw.limit_in_bytes", bytes) == 0)
+        return 0;
+    return errno == ENOENT ? set(cgroup, CONTROLLER_MEMORY, "memory.swappiness", 0) : -1;
+}
+
+static int limit_processes(const struct cgroup *cgroup, uint64_t processes)
+{
+    uint64_t with_init = processes + 1;
+    return set(cgroup, CONTROLLER_PIDS, "pids.max",
+               with_init < KERNEL_MAX_PIDS ? with_init : KERNEL_MAX_PIDS);
+}
+
+static int limit_cores(struct cgroup *cgroup, uint64_t millicores)
+{
+    uint64_t quota_us = millicores * (CPU_PERIOD_US / 1000);
+    if (!cgroup->hierarchy->unified)
+        return make(cgroup, CONTROLLER_CPU) < 0 ? -1
+                                                : set(cgroup, CONTROLLER_CPU, "cpu.cfs_quota_us", quota_us);
+
+    static const char request[] = "+cpu";
+    auto_close int delegation = open_file(cgroup, CONTROLLER_CPU, "../cgroup.subtree_control", O_WRONLY);
+    if (delegation < 0 || write_all(delegation, request, sizeof request - 1) < 0)
+        return -1;
+    return set(cgroup, CONTROLLER_CPU, "cpu.max", quota_us);
+}
+
+static int limit_cpu(struct cgroup *cgroup, const struct plan_limits *limits)
+{
+    /* The host enforces CPU time by asking for the usage, so that only needs the accounting to exist. */
+    errno = ENOENT;
+    if (limits->cpu_ms && !cgroup->made[owner_of(cgroup, CONTROLLER_CPUACCT)])
+        return -1;
+    return limits->millicores ? limit_cores(cgroup, limits->millicores) : 0;
+}
+
+int cgroup_limit(struct cgroup *cgroup, enum control control, const struct plan_limits *limits,
+                 struct error *err)
+{
+    int result = 0;
+    if (control == CONTROL_MEMORY && limits->memory_bytes)
+        result = limit_memory(cgroup, limits->memory_bytes);
+    else if (control == CONTROL_PROCESSES && limits->processes)
+        result = limit_processes(cgroup, limits->processes);
+    else if (control == CONTROL_CPU)
+        result = limit_cpu(cgroup, limits);
+    if (result < 0 && errno == ENOENT)
+        return error_set(err, ENOENT, "this machine has no writable cgroup that limits %s",
+                         control_names[control]);
+    return result < 0 ? error_errno(err, "limit %s with a cgroup", control_names[control]) : 0;
+}
+
+int cgroup_open_birthplace(const struct cgroup *cgroup)
+{
+    return cgroup->hierarchy->unified ? open_file(cgroup, CONTROLLER_MEMORY, ".", O_RDONLY | O_DIRECTORY)
+                                      : -1;
+}
+
+int cgroup_add_entrances(const struct cgroup *cgroup, struct message *message, struct error *err)
+{
+    for (int i = 0; i < CONTROLLER_COUNT && !cgroup->hierarchy->unified; i++) {
+        if (!cgroup->made[i])
+            continue;
+        int tasks = open_file(cgroup, i, "tasks", O_WRONLY);
+        if (tasks < 0)
+            return error_errno(err, "open the cgroup %s", cgroup->name);
+        message_add_fd(message, tasks);
+    }
+    return 0;
+}
+
+void cgroup_read_usage(const struct cgroup *cgroup, struct usage *usage)
+{
+    get(cgroup, CONTROLLER_PIDS, "pids.events", "max ", &usage->refused_forks);
+    if (cgroup->hierarchy->unified) {
+        get(cgroup, CONTROLLER_MEMORY, "memory.peak", "", &usage->peak_memory_bytes);
+        get(cgroup, CONTROLLER_MEMORY, "memory.events", "oom_kill ", &usage->oom_kills);
+        get(cgroup, CONTROLLER_CPUACCT, "cpu.stat", "usage_usec ", &usage->cpu_us);
+        return;
+    }
+    get(cgroup, CONTROLLER_MEMORY, "memory.max_usage_in_bytes", "", &usage->peak_memory_bytes);
+    get(cgroup, CONTROLLER_MEMORY, "memory.oom_control", "oom_kill ", &usage->oom_kills);
+    uint64_t cpu_ns;
+    if (get(cgroup, CONTROLLER_CPUACCT, "cpuacct.usage", "", &cpu_ns))
+        usage->cpu_us = cpu_ns / 1000;
+}
+
+void cgroup_remove(struct cgroup *cgroup)
+{
+    for (int i = 0; i < CONTROLLER_COUNT; i++)
+        if (cgroup->made[i] && unlinkat(parent_of(cgroup, i), cgroup->name, AT_REMOVEDIR) == 0)
+            cgroup->made[i] = false;
+}

@@ -1,0 +1,39 @@
+/* One sandbox's cgroups, named after its uid, on v1 or v2. */
+#pragma once
+#include <sys/types.h>
+
+#include "plan/plan.h"
+#include "spawner/hierarchy.h"
+
+struct cgroup {
+    const struct hierarchy *hierarchy;
+    char name[32];
+    bool made[CONTROLLER_COUNT];
+};
+
+struct usage {
+    uint64_t cpu_us;
+    uint64_t peak_memory_bytes;
+    uint64_t oom_kills;
+    uint64_t refused_forks;
+};
+
+/* Makes what the machine offers; `cgroup_limit` reports the rest. Fails only if processes of the uid's last
+ * holder are still there. */
+MUST_CHECK int cgroup_create(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t uid);
+
+/* Sets the limits that belong to one control. */
+MUST_CHECK int cgroup_limit(struct cgroup *cgroup, enum control control, const struct plan_limits *limits,
+                            struct error *err);
+
+/* Moving another process into a cgroup stalls for milliseconds, so a sandbox is never moved. On v2 it is born
+ * in the directory that this opens (-1 if there is none). */
+int cgroup_open_birthplace(const struct cgroup *cgroup);
+
+/* On v1 it moves itself, by writing "0" to each descriptor that this adds to `message`. */
+MUST_CHECK int cgroup_add_entrances(const struct cgroup *cgroup, struct message *message, struct error *err);
+
+/* Overwrites the figures that the cgroups know, and leaves the others. */
+void cgroup_read_usage(const struct cgroup *cgroup, struct usage *usage);
+
+void cgroup_remove(struct cgroup *cgroup);

@@ -1,0 +1,26 @@
+#include "spawner/lease.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define LEASE_DIRECTORY "/run/airlock"
+#define LEASE_FILE LEASE_DIRECTORY "/uids"
+
+int lease_uid(uid_t first, uid_t last, uid_t *uid, struct error *err)
+{
+    if (mkdir(LEASE_DIRECTORY, 0755) < 0 && errno != EEXIST)
+        return error_errno(err, "create " LEASE_DIRECTORY);
+    auto_close int fd = open(LEASE_FILE, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (fd < 0)
+        return error_errno(err, "open " LEASE_FILE);
+
+    /* The file stays empty: a lock on byte N is the lease of uid N. */
+    for (*uid = first; *uid <= last; (*uid)++) {
+        struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = *uid, .l_len = 1};
+        if (fcntl(fd, F_OFD_SETLK, &lock) == 0)
+            return take_fd(&fd);
+        if (errno != EAGAIN)
+            return error_errno(err, "lock " LEASE_FILE);
+    }
+    return error_set(err, EAGAIN, "every uid for sandboxes, up to %u, is in use", last);
+}

@@ -1,0 +1,127 @@
+/* airlock-spawner: the only process that keeps root's privilege. It has no Lua, threads, network or secrets.
+ *
+ * Standard input is a socket to the host. The first message is the ceiling. Each later one is "open", with a
+ * control socket (see cell.h) and the channel for that sandbox's init. The spawner exits once the host has
+ * closed standard input and the last sandbox is cleaned up. */
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "spawner/cell.h"
+
+struct server {
+    struct spawner spawner;
+    int host;
+    int signals;
+    struct buffer watched; /* of struct pollfd: the signals, the host, then each cell in order */
+};
+
+static void serve_host(struct server *server)
+{
+    auto_message struct message request = {0};
+    if (message_read(server->host, &request, PLAN_MAX_BYTES) == TRANSFER_DONE &&
+        message_is(&request, "open") && request.fd_count == 2)
+        cell_open(&server->spawner, message_take_fd(&request, 0), request.fds[1]);
+    else
+        close_fd(&server->host);
+}
+
+static void serve_signal(struct server *server)
+{
+    struct signalfd_siginfo signal;
+    if (read(server->signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD) {
+        close_fd(&server->host);
+        for (struct cell *cell = server->spawner.cells; cell; cell = cell->next)
+            cell_destroy(cell);
+    }
+    struct rusage rusage;
+    for (pid_t pid; (pid = wait4(-1, NULL, WNOHANG, &rusage)) > 0;)
+        for (struct cell *cell = server->spawner.cells; cell && !cell_reaped(cell, pid, &rusage);)
+            cell = cell->next;
+}
+
+static void collect_cells(struct spawner *spawner)
+{
+    for (struct cell **link = &spawner->cells; *link;) {
+        struct cell *next = (*link)->next;
+        if (cell_collect(*link))
+            *link = next;
+        else
+            link = &(*link)->next;
+    }
+}
+
+static void watch(struct server *server, int fd)
+{
+    buffer_append(&server->watched, &(struct pollfd){.fd = fd, .events = POLLIN}, sizeof(struct pollfd));
+}
+
+static int serve_once(struct server *server)
+{
+    server->watched.length = 0;
+    watch(server, server->signals);
+    watch(server, server->host);
+    for (const struct cell *cell = server->spawner.cells; cell; cell = cell->next)
+        watch(server, cell->control);
+    struct pollfd *ready = (struct pollfd *)server->watched.data;
+    if (server->watched.failed ||
+        TEMP_FAILURE_RETRY(poll(ready, server->watched.length / sizeof *ready, -1)) < 0)
+        return -1;
+
+    size_t index = 2;
+    for (struct cell *cell = server->spawner.cells; cell; cell = cell->next)
+        if (ready[index++].revents)
+            cell_serve(cell);
+    if (ready[1].revents)
+        serve_host(server);
+    if (ready[0].revents)
+        serve_signal(server);
+    collect_cells(&server->spawner);
+    return 0;
+}
+
+static int catch_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    const int caught[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP};
+    for (size_t i = 0; i < COUNT_OF(caught); i++)
+        sigaddset(&signals, caught[i]);
+    return sigprocmask(SIG_SETMASK, &signals, NULL) < 0 ? -1 : signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+/* Children inherit descriptors 0 to 2, so all three become /dev/null, as standard output is already. */
+static int take_host_socket(void)
+{
+    if (close_all_except(NULL, 0) < 0)
+        return -1;
+    int host = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return dup2(STDOUT_FILENO, STDIN_FILENO) < 0 || dup2(STDOUT_FILENO, STDERR_FILENO) < 0 ? -1 : host;
+}
+
+int main(void)
+{
+    static struct server server;
+    static struct message ceiling;
+    struct error err;
+    server.host = take_host_socket();
+    server.signals = catch_signals();
+    server.spawner.pidfd = pidfd_open(getpid(), 0);
+    if (server.host < 0 || server.signals < 0 || server.spawner.pidfd < 0 || chdir("/") < 0)
+        return EXIT_FAILURE;
+    hierarchy_find(&server.spawner.hierarchy);
+
+    if (message_read(server.host, &ceiling, PLAN_MAX_BYTES) != TRANSFER_DONE ||
+        ceiling_read(&server.spawner.ceiling, &ceiling, &err) < 0)
+        return EXIT_FAILURE;
+    server.spawner.worker_executable = open(message_text(&ceiling, "worker"), O_PATH | O_CLOEXEC);
+
+    while (server.host >= 0 || server.spawner.cells)
+        if (serve_once(&server) < 0)
+            return EXIT_FAILURE;
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,114 @@
+#include "spawner/root.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/un.h>
+
+#include "base/io.h"
+#include "spawner/mounts.h"
+
+#define BRIDGE_SOCKET "supervisor-socket/bridge.sock"
+
+static const char *const directories[] = {"dev", "dev/pts", "etc", "proc", "supervisor-socket"};
+
+static const struct {
+    const char *path;
+    unsigned major, minor;
+} devices[] = {
+    {"dev/null", 1, 3},   {"dev/zero", 1, 5},    {"dev/full", 1, 7},
+    {"dev/random", 1, 8}, {"dev/urandom", 1, 9}, {"dev/tty", 5, 0},
+};
+
+static const struct {
+    const char *path, *target;
+} links[] = {
+    {"dev/fd", "/proc/self/fd"},       {"dev/stdin", "/proc/self/fd/0"}, {"dev/stdout", "/proc/self/fd/1"},
+    {"dev/stderr", "/proc/self/fd/2"}, {"dev/ptmx", "pts/ptmx"},         {"etc/mtab", "/proc/self/mounts"},
+};
+
+static int make_nodes(struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(directories); i++)
+        if (mkdir(directories[i], 0755) < 0)
+            return error_errno(err, "create /%s", directories[i]);
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        if (mknod(devices[i].path, S_IFCHR | 0666, makedev(devices[i].major, devices[i].minor)) < 0)
+            return error_errno(err, "create /%s", devices[i].path);
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        if (symlink(links[i].target, links[i].path) < 0)
+            return error_errno(err, "create /%s", links[i].path);
+    return 0;
+}
+
+static int write_etc(const struct root *root, struct error *err)
+{
+    char passwd[192];
+    char group[96];
+    snprintf(passwd, sizeof passwd,
+             "root:x:0:0::/root:/usr/sbin/nologin\n"
+             "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n"
+             "sandbox:x:%u:%u::/home/sandbox:/bin/sh\n",
+             root->uid, root->uid);
+    snprintf(group, sizeof group, "root:x:0:\nnogroup:x:65534:\nsandbox:x:%u:\n", root->uid);
+    const struct {
+        const char *path, *text;
+    } files[] = {
+        {"etc/passwd", passwd},
+        {"etc/group", group},
+        {"etc/hosts", "127.0.0.1 localhost airlock\n::1 localhost\n"},
+        {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (create_file_beneath(root->fd, files[i].path, 0644, files[i].text, strlen(files[i].text)) < 0)
+            return error_errno(err, "write /%s", files[i].path);
+    return 0;
+}
+
+int root_begin(struct root *root, uid_t uid, struct error *err)
+{
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return error_errno(err, "stop mounts from reaching the host");
+    /* The new root goes on top of "/". Absolute paths still start beneath it, so they name host files, while
+     * relative paths name the sandbox's. */
+    root->uid = uid;
+    root->host = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    root->fd = mount_new_tmpfs("0755", 0, 0);
+    if (root->host < 0 || root->fd < 0 || mount_attach(root->fd, root->host) < 0 || fchdir(root->fd) < 0)
+        return error_errno(err, "mount the sandbox's root");
+
+    if (make_nodes(err) < 0 || write_etc(root, err) < 0)
+        return -1;
+    if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return error_errno(err, "mount /proc");
+    if (mount("devpts", "dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0600,max=64") < 0)
+        return error_errno(err, "mount /dev/pts");
+    return 0;
+}
+
+int root_add_bridge(struct error *err)
+{
+    const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = BRIDGE_SOCKET};
+    auto_close int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (listener < 0 || bind(listener, (const struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(listener, SOMAXCONN) < 0)
+        return error_errno(err, "listen on /" BRIDGE_SOCKET);
+    return take_fd(&listener);
+}
+
+int root_enter(struct root *root, struct error *err)
+{
+    if (mount_make_read_only(root->fd) < 0)
+        return error_errno(err, "make the root read-only");
+    /* This stacks the old root on the new one, where it can be detached without a directory to park it in. */
+    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+        return error_errno(err, "leave the host's root");
+    close_fd(&root->host);
+    close_fd(&root->fd);
+    return 0;
+}

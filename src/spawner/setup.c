@@ -1,0 +1,156 @@
+#include "spawner/setup.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/sched.h>
+#include <linux/seccomp.h>
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/io.h"
+#include "init/init.h"
+#include "spawner/entries.h"
+#include "spawner/identity.h"
+#include "spawner/space.h"
+
+enum { MAX_OPEN_FILES = 8192, SPARE_PROCESSES = 16 };
+
+static int start_network(struct error *err)
+{
+    auto_close int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
+        return error_errno(err, "bring up loopback");
+    return 0;
+}
+
+/* When the whole machine runs out of memory, a sandbox should go before anything else. */
+static int volunteer_for_oom(struct error *err)
+{
+    auto_close int fd = open("proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    return fd < 0 || write_all(fd, "1000", 4) < 0 ? error_errno(err, "raise the OOM score") : 0;
+}
+
+static int prepare(const struct setup *setup, struct root *root, struct error *err)
+{
+    const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel};
+    if (close_all_except(keep, COUNT_OF(keep)) < 0)
+        return error_errno(err, "close the spawner's descriptors");
+    static const char name[] = "airlock-init";
+    strncpy(program_invocation_name, name, strlen(program_invocation_name));
+    if (prctl(PR_SET_NAME, name) < 0 || setsid() < 0 || sethostname("airlock", strlen("airlock")) < 0)
+        return error_errno(err, "name the sandbox");
+    if (start_network(err) < 0 || root_begin(root, setup->uid, err) < 0)
+        return -1;
+    return volunteer_for_oom(err);
+}
+
+static int join_cgroups(const struct message *message, struct error *err)
+{
+    for (size_t i = 0; i < message->fd_count; i++)
+        if (write_all(message->fds[i], "0", 1) < 0)
+            return error_errno(err, "join a cgroup");
+    return unshare(CLONE_NEWCGROUP) < 0 ? error_errno(err, "hide the host's cgroups") : 0;
+}
+
+static int lower_rlimit(int resource, rlim_t value)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) < 0)
+        return -1;
+    if (value < limit.rlim_max)
+        limit.rlim_max = value;
+    limit.rlim_cur = limit.rlim_max;
+    return setrlimit(resource, &limit);
+}
+
+/* The process and CPU limits here only back up the cgroups, so they are looser and the cgroups speak first.
+ */
+static int set_rlimits(const struct plan_limits *limits, struct error *err)
+{
+    const struct {
+        int resource;
+        rlim_t value;
+    } wanted[] = {
+        {RLIMIT_CORE, 0},
+        {RLIMIT_RTPRIO, 0},
+        {RLIMIT_NOFILE, MAX_OPEN_FILES},
+        {RLIMIT_FSIZE, limits->file_bytes ? limits->file_bytes : RLIM_INFINITY},
+        {RLIMIT_NPROC, limits->processes ? limits->processes + SPARE_PROCESSES : RLIM_INFINITY},
+        {RLIMIT_CPU, limits->cpu_ms ? limits->cpu_ms / 1000 + 2 : RLIM_INFINITY},
+    };
+    for (size_t i = 0; i < COUNT_OF(wanted); i++)
+        if (lower_rlimit(wanted[i].resource, wanted[i].value) < 0)
+            return error_errno(err, "set resource limit %d", wanted[i].resource);
+    return 0;
+}
+
+static int load_filter(const struct plan *plan, struct error *err)
+{
+    struct sock_fprog program = {
+        .len = (unsigned short)(plan->filter_length / sizeof(struct sock_filter)),
+        .filter = (struct sock_filter *)plan->filter,
+    };
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
+        return error_errno(err, "load the system call filter");
+    return 0;
+}
+
+static int build(const struct setup *setup, struct root *root, struct error *err)
+{
+    auto_message struct message message = {0};
+    struct plan plan;
+    if (message_read(setup->plan_channel, &message, PLAN_MAX_BYTES) != TRANSFER_DONE)
+        return error_errno(err, "read the plan");
+    if (plan_read(&plan, &message, err) < 0 || join_cgroups(&message, err) < 0)
+        return -1;
+
+    auto_close int space = space_mount(root, &plan, err);
+    auto_close int bridge = space < 0 ? -1 : root_add_bridge(err);
+    if (bridge < 0 || entries_place(root, &plan, err) < 0 || root_enter(root, err) < 0)
+        return -1;
+    if (set_rlimits(&plan.limits, err) < 0 || identity_assume(setup->uid, setup->spawner, err) < 0 ||
+        load_filter(&plan, err) < 0)
+        return -1;
+
+    struct message ready = message_new("ready");
+    message_add_fd(&ready, take_fd(&space));
+    message_add_fd(&ready, take_fd(&bridge));
+    return message_send(setup->host_channel, ready) < 0 ? error_errno(err, "reach the host") : 0;
+}
+
+static _Noreturn void become_init(const struct setup *setup)
+{
+    struct error err;
+    struct root root;
+    umask(0);
+    if (prepare(setup, &root, &err) < 0 || build(setup, &root, &err) < 0) {
+        message_send(setup->host_channel, message_from_error(&err));
+        _exit(EXIT_FAILURE);
+    }
+    umask(022);
+    if (close_all_except(&setup->host_channel, 1) < 0)
+        _exit(EXIT_FAILURE);
+    init_main(setup->host_channel);
+}
+
+pid_t setup_start(const struct setup *setup, int birthplace, struct error *err)
+{
+    const unsigned long namespaces = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET;
+    struct clone_args arguments = {
+        .flags = namespaces | CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (unsigned)birthplace};
+    /* Containers often refuse clone3, so it is used only where it is needed. */
+    long pid = birthplace >= 0 ? syscall(SYS_clone3, &arguments, sizeof arguments)
+                               : syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+    if (pid == 0)
+        become_init(setup);
+    return pid < 0 ? error_errno(err, "create namespaces") : (pid_t)pid;
+}

@@ -1,0 +1,16 @@
+/* The life of a new process from root to PID 1 of a sandbox. */
+#pragma once
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct setup {
+    uid_t uid;
+    int spawner;      /* a pidfd */
+    int plan_channel; /* brings the checked plan, and the cgroups to join */
+    int host_channel; /* gets "failed", or "ready" with the writable space and the bridge's listener */
+};
+
+/* Starts the process in new namespaces, in the cgroup v2 directory `birthplace` unless that is -1. It does
+ * what every sandbox needs while the host is still working out the plan. Returns its pid. */
+MUST_CHECK pid_t setup_start(const struct setup *setup, int birthplace, struct error *err);

@@ -1,0 +1,33 @@
+#include "spawner/worker.h"
+
+#include <sched.h>
+
+#include "base/io.h"
+#include "base/message.h"
+#include "spawner/identity.h"
+
+static int become_worker(const struct worker *worker, struct error *err)
+{
+    if (fchdir(worker->directory) < 0 || chroot(".") < 0 || unshare(CLONE_NEWNET) < 0)
+        return error_errno(err, "confine the file worker");
+    if (identity_assume(worker->uid, worker->spawner, err) < 0)
+        return -1;
+    if (worker->channel >= 0 && dup2(worker->channel, STDIN_FILENO) < 0)
+        return error_errno(err, "connect the file worker");
+
+    /* Every other descriptor of the spawner closes on exec. */
+    char *arguments[] = {"airlock-files", worker->channel >= 0 ? "serve" : "clear", NULL};
+    fexecve(worker->executable, arguments, (char *[]){NULL});
+    return error_errno(err, "start airlock-files");
+}
+
+pid_t worker_start(const struct worker *worker)
+{
+    pid_t pid = fork();
+    if (pid != 0)
+        return pid;
+    struct error err;
+    become_worker(worker, &err);
+    message_send(worker->channel, message_from_error(&err));
+    _exit(EXIT_FAILURE);
+}

@@ -1,0 +1,14 @@
+/* What a file worker does for the host. Paths are relative to the workspace, and no link in them is followed.
+ *
+ *   "put"        path, mode, modified_s, and "data" or a descriptor to copy  ->  stamp
+ *   "directory"  path
+ *   "link"       path, target
+ *   "open"       path   ->  a descriptor of the regular file, size, stamp
+ *   "list"       path, limit   ->  "files[]", the regular files beneath it, and "incomplete" if there are
+ * more "measure"    ->  bytes, files
+ *
+ * A stamp is text that changes when the file does. The answer's type is "done" or "failed". */
+#pragma once
+#include "base/message.h"
+
+struct message workspace_answer(int root, const struct message *request);

@@ -1,0 +1,33 @@
+/* airlock-files: a file worker. The spawner starts it as a sandbox's uid, with that sandbox's writable space
+ * as its root. It exists because the host, having no capabilities, can neither read nor own a sandbox's
+ * files. */
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "workspace/calls.h"
+#include "workspace/tree.h"
+
+enum { REQUEST_MAX_BYTES = 64 * 1024 * 1024 };
+
+static int serve(int root)
+{
+    for (;;) {
+        auto_message struct message request = {0};
+        if (message_read(STDIN_FILENO, &request, REQUEST_MAX_BYTES) != TRANSFER_DONE)
+            return errno == ECONNRESET ? 0 : -1;
+        if (message_send(STDIN_FILENO, workspace_answer(root, &request)) < 0)
+            return -1;
+    }
+}
+
+int main(int argc, char **argv)
+{
+    int root = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (argc != 2 || root < 0 || prctl(PR_SET_NAME, argv[0]) < 0 || signal(SIGXFSZ, SIG_IGN) == SIG_ERR)
+        return EXIT_FAILURE;
+    umask(022);
+    int result = strcmp(argv[1], "clear") == 0 ? tree_clear(root, ".") : serve(root);
+    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
