@@ -36,7 +36,7 @@ return {
     -- Every socket family but UNIX (1), INET (2), INET6 (10) and NETLINK. That includes AF_ALG, and AF_VSOCK,
     -- which ignores network namespaces.
     { calls = { "socket", "socketpair" }, argument = 0, above = AF_NETLINK },
-    { calls = { "socket" }, argument = 0, equals = { 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 14, 15 } },
+    { calls = { "socket" }, argument = 0, equals = { 0, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 14, 15 } },
 
     -- Typing into a terminal.
     { calls = { "ioctl" }, argument = 1, equals = { TIOCSTI, TIOCLINUX } },

@@ -1,5 +1,6 @@
 #include "script/budget.h"
 
+#include <lauxlib.h>
 #include <time.h>
 
 enum { INSTRUCTIONS_PER_CHECK = 1000 };
@@ -50,7 +51,9 @@ static void check_time(lua_State *L, lua_Debug *where)
         /* Firing on every instruction from now on carries the error past each pcall that catches it. */
         budget->timed_out = true;
         lua_sethook(L, check_time, LUA_MASKCOUNT, 1);
+        luaL_where(L, 0);
         lua_pushliteral(L, "it ran for too long");
+        lua_concat(L, 2);
         lua_error(L);
     }
 }

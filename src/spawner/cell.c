@@ -73,9 +73,9 @@ static int start_init(struct cell *cell, int init_channel, struct error *err)
         return error_errno(err, "create a socket pair");
     cell->plan_channel = ends[0];
     auto_close int init_end = ends[1];
-    auto_close int birthplace = cgroup_open_birthplace(&cell->cgroup);
-    if (birthplace < 0 && errno != ENOENT)
-        return error_errno(err, "open the sandbox's cgroup");
+    auto_close int birthplace = -1;
+    if (cgroup_open_birthplace(&cell->cgroup, &birthplace, err) < 0)
+        return -1;
 
     struct setup setup = {.uid = cell->uid,
                           .spawner = cell->spawner->pidfd,

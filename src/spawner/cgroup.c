@@ -157,10 +157,12 @@ int cgroup_limit(struct cgroup *cgroup, enum control control, const struct plan_
     return result < 0 ? error_errno(err, "limit %s with a cgroup", control_names[control]) : 0;
 }
 
-int cgroup_open_birthplace(const struct cgroup *cgroup)
+int cgroup_open_birthplace(const struct cgroup *cgroup, int *directory, struct error *err)
 {
-    return cgroup->hierarchy->unified ? open_file(cgroup, CONTROLLER_MEMORY, ".", O_RDONLY | O_DIRECTORY)
-                                      : -1;
+    if (!cgroup->hierarchy->unified || !cgroup->made[CONTROLLER_MEMORY])
+        return 0;
+    *directory = open_file(cgroup, CONTROLLER_MEMORY, ".", O_RDONLY | O_DIRECTORY);
+    return *directory < 0 ? error_errno(err, "open the cgroup %s", cgroup->name) : 0;
 }
 
 int cgroup_add_entrances(const struct cgroup *cgroup, struct message *message, struct error *err)

@@ -27,8 +27,8 @@ MUST_CHECK int cgroup_limit(struct cgroup *cgroup, enum control control, const s
                             struct error *err);
 
 /* Moving another process into a cgroup stalls for milliseconds, so a sandbox is never moved. On v2 it is born
- * in the directory that this opens (-1 if there is none). */
-int cgroup_open_birthplace(const struct cgroup *cgroup);
+ * in the directory that this opens (if there is one). */
+MUST_CHECK int cgroup_open_birthplace(const struct cgroup *cgroup, int *directory, struct error *err);
 
 /* On v1 it moves itself, by writing "0" to each descriptor that this adds to `message`. */
 MUST_CHECK int cgroup_add_entrances(const struct cgroup *cgroup, struct message *message, struct error *err);

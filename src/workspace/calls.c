@@ -128,6 +128,20 @@ static int measure(struct call *call)
     return 0;
 }
 
+static int stop_at_size(void *size, const char *path, const struct stat *status)
+{
+    (void)path;
+    return S_ISREG(status->st_mode) && (uint64_t)status->st_size == *(const uint64_t *)size;
+}
+
+static int find_size(struct call *call)
+{
+    uint64_t size = message_number(call->request, "size");
+    if (tree_walk(call->root, ".", stop_at_size, &size) == 1)
+        message_add_text(&call->answer, "found", "");
+    return 0;
+}
+
 static int dispatch(struct call *call)
 {
     static const struct {
@@ -135,7 +149,7 @@ static int dispatch(struct call *call)
         int (*run)(struct call *);
     } calls[] = {
         {"put", put},   {"directory", make_directory}, {"link", make_link}, {"open", open_file},
-        {"list", list}, {"measure", measure},
+        {"list", list}, {"measure", measure}, {"find_size", find_size},
     };
     for (size_t i = 0; i < COUNT_OF(calls); i++)
         if (message_is(call->request, calls[i].type))

@@ -3,9 +3,10 @@
  *   "put"        path, mode, modified_s, and "data" or a descriptor to copy  ->  stamp
  *   "directory"  path
  *   "link"       path, target
- *   "open"       path   ->  a descriptor of the regular file, size, stamp
- *   "list"       path, limit   ->  "files[]", the regular files beneath it, and "incomplete" if there are
- * more "measure"    ->  bytes, files
+ *   "open"       path         ->  a descriptor of the regular file, size, stamp
+ *   "list"       path, limit  ->  "files[]" beneath it, and "incomplete" if there are more
+ *   "measure"                 ->  bytes, files
+ *   "find_size"  size         ->  "found", if some file is exactly that long
  *
  * A stamp is text that changes when the file does. The answer's type is "done" or "failed". */
 #pragma once

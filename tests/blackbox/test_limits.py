@@ -161,8 +161,9 @@ class TestWritableSpace:
         [
             "Path('big').write_bytes(b'x' * 8 * 2**20)",
             "import os; os.execlp('dd', 'dd', 'if=/dev/zero', 'of=big', 'bs=1M', 'count=8')",
+            "import os, signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL); open('big', 'wb').truncate(2**23)",
         ],
-        ids=["sees an error", "dies of the signal"],
+        ids=["sees an error", "only exits with a status", "dies of the signal"],
     )
     def test_one_oversized_file_is_stopped(self, airlock, hog):
         run = unleash(airlock, hog, *airlock.limits(max_file_bytes="1m"))
@@ -202,7 +203,9 @@ class TestMonitoredDisk:
                 os.mkdir("deeper")
                 os.chdir("deeper")
             """
-        assert unleash(airlock, hog, *on_disk(airlock, "")).result["exit_code"] == 0
+        run = unleash(airlock, hog, *on_disk(airlock, "workspace_monitor_interval_s = 60"))
+        assert_stopped(run, "exec_workspace_delta_limit", "max_files")
+        assert "too deeply" in run.error["message"]
 
 
 class TestTime:

@@ -111,7 +111,8 @@ class TestKeys:
         ]
         app = airlock.app({"app.yaml": "config:\n  secrets:\n    crm: {env: JOB_CRM}\n"})
         profile = executor_with(airlock, 'env = { pass = { "JOB_*", "AW*", "AIR*" } }')
-        caller = dict.fromkeys([*names, "JOB_NAME"], "value")
+        caller = {name: f"value of {name}." for name in [*names, "JOB_NAME"]}
+        caller["JOB_URL"] = f"db://{caller['JOB_CRM']}@localhost"
         seen = airlock.run(PRINT_ENVIRONMENT, "--app", app, *profile, env=caller).printed_json()
         assert [name for name in caller if name in seen] == ["JOB_NAME"]
 

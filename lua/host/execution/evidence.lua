@@ -14,7 +14,8 @@ local BLOCK_BYTES = 4096
 local FILE_MODE = tonumber("644", 8)
 
 ---@class execution.Store
----@field path string without links
+---@field state_path string without links
+---@field path string
 ---@field directory native.Fd
 
 ---@class execution.Evidence
@@ -32,7 +33,11 @@ Evidence.__index = Evidence
 function M.open_store(state)
   local directory =
     failure.check("evidence_failed", fs.open_directory(state .. "/evidence", tonumber("700", 8)))
-  return { directory = directory, path = failure.check("evidence_failed", uv.fs_readlink(directory:path())) }
+  return {
+    directory = directory,
+    state_path = failure.check("evidence_failed", uv.fs_realpath(state)),
+    path = failure.check("evidence_failed", uv.fs_readlink(directory:path())),
+  }
 end
 
 --- Nothing is on disk until `begin`.

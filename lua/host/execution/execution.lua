@@ -131,7 +131,7 @@ function Execution:build()
   if quota.bytes and quota.input_bytes >= quota.bytes then
     return self.sandbox.handle:stop("space_bytes")
   end
-  local private_paths = { self.request.store.path, unpack(app.secret_files) }
+  local private_paths = { self.request.store.state_path, unpack(app.secret_files) }
   private_paths[#private_paths + 1] = app.directory
   self.sandbox.handle:build(plans.build(self.decision, {
     directories = { layout.WORK, layout.OUT .. "/" .. self.files_folder, layout.LOGS },
@@ -250,6 +250,10 @@ function Execution:perform()
     )
   end
   self.outcome.stop_reason = self.outcome.stop_reason or over_quota
+  if not self.outcome.stop_reason and self.outcome.exit_code ~= 0 then
+    local cut_off = quotas.has_file_cut_off(self.sandbox, self.space --[[@as native.Fd]], self.decision.limits.max_file_bytes)
+    self.outcome.stop_reason = cut_off and "file_bytes" or nil
+  end
 end
 
 ---@private

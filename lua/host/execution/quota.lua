@@ -1,5 +1,6 @@
 --- How much an execution may write. In memory the kernel enforces it. On disk nothing can, so it is polled.
 local task = require("host.task")
+local uv = require("luv")
 
 local M = {}
 
@@ -84,6 +85,17 @@ function M.monitor(sandbox, quota, interval_s)
       cancel()
     end
   end
+end
+
+--- A program that ignores SIGXFSZ, as Python's children do, just fails. The file that was cut off shows why.
+---@param sandbox backend.Sandbox
+---@param space native.Fd
+---@param max_file_bytes limits.Value
+---@return boolean
+function M.has_file_cut_off(sandbox, space, max_file_bytes)
+  local usage = max_file_bytes and uv.fs_statfs(space:path())
+  local could_hold_one = usage and (usage.blocks == 0 or (usage.blocks - usage.bfree) * usage.bsize >= max_file_bytes)
+  return could_hold_one and sandbox:send_to_worker({ type = "find_size", size = max_file_bytes }):wait().found ~= nil or false
 end
 
 return M

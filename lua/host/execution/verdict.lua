@@ -23,6 +23,7 @@ local LIMIT_KEYS = {
   memory = "max_memory_bytes",
   processes = "max_processes",
   cpu = "max_cpu_seconds",
+  file_bytes = "max_file_bytes",
   space_files = "max_files",
   unmeasurable = "max_files",
 }
