@@ -56,11 +56,16 @@ build/objects/bundle.o: build/bundle.c
 	@mkdir -p $(@D)
 	@$(CC) $(LANGUAGE) -fPIC -c -o $@ $<
 
-HOST_LIBRARIES = -llua5.1-luv -lluajit-5.1 -luv -lseccomp -lcap -lsodium
+# Loading these six as shared libraries takes a tenth of a cold run. To link them so anyway: make SHARED=1
+SHARED_LIBRARIES = -llua5.1-luv -lluajit-5.1 -luv -lseccomp -lcap -lsodium
+STATIC_LIBRARIES = -Wl,-Bstatic $(patsubst -luv,$(LIBUV_ARCHIVE),$(SHARED_LIBRARIES)) -Wl,-Bdynamic -lm -static-libgcc
+LIBUV_ARCHIVE = $(filter -luv%,$(shell pkg-config --libs libuv-static))
+# lua-cjson and lyaml are loaded on first use, and find Lua's functions in the executable.
+EXPORT_LUA = '-Wl,--export-dynamic-symbol=lua_*' '-Wl,--export-dynamic-symbol=luaL_*'
 
 build/airlock: build/objects/main/main.o build/objects/bundle.o $(call objects,$(HOST_FOLDERS))
 	@echo "link $@"
-	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(HOST_LIBRARIES)
+	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(if $(SHARED),$(SHARED_LIBRARIES),$(STATIC_LIBRARIES) $(EXPORT_LUA))
 
 # These two are static: the spawner to start sooner, the file worker because its root holds no libraries.
 build/airlock-spawner: build/objects/spawner/main.o $(call objects,$(SPAWNER_FOLDERS))
@@ -75,7 +80,7 @@ build/airlock-files: $(addprefix build/objects/workspace/,main.o calls.o tree.o)
 # The bindings as a library, for busted.
 build/spec/native.so: build/objects/bundle.o $(call objects,$(HOST_FOLDERS))
 	@mkdir -p $(@D)
-	@$(CC) -shared $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(filter-out -lluajit-5.1,$(HOST_LIBRARIES))
+	@$(CC) -shared $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(filter-out -lluajit-5.1,$(SHARED_LIBRARIES))
 
 build/sanitized/%.o: src/%.c Makefile
 	@mkdir -p $(@D)

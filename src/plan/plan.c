@@ -1,7 +1,6 @@
 #include "plan/plan.h"
 
 #include <limits.h>
-#include <linux/filter.h>
 #include <string.h>
 
 #include "base/path.h"
@@ -73,9 +72,6 @@ static int read_field(struct plan *plan, const struct field *field, struct error
         plan->best_effort[control] = true;
     } else if (strcmp(field->name, "space_on_disk") == 0) {
         plan->space_on_disk = true;
-    } else if (strcmp(field->name, "filter") == 0) {
-        plan->filter = field->value;
-        plan->filter_length = field->length;
     } else if (strcmp(field->name, "type") != 0) {
         return error_set(err, EINVAL, "the plan's field '%s' is unknown or malformed", field->name);
     }
@@ -97,9 +93,6 @@ int plan_read(struct plan *plan, const struct message *message, struct error *er
         if (read_field(plan, &field, err) < 0)
             return -1;
 
-    size_t instructions = plan->filter_length / sizeof(struct sock_filter);
-    if (instructions == 0 || instructions > BPF_MAXINSNS || plan->filter_length % sizeof(struct sock_filter))
-        return error_set(err, EINVAL, "the plan has no usable system call filter");
     qsort(plan->entries, plan->entry_count, sizeof plan->entries[0], compare_entries);
     return 0;
 }

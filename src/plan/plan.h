@@ -44,8 +44,6 @@ struct plan {
     struct plan_limits limits;
     bool best_effort[CONTROL_COUNT];
     bool space_on_disk;
-    const void *filter; /* a BPF program; not aligned */
-    size_t filter_length;
     struct plan_entry entries[PLAN_MAX_ENTRIES]; /* each directory before what is beneath it */
     size_t entry_count;
 };

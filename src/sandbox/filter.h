@@ -1,4 +1,4 @@
-/* Compiles system call rules to the BPF program that a plan carries. */
+/* Compiles system call rules to the BPF program that a sandbox loads. */
 #pragma once
 #include <stdint.h>
 

@@ -184,6 +184,15 @@ void sandbox_build(struct sandbox *sandbox, struct message plan)
         message_free(&plan);
 }
 
+void sandbox_set_filter(struct sandbox *sandbox, const void *program, size_t length)
+{
+    if (!sandbox->init)
+        return;
+    struct message filter = message_new("filter");
+    message_add(&filter, "program", program, length);
+    channel_send(sandbox->init, filter);
+}
+
 static void on_timer(uv_timer_t *timer);
 
 static uint64_t milliseconds_left(const struct sandbox *sandbox)

@@ -67,8 +67,11 @@ struct sandbox {
 struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, const struct sandbox_events *events,
                              void *data, struct error *err);
 
-/* These two take over their message: a plan, and init's "run" without descriptors. */
+/* It becomes ready once it has both a plan, which this takes over, and a compiled filter. */
 void sandbox_build(struct sandbox *sandbox, struct message plan);
+void sandbox_set_filter(struct sandbox *sandbox, const void *program, size_t length);
+
+/* Takes over `command`, which is init's "run" without descriptors. */
 void sandbox_start(struct sandbox *sandbox, struct message command, const struct sandbox_run *run);
 
 /* Starts the file worker, which outlives the program. Returns its socket, for the caller to own. */

@@ -1,6 +1,5 @@
 /* A separate Lua state with the JIT off and a budget. Only strings pass between it and its owner. */
 #include <luajit.h>
-#include <lualib.h>
 
 #include "script/binding.h"
 #include "script/budget.h"
@@ -57,11 +56,10 @@ static int open_state(lua_State *L)
     static const luaL_Reg methods[] = {{"call", call}, {"close", close_object}, {0}};
     const char *handler_module = luaL_checkstring(L, 1);
     struct confined *confined = binding_new_object(L, class, sizeof *confined, methods);
-    lua_State *inner = confined->L = luaL_newstate();
+    lua_State *inner = confined->L = binding_new_state();
     if (!inner)
         return luaL_error(L, "out of memory");
     budget_attach(&confined->budget, inner);
-    luaL_openlibs(inner);
     luaJIT_setmode(inner, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
     bundle_install(inner);
     lua_getglobal(inner, "require");

@@ -91,6 +91,14 @@ static int build(lua_State *L)
     return 0;
 }
 
+static int set_filter(lua_State *L)
+{
+    size_t length;
+    const char *program = luaL_checklstring(L, 2, &length);
+    sandbox_set_filter(check_open(L), program, length);
+    return 0;
+}
+
 static int start(lua_State *L)
 {
     struct sandbox *sandbox = check_open(L);
@@ -162,6 +170,7 @@ static int open_sandbox(lua_State *L)
     static const struct sandbox_events events = {.ready = on_ready, .ended = on_ended};
     static const luaL_Reg methods[] = {
         {"build", build},
+        {"set_filter", set_filter},
         {"start", start},
         {"start_worker", start_worker},
         {"bridge_listener", bridge_listener},

@@ -1,5 +1,22 @@
 #include "script/binding.h"
 
+#include <lualib.h>
+
+lua_State *binding_new_state(void)
+{
+    enum { FIRST_PAUSE_PERCENT = 10000 };
+    lua_State *L = luaL_newstate();
+    if (!L)
+        return NULL;
+    lua_gc(L, LUA_GCSTOP, 0);
+    luaL_openlibs(L);
+    /* Nearly all that start-up allocates stays alive, so the first collection waits for a few MiB. */
+    int usual_pause = lua_gc(L, LUA_GCSETPAUSE, FIRST_PAUSE_PERCENT);
+    lua_gc(L, LUA_GCRESTART, -1);
+    lua_gc(L, LUA_GCSETPAUSE, usual_pause);
+    return L;
+}
+
 int binding_module(lua_State *L, const luaL_Reg *functions)
 {
     lua_newtable(L);

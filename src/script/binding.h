@@ -21,6 +21,9 @@ int luaopen_native_process(lua_State *L);
 int luaopen_native_sandbox(lua_State *L);
 int luaopen_native_slice(lua_State *L);
 
+/* A new state with the standard libraries, or NULL. */
+lua_State *binding_new_state(void);
+
 int binding_module(lua_State *L, const luaL_Reg *functions);
 void binding_preload(lua_State *L, const char *name, lua_CFunction open);
 

@@ -1,6 +1,5 @@
 #include "script/script.h"
 
-#include <lualib.h>
 #include <luv/luv.h>
 
 #include "script/binding.h"
@@ -24,10 +23,9 @@ static const luaL_Reg bindings[] = {
 
 int script_main(const char *module, int count, char *const *arguments)
 {
-    lua_State *L = luaL_newstate();
+    lua_State *L = binding_new_state();
     if (!L)
         return EXIT_HARNESS;
-    luaL_openlibs(L);
     bundle_install(L);
     for (size_t i = 0; i < COUNT_OF(bindings); i++)
         binding_preload(L, bindings[i].name, bindings[i].func);

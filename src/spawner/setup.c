@@ -93,11 +93,19 @@ static int set_rlimits(const struct plan_limits *limits, struct error *err)
     return 0;
 }
 
-static int load_filter(const struct plan *plan, struct error *err)
+/* The filter comes straight from the host, which compiles it while the mounts are being made. It can only
+ * take rights away, so the spawner has nothing to check. The kernel refuses an empty or malformed one. */
+static int load_filter(int host_channel, struct error *err)
 {
+    auto_message struct message message = {0};
+    struct field filter;
+    if (message_read(host_channel, &message, BPF_MAXINSNS * sizeof(struct sock_filter)) != TRANSFER_DONE)
+        return error_errno(err, "read the system call filter");
+    if (!message_find(&message, "program", &filter))
+        return error_set(err, EINVAL, "the host sent no system call filter");
     struct sock_fprog program = {
-        .len = (unsigned short)(plan->filter_length / sizeof(struct sock_filter)),
-        .filter = (struct sock_filter *)plan->filter,
+        .len = (unsigned short)(filter.length / sizeof(struct sock_filter)),
+        .filter = (struct sock_filter *)filter.value,
     };
     if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
         return error_errno(err, "load the system call filter");
@@ -118,7 +126,7 @@ static int build(const struct setup *setup, struct root *root, struct error *err
     if (bridge < 0 || entries_place(root, &plan, err) < 0 || root_enter(root, err) < 0)
         return -1;
     if (set_rlimits(&plan.limits, err) < 0 || identity_assume(setup->uid, setup->spawner, err) < 0 ||
-        load_filter(&plan, err) < 0)
+        load_filter(setup->host_channel, err) < 0)
         return -1;
 
     struct message ready = message_new("ready");

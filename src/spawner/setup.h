@@ -8,7 +8,7 @@ struct setup {
     uid_t uid;
     int spawner;      /* a pidfd */
     int plan_channel; /* brings the checked plan, and the cgroups to join */
-    int host_channel; /* gets "failed", or "ready" with the writable space and the bridge's listener */
+    int host_channel; /* brings the filter; gets "failed", or "ready" with the space and the bridge */
 };
 
 /* Starts the process in new namespaces, in the cgroup v2 directory `birthplace` unless that is -1. It does

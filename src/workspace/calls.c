@@ -148,8 +148,8 @@ static int dispatch(struct call *call)
         const char *type;
         int (*run)(struct call *);
     } calls[] = {
-        {"put", put},   {"directory", make_directory}, {"link", make_link}, {"open", open_file},
-        {"list", list}, {"measure", measure}, {"find_size", find_size},
+        {"put", put},   {"directory", make_directory}, {"link", make_link},      {"open", open_file},
+        {"list", list}, {"measure", measure},          {"find_size", find_size},
     };
     for (size_t i = 0; i < COUNT_OF(calls); i++)
         if (message_is(call->request, calls[i].type))

@@ -1,7 +1,5 @@
 --- Writes a policy's decision down as the plan that the spawner builds from (see src/plan/plan.h).
 local bundle = require("native.bundle")
-local failure = require("host.failure")
-local filter = require("native.filter")
 local views = require("host.backend.view")
 
 local M = {}
@@ -60,14 +58,8 @@ end
 ---@return table message
 function M.build(decision, needs)
   local profile, limits = decision.profile, decision.limits
-  local program, problem = filter.compile(decision.filter.rules, decision.filter.newest_call)
   local plan = {
     type = "plan",
-    filter = failure.check(
-      "bad_profile",
-      program,
-      problem and "seccomp/" .. profile.seccomp .. ".lua: " .. problem
-    ),
     memory_bytes = limits.max_memory_bytes,
     processes = limits.max_processes,
     cpu_ms = M.thousandths(limits.max_cpu_seconds),

@@ -1,6 +1,7 @@
 --- A native sandbox and its file worker, for a task to wait on.
 local channel = require("native.channel")
 local failure = require("host.failure")
+local filter = require("native.filter")
 local native = require("native.sandbox")
 local task = require("host.task")
 
@@ -27,6 +28,17 @@ function M.open(spawner)
     sandbox.ready:resolve(nil)
   end)
   return sandbox.handle and sandbox, message
+end
+
+---@param plan table
+---@param rules policy.Filter
+---@param rules_name string
+function Sandbox:build(plan, rules, rules_name)
+  self.handle:build(plan)
+  local program, problem = filter.compile(rules.rules, rules.newest_call)
+  self.handle:set_filter(
+    failure.check("bad_profile", program, problem and "seccomp/" .. rules_name .. ".lua: " .. problem)
+  )
 end
 
 ---@private

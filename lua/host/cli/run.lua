@@ -109,6 +109,8 @@ end
 ---@param arguments string[]
 ---@return integer status
 function M.main(arguments)
+  -- One thread may be held up by a slow reader of the output. More than one other only costs time to start.
+  uv.os_setenv("UV_THREADPOOL_SIZE", "2")
   local run, result = begin_sandbox(), nil
   task.start(function()
     local problem

@@ -12,7 +12,7 @@ local json = require("host.json")
 local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
 local quotas = require("host.execution.quota")
-local results = require("host.execution.result")
+local uuid = require("host.uuid")
 local uv = require("luv")
 
 local M = {}
@@ -76,7 +76,7 @@ end
 ---@param supervisor execution.Supervisor? needed if any of the Lua is the app's
 ---@return execution.Execution
 function M.new(request, sandbox, supervisor)
-  local id = results.new_id()
+  local id = uuid.new()
   return setmetatable({
     id = id,
     request = request,
@@ -133,12 +133,13 @@ function Execution:build()
   end
   local private_paths = { self.request.store.state_path, unpack(app.secret_files) }
   private_paths[#private_paths + 1] = app.directory
-  self.sandbox.handle:build(plans.build(self.decision, {
+  local plan = plans.build(self.decision, {
     directories = { layout.WORK, layout.OUT .. "/" .. self.files_folder, layout.LOGS },
     private_paths = private_paths,
     space_bytes = quota.bytes,
     space_files = quota.files,
-  }))
+  })
+  self.sandbox:build(plan, self.decision.filter, self.decision.profile.seccomp)
 end
 
 ---@private
@@ -238,6 +239,9 @@ function Execution:perform()
   local readiness, over_quota = self.sandbox.ready:wait(), nil
   if readiness and not self.sandbox.ended.values then
     self:launch(readiness)
+    -- Nothing needs these before the program ends, so they load while it runs.
+    require("host.execution.artifacts")
+    require("host.execution.result")
     if self:is_on_disk() then
       over_quota = quotas.monitor(self.sandbox, self.quota, self.decision.limits.workspace_monitor_interval_s)
     end
@@ -251,7 +255,11 @@ function Execution:perform()
   end
   self.outcome.stop_reason = self.outcome.stop_reason or over_quota
   if not self.outcome.stop_reason and self.outcome.exit_code ~= 0 then
-    local cut_off = quotas.has_file_cut_off(self.sandbox, self.space --[[@as native.Fd]], self.decision.limits.max_file_bytes)
+    local cut_off = quotas.has_file_cut_off(
+      self.sandbox,
+      self.space --[[@as native.Fd]],
+      self.decision.limits.max_file_bytes
+    )
     self.outcome.stop_reason = cut_off and "file_bytes" or nil
   end
 end
@@ -277,6 +285,7 @@ function Execution:run()
   end
   self.sandbox:close()
 
+  local results = require("host.execution.result")
   local result = results.of(self)
   if self.has_evidence then
     local written, message = self.evidence:finish(result)

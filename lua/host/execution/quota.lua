@@ -94,8 +94,11 @@ end
 ---@return boolean
 function M.has_file_cut_off(sandbox, space, max_file_bytes)
   local usage = max_file_bytes and uv.fs_statfs(space:path())
-  local could_hold_one = usage and (usage.blocks == 0 or (usage.blocks - usage.bfree) * usage.bsize >= max_file_bytes)
-  return could_hold_one and sandbox:send_to_worker({ type = "find_size", size = max_file_bytes }):wait().found ~= nil or false
+  local could_hold_one = usage
+    and (usage.blocks == 0 or (usage.blocks - usage.bfree) * usage.bsize >= max_file_bytes)
+  return could_hold_one
+      and sandbox:send_to_worker({ type = "find_size", size = max_file_bytes }):wait().found ~= nil
+    or false
 end
 
 return M

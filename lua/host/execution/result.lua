@@ -1,7 +1,7 @@
 --- The one shape in which every execution ends.
 local account = require("host.execution.account")
-local crypto = require("native.crypto")
 local json = require("host.json")
+local uuid = require("host.uuid")
 local verdict = require("host.execution.verdict")
 
 local M = {}
@@ -26,17 +26,6 @@ local KILLED = 128 + 9
 ---@field profile {name: any, sha256: any, controls_missing: string[]}
 ---@field evidence_dir string|lightuserdata
 ---@field report_text string
-
---- A version 7 UUID, so that ids sort by time.
----@return string
-function M.new_id()
-  local seconds, microseconds = require("luv").gettimeofday()
-  local time, random =
-    ("%012x"):format(seconds * 1000 + math.floor(microseconds / 1000)), crypto.random_hex(9)
-  local parts =
-    { time:sub(1, 8), time:sub(9), "7" .. random:sub(1, 3), "8" .. random:sub(4, 6), random:sub(7) }
-  return table.concat(parts, "-")
-end
 
 --- A stream's head and tail as text, with a note between them that fits within the same limit.
 ---@param capture native.Capture
@@ -122,7 +111,7 @@ end
 ---@param problem failure.Failure
 ---@return execution.Result
 function M.refusal(problem)
-  local result = blank(M.new_id(), verdict.harness(problem, false))
+  local result = blank(uuid.new(), verdict.harness(problem, false))
   result.report_text = account.of(result)
   return result
 end
