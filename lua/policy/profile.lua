@@ -69,6 +69,7 @@ local variables = check.map(function(key, name)
   end
 end)
 
+local name_pattern = check.matching("a variable's name", "^[%w_*]+$")
 local control = check.one_of({ "required", "best_effort" })
 
 local PROFILE = check.record({
@@ -77,7 +78,7 @@ local PROFILE = check.record({
   read_only = check.list(path),
   system_paths = check.list(path),
   preload = check.list(check.matching("a Python module's name", "^[%a_][%w_.]*$")),
-  env = check.record({ set = variables, pass = check.list(check.matching("a variable's name", "^[%w_*]+$")) }),
+  env = check.record({ set = variables, pass = check.list(name_pattern) }),
   seccomp = check.text,
   workspace_storage = check.one_of({ "memory", "disk" }),
   controls = check.record({ memory = control, processes = control, cpu = control }),

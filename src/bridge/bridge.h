@@ -19,8 +19,8 @@ enum {
 struct bridge;
 
 struct bridge_events {
-    /* Answer each `call` once. `json` is NULL when the request was too large and has been skipped. */
-    void (*request)(void *data, int call, const char *json, size_t length);
+    /* Answer each `index` once. `json` is NULL when the request was too large and has been skipped. */
+    void (*request)(void *data, int index, const char *json, size_t length);
     /* Another uid connected, and was turned away unread. */
     void (*stranger)(void *data, uid_t uid);
 };
@@ -33,7 +33,7 @@ struct bridge *bridge_open(uv_loop_t *loop, int listener, uid_t uid, const char 
 bool bridge_token_matches(const struct bridge *bridge, const char *token, size_t length);
 
 /* `members` is the inside of a JSON object; the id and the braces are added. */
-void bridge_answer(struct bridge *bridge, int call, const char *members, size_t length);
+void bridge_answer(struct bridge *bridge, int index, const char *members, size_t length);
 
 /* No event follows, and unanswered calls are forgotten. */
 void bridge_close(struct bridge *bridge);

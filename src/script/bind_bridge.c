@@ -86,7 +86,5 @@ static int open_bridge(lua_State *L)
 int luaopen_native_bridge(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"open", open_bridge}, {0}};
-    binding_module(L, functions);
-    binding_set_number(L, "MAX_REQUEST_BYTES", BRIDGE_MAX_REQUEST_BYTES);
-    return 1;
+    return binding_module(L, functions);
 }

@@ -3,12 +3,15 @@
 import csv
 import hashlib
 import hmac
+import re
 import struct
 import zlib
 from pathlib import Path
 from xml.etree import ElementTree
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "releases"
+from harness import REPOSITORY
+
+EXAMPLE = REPOSITORY / "examples" / "releases"
 RELEASE_TABLE = Path("/usr/share/distro-info/debian.csv")
 SIGNING_KEY = "c41f0e9a7b2d4c68a5e3-signing-key"
 JOB = ("--app", str(EXAMPLE), "--in", str(RELEASE_TABLE))
@@ -97,3 +100,45 @@ def test_pandas_and_matplotlib_deliver_a_png_without_warnings(airlock):
     assert struct.unpack_from(">II", chunks[0][1]) == (800, 600)
     scanlines = zlib.decompress(b"".join(data for kind, data in chunks if kind == b"IDAT"))
     assert len(scanlines) == 600 * (1 + 800 * 4)
+
+
+def code_blocks(page, language):
+    text = (REPOSITORY / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def test_the_readme_shows_what_really_happens(airlock):
+    (session,) = code_blocks("README.md", "console")
+    _, shown, ran = session.split("$ ")
+    airlock.write("squares.py", shown.partition("\n")[2])
+    command, *expected = ran.splitlines()
+    done = airlock.cli(*command.split()[2:])
+    assert (done.stdout + done.stderr).splitlines()[:-1] == expected[:-1]
+
+
+def test_the_manuals_tool_and_policy_work_together(airlock):
+    files = {
+        "app.yaml": code_blocks("docs/tools.md", "yaml")[0],
+        "tools/notary.lua": code_blocks("docs/tools.md", "lua")[0],
+        "policy/allowlist.lua": code_blocks("docs/profiles.md", "lua")[2],
+    }
+    run = airlock.run(
+        "print(tools.notary.sign(text='a'))", "--app", airlock.app(files), env={"SIGNING_KEY": "key"}
+    )
+    assert run.stdout.strip() == hmac.new(b"key", b"\na", "sha256").hexdigest(), run
+
+
+def test_the_manuals_system_call_rules_take_effect(airlock):
+    files = {
+        "app.yaml": "",
+        "profiles/debug.lua": 'return { seccomp = "debug" }',
+        "seccomp/debug.lua": code_blocks("docs/profiles.md", "lua")[1],
+    }
+    code = """
+        import ctypes, socket
+        print(ctypes.CDLL(None).ptrace(0, 0, 0, 0))
+        socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)
+        """
+    assert airlock.run(code).stdout == "-1\n"
+    run = airlock.run(code, "--app", airlock.app(files), "--profile", "debug")
+    assert (run.stdout, run.error["message"]) == ("0\n", "PermissionError: [Errno 13] Permission denied"), run

@@ -161,7 +161,7 @@ class TestWritableSpace:
         [
             "Path('big').write_bytes(b'x' * 8 * 2**20)",
             "import os; os.execlp('dd', 'dd', 'if=/dev/zero', 'of=big', 'bs=1M', 'count=8')",
-            "import os, signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL); open('big', 'wb').truncate(2**23)",
+            "from signal import *; signal(SIGXFSZ, SIG_DFL); open('big', 'wb').truncate(2**23)",
         ],
         ids=["sees an error", "only exits with a status", "dies of the signal"],
     )

@@ -22,12 +22,15 @@ Sandbox.__index = Sandbox
 ---@return backend.Sandbox? sandbox, string? message
 function M.open(spawner)
   local sandbox = setmetatable({ ready = task.future(), ended = task.future(), answers = {} }, Sandbox)
-  local message
-  sandbox.handle, message = native.open(spawner.channel, function(event, details)
+  local handle, message = native.open(spawner.channel, function(event, details)
     sandbox[event]:resolve(details)
     sandbox.ready:resolve(nil)
   end)
-  return sandbox.handle and sandbox, message
+  if not handle then
+    return nil, message
+  end
+  sandbox.handle = handle
+  return sandbox
 end
 
 ---@param plan table

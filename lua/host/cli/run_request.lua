@@ -58,13 +58,12 @@ local function read_context(path)
   if not path then
     return contexts.empty()
   end
-  return failure.check(
-    "bad_input",
-    contexts.parse(failure.check("bad_input", fs.read(path, contexts.MAX_BYTES)), path)
-  )
+  local bytes = failure.check("bad_input", fs.read(path, contexts.MAX_BYTES))
+  return failure.check("bad_input", contexts.parse(bytes, path))
 end
 
---- Delivered files belong to the directory's owner, so that `sudo airlock` leaves none that only root can change.
+--- Delivered files belong to the directory's owner, so that `sudo airlock` leaves none that only root can
+--- change.
 ---@param path string
 ---@return {directory: native.Fd, owner: {uid: integer, gid: integer}?}
 local function open_out(path)
@@ -88,11 +87,8 @@ function M.retention(options)
   if not (max_days and max_days > 0) then
     failure.raise("usage", "--evidence-max-days: '" .. days .. "' is not a number of days above zero")
   end
-  return {
-    max_days = max_days --[[@as number]],
-    max_bytes = not bytes and retention.DEFAULT_BYTES
-      or parse_amount("--evidence-max-bytes", "max_file_bytes", bytes),
-  }
+  local max_bytes = parse_amount("--evidence-max-bytes", "max_file_bytes", bytes or retention.DEFAULT_SIZE)
+  return { max_days = max_days, max_bytes = max_bytes }
 end
 
 ---@param options cli.RunOptions

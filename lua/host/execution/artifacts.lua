@@ -151,7 +151,8 @@ local function collect_declared(collector, declared)
   end
 end
 
---- Calls `take` for each regular file beneath a folder, within bounds. The evidence log notes what is left out.
+--- Calls `take` for each regular file beneath a folder, within bounds. The evidence log notes what is left
+--- out.
 ---@param collector artifacts.Collector
 ---@param folder string
 ---@param limit integer

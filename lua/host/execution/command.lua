@@ -6,8 +6,8 @@ local uv = require("luv")
 
 local M = {}
 
---- The caller's variables that a policy may choose from. No policy can pass on Airlock's own, or a secret, not
---- even under another name.
+--- The caller's variables that a policy may choose from. No policy can pass on Airlock's own, or a secret,
+--- not even under another name.
 ---@param app app.App
 ---@return table<string, string>
 function M.caller_environment(app)

@@ -6,7 +6,7 @@ local uv = require("luv")
 local M = {}
 
 M.DEFAULT_DAYS = 7
-M.DEFAULT_BYTES = 1024 * 1024 * 1024
+M.DEFAULT_SIZE = "1g"
 
 local SWEEP_INTERVAL_S = 60 * 60
 --- A sweep is also due once this share of the limit has been added.
@@ -34,8 +34,8 @@ local function write_mark(root, name, flags, text)
   return status and status.size or 0
 end
 
---- `.swept` has the time of the last sweep. `.added` grows by a byte for each 16 KiB of evidence since then, which
---- concurrent runs can do without a lock.
+--- `.swept` has the time of the last sweep. `.added` grows by a byte for each 16 KiB of evidence since then,
+--- which concurrent runs can do without a lock.
 ---@param root string
 ---@param retention execution.Retention
 ---@param added_bytes number
@@ -65,8 +65,8 @@ local function newest_first(root)
   return executions
 end
 
---- Call after an execution. Its own evidence stays, and so does any without a result, which may be of an execution
---- that is still running, until it is too old.
+--- Call after an execution. Its own evidence stays, and so does any without a result, which may be of an
+--- execution that is still running, until it is too old.
 ---@param store execution.Store
 ---@param retention execution.Retention
 ---@param evidence execution.Evidence

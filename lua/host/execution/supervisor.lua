@@ -27,7 +27,7 @@ local MOST_RESTARTS = 100
 ---@field private missed_pings integer
 ---@field private pid integer?
 ---@field private channel native.Channel
----@field private watchdog uv.Timer
+---@field private watchdog uv.uv_timer_t
 local Supervisor = {}
 Supervisor.__index = Supervisor
 
@@ -78,8 +78,8 @@ function Supervisor:stop(why)
   end
 end
 
---- The bridges' listeners stay open here, so programs reconnect to the new process. Their calls in flight end as
---- `outcome_unknown`.
+--- The bridges' listeners stay open here, so programs reconnect to the new process. Their calls in flight end
+--- as `outcome_unknown`.
 ---@private
 ---@param why string
 function Supervisor:restart(why)

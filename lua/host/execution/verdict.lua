@@ -59,7 +59,7 @@ local CALLERS_FAULT =
 function M.harness(problem, started)
   local is_callers = CALLERS_FAULT[problem.reason] or problem.reason == "command_not_runnable"
   local guidance = is_callers and "Correct what the message names; the same request will fail the same way."
-    or "Retry once. If that fails, run a minimal probe such as `airlock run -- true`, then report the failure."
+    or "Retry once. If that fails, run a minimal probe such as `airlock run -- true`, then report it."
   local opening = started and "Airlock failed after the program had started: "
     or "the program did not start: "
   return {
@@ -83,7 +83,8 @@ local function program_error(code, message, details)
   return { code = code, message = message, details = details }
 end
 
---- What the loader said of an uncaught exception. The program can forge it, so it only ever explains a failure.
+--- What the loader said of an uncaught exception. The program can forge it, so it only ever explains a
+--- failure.
 ---@param outcome native.Outcome
 ---@return {type: string?, message: string?, line: integer?, errno: integer?, tool_code: string?}
 local function read_report(outcome)
@@ -152,11 +153,11 @@ local function program_lane(execution)
   if key then
     return limit_error(execution, key)
   elseif outcome.signal then
-    local name = SIGNAL_NAMES[outcome.signal] or "signal " .. outcome.signal
+    local name = SIGNAL_NAMES[outcome.signal] or ("signal " .. outcome.signal)
     return program_error("execution_failed", "the program was killed by " .. name, { hint = HINTS[name] })
   elseif outcome.exit_code ~= 0 then
     local hint = HINTS[report.errno] or HINTS[report.type]
-    local message = report.message or "the program exited with status " .. outcome.exit_code
+    local message = report.message or ("the program exited with status " .. outcome.exit_code)
     return program_error(
       "execution_failed",
       message,

@@ -1,4 +1,5 @@
---- Runs inside the confined state, where an app's policy and profiles live. `script.policy` is its other half.
+--- Runs inside the confined state, where an app's policy and profiles live. `script.policy` is its other
+--- half.
 local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local environments = require("host.script.environment")
@@ -40,8 +41,8 @@ local function names_in(folder)
   return names
 end
 
---- A profile or a rule set: a file, else the app's, else the shipped one. A file of the app that extends its own
---- name extends the shipped one.
+--- A profile or a rule set: a file, else the app's, else the shipped one. A file of the app that extends its
+--- own name extends the shipped one.
 ---@param kind {folder: string, noun: string, root: string}
 ---@param name string
 ---@param chain string[] the files that led here

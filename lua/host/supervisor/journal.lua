@@ -1,5 +1,5 @@
---- What the supervisor writes into an execution's evidence: a line of JSON as each call begins and ends, and a
---- log. Lines go straight to the files, so they survive a supervisor that is killed.
+--- What the supervisor writes into an execution's evidence: a line of JSON as each call begins and ends, and
+--- a log. Lines go straight to the files, so they survive a supervisor that is killed.
 local json = require("host.json")
 local uv = require("luv")
 

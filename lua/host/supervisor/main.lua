@@ -1,5 +1,5 @@
---- The supervisor process: one app's policy, tools and secrets. Standard input is its channel to the host, whose
---- end is `host.execution.supervisor`. Requests are answered in order.
+--- The supervisor process: one app's policy, tools and secrets. Standard input is its channel to the host,
+--- whose end is `host.execution.supervisor`. Requests are answered in order.
 local buffer = require("string.buffer")
 local channel = require("native.channel")
 local executions = require("host.supervisor.execution")

@@ -6,7 +6,8 @@ local uv = require("luv")
 local M = {}
 
 local SLICE_SECONDS = 0.005
---- Code inside a `sort` or `gsub` callback cannot be paused. It is stopped before the host's watchdog would act.
+--- Code inside a `sort` or `gsub` callback cannot be paused. It is stopped before the host's watchdog would
+--- act.
 local LONGEST_UNPAUSED_SECONDS = 3
 M.MAX_BYTES = 1024 * 1024 * 1024
 
@@ -100,6 +101,7 @@ function M.sleep(seconds)
   local run = M.current
   if type(seconds) ~= "number" or not (seconds >= 0 and seconds < 2 ^ 32) then
     error("sleep needs a number of seconds", 2)
+  ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has it)
   elseif not run or not coroutine.isyieldable() then
     error("a tool cannot wait inside a sort or gsub callback", 2)
   end

@@ -1,5 +1,5 @@
---- Keeps secrets out of whatever leaves the supervisor. It catches a slip, such as a token in an error; a tool
---- that encodes or splits a secret defeats it.
+--- Keeps secrets out of whatever leaves the supervisor. It catches a slip, such as a token in an error; a
+--- tool that encodes or splits a secret defeats it.
 local M = {}
 
 ---@param text string

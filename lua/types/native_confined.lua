@@ -1,0 +1,14 @@
+---@meta native.confined
+
+--- A separate Lua state with the JIT off and a budget.
+---@class native.Confined
+---@field call fun(self: native.Confined, request: string, bytes: number, seconds: number): string?, string?
+---@field close fun(self: native.Confined)
+
+local M = {}
+
+---@param module string a bundled module that returns the function which `call` calls
+---@return native.Confined
+function M.open(module) end
+
+return M

@@ -1,0 +1,16 @@
+---@meta native.fd
+
+--- A descriptor, closed at the latest when it is collected.
+---@class native.Fd
+---@field close fun(self: native.Fd)
+---@field path fun(self: native.Fd): string a path to the same file, for luv
+---@field write fun(self: native.Fd, data: string): true?, string?
+---@field is_empty_directory fun(self: native.Fd, path: string): boolean
+
+---@class native.fd
+---@field adopt fun(number: integer): native.Fd
+---@field DIRECTORY integer flags for uv.fs_open
+---@field READ_NO_FOLLOW integer
+local M = {}
+
+return M

@@ -1,0 +1,42 @@
+---@meta native.files
+
+---@class native.FileSummary
+---@field size integer
+---@field sha256 string
+---@field head string up to 1 KiB
+---@field tail string
+---@field is_json boolean
+
+---@alias native.Done fun(value: any, message: string?)
+
+--- File work on the thread pool. No path follows a link or leaves its directory.
+local M = {}
+
+---@param directory native.Fd
+---@param entries string[] a new file's path, its content, the next path, and so on
+---@param done native.Done
+function M.write(directory, entries, done) end
+
+--- Copies a file so that it appears whole or not at all. `owner` may be left out.
+---@param source native.Fd
+---@param directory native.Fd
+---@param path string
+---@param owner {uid: integer, gid: integer}?
+---@param done native.Done
+function M.export(source, directory, path, owner, done) end
+
+---@param source native.Fd
+---@param done fun(summary: native.FileSummary?, message: string?)
+function M.summarize(source, done) end
+
+---@param directory native.Fd
+---@param name string
+---@param done fun(bytes: number?, message: string?)
+function M.measure(directory, name, done) end
+
+---@param directory native.Fd
+---@param name string
+---@param done native.Done
+function M.remove(directory, name, done) end
+
+return M

@@ -1,0 +1,18 @@
+---@meta native.filter
+
+--- See src/sandbox/filter.h.
+---@class native.FilterRule
+---@field call string
+---@field error string an errno's name
+---@field test "always"|"equals"|"above"|"has_bits"
+---@field argument integer?
+---@field value integer
+
+local M = {}
+
+---@param rules native.FilterRule[]
+---@param newest_call integer
+---@return string? program, string? message
+function M.compile(rules, newest_call) end
+
+return M

@@ -1,0 +1,44 @@
+---@meta native.sandbox
+
+---@class native.Readiness
+---@field uid integer
+---@field controls_missing string[]
+
+---@class native.Capture
+---@field head string
+---@field tail string
+---@field total integer
+
+---@class native.Outcome
+---@field failure string? Airlock's own
+---@field command_refused boolean
+---@field started boolean
+---@field stop_reason string?
+---@field exit_code integer? if the program exited by itself
+---@field signal integer? if a signal that was not Airlock's killed it
+---@field wall_us number
+---@field cpu_us number
+---@field peak_memory_bytes number
+---@field stdout native.Capture
+---@field stderr native.Capture
+---@field report native.Capture
+
+--- See src/sandbox/sandbox.h.
+---@class native.Sandbox
+---@field build fun(self: native.Sandbox, plan: table)
+---@field set_filter fun(self: native.Sandbox, program: string)
+---@field start fun(self: native.Sandbox, command: table, run: table)
+---@field start_worker fun(self: native.Sandbox): native.Fd?, string?
+---@field bridge_listener fun(self: native.Sandbox): native.Fd?, string?
+---@field space fun(self: native.Sandbox): native.Fd?, string?
+---@field stop fun(self: native.Sandbox, reason: string)
+---@field close fun(self: native.Sandbox)
+
+local M = {}
+
+---@param spawner native.Channel
+---@param notify fun(event: "ready"|"ended", details: native.Readiness|native.Outcome)
+---@return native.Sandbox? sandbox, string? message
+function M.open(spawner, notify) end
+
+return M
