@@ -31,7 +31,7 @@ objects = $(patsubst src/%.c,build/objects/%.o,$(call sources,$1))
 # What each program may use. An include that points the wrong way fails to link.
 SPAWNER_FOLDERS = base plan init spawner
 HOST_FOLDERS = base plan json loop workspace sandbox bridge script
-BUNDLED := $(sort $(shell find lua/host lua/policy lua/tools profiles seccomp src/guest -name '*.lua' -o -name '*.py'))
+BUNDLED := $(sort $(shell find lua/host lua/policy lua/tools profiles seccomp src/guest -name '*.lua' -o -name '*.py' -o -name '*.bash'))
 
 # Compiling is always a second make, which sees the packages that the first one has just installed.
 all:
@@ -60,12 +60,11 @@ build/objects/bundle.o: build/bundle.c
 SHARED_LIBRARIES = -llua5.1-luv -lluajit-5.1 -luv -lseccomp -lcap -lsodium
 STATIC_LIBRARIES = -Wl,-Bstatic $(patsubst -luv,$(LIBUV_ARCHIVE),$(SHARED_LIBRARIES)) -Wl,-Bdynamic -lm -static-libgcc
 LIBUV_ARCHIVE = $(filter -luv%,$(shell pkg-config --libs libuv-static))
-# lua-cjson and lyaml are loaded on first use, and find Lua's functions in the executable.
-EXPORT_LUA = '-Wl,--export-dynamic-symbol=lua_*' '-Wl,--export-dynamic-symbol=luaL_*'
 
+# -rdynamic: modules that are loaded on first use find Lua, libuv and the shared helpers in the executable.
 build/airlock: build/objects/main/main.o build/objects/bundle.o $(call objects,$(HOST_FOLDERS))
 	@echo "link $@"
-	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(if $(SHARED),$(SHARED_LIBRARIES),$(STATIC_LIBRARIES) $(EXPORT_LUA))
+	@$(CC) -pie -rdynamic $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(if $(SHARED),$(SHARED_LIBRARIES),$(STATIC_LIBRARIES))
 
 # These two are static: the spawner to start sooner, the file worker because its root holds no libraries.
 build/airlock-spawner: build/objects/spawner/main.o $(call objects,$(SPAWNER_FOLDERS))
@@ -76,6 +75,12 @@ build/airlock-files: $(addprefix build/objects/workspace/,main.o calls.o tree.o)
 	@echo "link $@"
 	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^
 	@chmod 755 $@ # it runs as a sandbox's uid, whatever the builder's umask
+
+# A binding whose library is slow to load. Its file in make/ lists the objects and sets MODULE_LIBRARIES.
+build/native/%.so:
+	@mkdir -p $(@D)
+	@echo "link $@"
+	@$(CC) -shared $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(MODULE_LIBRARIES)
 
 # The bindings as a library, for busted.
 build/spec/native.so: build/objects/bundle.o $(call objects,$(HOST_FOLDERS))
@@ -136,4 +141,5 @@ test-vm:
 clean:
 	rm -rf build
 
--include $(wildcard build/objects/*/*.d build/sanitized/*/*.d)
+include $(wildcard make/*.mk)
+-include $(wildcard build/objects/*/*.d build/objects/*/*/*.d build/sanitized/*/*.d)

@@ -64,7 +64,7 @@ describe("the verdict", function()
 
   it("recognises a limit by its signal or errno", function()
     assert.equal("file_size_limit", code_of({ signal = 25 }))
-    assert.equal("cpu_limit", code_of({ exit_code = 128 + 24 }))
+    assert.equal("cpu_limit", code_of({ signal = 24 }))
     assert.equal("exec_workspace_delta_limit", code_of({ exit_code = 1, report = capture('{"errno":28}') }))
     assert.equal("execution_failed", code_of({ signal = 11 }))
   end)

@@ -14,4 +14,12 @@ describe("the secret scrubber", function()
     local scrub = secrets.scrubber({ short = "1234", long = "xx1234yy" })
     assert.equal("[secret:long] [secret:short]", scrub("xx1234yy 1234"))
   end)
+
+  it("leaves nothing of secrets that overlap", function()
+    assert.equal("[secret:a][secret:b]", secrets.scrubber({ a = "abcdefgh12", b = "gh1234" })("abcdefgh1234"))
+  end)
+
+  it("does not scrub its own markers", function()
+    assert.equal("[secret:a]", secrets.scrubber({ a = "longervalue", b = "secret" })("longervalue"))
+  end)
 end)

@@ -1,5 +1,7 @@
 ---@meta native.process
 
+---@class native.process
+---@field INSTALLATION string the directory of Airlock's executables, reachable without privileges
 local M = {}
 
 --- Starts one of Airlock's own processes, with a socket as its standard input.
@@ -17,5 +19,13 @@ function M.wait(pid) end
 ---@param gid integer?
 ---@return true? dropped, string? message
 function M.drop_privileges(uid, gid) end
+
+--- True under nohup.
+---@return boolean
+function M.ignores_hangup() end
+
+--- Why a program's output could not be echoed, unless its reader simply left.
+---@return string?
+function M.echo_failure() end
 
 return M

@@ -31,13 +31,14 @@
 ---@field start_worker fun(self: native.Sandbox): native.Fd?, string?
 ---@field bridge_listener fun(self: native.Sandbox): native.Fd?, string?
 ---@field space fun(self: native.Sandbox): native.Fd?, string?
+---@field unlinked_bytes fun(self: native.Sandbox): number
 ---@field stop fun(self: native.Sandbox, reason: string)
 ---@field close fun(self: native.Sandbox)
 
 local M = {}
 
 ---@param spawner native.Channel
----@param notify fun(event: "ready"|"ended", details: native.Readiness|native.Outcome)
+---@param notify fun(event: "leased"|"ready"|"ended", details: table)
 ---@return native.Sandbox? sandbox, string? message
 function M.open(spawner, notify) end
 

@@ -6,9 +6,11 @@
 #include <spawn.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
 
 #include "base/message.h"
+#include "init/unlinked.h"
 
 enum { RUN_MAX_BYTES = 8 * 1024 * 1024 };
 
@@ -62,63 +64,99 @@ static int spawn(pid_t *program, char **arguments, struct message *request)
     return failure ? failure : posix_spawnp(program, arguments[0], &actions, &attributes, arguments, environ);
 }
 
-static pid_t start_program(int channel, struct error *err)
+static pid_t start_program(struct message *request, struct error *err)
 {
-    auto_message struct message request = {0};
-    if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
-        return error_errno(err, "read the command");
-    auto_free char **arguments = collect(&request, "argument");
-    if (!message_is(&request, "run") || !arguments[0])
+    auto_free char **arguments = collect(request, "argument");
+    if (!arguments[0])
         return error_set(err, EINVAL, "there is no command to run");
-    if (chdir(message_text(&request, "directory")) < 0)
-        return error_errno(err, "enter '%s'", message_text(&request, "directory"));
+    if (chdir(message_text(request, "directory")) < 0)
+        return error_errno(err, "enter '%s'", message_text(request, "directory"));
 
     pid_t program = -1;
-    errno = spawn(&program, arguments, &request);
+    errno = spawn(&program, arguments, request);
     return errno ? error_errno(err, "run '%s'", arguments[0]) : program;
 }
 
-/* Reaps orphans until the program itself ends. Returns false if the host went away first. */
-static bool wait_for_program(int channel, int child_signals, pid_t program, int *status)
-{
-    struct pollfd watched[] = {{.fd = channel, .events = POLLIN}, {.fd = child_signals, .events = POLLIN}};
-    while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0 && !watched[0].revents) {
-        struct signalfd_siginfo signal;
-        if (read(child_signals, &signal, sizeof signal) < 0 && errno != EAGAIN)
-            return false;
-        for (pid_t ended; (ended = waitpid(-1, status, WNOHANG | __WALL)) > 0;)
-            if (ended == program)
-                return true;
-    }
-    return false;
-}
-
 /* The kernel drops every other signal that the sandbox sends to its PID 1, as long as it is not blocked. */
-static int watch_children(struct error *err)
+static int watch_children(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
     sigprocmask(SIG_SETMASK, &signals, NULL);
-    int fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    return fd < 0 ? error_errno(err, "watch for ended processes") : fd;
+    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+/* With 0, the timer never fires. */
+static int start_timer(uint64_t milliseconds)
+{
+    struct itimerspec once = {
+        .it_value = {(time_t)(milliseconds / 1000), (long)(milliseconds % 1000) * 1000000}};
+    auto_close int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    return timer < 0 || timerfd_settime(timer, 0, &once, NULL) < 0 ? -1 : take_fd(&timer);
+}
+
+/* Reaps orphans too. */
+static bool has_ended(int child_signals, pid_t program, int *status)
+{
+    struct signalfd_siginfo signal;
+    if (read(child_signals, &signal, sizeof signal) < 0)
+        return false;
+    for (pid_t ended; (ended = waitpid(-1, status, WNOHANG | __WALL)) > 0;)
+        if (ended == program)
+            return true;
+    return false;
+}
+
+static int answer_measure(int channel)
+{
+    auto_message struct message request = {0};
+    if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
+        return -1;
+    struct message answer = message_new("unlinked");
+    message_add_number(&answer, "bytes", unlinked_bytes());
+    return message_send(channel, answer);
+}
+
+static int run(int channel, struct message *request, struct error *err)
+{
+    enum { HOST, CHILDREN, TIMER };
+    struct pollfd watched[] = {
+        [HOST] = {.fd = channel, .events = POLLIN},
+        [CHILDREN] = {.fd = watch_children(), .events = POLLIN},
+        [TIMER] = {.fd = start_timer(message_number(request, "timeout_ms")), .events = POLLIN},
+    };
+    if (watched[CHILDREN].fd < 0 || watched[TIMER].fd < 0)
+        return error_errno(err, "watch the program");
+    pid_t program = start_program(request, err);
+    if (program < 0)
+        return -1;
+    message_free(request);
+
+    while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0) {
+        int status;
+        if (has_ended(watched[CHILDREN].fd, program, &status)) {
+            struct message exited = message_new("exited");
+            message_add_number(&exited, "status", (uint64_t)status);
+            message_send(channel, exited);
+            break;
+        }
+        if (watched[TIMER].revents)
+            message_send(channel, message_new("timed_out"));
+        if (watched[TIMER].revents || (watched[HOST].revents && answer_measure(channel) < 0))
+            break;
+    }
+    return 0;
 }
 
 void init_main(int channel)
 {
     struct error err;
-    int child_signals = watch_children(&err);
-    pid_t program = child_signals < 0 ? -1 : start_program(channel, &err);
-    if (program < 0) {
-        message_send(channel, message_from_error(&err));
+    struct message request = {0};
+    if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
         _exit(EXIT_FAILURE);
-    }
-
-    int status;
-    if (!wait_for_program(channel, child_signals, program, &status))
-        _exit(EXIT_FAILURE);
-    struct message exited = message_new("exited");
-    message_add_number(&exited, "status", (uint64_t)status);
-    message_send(channel, exited);
-    _exit(EXIT_SUCCESS);
+    if (run(channel, &request, &err) == 0)
+        _exit(EXIT_SUCCESS);
+    message_send(channel, message_from_error(&err));
+    _exit(EXIT_FAILURE);
 }

@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
+#include "loop/installation.h"
 #include "sandbox/privilege.h"
 #include "script/callback.h"
 #include "script/script.h"
@@ -17,25 +19,43 @@ static void fill_standard_descriptors(void)
             _exit(EXIT_HARNESS);
 }
 
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 static int run_supervisor(const char *name)
 {
     struct error err;
     /* The death signal matters when a tool is stuck: then nothing is reading the host's socket. */
-    if (privilege_drop((uid_t)-1, (gid_t)-1, &err) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
-        prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, name) < 0)
+    if (installation_inherit() < 0 || privilege_drop((uid_t)-1, (gid_t)-1, &err) < 0 ||
+        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, name) < 0)
         return EXIT_HARNESS;
     return script_main("host.supervisor.main", 0, NULL);
+}
+
+static int run_host(int count, char **arguments)
+{
+    if (installation_open() >= 0)
+        return script_main("host.cli.main", count, arguments);
+    perror("airlock: cannot open the directory of its own executable");
+    return EXIT_HARNESS;
 }
 
 int main(int argc, char **argv)
 {
     fill_standard_descriptors();
+    allow_many_descriptors();
     /* An ignored SIGCHLD is inherited, and would let a child's pid be reused before it was waited for. */
-    if (argc < 1 || signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGCHLD, SIG_DFL) == SIG_ERR)
+    if (argc < 1 || signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR ||
+        signal(SIGCHLD, SIG_DFL) == SIG_ERR)
         return EXIT_HARNESS;
-    int status = strcmp(argv[0], "airlock-supervisor") == 0
-                     ? run_supervisor(argv[0])
-                     : script_main("host.cli.main", argc - 1, argv + 1);
+    int status =
+        strcmp(argv[0], "airlock-supervisor") == 0 ? run_supervisor(argv[0]) : run_host(argc - 1, argv + 1);
     (void)fflush(NULL);
     /* exit() would wait for the thread pool, which may be stuck on a reader of our output. */
     _exit(status);

@@ -7,14 +7,16 @@
 
 enum { CHUNK_BYTES = 64 * 1024, REPORT_MAX_BYTES = 16 * 1024 };
 
+int output_echo_errno;
+
 struct pipe_reader {
     uv_poll_t poll;
     int fd;
     bool echo;
     struct capture capture;
     struct buffer waiting; /* to be echoed */
-    struct buffer echoing; /* with `echo_failed`, belongs to the thread while `echo_busy` */
-    bool echo_failed;
+    struct buffer echoing; /* with `echo_errno`, belongs to the thread while `echo_busy` */
+    int echo_errno;
 };
 
 struct output {
@@ -79,7 +81,7 @@ static void echo_in_thread(uv_work_t *work)
     struct output *output = work->data;
     for (int i = 0; i < STREAM_COUNT; i++) {
         struct pipe_reader *reader = &output->readers[i];
-        reader->echo_failed = write_all(i + 1, reader->echoing.data, reader->echoing.length) < 0;
+        reader->echo_errno = write_all(i + 1, reader->echoing.data, reader->echoing.length) < 0 ? errno : 0;
         reader->echoing.length = 0;
     }
 }
@@ -110,9 +112,13 @@ static void on_echoed(uv_work_t *work, int status)
     struct output *output = work->data;
     output->echo_busy = false;
     /* As in a shell pipeline, the program gets SIGPIPE when its reader has gone. */
-    for (int i = 0; i < STREAM_COUNT; i++)
-        if (output->readers[i].echo_failed)
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        int failure = output->readers[i].echo_errno;
+        if (failure)
             close_reader(&output->readers[i]);
+        if (failure && failure != EPIPE)
+            output_echo_errno = failure;
+    }
     watch_readers(output, true);
     start_echo(output);
     release(output);

@@ -11,6 +11,10 @@ enum stream { STREAM_OUT, STREAM_ERROR, STREAM_REPORT, STREAM_COUNT };
 
 struct output;
 
+/* Why the host's own output could not be written, unless its reader simply left. An echo can fail after its
+ * sandbox is gone, and there is only one standard output, so this belongs to the process. */
+extern int output_echo_errno;
+
 /* With `echo`, the first two streams also go to the host's own. A slow reader there slows the program and not
  * the loop. Gives the caller the pipes' writing ends to own. */
 struct output *output_open(uv_loop_t *loop, size_t limit, bool echo, int writers[STREAM_COUNT],

@@ -95,7 +95,6 @@ static void announce_if_ended(struct sandbox *sandbox)
 static void read_acceptance(struct sandbox *sandbox, const struct message *message)
 {
     sandbox->accepted = true;
-    sandbox->uid = (uid_t)message_number(message, "uid");
     for (struct field field = {0}; message_next(message, &field);)
         for (int i = 0; i < CONTROL_COUNT; i++)
             if (strcmp(field.name, "missing") == 0 && strcmp(field.value, control_names[i]) == 0)
@@ -112,6 +111,9 @@ static void on_control(void *data, struct message *message)
             fail(sandbox, &(struct error){ESRCH, "the spawner ended unexpectedly"});
         sandbox->processes_gone = true;
         announce_if_ended(sandbox);
+    } else if (message_is(message, "leased")) {
+        sandbox->uid = (uid_t)message_number(message, "uid");
+        sandbox->events->leased(sandbox);
     } else if (message_is(message, "accepted")) {
         read_acceptance(sandbox, message);
         announce_if_ready(sandbox);
@@ -122,6 +124,8 @@ static void on_control(void *data, struct message *message)
         review_usage(sandbox, message);
         announce_if_ended(sandbox);
     } else if (message_is(message, "failed")) {
+        /* Init may have noticed first, but the spawner knows the cause. */
+        sandbox->outcome.failure.text[0] = '\0';
         fail_as_told(sandbox, message);
     }
 }
@@ -136,6 +140,10 @@ static void on_init(void *data, struct message *message)
         sandbox->space = message_take_fd(message, 0);
         sandbox->bridge_listener = message_take_fd(message, 1);
         announce_if_ready(sandbox);
+    } else if (message_is(message, "unlinked")) {
+        sandbox->unlinked_bytes = message_number(message, "bytes");
+    } else if (message_is(message, "timed_out")) {
+        note_reason(sandbox, "deadline");
     } else if (message_is(message, "exited")) {
         sandbox->outcome.wait_status = (int)(message_number(message, "status") & 0xffff);
     } else if (message_is(message, "failed")) {
@@ -221,6 +229,8 @@ static void on_timer(uv_timer_t *timer)
         return;
     }
     channel_send(sandbox->control, message_new("usage"));
+    if (!sandbox->space_is_sized && sandbox->init)
+        channel_send(sandbox->init, message_new("measure"));
     schedule_check(sandbox);
 }
 
@@ -260,6 +270,7 @@ void sandbox_start(struct sandbox *sandbox, struct message command, const struct
     }
     /* From here the program may have had effects, unless init says that it never ran. */
     sandbox->run_sent = sandbox->outcome.started = true;
+    message_add_number(&command, "timeout_ms", run->timeout_ms);
     channel_send(sandbox->init, command);
     schedule_check(sandbox);
 }

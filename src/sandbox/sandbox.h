@@ -8,6 +8,7 @@
 struct sandbox;
 
 struct sandbox_events {
+    void (*leased)(struct sandbox *sandbox);
     void (*ready)(struct sandbox *sandbox);
     void (*ended)(struct sandbox *sandbox); /* exactly once, when no process is left */
 };
@@ -39,11 +40,15 @@ struct sandbox {
     const struct sandbox_events *events;
     void *data;
 
+    uid_t uid; /* known once leased */
+
     /* Known once ready. */
-    uid_t uid;
     bool missing[CONTROL_COUNT];
     int space;
     int bridge_listener;
+
+    /* While it runs on disk: see init/unlinked.h. */
+    uint64_t unlinked_bytes;
 
     /* Final once ended. `output` is NULL if nothing was run. */
     struct sandbox_outcome outcome;

@@ -1,6 +1,4 @@
 /* A separate Lua state with the JIT off and a budget. Only strings pass between it and its owner. */
-#include <luajit.h>
-
 #include "script/binding.h"
 #include "script/budget.h"
 #include "script/bundle.h"
@@ -60,7 +58,6 @@ static int open_state(lua_State *L)
     if (!inner)
         return luaL_error(L, "out of memory");
     budget_attach(&confined->budget, inner);
-    luaJIT_setmode(inner, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
     bundle_install(inner);
     lua_getglobal(inner, "require");
     lua_pushstring(inner, handler_module);

@@ -1,7 +1,11 @@
+#include <signal.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "loop/child.h"
+#include "loop/installation.h"
+#include "sandbox/output.h"
 #include "sandbox/privilege.h"
 #include "script/bind_fd.h"
 #include "script/binding.h"
@@ -43,9 +47,26 @@ static int drop_privileges(lua_State *L)
     return binding_succeed(L);
 }
 
+static int ignores_hangup(lua_State *L)
+{
+    struct sigaction action;
+    lua_pushboolean(L, sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN);
+    return 1;
+}
+
+static int echo_failure(lua_State *L)
+{
+    lua_pushstring(L, output_echo_errno ? strerror(output_echo_errno) : NULL);
+    return 1;
+}
+
 int luaopen_native_process(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"start", start}, {"wait", wait_for_exit}, {"drop_privileges", drop_privileges}, {0}};
-    return binding_module(L, functions);
+        {"start", start},        {"ignores_hangup", ignores_hangup},   {"echo_failure", echo_failure},
+        {"wait", wait_for_exit}, {"drop_privileges", drop_privileges}, {0}};
+    binding_module(L, functions);
+    lua_pushfstring(L, "/proc/self/fd/%d", installation_fd);
+    lua_setfield(L, -2, "INSTALLATION");
+    return 1;
 }

@@ -32,6 +32,13 @@ static lua_State *begin_event(const struct sandbox *sandbox, const char *name)
     return L;
 }
 
+static void on_leased(struct sandbox *sandbox)
+{
+    lua_State *L = begin_event(sandbox, "leased");
+    binding_set_number(L, "uid", sandbox->uid);
+    callback_run(L, 2);
+}
+
 static void on_ready(struct sandbox *sandbox)
 {
     lua_State *L = begin_event(sandbox, "ready");
@@ -149,6 +156,12 @@ static int space(lua_State *L)
     return share(L, check_open(L)->space);
 }
 
+static int unlinked_bytes(lua_State *L)
+{
+    lua_pushnumber(L, (double)check_open(L)->unlinked_bytes);
+    return 1;
+}
+
 static int stop(lua_State *L)
 {
     sandbox_stop(check_open(L), luaL_checkstring(L, 2));
@@ -167,7 +180,7 @@ static int close_object(lua_State *L)
 
 static int open_sandbox(lua_State *L)
 {
-    static const struct sandbox_events events = {.ready = on_ready, .ended = on_ended};
+    static const struct sandbox_events events = {.leased = on_leased, .ready = on_ready, .ended = on_ended};
     static const luaL_Reg methods[] = {
         {"build", build},
         {"set_filter", set_filter},
@@ -175,6 +188,7 @@ static int open_sandbox(lua_State *L)
         {"start_worker", start_worker},
         {"bridge_listener", bridge_listener},
         {"space", space},
+        {"unlinked_bytes", unlinked_bytes},
         {"stop", stop},
         {"close", close_object},
         {0},

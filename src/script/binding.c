@@ -1,5 +1,6 @@
 #include "script/binding.h"
 
+#include <luajit.h>
 #include <lualib.h>
 
 lua_State *binding_new_state(void)
@@ -10,6 +11,9 @@ lua_State *binding_new_state(void)
         return NULL;
     lua_gc(L, LUA_GCSTOP, 0);
     luaL_openlibs(L);
+    /* Time limits do not reach compiled code, compiling slows start-up, and Debian 12's LuaJIT has been seen
+     * to miscompile walks over arbitrary JSON, which is what a sandbox sends. */
+    luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
     /* Nearly all that start-up allocates stays alive, so the first collection waits for a few MiB. */
     int usual_pause = lua_gc(L, LUA_GCSETPAUSE, FIRST_PAUSE_PERCENT);
     lua_gc(L, LUA_GCRESTART, -1);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "loop/installation.h"
 #include "script/binding.h"
 
 static const struct bundle_entry *find(const char *name)
@@ -56,7 +57,7 @@ void bundle_install(lua_State *L)
     enum { LUA_SOURCE_LOADER = 2 };
     binding_preload(L, "native.bundle", luaopen_native_bundle);
     lua_getglobal(L, "package");
-    lua_pushliteral(L, LUA_MODULE_DIRECTORY "/?.so");
+    lua_pushfstring(L, "%s/?.so;/proc/self/fd/%d/?.so", LUA_MODULE_DIRECTORY, installation_fd);
     lua_setfield(L, -2, "cpath");
     lua_getfield(L, -1, "loaders");
     lua_pushcfunction(L, load_module);

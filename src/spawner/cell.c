@@ -66,6 +66,13 @@ static int take_clean_uid(struct cell *cell, struct error *err)
     }
 }
 
+static int announce_lease(struct cell *cell, struct error *err)
+{
+    struct message message = message_new("leased");
+    message_add_number(&message, "uid", cell->uid);
+    return message_send(cell->control, message) < 0 ? error_errno(err, "reach the host") : 0;
+}
+
 static int start_init(struct cell *cell, int init_channel, struct error *err)
 {
     int ends[2];
@@ -94,7 +101,8 @@ void cell_open(struct spawner *spawner, int control, int init_channel)
     struct error err;
     if (fcntl(control, F_SETFL, O_NONBLOCK) < 0)
         cell_destroy(cell);
-    else if (take_clean_uid(cell, &err) < 0 || start_init(cell, init_channel, &err) < 0)
+    else if (take_clean_uid(cell, &err) < 0 || announce_lease(cell, &err) < 0 ||
+             start_init(cell, init_channel, &err) < 0)
         fail(cell, &err);
 }
 
@@ -131,7 +139,6 @@ static int accept_plan(struct cell *cell, struct message *request, struct error 
     if (fcntl(channel, F_SETFL, O_NONBLOCK) < 0 ||
         (message_write(channel, request) != TRANSFER_DONE && errno != ECONNRESET))
         return error_errno(err, "pass the plan on");
-    message_add_number(&answer, "uid", cell->uid);
     return message_write(cell->control, &answer) == TRANSFER_DONE ? 0 : error_errno(err, "reach the host");
 }
 

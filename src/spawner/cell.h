@@ -1,10 +1,12 @@
 /* The spawner's record of one sandbox: its uid, cgroups and processes, from lease to clean-up.
  *
- * Each has its own control socket, on which the host may send:
- *   "plan"    once; answered "accepted" with the "uid" and each "missing" control
+ * Each has its own control socket. The spawner first sends "leased", with the "uid". The host may send:
+ *
+ *   "plan"    once; answered "accepted", with each "missing" control
  *   "usage"   answered "usage"
  *   "kill"    ends every process in the sandbox
- *   "worker"  with a channel and the writable space; starts the file worker
+ *   "worker"  with a channel and a directory; starts the file worker there
+ *
  * The spawner sends "ended", with the final usage, once no process is left, and "failed" if it refuses or
  * cannot do something. Closing the socket destroys the sandbox, so a host that dies leaves nothing behind. */
 #pragma once

@@ -106,6 +106,9 @@ static int limit_memory(const struct cgroup *cgroup, uint64_t bytes)
     }
     if (set(cgroup, CONTROLLER_MEMORY, "memory.limit_in_bytes", bytes) < 0)
         return -1;
+    /* v1 counts TCP buffers apart from the rest, and only once they have a limit. */
+    if (set(cgroup, CONTROLLER_MEMORY, "memory.kmem.tcp.limit_in_bytes", bytes) < 0 && errno != ENOENT)
+        return -1;
     if (set(cgroup, CONTROLLER_MEMORY, "memory.memsw.limit_in_bytes", bytes) == 0)
         return 0;
     return errno == ENOENT ? set(cgroup, CONTROLLER_MEMORY, "memory.swappiness", 0) : -1;

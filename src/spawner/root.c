@@ -1,8 +1,6 @@
 #include "spawner/root.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -10,12 +8,11 @@
 #include <sys/sysmacros.h>
 #include <sys/un.h>
 
-#include "base/io.h"
 #include "spawner/mounts.h"
 
 #define BRIDGE_SOCKET "supervisor-socket/bridge.sock"
 
-static const char *const directories[] = {"dev", "dev/pts", "etc", "proc", "supervisor-socket"};
+static const char *const directories[] = {"dev", "dev/pts", "proc", "supervisor-socket"};
 
 static const struct {
     const char *path;
@@ -29,7 +26,7 @@ static const struct {
     const char *path, *target;
 } links[] = {
     {"dev/fd", "/proc/self/fd"},       {"dev/stdin", "/proc/self/fd/0"}, {"dev/stdout", "/proc/self/fd/1"},
-    {"dev/stderr", "/proc/self/fd/2"}, {"dev/ptmx", "pts/ptmx"},         {"etc/mtab", "/proc/self/mounts"},
+    {"dev/stderr", "/proc/self/fd/2"}, {"dev/ptmx", "pts/ptmx"},
 };
 
 static int make_nodes(struct error *err)
@@ -46,30 +43,6 @@ static int make_nodes(struct error *err)
     return 0;
 }
 
-static int write_etc(const struct root *root, struct error *err)
-{
-    char passwd[192];
-    char group[96];
-    snprintf(passwd, sizeof passwd,
-             "root:x:0:0::/root:/usr/sbin/nologin\n"
-             "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n"
-             "sandbox:x:%u:%u::/home/sandbox:/bin/sh\n",
-             root->uid, root->uid);
-    snprintf(group, sizeof group, "root:x:0:\nnogroup:x:65534:\nsandbox:x:%u:\n", root->uid);
-    const struct {
-        const char *path, *text;
-    } files[] = {
-        {"etc/passwd", passwd},
-        {"etc/group", group},
-        {"etc/hosts", "127.0.0.1 localhost airlock\n::1 localhost\n"},
-        {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
-    };
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        if (create_file_beneath(root->fd, files[i].path, 0644, files[i].text, strlen(files[i].text)) < 0)
-            return error_errno(err, "write /%s", files[i].path);
-    return 0;
-}
-
 int root_begin(struct root *root, uid_t uid, struct error *err)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
@@ -82,7 +55,7 @@ int root_begin(struct root *root, uid_t uid, struct error *err)
     if (root->host < 0 || root->fd < 0 || mount_attach(root->fd, root->host) < 0 || fchdir(root->fd) < 0)
         return error_errno(err, "mount the sandbox's root");
 
-    if (make_nodes(err) < 0 || write_etc(root, err) < 0)
+    if (make_nodes(err) < 0)
         return -1;
     if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_errno(err, "mount /proc");

@@ -11,7 +11,7 @@ struct root {
     uid_t uid;
 };
 
-/* Makes the part that is the same for every plan: /dev, /proc and a generated /etc. */
+/* Makes the part that is the same for every plan: /dev and /proc. */
 MUST_CHECK int root_begin(struct root *root, uid_t uid, struct error *err);
 
 /* Returns the listening socket of the tool bridge. */

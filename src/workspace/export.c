@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/path.h"
@@ -20,7 +21,10 @@ int export_file(int source, int root, const char *path, struct error *err)
 
     char temporary[40];
     snprintf(temporary, sizeof temporary, ".airlock-%016" PRIx64, unique);
-    auto_close int copy = open_beneath(parent, temporary, O_WRONLY | O_CREAT | O_EXCL, 0666);
+    struct stat old;
+    bool replaces = fstatat(parent, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old.st_mode);
+    mode_t mode = replaces ? old.st_mode & 0777 : 0666;
+    auto_close int copy = open_beneath(parent, temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
     if (copy < 0)
         return error_errno(err, "create '%s'", path);
     if (lseek(source, 0, SEEK_SET) < 0 || copy_all(source, copy) < 0 || close(take_fd(&copy)) < 0 ||

@@ -16,7 +16,8 @@ struct export_summary {
     size_t sample_length;
 };
 
-/* The file appears at `path` beneath `root` whole or not at all, replacing what was there. */
+/* The file appears at `path` beneath `root` whole or not at all, and no more open than a file that it
+ * replaces. */
 MUST_CHECK int export_file(int source, int root, const char *path, struct error *err);
 
 MUST_CHECK int export_summarize(int source, struct export_summary *summary, struct error *err);

@@ -14,6 +14,7 @@ local M = {}
 ---@field secrets table<string, string>
 ---@field directory string? resolved
 ---@field secret_files string[] resolved
+---@field own_paths table<string, true> the descriptor and the Lua folders, which no sandbox may see
 
 local LUA_FOLDERS = { "profiles", "policy", "seccomp", "tools", "lib" }
 local MAX_SOURCE_BYTES = 4 * 1024 * 1024
@@ -85,7 +86,7 @@ end
 function M.none()
   local agents = { main = { runtime = { limits = {} }, tools = {} } }
   local descriptor = { runtime = { limits = {} }, secrets = {}, settings = {}, agents = agents }
-  return { file = "", descriptor = descriptor, sources = {}, secrets = {}, secret_files = {} }
+  return { file = "", descriptor = descriptor, sources = {}, secrets = {}, secret_files = {}, own_paths = {} }
 end
 
 ---@param path string the app's directory, or its descriptor
@@ -103,7 +104,11 @@ function M.load(path)
   for _, folder in ipairs(LUA_FOLDERS) do
     read_folder(app, folder, 1)
   end
+  app.own_paths[app.directory .. "/" .. fs.base_name(app.file)] = true
   read_tools(app)
+  for source in pairs(app.sources) do
+    app.own_paths[app.directory .. "/" .. source:match("^[^/]+")] = true
+  end
   for name, secret in pairs(app.descriptor.secrets) do
     app.secrets[name] = read_secret(app, name, secret)
   end

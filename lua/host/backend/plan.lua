@@ -1,4 +1,5 @@
 --- Writes a policy's decision down as the plan that the spawner builds from (see src/plan/plan.h).
+local accounts = require("host.backend.accounts")
 local bundle = require("native.bundle")
 local views = require("host.backend.view")
 
@@ -8,6 +9,7 @@ M.GUEST_PYTHON_PATH = "/airlock/python"
 M.GUEST_BIN = "/airlock/bin"
 
 ---@class backend.Needs
+---@field uid integer
 ---@field directories string[] to make in the writable space
 ---@field private_paths string[] host paths that must not show
 ---@field space_bytes number|false
@@ -34,6 +36,15 @@ local function add_view(plan, view)
   for _, target in ipairs(view.masks) do
     add_entry(plan, "mask", target)
   end
+end
+
+---@param plan table
+---@param uid integer
+local function add_etc(plan, uid)
+  add_entry(plan, "file", "/etc/passwd", accounts.passwd(uid, uid))
+  add_entry(plan, "file", "/etc/group", accounts.group(uid))
+  add_entry(plan, "file", "/etc/hosts", accounts.hosts())
+  add_entry(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
 end
 
 ---@param plan table
@@ -64,8 +75,9 @@ function M.build(decision, needs)
     processes = limits.max_processes,
     cpu_ms = M.thousandths(limits.max_cpu_seconds),
     millicores = M.thousandths(limits.cpus),
-    file_bytes = limits.max_file_bytes,
-    space_bytes = needs.space_bytes,
+    -- One byte more than is allowed tells a program that went too far from one that used exactly its share.
+    file_bytes = limits.max_file_bytes and limits.max_file_bytes + 1,
+    space_bytes = needs.space_bytes and needs.space_bytes + 1,
     space_files = needs.space_files,
     space_on_disk = profile.workspace_storage == "disk",
     best_effort = {},
@@ -74,6 +86,7 @@ function M.build(decision, needs)
     plan.best_effort[#plan.best_effort + 1] = rule == "best_effort" and control or nil
   end
   add_view(plan, views.of(profile, needs.private_paths))
+  add_etc(plan, needs.uid)
   add_guest(plan, profile.python)
   for _, directory in ipairs(needs.directories) do
     add_entry(plan, "directory", directory)

@@ -9,6 +9,7 @@ local M = {}
 
 ---@class backend.Sandbox
 ---@field handle native.Sandbox
+---@field leased task.Future of {uid}, or of nil if the sandbox ended first
 ---@field ready task.Future of a native.Readiness, or of nil if the sandbox ended first
 ---@field ended task.Future of a native.Outcome
 ---@field private worker native.Channel?
@@ -21,10 +22,14 @@ Sandbox.__index = Sandbox
 ---@param spawner backend.Spawner
 ---@return backend.Sandbox? sandbox, string? message
 function M.open(spawner)
-  local sandbox = setmetatable({ ready = task.future(), ended = task.future(), answers = {} }, Sandbox)
+  local sandbox = setmetatable({ answers = {} }, Sandbox)
+  sandbox.leased, sandbox.ready, sandbox.ended = task.future(), task.future(), task.future()
   local handle, message = native.open(spawner.channel, function(event, details)
     sandbox[event]:resolve(details)
-    sandbox.ready:resolve(nil)
+    if event == "ended" then
+      sandbox.leased:resolve(nil)
+      sandbox.ready:resolve(nil)
+    end
   end)
   if not handle then
     return nil, message

@@ -19,8 +19,6 @@ end
 ---@param arguments string[]
 ---@return integer status
 function M.main(arguments)
-  -- Start-up has many short loops, and compiling them costs more than running them.
-  jit.opt.start("hotloop=5000")
   local name, names = table.remove(arguments, 1), {}
   for index, command in ipairs(COMMANDS) do
     if command.name == name then

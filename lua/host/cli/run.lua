@@ -18,6 +18,7 @@ local STATUS_FOR_LIMIT = 137
 ---@field supervisor execution.Supervisor?
 ---@field unavailable string? why there is no sandbox
 ---@field options cli.RunOptions?
+---@field result execution.Result?
 
 --- This comes before all else, so that the kernel makes namespaces while the rest of the host is loading.
 ---@return cli.Run
@@ -36,21 +37,16 @@ local function begin_sandbox()
   return { spawner = spawner, sandbox = sandbox, unavailable = problem }
 end
 
---- A second Ctrl-C ends the process at once. Returns a function that stops listening.
----@param execution execution.Execution
----@return fun()
-local function cancel_on_signals(execution)
-  local handles = { sigint = uv.new_signal(), sigterm = uv.new_signal() }
-  for name, handle in pairs(handles) do
+--- A second Ctrl-C ends the process at once. The handles do not keep the loop running.
+---@param cancel fun()
+local function cancel_on_signals(cancel)
+  for _, name in ipairs({ "sigint", "sigterm", not process.ignores_hangup() and "sighup" or nil }) do
+    local handle = assert(uv.new_signal())
     handle:start(name, function()
       handle:stop()
-      execution:cancel()
+      cancel()
     end)
-  end
-  return function()
-    for _, handle in pairs(handles) do
-      handle:close()
-    end
+    handle:unref()
   end
 end
 
@@ -61,15 +57,21 @@ local function execute(run, arguments)
   local requests = require("host.cli.run_request")
   run.options = require("host.cli.run_options").parse(arguments)
   local sandbox = failure.check("unavailable", run.sandbox, run.unavailable)
-  local retention, request = requests.retention(run.options), requests.read(run.options)
+  local retention, program = requests.retention(run.options), requests.read_program(run.options)
+  cancel_on_signals(function()
+    if run.result then
+      uv.stop() -- only a slow reader of the output is left to wait for
+    elseif not sandbox.ended.values then
+      sandbox.handle:stop("cancelled")
+    end
+  end)
+  local request = requests.read(run.options, program)
   if request.app.id or next(request.app.sources) then
     run.supervisor = require("host.execution.supervisor").new(request.app)
   end
 
   local execution = require("host.execution.execution").new(request, sandbox, run.supervisor)
-  local stop_listening = cancel_on_signals(execution)
   local result = execution:run()
-  stop_listening()
   if execution.has_evidence then
     require("host.execution.retention").apply(request.store, retention, execution.evidence)
   end
@@ -111,11 +113,10 @@ end
 function M.main(arguments)
   -- One thread may be held up by a slow reader of the output. More than one other only costs time to start.
   uv.os_setenv("UV_THREADPOOL_SIZE", "2")
-  local run, result = begin_sandbox(), nil
+  local run = begin_sandbox()
   task.start(function()
-    local problem
-    result, problem = failure.catch(execute, run, arguments)
-    result = result or require("host.execution.result").refusal(problem --[[@as failure.Failure]])
+    local result, problem = failure.catch(execute, run, arguments)
+    run.result = result or require("host.execution.result").refusal(problem --[[@as failure.Failure]])
     if run.sandbox then
       run.sandbox:close()
     end
@@ -124,17 +125,21 @@ function M.main(arguments)
     end
   end)
   uv.run()
-  ---@cast result execution.Result
 
+  local result, lost = assert(run.result), process.echo_failure()
   if require("host.cli.run_options").wants_json(arguments) then
-    io.stdout:write(assert(require("host.json").encode(result, { repair = true })), "\n")
+    local text = assert(require("host.json").encode(result, { repair = true }))
+    lost = select(2, io.stdout:write(text, "\n")) or select(2, io.stdout:flush())
   else
     print_summary(result, run.options and run.options.out)
+  end
+  if lost then
+    io.stderr:write("airlock: cannot write the output: ", lost, "\n")
   end
   if run.spawner then
     process.wait(run.spawner.pid)
   end
-  return exit_status(result)
+  return lost and STATUS_BY_LANE["exec.tool.harness"] or exit_status(result)
 end
 
 return M

@@ -26,6 +26,8 @@ Usage: airlock run [options] PROGRAM.py
        airlock run [options] -- COMMAND [ARG...] ]]
 
 local EPILOG = [[
+Standard input goes to the program unless it is a terminal; in a shell loop, add </dev/null.
+
 Exit status: the program's own; 123 a declared file is missing or invalid; 124 timeout;
 125 Airlock could not start it; 130 cancelled; 137 stopped by a limit.]]
 
@@ -100,6 +102,11 @@ function M.parse(arguments)
     failure.raise("usage", "give either a program or -- and a command, not both")
   elseif not options.program and not (argv and argv[1]) then
     failure.raise("usage", "name a program, or -- and a command; airlock run --help says more")
+  end
+  for name, value in pairs(options) do
+    if value == "" then
+      failure.raise("usage", "the " .. name:gsub("_", "-") .. " must not be empty")
+    end
   end
   options.argv = argv
   return options

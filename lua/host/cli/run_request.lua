@@ -92,8 +92,36 @@ function M.retention(options)
 end
 
 ---@param options cli.RunOptions
+---@return string?
+function M.read_program(options)
+  local path = options.program
+  if not path then
+    return nil
+  end
+  local source, problem = fs.read(path, MAX_PROGRAM_BYTES)
+  local advice = path:find("[./]") and "" or "; to run a command, write: airlock run -- " .. path
+  return failure.check("bad_input", source, problem and problem .. advice)
+end
+
+--- A directory given with --in does not bring along the app's code, the evidence or the program itself.
+---@param options cli.RunOptions
+---@param app app.App
+---@return execution.Input[]
+local function gather_inputs(options, app)
+  if #options.inputs == 0 then
+    return {}
+  end
+  local skipped = setmetatable({}, { __index = app.own_paths })
+  for _, path in ipairs({ options.state or DEFAULT_STATE, options.program }) do
+    skipped[uv.fs_realpath(path) or path] = true
+  end
+  return inputs.gather(options.inputs, app.secret_files, skipped)
+end
+
+---@param options cli.RunOptions
+---@param program string?
 ---@return execution.Request
-function M.read(options)
+function M.read(options, program)
   local app = options.app and apps.load(options.app) or apps.none()
   local profile = options.profile
   local request = {
@@ -101,14 +129,14 @@ function M.read(options)
     agent = options.agent or "main",
     mode = parse_mode(options.mode),
     argv = options.argv,
-    program = options.program and failure.check("bad_input", fs.read(options.program, MAX_PROGRAM_BYTES)),
+    program = program,
     profile = profile and (profile:find("/") or profile:find("%.lua$")) and apps.add_profile_file(
       app,
       profile
     ) or profile,
     context = read_context(options.context),
     limits = { timeout_s = options.timeout and parse_amount("--timeout", "timeout_s", options.timeout) },
-    inputs = inputs.gather(options.inputs, app.secret_files),
+    inputs = gather_inputs(options, app),
     contract = parse_contract(options.expect),
     echo = not options.json,
     forward_input = options.program ~= "-" and has_piped_input(),

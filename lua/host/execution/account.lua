@@ -65,8 +65,7 @@ local function file_rows(result, out)
     end
   end
   if kept > 0 then
-    rows[#rows + 1] =
-      row("kept", counted(kept, "file") .. " in the evidence only; --expect NAME delivers one")
+    rows[#rows + 1] = row("kept", counted(kept, "file") .. " in the evidence only")
   end
   return rows
 end

@@ -5,6 +5,7 @@ local files = require("native.files")
 local json = require("host.json")
 local layout = require("host.execution.layout")
 local task = require("host.task")
+local uv = require("luv")
 
 local M = {}
 
@@ -62,6 +63,11 @@ local function find(collector, name)
   elseif opened.errno == ENXIO then
     return nil, "artifact_not_regular_file", name .. " is not a regular file"
   end
+  local misplaced = open(collector, layout.OUT:sub(2) .. "/" .. name)
+  if misplaced.fds then
+    misplaced.fds[1]:close()
+    return nil, "missing_file", name .. " is in OUTPUT_DIR, but a declared file belongs in FILES_DIR"
+  end
   return nil, "missing_file", name .. " is neither in FILES_DIR nor in the program's current directory"
 end
 
@@ -108,6 +114,25 @@ local function keep(collector, name, file)
   return artifact, valid, select(2, collector.execution.evidence:keep_file("artifacts/" .. path, file))
 end
 
+--- What a failed program left of a file may be half of it, and the input may be the caller's only copy.
+---@param execution execution.Execution
+---@param name string
+---@return boolean
+local function would_spoil_input(execution, name)
+  if execution.outcome.exit_code == 0 and not execution.outcome.stop_reason then
+    return false
+  end
+  local target = tostring(uv.fs_readlink(execution.request.out.directory:path())):gsub("/$", "")
+    .. "/"
+    .. name
+  for _, input in ipairs(execution.request.inputs) do
+    if input.source == target then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param collector artifacts.Collector
 ---@param declared execution.Declared
 ---@param opened table
@@ -116,6 +141,8 @@ local function accept(collector, declared, opened)
   local name, file = declared.filepath, opened.fds[1]
   if opened.size == "0" then
     return "empty_file", name .. " is empty"
+  elseif tonumber(opened.size) - 1 == collector.execution.decision.limits.max_file_bytes then
+    return "artifact_invalid", name .. " was cut off by max_file_bytes"
   elseif not reserve_room(collector, opened) then
     return "artifact_invalid",
       name .. " has holes or links that would take the files past the workspace's limit"
@@ -131,7 +158,9 @@ local function accept(collector, declared, opened)
   table.insert(collector.artifacts, artifact)
 
   local out, problem = collector.execution.request.out, why_not_kept
-  if declared.visibility == "external" and out then
+  if declared.visibility == "external" and out and would_spoil_input(collector.execution, name) then
+    problem = name .. " was not delivered: the program failed, and the file would replace one of its inputs"
+  elseif declared.visibility == "external" and out then
     artifact.delivered, problem = task.await(files.export, file, out.directory, name, out.owner)
     artifact.delivered = artifact.delivered or false
   end

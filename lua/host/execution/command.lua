@@ -1,4 +1,5 @@
 --- What init is told to run: the arguments and the environment.
+local accounts = require("host.backend.accounts")
 local json = require("host.json")
 local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
@@ -39,9 +40,9 @@ local function own_variables(execution)
     aliases[index] = entry.alias
   end
   return {
-    HOME = layout.HOME,
-    USER = layout.USER,
-    LOGNAME = layout.USER,
+    HOME = accounts.HOME,
+    USER = accounts.USER,
+    LOGNAME = accounts.USER,
     PATH = chosen.PATH and chosen.PATH .. ":" .. plans.GUEST_BIN or plans.GUEST_BIN,
     PYTHONPATH = search_path(plans.GUEST_PYTHON_PATH, chosen.PYTHONPATH),
     WORKDIR = layout.WORK,

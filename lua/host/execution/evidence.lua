@@ -33,6 +33,9 @@ Evidence.__index = Evidence
 function M.open_store(state)
   local directory =
     failure.check("evidence_failed", fs.open_directory(state .. "/evidence", tonumber("700", 8)))
+  if failure.check("evidence_failed", uv.fs_stat(directory:path())).uid ~= uv.getuid() then
+    failure.raise("bad_input", "'" .. state .. "/evidence' belongs to another user; choose another --state")
+  end
   return {
     directory = directory,
     state_path = failure.check("evidence_failed", uv.fs_realpath(state)),

@@ -70,7 +70,8 @@ local function program_files(source)
     or {}
 end
 
---- Takes over the sandbox, which must not have been built yet.
+--- Takes over the sandbox, which must not have been built yet. Stopping it as "cancelled" is safe at any
+--- moment.
 ---@param request execution.Request
 ---@param sandbox backend.Sandbox
 ---@param supervisor execution.Supervisor? needed if any of the Lua is the app's
@@ -90,13 +91,6 @@ function M.new(request, sandbox, supervisor)
     calls = calls.none(),
     collected = { artifacts = json.array(), problems = json.array() },
   }, Execution)
-end
-
---- Safe at any moment.
-function Execution:cancel()
-  if not self.sandbox.ended.values then
-    self.sandbox.handle:stop("cancelled")
-  end
 end
 
 ---@private
@@ -128,12 +122,20 @@ end
 ---@private
 function Execution:build()
   local app, quota = self.request.app, self.quota
-  if quota.bytes and quota.input_bytes >= quota.bytes then
+  if quota.bytes and quota.input_bytes > quota.bytes then
     return self.sandbox.handle:stop("space_bytes")
+  end
+  local lease = self.sandbox.leased:wait()
+  if not lease then
+    return
   end
   local private_paths = { self.request.store.state_path, unpack(app.secret_files) }
   private_paths[#private_paths + 1] = app.directory
+  for path in pairs(app.own_paths) do
+    private_paths[#private_paths + 1] = path
+  end
   local plan = plans.build(self.decision, {
+    uid = lease.uid,
     directories = { layout.WORK, layout.OUT .. "/" .. self.files_folder, layout.LOGS },
     private_paths = private_paths,
     space_bytes = quota.bytes,
@@ -145,7 +147,7 @@ end
 ---@private
 ---@param files execution.Input[]
 function Execution:place(files)
-  if #files > 0 and self.sandbox.ready:wait() then
+  if #files > 0 and self.sandbox.ready:wait() and not self.sandbox.ended.values then
     for name, stamp in pairs(inputs.place(self.sandbox, files)) do
       self.input_stamps[name] = stamp
     end
@@ -254,7 +256,7 @@ function Execution:perform()
     )
   end
   self.outcome.stop_reason = self.outcome.stop_reason or over_quota
-  if not self.outcome.stop_reason and self.outcome.exit_code ~= 0 then
+  if not self.outcome.stop_reason then
     local cut_off = quotas.has_file_cut_off(
       self.sandbox,
       self.space --[[@as native.Fd]],

@@ -25,7 +25,11 @@ local OWNER_READ_WRITE, PERMISSION_BITS = tonumber("600", 8), tonumber("777", 8)
 ---@param source string
 ---@param name string "" for a directory whose contents go straight into the work directory
 ---@param depth integer
-local function add(inputs, source, name, depth)
+---@param skipped table<string, true>
+local function add(inputs, source, name, depth, skipped)
+  if depth > 0 and skipped[source] then
+    return
+  end
   local status, problem = uv.fs_lstat(source)
   if not status then
     return failure.raise("bad_input", fs.describe("read the input", source, problem))
@@ -42,7 +46,7 @@ local function add(inputs, source, name, depth)
     input.size = #input.data
   elseif status.type == "directory" then
     for _, child in ipairs(failure.check("bad_input", fs.list(source))) do
-      add(inputs, source .. "/" .. child, name == "" and child or name .. "/" .. child, depth + 1)
+      add(inputs, source .. "/" .. child, name == "" and child or name .. "/" .. child, depth + 1, skipped)
     end
   else
     failure.raise(
@@ -56,11 +60,15 @@ end
 --- followed; one inside a directory is copied as a link, so it brings in nothing from the host.
 ---@param paths string[]
 ---@param secret_files string[]
+---@param skipped table<string, true>? resolved paths to leave out of a directory
 ---@return execution.Input[]
-function M.gather(paths, secret_files)
+function M.gather(paths, secret_files, skipped)
+  skipped = skipped or {}
   local inputs = {}
   for _, path in ipairs(paths) do
     local source, problem = uv.fs_realpath(path)
+    problem = problem and uv.fs_stat(path) and "it is a pipe or a deleted file; save it to a file first"
+      or problem
     source = failure.check("bad_input", source, problem and fs.describe("read the input", path, problem))
     for _, secret in ipairs(secret_files) do
       if fs.is_within(secret, source) then
@@ -68,7 +76,7 @@ function M.gather(paths, secret_files)
       end
     end
     local name = fs.base_name(path)
-    add(inputs, source, (name == "." or name == "..") and "" or name, 0)
+    add(inputs, source, (name == "." or name == "..") and "" or name, 0, skipped)
   end
   return inputs
 end

@@ -5,8 +5,6 @@ M.WORK = "/workspace/work"
 M.OUT = "/workspace/out"
 M.LOGS = "/workspace/logs/executor"
 M.BRIDGE = "/supervisor-socket/bridge.sock"
-M.HOME = "/home/sandbox"
-M.USER = "sandbox"
 
 --- The folder for an execution's files, relative to OUT.
 ---@param turn string

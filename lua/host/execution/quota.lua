@@ -49,9 +49,10 @@ end
 ---@return string? stop_reason
 local function measure(sandbox, quota)
   local size = sandbox:send_to_worker({ type = "measure" }):wait()
+  local unlinked = sandbox.ended.values and 0 or sandbox.handle:unlinked_bytes()
   if size.type == "failed" then
     return "unmeasurable"
-  elseif quota.bytes and tonumber(size.bytes) > quota.bytes then
+  elseif quota.bytes and tonumber(size.bytes) + unlinked > quota.bytes then
     return "space_bytes"
   end
   return quota.files and tonumber(size.files) > quota.files and "space_files" or nil
@@ -87,18 +88,18 @@ function M.monitor(sandbox, quota, interval_s)
   end
 end
 
---- A program that ignores SIGXFSZ, as Python's children do, just fails. The file that was cut off shows why.
+--- A program that ignores SIGXFSZ, as Python's children do, may fail or carry on. The file shows what
+--- happened: the kernel cuts it off one byte past the limit.
 ---@param sandbox backend.Sandbox
 ---@param space native.Fd
 ---@param max_file_bytes limits.Value
 ---@return boolean
 function M.has_file_cut_off(sandbox, space, max_file_bytes)
   local usage = max_file_bytes and uv.fs_statfs(space:path())
-  local could_hold_one = usage
-    and (usage.blocks == 0 or (usage.blocks - usage.bfree) * usage.bsize >= max_file_bytes)
-  return could_hold_one
-      and sandbox:send_to_worker({ type = "find_size", size = max_file_bytes }):wait().found ~= nil
-    or false
+  if not usage or usage.blocks > 0 and (usage.blocks - usage.bfree) * usage.bsize <= max_file_bytes then
+    return false
+  end
+  return sandbox:send_to_worker({ type = "find_size", size = max_file_bytes + 1 }):wait().found ~= nil
 end
 
 return M

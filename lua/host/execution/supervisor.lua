@@ -13,6 +13,8 @@ local PING_INTERVAL_MS = 500
 --- Counted in pings and not by the clock, so that suspending the host does not look like a stuck supervisor.
 local MOST_MISSED_PINGS = 10
 local MOST_RESTARTS = 100
+--- A supervisor that nobody else needs is not worth holding up a result for.
+local DETACH_PATIENCE_S = 0.5
 
 ---@class execution.Attached
 ---@field attachment supervisor.Attachment
@@ -156,7 +158,13 @@ end
 ---@param execution_id string
 function Supervisor:detach(execution_id)
   self.attached[execution_id] = nil
+  local cancel = task.after(DETACH_PATIENCE_S, function()
+    if not next(self.attached) then
+      self:stop("was stuck in the app's Lua")
+    end
+  end)
   self:send("detach", execution_id):wait()
+  cancel()
 end
 
 ---@param app app.App

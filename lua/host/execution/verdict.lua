@@ -42,7 +42,7 @@ local LIMIT_MESSAGES = {
 local NO_NETWORK = "A sandbox has no network. Give the app a tool for this, under 'tools' in app.yaml."
 local HINTS = {
   [EPERM] = "If the system call filter refused this, the profile's 'seccomp' changes that.",
-  [EROFS] = "A program can write only to its current directory, OUTPUT_DIR, HOME and /tmp.",
+  [EROFS] = "A program can write only to its current directory, FILES_DIR, HOME and /tmp.",
   [ENETUNREACH] = NO_NETWORK,
   [EAI_NONAME] = NO_NETWORK,
   [EAI_AGAIN] = NO_NETWORK,
@@ -104,8 +104,7 @@ end
 ---@return string? key
 local function limit_hit(execution, outcome, errno)
   local reason, set = outcome.stop_reason, execution.decision.limits
-  -- A shell passes a child's death on as 128 plus the signal.
-  local signal = outcome.signal or (outcome.exit_code or 0) - 128
+  local signal = outcome.signal
   if reason then
     return reason == "space_bytes" and execution.quota.bytes_key or LIMIT_KEYS[reason]
   elseif (signal == SIGXFSZ or errno == EFBIG) and set.max_file_bytes then

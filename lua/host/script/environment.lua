@@ -59,8 +59,6 @@ function Environment:compile(path)
   if not chunk then
     error(message, 0)
   end
-  -- Time limits do not reach compiled code.
-  jit.off(chunk, true)
   return chunk
 end
 

@@ -14,6 +14,18 @@ local M = {}
 local MAX_MESSAGE_BYTES = 8 * 1024
 local MAX_ERROR_BYTES = 1024 * 1024
 
+---@param denial policy.Denial
+---@param scrub (fun(text: string): string)?
+---@return string
+local function encode_error(denial, scrub)
+  -- Scrubbed before it is cut, or half a secret could be left.
+  local message = json.repair((scrub or tostring)(denial.message):sub(1, MAX_MESSAGE_BYTES))
+  local text = assert(json.encode({ code = json.repair(denial.code:sub(1, 100)), message = message }))
+  local options = { bytes = true, filter = scrub, max_bytes = MAX_ERROR_BYTES }
+  local details = denial.details and json.encode(denial.details, options)
+  return details and text:sub(1, -2) .. ',"details":' .. details .. "}" or text
+end
+
 ---@class supervisor.Attachment
 ---@field execution_id string
 ---@field agent string
@@ -36,19 +48,6 @@ local Execution = {}
 Execution.__index = Execution
 
 ---@private
----@param denial policy.Denial
----@return string
-function Execution:encode_error(denial)
-  -- Scrubbed before it is cut, or half a secret could be left.
-  local message = json.repair(self.app.scrub(denial.message):sub(1, MAX_MESSAGE_BYTES))
-  local options = { bytes = true, filter = self.app.scrub, max_bytes = MAX_ERROR_BYTES }
-  local problem = { code = json.repair(denial.code:sub(1, 100)), message = message }
-  local without_details = assert(json.encode(problem))
-  problem.details = denial.details
-  return problem.details and json.encode(problem, options) or without_details
-end
-
----@private
 ---@param slot integer
 ---@param call supervisor.Call
 ---@param ran boolean
@@ -65,7 +64,8 @@ function Execution:conclude(slot, call, ran, value_json, denial)
   })
   if denial then
     self.journal:log(call.tool and call.tool_id or "bridge", denial.code .. ": " .. denial.message)
-    self.bridge:answer(slot, '"ok":false,"error":' .. self:encode_error(denial))
+    -- A refusal holds only what the program sent. Scrubbing that would confirm a guess at a secret.
+    self.bridge:answer(slot, '"ok":false,"error":' .. encode_error(denial, ran and self.app.scrub or nil))
   else
     self.bridge:answer(slot, '"ok":true,"value":' .. value_json)
   end

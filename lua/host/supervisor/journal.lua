@@ -40,12 +40,12 @@ function Journal:record(record)
   if self.record_bytes > MAX_RECORD_BYTES and record.event ~= "end" then
     return nil, "the record of this execution's calls has reached its limit of 256 MiB"
   end
-  local options = { bytes = true, filter = self.scrub, max_bytes = record.params and MAX_PARAMS_BYTES }
-  local line = json.encode(record, options)
-  if not line then
-    record.params, record.params_omitted, options.max_bytes = nil, true, nil
-    line = assert(json.encode(record, options))
-  end
+  local options = { bytes = true, filter = self.scrub, max_bytes = MAX_PARAMS_BYTES }
+  local params = record.params and json.encode(record.params, options)
+  record.params, record.params_omitted = nil, record.params and not params or nil
+  record.reason = record.reason and json.repair(self.scrub(record.reason))
+  local line = assert(json.encode(record))
+  line = params and line:sub(1, -2) .. ',"params":' .. params .. "}" or line
   self.record_bytes = self.record_bytes + #line + 1
   return self.records:write(line .. "\n")
 end

@@ -6,6 +6,8 @@ local suggest = require("policy.suggest")
 local M = {}
 
 local LONGEST_TEXT = 200
+local SMALL_REQUEST_BYTES = 16 * 1024
+local MAX_HEAP_KIB = 512 * 1024
 
 ---@class supervisor.Call
 ---@field id string
@@ -18,6 +20,15 @@ local LONGEST_TEXT = 200
 
 ---@alias pipeline.Step fun(execution: supervisor.Execution, call: supervisor.Call): policy.Denial?
 
+--- Decoded JSON can take thirty times its text, and the bridge counts only the text.
+---@return boolean
+local function is_short_of_memory()
+  if collectgarbage("count") > MAX_HEAP_KIB then
+    collectgarbage()
+  end
+  return collectgarbage("count") > MAX_HEAP_KIB
+end
+
 ---@param execution supervisor.Execution
 ---@param call supervisor.Call
 ---@param text string?
@@ -25,6 +36,12 @@ local LONGEST_TEXT = 200
 local function read_request(execution, call, text)
   if not text then
     return { code = "request_too_large", message = "a request may take at most 16 MiB; pass less at a time" }
+  end
+  if #text > SMALL_REQUEST_BYTES and is_short_of_memory() then
+    return {
+      code = "request_too_large",
+      message = "the calls in flight hold too much data; send fewer at once",
+    }
   end
   local request, problem = json.decode(text, { bytes = true })
   if json.type(request) ~= "object" then

@@ -3,40 +3,43 @@
 local M = {}
 
 ---@param text string
----@param value string
----@param replacement string
----@return string
-local function replace_all(text, value, replacement)
-  local first, last = text:find(value, 1, true)
-  if not first then
-    return text
+---@param secrets table<string, string>
+---@return {first: integer, last: integer, name: string}[]? spans in order, the longer first
+local function find_all(text, secrets)
+  local spans
+  for name, value in pairs(secrets) do
+    local first, last = text:find(value, 1, true)
+    while first do
+      spans = spans or {}
+      spans[#spans + 1] = { first = first, last = last, name = name }
+      first, last = text:find(value, last + 1, true)
+    end
   end
-  local pieces, position = {}, 1
-  while first do
-    pieces[#pieces + 1], position = text:sub(position, first - 1), last + 1
-    first, last = text:find(value, position, true)
+  if spans then
+    table.sort(spans, function(a, b)
+      return a.first < b.first or a.first == b.first and a.last > b.last
+    end)
   end
-  pieces[#pieces + 1] = text:sub(position)
-  return table.concat(pieces, replacement)
+  return spans
 end
 
---- Returns a function that replaces each secret's value with "[secret:NAME]".
+--- Returns a function that replaces each secret's value with "[secret:NAME]", also where they overlap.
 ---@param secrets table<string, string>
 ---@return fun(text: string): string
 function M.scrubber(secrets)
-  local names = {}
-  for name in pairs(secrets) do
-    names[#names + 1] = name
-  end
-  -- Longest first, or a secret that contains another would be left partly readable.
-  table.sort(names, function(a, b)
-    return #secrets[a] > #secrets[b]
-  end)
   return function(text)
-    for _, name in ipairs(names) do
-      text = replace_all(text, secrets[name], "[secret:" .. name .. "]")
+    local spans = find_all(text, secrets)
+    if not spans then
+      return text
     end
-    return text
+    local pieces, position = {}, 1
+    for _, span in ipairs(spans) do
+      if span.last >= position then
+        pieces[#pieces + 1] = text:sub(position, span.first - 1) .. "[secret:" .. span.name .. "]"
+        position = span.last + 1
+      end
+    end
+    return table.concat(pieces) .. text:sub(position)
   end
 end
 

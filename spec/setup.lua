@@ -1,0 +1,2 @@
+-- Airlock runs all its Lua in the interpreter; see src/script/binding.c.
+jit.off()
