@@ -5,6 +5,8 @@ local EXIT_USAGE = 125
 
 local COMMANDS = {
   { name = "run", summary = "Run one program or command in a sandbox" },
+  { name = "serve", summary = "Serve isolated sessions over HTTP" },
+  { name = "session", summary = "Open, list, use and close sessions" },
 }
 
 ---@return string
