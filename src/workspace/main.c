@@ -1,12 +1,13 @@
-/* airlock-files: a file worker. The spawner starts it as a sandbox's uid, with that sandbox's writable space
- * as its root. It exists because the host, having no capabilities, can neither read nor own a sandbox's
- * files. */
+/* airlock-files: a file worker. The spawner starts it as a sandbox's uid, rooted in an execution's writable
+ * space or in a session's own root. It exists because the host, having no capabilities, can neither read nor
+ * own a sandbox's files. */
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
 
 #include "workspace/calls.h"
+#include "workspace/live/calls.h"
 #include "workspace/tree.h"
 
 enum { REQUEST_MAX_BYTES = 64 * 1024 * 1024 };
@@ -17,7 +18,9 @@ static int serve(int root)
         auto_message struct message request = {0};
         if (message_read(STDIN_FILENO, &request, REQUEST_MAX_BYTES) != TRANSFER_DONE)
             return errno == ECONNRESET ? 0 : -1;
-        if (message_send(STDIN_FILENO, workspace_answer(root, &request)) < 0)
+        struct message answer =
+            live_is_call(&request) ? live_answer(root, &request) : workspace_answer(root, &request);
+        if (message_send(STDIN_FILENO, answer) < 0)
             return -1;
     }
 }

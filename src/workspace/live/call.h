@@ -1,0 +1,31 @@
+/* One call of live/calls.h in progress, and the functions that carry the calls out. */
+#pragma once
+#include <sys/stat.h>
+
+#include "workspace/live/accounts.h"
+#include "workspace/live/place.h"
+
+struct live_call {
+    const struct message *request;
+    struct place place;
+    struct place destination; /* of a move */
+    struct accounts users;
+    struct accounts groups;
+    struct message answer;
+    struct error error;
+};
+
+/* Each returns -1 with the call's error set. */
+typedef int live_function(struct live_call *call);
+
+/* reading.c */
+live_function live_info, live_open, live_lines, live_list, live_search;
+
+/* Opens the call's place, which must be a regular file. Returns a descriptor that the caller owns. */
+MUST_CHECK int live_open_regular(struct live_call *call, struct stat *status);
+
+/* writing.c */
+live_function live_draft, live_publish, live_replace, live_permissions;
+
+/* arranging.c */
+live_function live_make_directory, live_move, live_remove_file, live_remove_tree;

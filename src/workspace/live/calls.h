@@ -1,0 +1,27 @@
+/* What a session's file worker does for the file routes, in the sandbox's live mounts.
+ *
+ * Every request has "workspaces[]" and an absolute "path", and may have "owner" and "group". With "check", it
+ * stops after finding its paths and checking those names, and changes nothing.
+ *
+ *   "live.info"         shown              ->  json: a FileInfo whose path is `shown`
+ *   "live.open"                            ->  a descriptor of the regular file, size
+ *   "live.lines"        first, count?      ->  a descriptor of the text, size
+ *   "live.list"         prefix, depth      ->  a descriptor of the JSON, size
+ *   "live.search"       base, pattern      ->  the same; paths beneath `base` are relative to it
+ *   "live.draft"                           ->  a descriptor of a nameless file, to write an upload into
+ *   "live.publish"      mode, that descriptor
+ *   "live.replace"      old, new           ->  count
+ *   "live.permissions"  mode?
+ *   "live.directory"    mode
+ *   "live.move"         destination
+ *   "live.remove_file", "live.remove_tree"
+ *
+ * A "failed" answer has a "problem" if the request is to blame: "invalid", "missing", "read_only" or
+ * "too_large". */
+#pragma once
+#include "base/message.h"
+
+bool live_is_call(const struct message *request);
+
+/* `root` is the sandbox's root. */
+struct message live_answer(int root, const struct message *request);

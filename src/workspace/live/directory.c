@@ -1,0 +1,35 @@
+#include "workspace/live/directory.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "workspace/live/patience.h"
+
+DIR *directory_open(int parent, const char *name)
+{
+    auto_close int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY, 0);
+    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    if (directory)
+        take_fd(&fd);
+    return directory;
+}
+
+void directory_close(DIR **directory)
+{
+    int saved = errno;
+    if (*directory)
+        closedir(*directory);
+    errno = saved;
+}
+
+int directory_next(DIR *directory, const struct dirent **entry)
+{
+    if (patience_check() < 0)
+        return -1;
+    errno = 0;
+    while ((*entry = readdir(directory)))
+        if (strcmp((*entry)->d_name, ".") != 0 && strcmp((*entry)->d_name, "..") != 0)
+            return 1;
+    return errno ? -1 : 0;
+}

@@ -1,0 +1,19 @@
+/* A file that has no name until it is complete. The sandbox cannot see or change it, and nothing is left of
+ * it if the client, the worker or the server goes away. Failures set errno. */
+#pragma once
+#include <sys/types.h>
+
+#include "base/cleanup.h"
+
+struct draft_name {
+    char text[32];
+};
+
+/* For the moment in which something needs a name that nobody else uses. */
+struct draft_name draft_name(void);
+
+/* Returns a descriptor for reading and writing, on the filesystem of `directory`. */
+MUST_CHECK int draft_open(int directory);
+
+/* Makes the draft appear as `name`, in one step, replacing any file there. Set-id bits are left out. */
+MUST_CHECK int draft_publish(int draft, int parent, const char *name, mode_t mode);

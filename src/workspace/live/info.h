@@ -1,0 +1,16 @@
+/* The API's FileInfo object. It is written here so that a long listing never passes through the host's loop.
+ */
+#pragma once
+#include <sys/stat.h>
+
+#include "workspace/live/accounts.h"
+#include "workspace/live/spool.h"
+
+/* Does not follow a link. */
+MUST_CHECK int info_read(int parent, const char *name, struct statx *status);
+
+/* Writes JSON, in which bytes that are not UTF-8 become U+FFFD. */
+void info_write(struct spool *out, const char *path, const struct statx *status, struct accounts *users,
+                struct accounts *groups);
+
+void info_write_string(struct spool *out, const char *text);

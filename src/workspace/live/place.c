@@ -1,0 +1,205 @@
+#include "workspace/live/place.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "base/path.h"
+
+enum { MAX_LINKS = 40 };
+
+struct search {
+    int root;
+    const struct message *request;
+    struct place *place;
+    const char *open_workspace; /* the path of place->workspace */
+    char rest[PATH_MAX];        /* what is still to be walked */
+    int links;
+};
+
+static int fail(int number)
+{
+    errno = number;
+    return -1;
+}
+
+static bool is_mount_point(int parent, const char *name)
+{
+    struct statx status;
+    return statx(parent, name, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+int refuse_mount_point(int parent, const char *name)
+{
+    return is_mount_point(parent, name) ? fail(EBUSY) : 0;
+}
+
+static bool next_workspace(const struct message *request, struct field *field)
+{
+    while (message_next(request, field))
+        if (strcmp(field->name, "workspaces[]") == 0 && path_is_normal(field->value))
+            return true;
+    return false;
+}
+
+static const char *workspace_holding(const struct message *request, const char *path)
+{
+    struct field innermost = {0};
+    for (struct field field = {0}; next_workspace(request, &field);)
+        if (field.length > innermost.length && path_is_within(path, field.value))
+            innermost = field;
+    return innermost.value;
+}
+
+static bool leads_to_workspace(const struct message *request, const char *path)
+{
+    for (struct field field = {0}; next_workspace(request, &field);)
+        if (path_is_within(field.value, path))
+            return true;
+    return false;
+}
+
+/* Makes the place's descriptor and relative path agree with its path. */
+static int enter_workspace(struct search *search)
+{
+    struct place *place = search->place;
+    const char *workspace = workspace_holding(search->request, place->path);
+    if (!workspace)
+        return fail(EXDEV);
+    if (workspace != search->open_workspace) {
+        close_fd(&place->workspace);
+        place->workspace = open_beneath(search->root, workspace + 1, O_PATH | O_DIRECTORY, 0);
+        /* The sandbox may be able to rename a directory above its workspace and put another in its place. */
+        if (place->workspace < 0 || !is_mount_point(place->workspace, ""))
+            return fail(ESTALE);
+        search->open_workspace = workspace;
+    }
+    const char *beneath = place->path + strlen(workspace);
+    place->relative = *beneath ? beneath + 1 : ".";
+    return 0;
+}
+
+static void go_up(char *path)
+{
+    char *slash = strrchr(path, '/');
+    if (slash)
+        *slash = '\0';
+}
+
+/* If the place is a link, goes back and puts its target in front of the rest. */
+static int expand_link(struct search *search)
+{
+    struct place *place = search->place;
+    if (!workspace_holding(search->request, place->path))
+        return leads_to_workspace(search->request, place->path) ? 0 : fail(EXDEV);
+    if (enter_workspace(search) < 0)
+        return -1;
+
+    auto_close int entry = place_open(place, O_PATH | O_NOFOLLOW);
+    if (entry < 0)
+        return errno == ENOENT || errno == ENOTDIR ? 0 : -1;
+    char target[PATH_MAX];
+    ssize_t length = readlinkat(entry, "", target, sizeof target);
+    if (length <= 0)
+        return 0;
+    if (++search->links > MAX_LINKS)
+        return fail(ELOOP);
+    if ((size_t)length + strlen(search->rest) >= sizeof target)
+        return fail(ENAMETOOLONG);
+    snprintf(target + length, sizeof target - (size_t)length, "%s", search->rest);
+    memcpy(search->rest, target, sizeof target);
+    if (target[0] == '/')
+        place->path[0] = '\0';
+    go_up(place->path);
+    return 0;
+}
+
+/* Moves one part from the rest to the place. Returns 1 if that part was a name. */
+static int take_part(struct search *search)
+{
+    char *path = search->place->path;
+    const char *part = search->rest + strspn(search->rest, "/");
+    size_t length = strcspn(part, "/");
+    size_t used = strlen(path);
+    bool is_name = length > 2 || strspn(part, ".") < length;
+    if (length > NAME_MAX || used + 1 + length >= PATH_MAX)
+        return fail(ENAMETOOLONG);
+    if (is_name)
+        snprintf(path + used, PATH_MAX - used, "/%.*s", (int)length, part);
+    else if (length == 2)
+        go_up(path);
+    memmove(search->rest, part + length, strlen(part + length) + 1);
+    return is_name;
+}
+
+static int walk(struct search *search, enum place_flags flags)
+{
+    while (search->rest[0]) {
+        int is_name = take_part(search);
+        bool follows = search->rest[0] || (flags & PLACE_FOLLOW);
+        if (is_name < 0 || (is_name && follows && expand_link(search) < 0))
+            return -1;
+    }
+    struct statvfs mount;
+    if (enter_workspace(search) < 0 || fstatvfs(search->place->workspace, &mount) < 0)
+        return -1;
+    return (flags & PLACE_WRITE) && (mount.f_flag & ST_RDONLY) ? fail(EROFS) : 0;
+}
+
+int place_find(struct place *place, int root, const struct message *request, const char *name,
+               enum place_flags flags, struct error *err)
+{
+    const char *path = message_text(request, name);
+    struct search search = {.root = root, .request = request, .place = place};
+    place->path[0] = '\0';
+    if ((size_t)snprintf(search.rest, sizeof search.rest, "%s", path) >= sizeof search.rest)
+        return error_set(err, ENAMETOOLONG, "a path is longer than %d bytes", PATH_MAX - 1);
+    if (walk(&search, flags) == 0)
+        return 0;
+    switch (errno) {
+    case EXDEV:
+        return error_set(err, EXDEV, "'%.300s' leads outside the workspace", path);
+    case EROFS:
+        return error_set(err, EROFS, "'%.300s' is in a read-only workspace", path);
+    case ESTALE:
+        return error_set(err, ESTALE, "the workspace of '%.300s' is no longer at its path", path);
+    default:
+        return error_errno(err, "look up '%s'", path);
+    }
+}
+
+void place_close(struct place *place)
+{
+    close_fd(&place->workspace);
+}
+
+int place_open(const struct place *place, int flags)
+{
+    return open_beneath(place->workspace, place->relative, flags, 0);
+}
+
+static int open_prefix(const struct place *place, const char *end)
+{
+    auto_free char *prefix = end ? strndup(place->relative, (size_t)(end - place->relative)) : strdup(".");
+    return prefix ? open_beneath(place->workspace, prefix, O_PATH | O_DIRECTORY, 0) : -1;
+}
+
+int place_open_parent(const struct place *place, const char **name)
+{
+    const char *slash = strrchr(place->relative, '/');
+    *name = slash ? slash + 1 : place->relative;
+    return open_prefix(place, slash);
+}
+
+int place_open_ancestor(const struct place *place)
+{
+    for (const char *end = strchr(place->relative, '\0');;) {
+        end = memrchr(place->relative, '/', (size_t)(end - place->relative));
+        int directory = open_prefix(place, end);
+        if (directory >= 0 || errno != ENOENT || !end)
+            return directory;
+    }
+}

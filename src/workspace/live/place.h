@@ -1,0 +1,36 @@
+/* Where a client's path leads in a session's workspaces, which the sandbox may be changing meanwhile.
+ *
+ * Links are expanded as text, so that absolute ones work. That step is advice only. The guard is that every
+ * open starts at the workspace's mount and follows no link: whatever is swapped in makes the call fail. */
+#pragma once
+#include <limits.h>
+
+#include "base/message.h"
+
+enum place_flags {
+    PLACE_FOLLOW = 1, /* a link as the last part is followed */
+    PLACE_WRITE = 2,  /* fails with EROFS in a read-only workspace */
+};
+
+struct place {
+    int workspace;        /* the innermost one that holds the path */
+    char path[PATH_MAX];  /* absolute, with no link on the way */
+    const char *relative; /* the same beneath `workspace`; "." for the workspace itself */
+};
+
+/* Finds the absolute path in the request's field `name` among its "workspaces[]". The path need not exist.
+ * Fails with EXDEV if it leads elsewhere. `root` is the sandbox's root. */
+MUST_CHECK int place_find(struct place *place, int root, const struct message *request, const char *name,
+                          enum place_flags flags, struct error *err);
+void place_close(struct place *place);
+
+/* These return a descriptor that the caller owns, or -1 with errno set. */
+MUST_CHECK int place_open(const struct place *place, int flags);
+/* Points `name` at the last part. */
+MUST_CHECK int place_open_parent(const struct place *place, const char **name);
+/* The deepest directory above the place that exists already. */
+MUST_CHECK int place_open_ancestor(const struct place *place);
+
+/* Fails with EBUSY if something is mounted on `name`. The kernel refuses to remove or replace a mount point
+ * only for callers in the sandbox's mount namespace; for any other it detaches the mount. */
+MUST_CHECK int refuse_mount_point(int parent, const char *name);
