@@ -5,3 +5,6 @@ build/airlock-files: $(LIVE_SOURCES:src/%.c=build/objects/%.o) build/objects/jso
 build/unit/live_test: $(LIVE_SOURCES:src/%.c=build/sanitized/%.o)
 
 -include $(wildcard build/sanitized/workspace/live/*.d)
+
+programs: build/native/closer.so
+build/native/closer.so: build/objects/script/modules/closer.o

@@ -109,7 +109,7 @@ static int expand_link(struct search *search)
         return fail(ELOOP);
     if ((size_t)length + strlen(search->rest) >= sizeof target)
         return fail(ENAMETOOLONG);
-    snprintf(target + length, sizeof target - (size_t)length, "%s", search->rest);
+    memcpy(target + length, search->rest, strlen(search->rest) + 1);
     memcpy(search->rest, target, sizeof target);
     if (target[0] == '/')
         place->path[0] = '\0';

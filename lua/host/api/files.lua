@@ -1,0 +1,45 @@
+--- The file and directory routes. They check the request; the session's file worker does the work.
+local changes = require("host.api.files.changes")
+local download = require("host.api.files.download")
+local queries = require("host.api.files.queries")
+local upload = require("host.api.files.upload")
+local worker = require("host.api.files.worker")
+
+local M = {}
+
+---@alias files.Handler fun(request: api.Request, files: files.Worker)
+
+---@type {[1]: string, [2]: string, [3]: files.Handler}[]
+local ROUTES = {
+  { "GET", "/files/info", queries.info },
+  { "GET", "/files/search", queries.search },
+  { "GET", "/files/download", download.handle },
+  { "POST", "/files/upload", upload.handle },
+  { "POST", "/files/mv", changes.move },
+  { "POST", "/files/permissions", changes.set_permissions },
+  { "POST", "/files/replace", changes.replace },
+  { "DELETE", "/files", changes.remove_files },
+  { "GET", "/directories/list", queries.list },
+  { "POST", "/directories", changes.make_directories },
+  { "DELETE", "/directories", changes.remove_directories },
+}
+
+---@param context table
+---@return table[]
+function M.routes(context)
+  local routes = {}
+  for index, route in ipairs(ROUTES) do
+    routes[index] = {
+      method = route[1],
+      path = "/v1/isolated/session/{id}" .. route[2],
+      handler = function(request)
+        worker.using(context.sessions:get(request.params.id), function(files)
+          route[3](request, files)
+        end)
+      end,
+    }
+  end
+  return routes
+end
+
+return M

@@ -1,0 +1,99 @@
+--- Uploads. Each file is streamed into a nameless draft, and gets its name once the request has proved whole.
+local errors = require("host.api.errors")
+local fields = require("host.api.files.fields")
+local json = require("host.json")
+
+local M = {}
+
+--- Each waiting file holds a descriptor, so a longer upload is published in groups of this size.
+local MAX_WAITING = 256
+
+---@class files.Upload
+---@field files files.Worker
+---@field described table[] calls whose file part has not begun
+---@field waiting table[] calls that have their draft
+---@field has_files boolean?
+local Upload = {}
+Upload.__index = Upload
+
+---@param files files.Worker
+---@param text string
+---@return table call
+local function parse_metadata(files, text)
+  local metadata, problem = json.decode(text)
+  if metadata == nil then
+    errors.invalid("it is not valid JSON: " .. problem)
+  end
+  fields.typed(metadata, "object", "it")
+  local call =
+    fields.with_permissions({ type = "live.publish", path = files:path(metadata.path) }, metadata, "644")
+  if fields.is_set_id(call.mode) then
+    errors.invalid("a file cannot be set-uid or set-gid")
+  end
+  return call
+end
+
+---@param text string
+function Upload:describe(text)
+  local ok, result = pcall(parse_metadata, self.files, text)
+  if not ok then
+    error(
+      errors.is(result) and errors.new(400, "INVALID_FILE_METADATA", "bad metadata: " .. result.message)
+        or result,
+      0
+    )
+  elseif #self.described == MAX_WAITING then
+    errors.raise(400, "INVALID_FILE", "each metadata part must be followed by its file part")
+  end
+  table.insert(self.described, result)
+end
+
+function Upload:publish()
+  self.files:batch(self.waiting)
+  for _, call in ipairs(self.waiting) do
+    self.files:release(call.fds[1])
+  end
+  self.waiting = {}
+end
+
+---@return native.Fd draft
+function Upload:begin_file()
+  local call = table.remove(self.described, 1)
+  if not call then
+    local code = self.has_files and "INVALID_FILE" or "INVALID_FILE_METADATA"
+    errors.raise(400, code, "a file part has no metadata part before it")
+  elseif #self.waiting == MAX_WAITING then
+    self:publish()
+  end
+  call.fds =
+    self.files:call({ type = "live.draft", path = call.path, owner = call.owner, group = call.group }).fds
+  table.insert(self.waiting, call)
+  self.has_files = true
+  return call.fds[1]
+end
+
+function Upload:finish()
+  if #self.described > 0 then
+    local code = self.has_files and "INVALID_FILE" or "INVALID_FILE_CONTENT"
+    errors.raise(400, code, "a metadata part has no file part after it")
+  elseif not self.has_files then
+    errors.raise(400, "INVALID_FILE_METADATA", "the upload has no metadata part")
+  end
+  self:publish()
+end
+
+---@type files.Handler
+function M.handle(request, files)
+  local upload = setmetatable({ files = files, described = {}, waiting = {} }, Upload)
+  request:multipart(function(part)
+    return part.name == "metadata" and "text" or part.name == "file" and upload:begin_file() or nil
+  end, function(part, text)
+    if part.name == "metadata" then
+      upload:describe(text)
+    end
+  end)
+  upload:finish()
+  request:reply(200)
+end
+
+return M

@@ -1,0 +1,128 @@
+--- One request's use of a session's file worker: the calls of src/workspace/live/calls.h, with API errors.
+local closer = require("native.closer")
+local errors = require("host.api.errors")
+local fields = require("host.api.files.fields")
+local json = require("host.json")
+
+local M = {}
+
+local PROBLEMS = {
+  invalid = { 400, "INVALID_REQUEST_BODY" },
+  read_only = { 403, "READ_ONLY" },
+  missing = { 404, "FILE_NOT_FOUND" },
+  too_large = { 413, "TOO_LARGE" },
+}
+local OTHER_PROBLEM = { 500, "RUNTIME_ERROR" }
+
+---@class files.Worker
+---@field base string where relative paths start
+---@field private session table
+---@field private workspaces string[]
+---@field private held table<native.Fd, true>
+local Worker = {}
+Worker.__index = Worker
+
+--- Raises the API error for a failed answer.
+---@param answer table
+---@return table answer
+function M.check(answer)
+  if answer.type ~= "done" then
+    local problem = PROBLEMS[answer.problem] or OTHER_PROBLEM
+    errors.raise(problem[1], problem[2], json.repair(answer.text))
+  end
+  return answer
+end
+
+--- The absolute, normal form of a path that the client sent.
+---@param path any
+---@param what string? names the field in an error
+---@return string
+function Worker:path(path, what)
+  return fields.absolute(self.base, fields.path(path, what or "path"))
+end
+
+---@private
+---@param call table
+---@return table answer
+function Worker:send(call)
+  call["workspaces[]"] = self.workspaces
+  local answer = self.session:file_call(call)
+  for _, fd in ipairs(answer.fds or {}) do
+    self.held[fd] = true
+  end
+  return answer
+end
+
+--- Descriptors in the answer stay open until they are released or the request ends.
+---@param call table
+---@return table answer done or failed
+function Worker:try(call)
+  local answer
+  self.session:with_files(function()
+    answer = self:send(call)
+  end)
+  return answer
+end
+
+---@param call table
+---@return table answer
+function Worker:call(call)
+  return M.check(self:try(call))
+end
+
+--- Other failures wait for the real call, since an earlier entry may yet put them right.
+---@private
+---@param call table
+function Worker:rehearse(call)
+  call.check = true
+  local answer = self:send(call)
+  call.check = nil
+  if answer.problem == "invalid" or answer.problem == "read_only" then
+    M.check(answer)
+  end
+end
+
+--- Makes the calls in order and stops at the first failure. A forbidden path or owner stops all of them.
+---@param calls table[]
+---@return table[] answers
+function Worker:batch(calls)
+  local answers = {}
+  self.session:with_files(function()
+    for index = 2, #calls do
+      self:rehearse(calls[index])
+    end
+    for index, call in ipairs(calls) do
+      answers[index] = M.check(self:send(call))
+    end
+  end)
+  return answers
+end
+
+--- The last close of a file can free gigabytes or sync a whole filesystem, so it is not made on the loop.
+---@param fd native.Fd
+function Worker:release(fd)
+  self.held[fd] = nil
+  closer.close(fd)
+end
+
+---@param session table
+---@param body fun(files: files.Worker)
+function M.using(session, body)
+  local workspaces, held = {}, {}
+  for index, workspace in ipairs(session.workspaces) do
+    workspaces[index] = workspace.path
+  end
+  local files =
+    setmetatable({ session = session, base = workspaces[1], workspaces = workspaces, held = held }, Worker)
+  local ok, problem = xpcall(body, function(raised)
+    return type(raised) == "string" and debug.traceback(raised, 2) or raised
+  end, files)
+  for fd in pairs(held) do
+    files:release(fd)
+  end
+  if not ok then
+    error(problem, 0)
+  end
+end
+
+return M
