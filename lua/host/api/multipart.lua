@@ -1,0 +1,197 @@
+--- multipart/form-data. C finds the boundaries and writes the files; only the parts' heads are read here.
+--- libmicrohttpd's own parser cannot pause between parts, and reports some malformed bodies as whole.
+local errors = require("host.api.errors")
+local limits = require("host.api.limits")
+local task = require("host.task")
+
+local M = {}
+
+---@class api.Part
+---@field name string
+---@field filename string?
+
+---@alias api.OnPart fun(part: api.Part): native.Fd|"text"|nil
+---@alias api.OnPartEnd fun(part: api.Part, text_or_size: any)
+
+---@param message string
+local function malformed(message)
+  errors.raise(400, "INVALID_FILE", message)
+end
+
+---@param size number
+local function check_upload_size(size)
+  if size > limits.upload_bytes then
+    errors.raise(413, "TOO_LARGE", ("an upload may have at most %d bytes"):format(limits.upload_bytes))
+  end
+end
+
+---@param text string
+---@param at integer just after the opening quote
+---@return string value, integer next
+local function quoted_value(text, at)
+  local pieces = {}
+  while true do
+    local plain, mark, after = text:match('^([^"\\]*)(.?)()', at)
+    pieces[#pieces + 1] = plain
+    if mark ~= "\\" then
+      return table.concat(pieces), after
+    end
+    pieces[#pieces + 1], at = text:sub(after, after), after + 1
+  end
+end
+
+--- Splits `kind; a=b; c="d"`.
+---@param header string
+---@return string kind, table<string, string> parameters
+local function parse_header(header)
+  local kind, at = header:match("^%s*([^;%s]*)()")
+  local parameters = {}
+  while true do
+    local name, quote, start = header:match('^%s*;%s*([^=;%s]+)%s*=%s*("?)()', at)
+    if not name then
+      return kind:lower(), parameters
+    elseif quote == "" then
+      parameters[name:lower()], at = header:match("^([^;%s]*)()", start)
+    else
+      parameters[name:lower()], at = quoted_value(header, start)
+    end
+  end
+end
+
+---@class api.MultipartReader
+---@field request api.Request
+---@field exchange native.Exchange
+---@field total number
+local Reader = {}
+Reader.__index = Reader
+
+function Reader:wait_for_more()
+  local state = self.exchange:state()
+  if state.body_complete or state.gone or state.ended then
+    malformed("the multipart body ends before its last boundary")
+  end
+  self.request:wait_for_change()
+end
+
+--- Has `consume` take everything before `delimiter`, piece by piece, and then skips the delimiter.
+---@param delimiter string
+---@param consume fun(count: integer)
+---@return integer size
+function Reader:read_until(delimiter, consume)
+  local size = 0
+  while true do
+    local count, found = self.exchange:available(delimiter)
+    if count > 0 then
+      size, self.total = size + count, self.total + count
+      check_upload_size(self.total)
+      consume(count)
+    elseif found then
+      self.exchange:skip(#delimiter)
+      return size
+    else
+      self:wait_for_more()
+    end
+  end
+end
+
+---@param delimiter string
+---@return integer size
+function Reader:skip_until(delimiter)
+  return self:read_until(delimiter, function(count)
+    self.exchange:skip(count)
+  end)
+end
+
+---@param delimiter string
+---@param max_bytes number
+---@param what string
+---@return string
+function Reader:text_until(delimiter, max_bytes, what)
+  local pieces, size = {}, 0
+  self:read_until(delimiter, function(count)
+    size = size + count
+    if size > max_bytes then
+      errors.raise(413, "TOO_LARGE", ("%s may have at most %d bytes"):format(what, max_bytes))
+    end
+    pieces[#pieces + 1] = self.exchange:take(count)
+  end)
+  return table.concat(pieces)
+end
+
+---@param delimiter string
+---@param file native.Fd
+---@return integer size
+function Reader:save_until(delimiter, file)
+  return self:read_until(delimiter, function(count)
+    local problem, is_full = task.await(self.exchange.save, self.exchange, count, file)
+    if problem then
+      local message = "cannot write the uploaded file: " .. problem
+      errors.raise(is_full and 413 or 500, is_full and "TOO_LARGE" or "RUNTIME_ERROR", message)
+    end
+  end)
+end
+
+--- Reads the two bytes after a boundary.
+---@return boolean
+function Reader:has_next_part()
+  while self.exchange:available() < 2 do
+    self:wait_for_more()
+  end
+  local mark = self.exchange:take(2)
+  if mark ~= "\r\n" and mark ~= "--" then
+    malformed("a multipart boundary is followed by other text")
+  end
+  return mark == "\r\n"
+end
+
+---@return api.Part
+function Reader:part_head()
+  for line in self:text_until("\r\n\r\n", limits.part_head_bytes, "a part's headers"):gmatch("[^\r\n]+") do
+    local name, value = line:match("^([^:]*):(.*)$")
+    if name and name:lower() == "content-disposition" then
+      local _, parameters = parse_header(value)
+      if parameters.name then
+        return { name = parameters.name, filename = parameters.filename }
+      end
+    end
+  end
+  error(errors.new(400, "INVALID_FILE", "a part has no Content-Disposition with a name"))
+end
+
+---@param delimiter string
+---@param destination native.Fd|"text"|nil
+---@return string|integer text_or_size
+function Reader:part_body(delimiter, destination)
+  if not destination then
+    return self:skip_until(delimiter)
+  elseif destination == "text" then
+    return self:text_until(delimiter, limits.part_text_bytes, "a text part")
+  end
+  return self:save_until(delimiter, destination --[[@as native.Fd]])
+end
+
+---@param request api.Request
+---@param on_part api.OnPart
+---@param on_end api.OnPartEnd?
+function M.read(request, on_part, on_end)
+  local kind, parameters = parse_header(request:header("Content-Type") or "")
+  local boundary = parameters.boundary or ""
+  if kind ~= "multipart/form-data" or #boundary == 0 or #boundary > 256 then
+    malformed("the body must be multipart/form-data, with a boundary")
+  end
+  check_upload_size(request:declared_length())
+
+  local reader = setmetatable({ request = request, exchange = request.exchange, total = 0 }, Reader)
+  reader:skip_until("--" .. boundary)
+  local more = reader:has_next_part()
+  while more do
+    local part = reader:part_head()
+    local content = reader:part_body("\r\n--" .. boundary, on_part(part))
+    more = reader:has_next_part()
+    if on_end then
+      on_end(part, content)
+    end
+  end
+end
+
+return M

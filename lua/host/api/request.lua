@@ -1,0 +1,307 @@
+--- A request as its handler sees it. Methods that wait must be called in a task.
+local errors = require("host.api.errors")
+local json = require("host.json")
+local limits = require("host.api.limits")
+local multipart = require("host.api.multipart")
+local stream = require("host.api.stream")
+local target = require("host.api.target")
+local task = require("host.task")
+
+local M = {}
+
+local all_bodies_bytes = 0
+
+---@alias api.Headers table<string, string|number>
+
+---@class api.Request
+---@field method string
+---@field path string as sent, without the query
+---@field params table<string, string>
+---@field local_address string the address that the client reached
+---@field gone task.Future resolves if the client leaves before it has the whole response
+---@field ended task.Future resolves when the response is sent, or the client is gone
+---@field status integer? set once the response has started
+---@field response_stream api.Stream?
+---@field exchange native.Exchange
+---@field package head native.RequestHead
+---@field package headers table<string, string[]>
+---@field package query_text string
+---@field package query_values table<string, string[]>
+---@field package changed task.Future?
+---@field package drain_bytes number
+---@field package held_bytes integer
+---@field package body_started boolean?
+---@field package body_text string?
+---@field package must_close boolean?
+local Request = {}
+Request.__index = Request
+
+---@param list string[]
+---@return table<string, string[]>
+local function index_headers(list)
+  local headers = {}
+  for index = 1, #list, 2 do
+    local name = list[index]:lower()
+    headers[name] = headers[name] or {}
+    table.insert(headers[name], list[index + 1]:match("^.*[^ \t]") or "")
+  end
+  return headers
+end
+
+---@param request api.Request
+local function on_change(request)
+  local state, changed = request.exchange:state(), request.changed
+  request.changed = nil
+  if state.gone then
+    request.gone:resolve()
+  end
+  if changed then
+    changed:resolve()
+  end
+  if state.ended then
+    request.ended:resolve()
+  end
+end
+
+---@param exchange native.Exchange
+---@param head native.RequestHead
+---@param listener_address string
+---@return api.Request
+function M.new(exchange, head, listener_address)
+  local path, query_text = target.split(head.target)
+  local request = setmetatable({
+    method = head.method,
+    path = path,
+    params = {},
+    local_address = head.local_address or listener_address,
+    gone = task.future(),
+    ended = task.future(),
+    exchange = exchange,
+    head = head,
+    headers = index_headers(head.headers),
+    query_text = query_text,
+    query_values = {},
+    drain_bytes = limits.anonymous_drain_bytes,
+    held_bytes = 0,
+  }, Request)
+  exchange:watch(function()
+    on_change(request)
+  end)
+  return request
+end
+
+--- Where a proxy and this server could disagree on the body's end, a second request could hide in it.
+---@param headers table<string, string[]>
+---@return boolean
+local function has_clear_framing(headers)
+  local lengths, encodings = headers["content-length"] or {}, headers["transfer-encoding"] or {}
+  return #lengths + #encodings <= 1
+    and (lengths[1] or "0"):find("^%d+$") ~= nil
+    and (encodings[1] or "chunked"):lower() == "chunked"
+end
+
+--- Refuses a head that no route should see.
+---@param request api.Request
+function M.check(request)
+  if not has_clear_framing(request.headers) then
+    request.must_close, request.drain_bytes = true, 0
+    errors.invalid("a request may have one Content-Length, or Transfer-Encoding: chunked, but not more")
+  elseif request.head.size > limits.head_bytes then
+    errors.raise(431, "TOO_LARGE", ("the URL and headers may have at most %d bytes"):format(limits.head_bytes))
+  end
+  request.query_values = target.parse_query(request.query_text)
+end
+
+--- Grants what only a client with the token gets.
+---@param request api.Request
+function M.trust(request)
+  request.drain_bytes = limits.drain_bytes
+  request.exchange:protect()
+end
+
+--- Gives back the request's share of the memory for bodies.
+---@param request api.Request
+function M.release(request)
+  all_bodies_bytes = all_bodies_bytes - request.held_bytes
+  request.held_bytes, request.body_text = 0, nil
+end
+
+function Request:wait_for_change()
+  self.changed = self.changed or task.future()
+  self.changed:wait()
+end
+
+---@param name string in any case
+---@return string?
+function Request:header(name)
+  local values = self.headers[name:lower()]
+  return values and values[1]
+end
+
+---@return number length 0 for a chunked body
+function Request:declared_length()
+  return tonumber(self:header("Content-Length")) or 0
+end
+
+---@param name string
+---@return string?
+function Request:query(name)
+  return self:queries(name)[1]
+end
+
+---@param name string
+---@return string[]
+function Request:queries(name)
+  return self.query_values[name] or {}
+end
+
+---@param size number
+local function check_body_size(size)
+  if size > limits.body_bytes then
+    errors.raise(413, "TOO_LARGE", ("a request's body may have at most %d bytes"):format(limits.body_bytes))
+  end
+end
+
+--- Memory is counted as it arrives, so that announcing a body takes nothing from anyone.
+---@param request api.Request
+---@param count integer
+local function hold(request, count)
+  check_body_size(request.held_bytes + count)
+  if all_bodies_bytes + count > limits.all_bodies_bytes then
+    errors.raise(503, "SERVICE_UNAVAILABLE", "the server holds too many request bodies; try again")
+  end
+  request.held_bytes, all_bodies_bytes = request.held_bytes + count, all_bodies_bytes + count
+end
+
+---@param request api.Request
+---@return string
+local function read_body(request)
+  check_body_size(request:declared_length())
+  request.body_started = true
+  local exchange, pieces = request.exchange, {}
+  while true do
+    local state, count = exchange:state(), exchange:available()
+    if state.gone or state.ended then
+      errors.invalid("the client left before its body was read")
+    end
+    hold(request, count)
+    pieces[#pieces + 1] = count > 0 and exchange:take(count) or nil
+    if state.body_complete then
+      return table.concat(pieces)
+    end
+    request:wait_for_change()
+  end
+end
+
+--- Waits for the whole body.
+---@return string? body nil if it is empty
+function Request:body()
+  self.body_text = self.body_text or read_body(self)
+  return self.body_text ~= "" and self.body_text or nil
+end
+
+---@return any value nil if the body is empty
+function Request:json()
+  local text = self:body()
+  if not text then
+    return nil
+  end
+  local value, problem = json.decode(text)
+  if value == nil then
+    errors.invalid("the body is not valid JSON: " .. problem)
+  end
+  return value
+end
+
+--- Waits while each part goes where `on_part` says: into a file, which the caller still owns, into a string,
+--- or nowhere. `on_end` gets the string or the size once the part is known to be whole.
+---@param on_part api.OnPart
+---@param on_end api.OnPartEnd?
+function Request:multipart(on_part, on_end)
+  self.body_started = true
+  multipart.read(self, on_part, on_end)
+end
+
+--- An unread body is drained first, because many clients read nothing until they have sent it all.
+---@param request api.Request
+---@return number
+local function drain_bytes(request)
+  local awaits_permission = (request:header("Expect") or ""):lower() == "100-continue"
+  if (awaits_permission and not request.body_started) or request:declared_length() > request.drain_bytes then
+    return 0
+  end
+  return request.drain_bytes
+end
+
+---@param request api.Request
+---@param status integer
+---@param headers api.Headers?
+---@param content_type string? unless `headers` has one
+---@return native.ResponseHead
+local function response_head(request, status, headers, content_type)
+  assert(not request.status, "the response has already started")
+  local head = { status = status, drain_bytes = drain_bytes(request) }
+  local function add(name, value)
+    head[#head + 1] = name
+    head[#head + 1] = type(value) == "number" and ("%.0f"):format(value) or value
+  end
+  for name, value in pairs(headers or {}) do
+    if name:lower() == "content-type" then
+      content_type = tostring(value)
+    elseif name:lower() ~= "content-length" then
+      add(name, value)
+    end
+  end
+  if content_type then
+    add("Content-Type", content_type)
+  end
+  if request.must_close then
+    add("Connection", "close")
+  end
+  return head
+end
+
+---@param status integer
+---@param value any sent as JSON; nil is an empty body
+---@param headers api.Headers?
+function Request:reply(status, value, headers)
+  local text = value ~= nil and assert(json.encode(value, { repair = true })) or nil
+  self.exchange:reply(response_head(self, status, headers, text and "application/json"), text or "")
+  self.status = status
+end
+
+---@param status integer
+---@param text string
+---@param headers api.Headers?
+function Request:reply_text(status, text, headers)
+  self.exchange:reply(response_head(self, status, headers, "text/plain; charset=utf-8"), text)
+  self.status = status
+end
+
+--- Takes over `file` and returns at once. `ended` tells when it has been sent.
+---@param status integer
+---@param headers api.Headers?
+---@param file native.Fd
+---@param offset integer
+---@param length integer
+function Request:reply_file(status, headers, file, offset, length)
+  local head = response_head(self, status, headers, "application/octet-stream")
+  self.exchange:reply_file(head, file, offset, length)
+  self.status = status
+end
+
+--- The stream is finished when the handler returns, and aborted if it raises.
+---@param status integer
+---@param headers api.Headers?
+---@return api.Stream
+function Request:stream(status, headers)
+  self.exchange:start_stream(response_head(self, status, headers))
+  if not self.head.local_address then
+    -- The reader of `airlock session exec` may be a pager, and a local peer cannot vanish unnoticed.
+    self.exchange:disable_timeout()
+  end
+  self.status, self.response_stream = status, stream.new(self)
+  return self.response_stream
+end
+
+return M

@@ -1,0 +1,192 @@
+--- The HTTP server: listeners, tokens, and a task for each request.
+local errors = require("host.api.errors")
+local http = require("native.http")
+local limits = require("host.api.limits")
+local log = require("host.log")
+local requests = require("host.api.request")
+local router = require("host.api.router")
+local task = require("host.task")
+local token = require("host.api.token")
+local uv = require("luv")
+
+local M = {}
+
+local MAX_LOGGED_PATH = 256
+
+---@class api.Listener
+---@field address string what was bound
+---@field socket native.Fd
+---@field path string? of a Unix socket
+
+---@param path string
+---@return api.Listener? listener, string? message
+local function listen_unix(path)
+  local directory, name = path:match("^(.-)([^/]*)$")
+  local socket, message = http.listen_unix(directory == "" and "." or directory:gsub("(.)/$", "%1"), name)
+  return socket and { address = "unix:" .. path, socket = socket, path = path }, message
+end
+
+--- Binds "HOST:PORT" or "unix:PATH". Starts no thread, so privileges can still be dropped afterwards.
+---@param address string
+---@return api.Listener? listener, string? message
+function M.listen(address)
+  if address:find("^unix:.*[^/]$") then
+    return listen_unix(address:sub(#"unix:" + 1))
+  end
+  local host, port = address:match("^%[(.+)%]:(%d+)$")
+  if not host then
+    host, port = address:match("^([^:]+):(%d+)$")
+  end
+  if not host or tonumber(port) > 65535 then
+    return nil, ("'%s' is not HOST:PORT, [IPV6]:PORT or unix:PATH"):format(address)
+  end
+  local socket, bound = http.listen_tcp(host, port)
+  if not socket then
+    return nil, bound
+  end
+  return { address = bound, socket = socket }
+end
+
+---@alias api.TokenCheck fun(request: api.Request, further_header: string?): boolean
+
+---@class api.Server
+---@field package router api.Router
+---@field package doors { listener: api.Listener, native: native.HttpServer }[]
+---@field package active integer
+---@field package quiet task.Future? set while stopping; resolves when no response is under way
+local Server = {}
+Server.__index = Server
+
+local function refuse_token()
+  local message = "send the access token as X-EXECD-ACCESS-TOKEN or Authorization: Bearer"
+  local refusal = errors.new(401, "UNAUTHORIZED", message, { error = message })
+  refusal.headers = { ["WWW-Authenticate"] = "Bearer" }
+  error(refusal)
+end
+
+---@param server api.Server
+---@param request api.Request
+---@param has_token api.TokenCheck?
+local function dispatch(server, request, has_token)
+  requests.check(request)
+  local route, params_or_refusal = server.router:find(request.method, request.path)
+  if not has_token or has_token(request, route and route.token_header) then
+    requests.trust(request)
+  elseif not (route and route.public) then
+    refuse_token()
+  end
+  if server.quiet then
+    errors.raise(503, "SERVICE_UNAVAILABLE", "the server is stopping")
+  elseif not route then
+    error(params_or_refusal)
+  else
+    request.params = params_or_refusal
+    route.handler(request)
+  end
+  assert(request.status or request.exchange:state().gone, "the handler sent no response")
+end
+
+--- Runs where the error was raised, so that the log gets its traceback and the client does not.
+---@param problem any
+---@return api.Error
+local function as_refusal(problem)
+  if errors.is(problem) then
+    return problem
+  end
+  local is_failure = type(problem) == "table" and problem.reason ~= nil
+  local message = tostring(is_failure and problem.message or problem)
+  log.error("handler_failed", { message = message, traceback = debug.traceback("", 2) })
+  local is_explained = is_failure and problem.reason ~= "internal_error"
+  return errors.new(500, "RUNTIME_ERROR", is_explained and message or "internal error; see the server's log")
+end
+
+---@param request api.Request
+---@param refusal api.Error
+local function refuse(request, refusal)
+  if not request.status then
+    if not pcall(request.reply, request, refusal.status, errors.body(refusal), refusal.headers) then
+      request.exchange:abort()
+    end
+  elseif request.response_stream then
+    request.response_stream:abort()
+  end
+end
+
+---@param server api.Server
+---@param request api.Request
+---@param has_token api.TokenCheck?
+local function serve(server, request, has_token)
+  local started_ms = uv.now()
+  server.active = server.active + 1
+  local ok, refusal = xpcall(dispatch, as_refusal, server, request, has_token)
+  if not ok then
+    refuse(request, refusal --[[@as api.Error]])
+  elseif request.response_stream then
+    request.response_stream:finish()
+  end
+  requests.release(request)
+  request.ended:wait()
+  log.info("request", {
+    method = request.method:sub(1, 16),
+    path = request.path:sub(1, MAX_LOGGED_PATH),
+    status = request.status,
+    code = refusal and refusal.code,
+    client_left = request.gone.values and true,
+    duration_ms = uv.now() - started_ms,
+  })
+  server.active = server.active - 1
+  if server.quiet and server.active == 0 then
+    server.quiet:resolve()
+  end
+end
+
+---@param server api.Server
+---@param listener api.Listener
+---@param secret string?
+local function open_door(server, listener, secret)
+  assert(secret ~= "" and (secret or listener.path), "a TCP listener needs a token")
+  local has_token = secret and token.checker(secret)
+  local native = assert(http.serve(listener.socket, limits, function(exchange, head)
+    task.start(serve, server, requests.new(exchange, head, listener.address), has_token)
+  end))
+  listener.socket:close()
+  table.insert(server.doors, { listener = listener, native = native })
+end
+
+---@param options { listeners: { listener: api.Listener, token: string? }[], routes: api.Route[] }
+---@return api.Server
+function M.start(options)
+  local server = setmetatable({ router = router.new(options.routes), doors = {}, active = 0 }, Server)
+  for _, entry in ipairs(options.listeners) do
+    open_door(server, entry.listener, entry.token)
+  end
+  return server
+end
+
+--- Stops accepting, waits briefly for responses that are under way, and closes every connection.
+function Server:stop()
+  if self.quiet then
+    return
+  end
+  local quiet = task.future()
+  self.quiet = quiet
+  for _, door in ipairs(self.doors) do
+    -- Removed while it is still live, so that it cannot be a successor's socket.
+    if door.listener.path then
+      uv.fs_unlink(door.listener.path)
+    end
+    door.native:stop_accepting()
+  end
+  if self.active > 0 then
+    local cancel = task.after(limits.stop_grace_s, function()
+      quiet:resolve()
+    end)
+    quiet:wait()
+    cancel()
+  end
+  for _, door in ipairs(self.doors) do
+    door.native:close()
+  end
+end
+
+return M

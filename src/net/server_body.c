@@ -1,0 +1,81 @@
+/* A request's body, one window at a time. */
+#include "base/io.h"
+#include "net/server_private.h"
+
+enum MHD_Result body_receive(struct exchange *exchange, const char *data, size_t *length)
+{
+    size_t count = *length;
+    *length = 0;
+    if (exchange->responding) {
+        if (count > exchange->drain_bytes)
+            return MHD_NO;
+        exchange->drain_bytes -= count;
+        return MHD_YES;
+    }
+    buffer_append(&exchange->inbox, data, count);
+    if (exchange->inbox.failed)
+        return MHD_NO;
+    if (exchange->inbox.length >= EXCHANGE_WINDOW)
+        exchange_suspend(exchange);
+    exchange_notify(exchange);
+    return MHD_YES;
+}
+
+static void read_more(struct exchange *exchange)
+{
+    if (!exchange->state.body_complete && exchange->inbox.length < EXCHANGE_WINDOW)
+        exchange_resume(exchange);
+}
+
+const struct buffer *exchange_inbox(struct exchange *exchange)
+{
+    if (!exchange->body_wanted && !exchange->responding) {
+        exchange->body_wanted = true;
+        read_more(exchange);
+    }
+    return &exchange->inbox;
+}
+
+void exchange_consume(struct exchange *exchange, size_t count)
+{
+    buffer_drop_front(&exchange->inbox, count);
+    read_more(exchange);
+}
+
+struct save {
+    uv_work_t work;
+    struct buffer bytes;
+    int fd;
+    int error;
+    void (*done)(void *data, int error);
+    void *data;
+};
+
+static void save_bytes(uv_work_t *work)
+{
+    struct save *save = work->data;
+    if (save->bytes.failed)
+        save->error = ENOMEM;
+    else if (write_all(save->fd, save->bytes.data, save->bytes.length) < 0)
+        save->error = errno;
+    close_fd(&save->fd);
+}
+
+static void on_saved(uv_work_t *work, int status)
+{
+    (void)status;
+    struct save *save = work->data;
+    buffer_free(&save->bytes);
+    save->done(save->data, save->error);
+    free(save);
+}
+
+void exchange_save(struct exchange *exchange, size_t count, int fd, void (*done)(void *data, int error),
+                   void *data)
+{
+    struct save *save = allocate_zeroed(sizeof *save);
+    *save = (struct save){.work.data = save, .fd = fd, .done = done, .data = data};
+    buffer_append(&save->bytes, exchange->inbox.data, count);
+    exchange_consume(exchange, count);
+    uv_queue_work(exchange->loop, &save->work, save_bytes, on_saved);
+}

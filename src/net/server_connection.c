@@ -1,0 +1,66 @@
+/* Open connections. At the limit a newcomer displaces the longest unused one, so that peers who only hold
+ * connections open cannot lock anybody out. */
+#include <string.h>
+#include <sys/socket.h>
+
+#include "net/server_private.h"
+
+/* The newcomer is last in the list, so it goes itself when all the others are protected. */
+static void evict_one(struct server *server)
+{
+    for (struct connection *each = TAILQ_FIRST(&server->connections); each; each = TAILQ_NEXT(each, link)) {
+        if (each->evicted || (each->exchange && each->exchange->is_protected))
+            continue;
+        each->evicted = true;
+        server->connection_count--;
+        shutdown(each->socket, SHUT_RDWR);
+        return;
+    }
+}
+
+static struct connection *add(struct server *server, struct MHD_Connection *handle)
+{
+    struct connection *connection = allocate_zeroed(sizeof *connection);
+    connection->handle = handle;
+    connection->socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    TAILQ_INSERT_TAIL(&server->connections, connection, link);
+    if (++server->connection_count > server->options.max_connections)
+        evict_one(server);
+    return connection;
+}
+
+static void forget(struct server *server, struct connection *connection)
+{
+    TAILQ_REMOVE(&server->connections, connection, link);
+    if (!connection->evicted)
+        server->connection_count--;
+    free(connection->target);
+    free(connection);
+}
+
+void connection_on_event(void *data, struct MHD_Connection *handle, void **context,
+                         enum MHD_ConnectionNotificationCode event)
+{
+    if (event == MHD_CONNECTION_NOTIFY_STARTED)
+        *context = add(data, handle);
+    else
+        forget(data, *context);
+}
+
+struct connection *connection_use(struct server *server, struct MHD_Connection *handle)
+{
+    struct connection *connection =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    TAILQ_REMOVE(&server->connections, connection, link);
+    TAILQ_INSERT_TAIL(&server->connections, connection, link);
+    return connection;
+}
+
+/* libmicrohttpd's own decoding cuts at %00 and turns %2F into a separator, so the target is kept as sent. */
+void *connection_on_target(void *data, const char *target, struct MHD_Connection *handle)
+{
+    struct connection *connection = connection_use(data, handle);
+    free(connection->target);
+    connection->target = target ? strdup(target) : NULL;
+    return NULL;
+}

@@ -1,0 +1,107 @@
+/* A response: either whole, or fed through the outbox. */
+#include <string.h>
+
+#include "net/server_private.h"
+
+enum { SEND_BLOCK = 128 * 1024 };
+
+static int start(struct exchange *exchange, const struct response_head *head, struct MHD_Response *response)
+{
+    if (!response) {
+        exchange_abort(exchange);
+        return 0;
+    }
+    for (const char *const *header = head->headers; *header; header += 2) {
+        if (MHD_add_response_header(response, header[0], header[1]) != MHD_YES) {
+            MHD_destroy_response(response);
+            return -1;
+        }
+    }
+    exchange->responding = true;
+    exchange->response = response;
+    exchange->status = head->status;
+    exchange->drain_bytes = head->drain_bytes;
+    exchange->state.last_output_ms = uv_now(exchange->loop);
+    buffer_free(&exchange->inbox);
+    exchange_resume(exchange);
+    return 0;
+}
+
+int exchange_reply(struct exchange *exchange, const struct response_head *head, const char *body,
+                   size_t length)
+{
+    if (exchange_is_over(exchange) || exchange->responding)
+        return 0;
+    return start(exchange, head,
+                 MHD_create_response_from_buffer(length, (void *)body, MHD_RESPMEM_MUST_COPY));
+}
+
+static size_t backlog(const struct exchange *exchange)
+{
+    return exchange->outbox.length - exchange->outbox_sent;
+}
+
+static size_t take_output(struct exchange *exchange, char *block, size_t room)
+{
+    size_t count = backlog(exchange) < room ? backlog(exchange) : room;
+    memcpy(block, exchange->outbox.data + exchange->outbox_sent, count);
+    exchange->outbox_sent += count;
+    if (exchange->outbox_sent >= backlog(exchange)) {
+        buffer_drop_front(&exchange->outbox, exchange->outbox_sent);
+        exchange->outbox_sent = 0;
+    }
+    if (exchange->state.congested && backlog(exchange) < EXCHANGE_WINDOW) {
+        exchange->state.congested = false;
+        file_source_continue(exchange);
+        pump_continue(exchange);
+        exchange_notify(exchange);
+    }
+    return count;
+}
+
+static ssize_t on_writable(void *data, uint64_t position, char *block, size_t room)
+{
+    (void)position;
+    struct exchange *exchange = data;
+    if (exchange->state.gone)
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    if (backlog(exchange) > 0)
+        return (ssize_t)take_output(exchange, block, room);
+    if (exchange->finished)
+        return MHD_CONTENT_READER_END_OF_STREAM;
+    exchange_suspend(exchange);
+    return 0;
+}
+
+int response_start_sized(struct exchange *exchange, const struct response_head *head, uint64_t size)
+{
+    if (exchange_is_over(exchange) || exchange->responding)
+        return 0;
+    /* Chunks are built in the connection's own memory, so a stream needs next to no block. */
+    size_t block = size == MHD_SIZE_UNKNOWN ? 4096 : SEND_BLOCK;
+    return start(exchange, head, MHD_create_response_from_callback(size, block, on_writable, exchange, NULL));
+}
+
+int exchange_start_stream(struct exchange *exchange, const struct response_head *head)
+{
+    return response_start_sized(exchange, head, MHD_SIZE_UNKNOWN);
+}
+
+void exchange_write(struct exchange *exchange, const char *data, size_t length)
+{
+    if (exchange_is_over(exchange) || exchange->finished || length == 0)
+        return;
+    buffer_append(&exchange->outbox, data, length);
+    exchange->state.congested = backlog(exchange) >= EXCHANGE_WINDOW;
+    exchange->state.last_output_ms = uv_now(exchange->loop);
+    if (exchange->outbox.failed)
+        exchange_abort(exchange);
+    exchange_resume(exchange);
+}
+
+void exchange_finish(struct exchange *exchange)
+{
+    exchange->finished = true;
+    pump_stop(exchange, ECANCELED);
+    exchange_resume(exchange);
+}
