@@ -1,0 +1,122 @@
+--- The routes that start a run, and that tell of a background one.
+local background = require("host.session.background")
+local clock = require("host.clock")
+local errors = require("host.api.errors")
+local run_request = require("host.api.run_request")
+local run_stream = require("host.api.run_stream")
+local shell = require("host.session.shell")
+
+local M = {}
+
+local SESSION = "/v1/isolated/session/{id}"
+
+---@class api.RunSession
+---@field id string
+---@field shell session.Shell
+---@field default_run_timeout_s number
+---@field dead_reason string?
+
+---@param session api.RunSession
+---@param run session.BackgroundRun
+---@return table
+local function identify(session, run)
+  return { session_id = session.id, run_id = run.id, started_at = clock.rfc3339(run.started_ms) }
+end
+
+---@param request api.Request
+---@param session api.RunSession
+---@param wanted api.RunRequest
+local function start_background(request, session, wanted)
+  local dead_reason = session.dead_reason or session.shell.closed_reason
+  if dead_reason then
+    errors.raise(500, "RUNTIME_ERROR", "the session has ended: " .. dead_reason)
+  end
+  local run = session.shell:start_background(wanted)
+  if not run then
+    local message = "the session already has %d background runs in progress"
+    return errors.raise(429, "TOO_MANY_RUNS", message:format(background.MAX_RUNS))
+  end
+  request:reply(202, identify(session, run))
+end
+
+---@param request api.Request
+---@param session api.RunSession
+local function start_run(request, session)
+  local wanted = run_request.read(request:json())
+  if wanted.background then
+    return start_background(request, session, wanted)
+  elseif session.shell:is_queue_full() then
+    local message = "the session already has %d runs waiting for their turn"
+    errors.raise(429, "TOO_MANY_RUNS", message:format(shell.MAX_QUEUED_RUNS))
+  end
+  run_stream.serve(request, session.shell, wanted, wanted.timeout_s or session.default_run_timeout_s)
+end
+
+---@param request api.Request
+---@param session api.RunSession
+---@return session.BackgroundRun
+local function find_run(request, session)
+  local run = session.shell.background_runs:find(request.params.run)
+  if not run then
+    errors.raise(404, "SESSION_NOT_FOUND", "the session has no background run " .. request.params.run)
+  end
+  return run --[[@as session.BackgroundRun]]
+end
+
+---@param request api.Request
+---@param session api.RunSession
+local function tell_status(request, session)
+  local run = find_run(request, session)
+  local status, outcome = identify(session, run), run.outcome
+  status.running = not outcome
+  if outcome then
+    status.finished_at = clock.rfc3339(outcome.finished_ms)
+    status.error = outcome.was_terminated and "session terminated" or outcome.failure
+    status.exit_code = not outcome.failure and outcome.exit_code or nil
+  end
+  request:reply(200, status)
+end
+
+---@param request api.Request
+---@return integer
+local function read_cursor(request)
+  local text = request:query("cursor") or ""
+  if not text:find("^%d*$") then
+    errors.invalid("cursor must be a whole number, 0 or more")
+  end
+  return tonumber(text) or 0
+end
+
+---@param request api.Request
+---@param session api.RunSession
+local function send_log(request, session)
+  local cursor, run = read_cursor(request), find_run(request, session)
+  local size = background.log_size(run)
+  local headers = { ["Content-Type"] = "text/plain; charset=utf-8", ["EXECD-ISOLATED-TAIL-CURSOR"] = size }
+  if cursor >= size then
+    return request:reply_text(200, "", headers)
+  end
+  local log, problem = background.open_log(run)
+  if not log then
+    return errors.raise(500, "RUNTIME_ERROR", "cannot open the run's log: " .. problem)
+  end
+  request:reply_file(200, headers, log, cursor, size - cursor)
+end
+
+---@param context { sessions: { get: fun(self: any, id: string): api.RunSession } }
+---@return table[]
+function M.routes(context)
+  local function route(method, path, handle)
+    local function handler(request)
+      handle(request, context.sessions:get(request.params.id))
+    end
+    return { method = method, path = SESSION .. path, handler = handler }
+  end
+  return {
+    route("POST", "/run", start_run),
+    route("GET", "/runs/{run}", tell_status),
+    route("GET", "/runs/{run}/logs", send_log),
+  }
+end
+
+return M

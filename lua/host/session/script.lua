@@ -1,0 +1,76 @@
+--- The commands that drive a session's shells, which call the functions of src/guest/driver.bash.
+--- A run's code is never among them: bash reads it from a file, so an open quote or a `cat` cannot eat these.
+local M = {}
+
+---@class session.RunRequest
+---@field code string
+---@field envs table<string, string>? names that `is_settable` accepts
+---@field cwd string?
+
+-- A backslash keeps a run's aliases out. The descriptors are those of src/shell/bash.h.
+local LOAD = [[\builtin source /proc/self/fd/3 &>/dev/null; \command exec 3<&- 4<&-; ]]
+local UNDO = [[\builtin eval "$__airlock_undo"; \builtin export -n __airlock_undo=; ]]
+local RESET_TRAPS =
+  [[\builtin trap - ERR DEBUG RETURN; \builtin trap '{ __airlock_save && :; } 2>/dev/null' EXIT; ]]
+local CONNECT = [[\command exec </dev/null >|/airlock/run/stdout 2>|/airlock/run/stderr; ]]
+local DISCONNECT = [[\command exec &>/dev/null; ]]
+local FINISH = "{ __airlock_finish; } &>/dev/null"
+
+-- stylua: ignore
+local READ_ONLY = { BASHOPTS = true, BASH_VERSINFO = true, EUID = true, PPID = true, SHELLOPTS = true, UID = true }
+
+--- Starts each long-lived shell of a session.
+M.OPENING = LOAD .. [[\command exec 5<&-; ]] .. RESET_TRAPS .. "\n"
+
+---@param text string
+---@return string
+local function quote(text)
+  return "'" .. text:gsub("'", [['\'']]) .. "'"
+end
+
+--- Whether a run can be given a variable of this name.
+---@param name string
+---@return true? ok, string? reason
+function M.is_settable(name)
+  if not name:find("^[A-Za-z_][A-Za-z0-9_]*$") then
+    return nil, "a name is letters, digits and underscores, and does not start with a digit"
+  elseif READ_ONLY[name] or name:find("^__airlock_") then
+    return nil, "the shell keeps that name for itself"
+  end
+  return true
+end
+
+--- The start of an && list, so that the code does not run in the wrong directory or without a variable.
+---@param request session.RunRequest
+---@return string
+local function preparations(request)
+  local steps = {}
+  if request.cwd then
+    -- With "./" in front, a name is neither "-" nor looked up in CDPATH.
+    steps[1] = "__airlock_visit " .. quote((request.cwd:find("^/") and "" or "./") .. request.cwd) .. " && "
+  end
+  for name, value in pairs(request.envs or {}) do
+    steps[#steps + 1] = "__airlock_override " .. name .. " " .. quote(value) .. " && "
+  end
+  return table.concat(steps)
+end
+
+--- Everything is at the top level, outside any function or loop, so that `declare` makes globals and `break`
+--- finds nothing to leave. Some errors make bash drop the rest of a line, so the second one reports again.
+---@param request session.RunRequest
+---@return string
+function M.foreground(request)
+  local run = CONNECT .. UNDO .. preparations(request) .. [[\builtin source /airlock/run/code; ]] .. FINISH
+  return run .. "\n" .. FINISH .. "; " .. RESET_TRAPS .. DISCONNECT .. "__airlock_save\n"
+end
+
+--- Only what is exported survives the exec.
+---@param request session.RunRequest
+---@return string script, string code
+function M.background(request)
+  local start = [[\builtin exec -a bash /bin/bash -p /proc/self/fd/5]]
+  return LOAD .. [[\builtin trap - EXIT ERR DEBUG RETURN; ]] .. UNDO .. preparations(request) .. start .. "\n",
+    "exec 5<&-; set +p; BASH_ARGV0=bash; " .. request.code
+end
+
+return M

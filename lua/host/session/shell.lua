@@ -1,0 +1,283 @@
+--- The host's side of a session's shell. src/shell/host.h lists the messages.
+local background = require("host.session.background")
+local bundle = require("native.bundle")
+local channel = require("native.channel")
+local clock = require("host.clock")
+local fd = require("native.fd")
+local script = require("host.session.script")
+local task = require("host.task")
+local turns = require("host.session.turns")
+local uv = require("luv")
+
+local M = {}
+
+M.MAX_QUEUED_RUNS = 64
+local ENDED = "session terminated"
+local TIMED_OUT = "context deadline exceeded"
+local KILLED = 137
+
+---@class session.ShellOptions
+---@field environment table<string, string>
+---@field directory string
+---@field on_busy fun(is_busy: boolean) when the first run arrives, and when the last one is over
+---@field on_gone fun() when the session's PID 1 ends, unless `close` came first
+
+--- With a `failure`, the code did not end by itself.
+---@class session.Outcome
+---@field exit_code integer?
+---@field failure string?
+---@field was_terminated boolean? the session ended
+---@field started_ms integer?
+---@field finished_ms integer
+
+---@class session.RunControl
+---@field timeout_s number 0 for none; time in the queue does not count
+---@field cancelled task.Future
+---@field on_start fun(events: native.Fd) gets a pipe of the run's output events, to close
+
+---@class session.Pending
+---@field ended task.Future of a session.Outcome
+---@field background session.BackgroundRun?
+---@field stop_reason string?
+
+---@class session.Shell
+---@field closed_reason string?
+---@field background_runs session.BackgroundRuns
+---@field private options session.ShellOptions
+---@field private channel native.Channel?
+---@field private turns session.Turns
+---@field private queued table<task.Future, true>
+---@field private pending table<string, session.Pending> what PID 1 has yet to answer
+---@field private last_id integer
+---@field private run_count integer
+local Shell = {}
+Shell.__index = Shell
+
+---@param outcome table
+---@return session.Outcome
+local function finished(outcome)
+  outcome.finished_ms = clock.now_ms()
+  return outcome
+end
+
+---@param options session.ShellOptions
+---@return table
+local function opening_message(options)
+  local variables = {}
+  for name, value in pairs(options.environment) do
+    variables[#variables + 1] = name .. "=" .. value
+  end
+  return {
+    type = "open",
+    driver = bundle.read("guest/driver.bash"),
+    script = script.OPENING,
+    directory = options.directory,
+    variable = variables,
+  }
+end
+
+--- Closes `socket`. Does not wait.
+---@param socket native.Fd
+---@param options session.ShellOptions
+---@return session.Shell
+function M.open(socket, options)
+  local shell = setmetatable({
+    background_runs = background.new(),
+    options = options,
+    turns = turns.new(),
+    queued = {},
+    pending = {},
+    last_id = 0,
+    run_count = 0,
+  }, Shell)
+  local opened, problem = channel.open(socket, function(message)
+    shell:receive(message)
+  end)
+  socket:close()
+  shell.channel = assert(opened, problem)
+  shell.channel:send(opening_message(options))
+  return shell
+end
+
+---@private
+---@param change 1|-1
+function Shell:count_runs(change)
+  self.run_count = self.run_count + change
+  if self.run_count == math.max(change, 0) then
+    self.options.on_busy(change > 0)
+  end
+end
+
+---@param message table
+---@param pending session.Pending
+---@return session.Outcome
+local function outcome_of(message, pending)
+  if message.type == "exited" then
+    return finished({ exit_code = tonumber((message.code or ""):match("^%d%d?%d?$")) or KILLED })
+  elseif message.type == "stopped" then
+    return finished({ exit_code = KILLED, failure = pending.stop_reason or "the run was stopped" })
+  end
+  return finished({ failure = message.text or "the run could not start" })
+end
+
+---@package
+---@param message table?
+function Shell:receive(message)
+  if not message then
+    self.options.on_gone()
+    return self:end_runs(ENDED)
+  end
+  local pending = self.pending[message.id]
+  if pending and message.type ~= "started" then
+    self.pending[message.id] = nil
+    pending.ended:resolve(outcome_of(message, pending))
+  elseif pending and pending.background and message.fds then
+    pending.background.log = message.fds[1]
+  end
+end
+
+---@private
+---@param message table
+---@return session.Pending
+function Shell:send_run(message)
+  self.last_id = self.last_id + 1
+  message.id = ("%d"):format(self.last_id)
+  self.pending[message.id] = { ended = task.future() }
+  self.channel:send(message)
+  return self.pending[message.id]
+end
+
+--- Waits for a run that has its turn.
+---@private
+---@param request session.RunRequest
+---@param control session.RunControl
+---@return session.Outcome
+function Shell:execute(request, control)
+  local pipe, problem = uv.pipe({ nonblock = true }, { nonblock = true })
+  if not pipe then
+    return finished({ failure = "cannot make a pipe for the run's output: " .. problem })
+  end
+  local started_ms, writer = clock.now_ms(), fd.adopt(pipe.write)
+  local message = { type = "run", script = script.foreground(request), code = request.code, fds = { writer } }
+  local pending = self:send_run(message)
+  writer:close()
+
+  local id = message.id
+  local function stop(reason)
+    if self.pending[id] and not pending.stop_reason then
+      pending.stop_reason = reason
+      self.channel:send({ type = "stop", id = id })
+    end
+  end
+  task.start(function()
+    control.cancelled:wait()
+    stop("the client left")
+  end)
+  local cancel_timer = control.timeout_s > 0
+    and task.after(control.timeout_s, function()
+      stop(TIMED_OUT)
+    end)
+  task.start(control.on_start, fd.adopt(pipe.read))
+
+  local outcome = pending.ended:wait()
+  if cancel_timer then
+    cancel_timer()
+  end
+  outcome.started_ms = started_ms
+  return outcome
+end
+
+---@return boolean
+function Shell:is_queue_full()
+  return #self.turns.queue > M.MAX_QUEUED_RUNS
+end
+
+--- Waits for the run's turn, and then until its code has ended. Its events may still be on their way.
+---@param request session.RunRequest
+---@param control session.RunControl
+---@return session.Outcome
+function Shell:run(request, control)
+  if self.closed_reason then
+    return finished({ failure = self.closed_reason })
+  end
+  local ticket = self.turns:join()
+  self.queued[ticket] = true
+  self:count_runs(1)
+  task.start(function()
+    control.cancelled:wait()
+    ticket:resolve(false)
+  end)
+  local may_start = ticket:wait() and not self.closed_reason and not control.cancelled.values
+  self.queued[ticket] = nil
+  local outcome = may_start and self:execute(request, control)
+    or finished({ failure = self.closed_reason or "the client left" })
+  self:count_runs(-1)
+  self.turns:leave(ticket)
+  return outcome
+end
+
+--- Does not wait, not even for a foreground run. The shell must not be closed.
+---@param request session.RunRequest
+---@return session.BackgroundRun? run nil if too many are running
+function Shell:start_background(request)
+  local run = self.background_runs:add()
+  if not run then
+    return nil
+  end
+  local commands, code = script.background(request)
+  local pending = self:send_run({ type = "background", script = commands, code = code })
+  pending.background = run
+  self:count_runs(1)
+  task.start(function()
+    run.outcome = pending.ended:wait()
+    self:count_runs(-1)
+  end)
+  return run
+end
+
+--- Runs `body` in the calling task, while no foreground run is in progress. Works on a closed shell too.
+---@param body function
+---@return any ... what `body` returns
+function Shell:exclusive(body)
+  local ticket = self.turns:join()
+  ticket:wait()
+  local function leave(ok, ...)
+    self.turns:leave(ticket)
+    if not ok then
+      error(..., 0)
+    end
+    return ...
+  end
+  return leave(pcall(body))
+end
+
+---@private
+---@param reason string
+function Shell:end_runs(reason)
+  if self.closed_reason then
+    return
+  end
+  self.closed_reason = reason
+  self.channel:close()
+  local queued, pending = self.queued, self.pending
+  self.queued, self.pending = {}, {}
+  for ticket in pairs(queued) do
+    ticket:resolve(false)
+  end
+  for _, run in pairs(pending) do
+    run.ended:resolve(finished({ exit_code = KILLED, failure = reason, was_terminated = true }))
+  end
+end
+
+--- Ends the session's PID 1, and every run with `reason`. The status and logs of background runs stay readable.
+---@param reason string?
+function Shell:close(reason)
+  self:end_runs(reason or ENDED)
+end
+
+--- Frees the logs now and not when they are collected. For a closed shell that no request can reach any more.
+function Shell:forget_runs()
+  self.background_runs:forget_all()
+end
+
+return M

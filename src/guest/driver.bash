@@ -1,0 +1,102 @@
+# shellcheck shell=bash
+# What a session's bash needs between runs. lua/host/session/script.lua writes the commands that call it, and
+# src/shell/report.h reads what it reports. Runs share this shell and may change anything in it, so every command
+# here is spelled `builtin`, and none depends on PATH, IFS or an option.
+
+set +p
+BASH_ARGV0=bash
+# Code that takes back the last run's `envs` and `cwd`. Being a variable, it survives with the rest of the state.
+__airlock_undo=
+
+# Sets a variable for one run.
+__airlock_override() {
+    builtin set -- "$1" "$2" "$1[@]"
+    if [[ -R $1 ]]; then
+        builtin eval "__airlock_undo+=\"builtin unset -v $1; builtin declare -n $1=\${!$1@Q};\""
+        builtin unset -n "$1"
+    else
+        __airlock_undo+="builtin unset -v $1; "
+        # "${name[@]@A}" is several words, which "$*" would join with the run's IFS.
+        builtin printf -v __airlock_undo '%s ' "$__airlock_undo" "${!3@A}" $'\n'
+    fi
+    builtin export -n __airlock_undo
+    builtin unset -v "$1" && builtin export "$1=$2"
+}
+
+# Changes the directory for one run.
+__airlock_visit() {
+    __airlock_undo+="__airlock_return ${PWD@Q}; OLDPWD=${OLDPWD@Q};"
+    builtin export -n __airlock_undo
+    builtin cd -- "$1" 2>/dev/null && builtin return
+    builtin printf 'bash: cwd %s is not a directory that the session may enter\n' "$1" >&2
+    builtin return 1
+}
+
+__airlock_return() {
+    builtin cd -- "$1" 2>/dev/null && builtin return
+    builtin printf 'bash: cannot return to %s; now in %s\n' "$1" "$__airlock_workspace" >&2
+    builtin cd -- "$__airlock_workspace" || builtin return
+}
+
+# Reports $? as the run's status. If the run has removed the pipe, the shell's own exit status does that.
+__airlock_finish() {
+    builtin set +euxv +o pipefail -- "$?"
+    [[ -p /airlock/run/report ]] && builtin printf '?%s\0' "$1" >|/airlock/run/report || builtin exit "$1"
+}
+
+# Prints code that brings a new shell to this one's state. Bash's own read-only variables fail there, harmlessly.
+__airlock_describe() {
+    builtin printf '#\nbuiltin shopt -s extglob\n'
+    builtin declare -p
+    builtin declare -f
+    builtin umask -p
+    builtin trap -p
+    builtin printf '__airlock_resume %q %q %q\n\0' "${PWD:-/}" "$BASHOPTS" "$SHELLOPTS"
+}
+
+# The last line of a saved state: its directory, its `shopt` options and its `set` options.
+__airlock_resume() {
+    builtin local IFS=: OLDPWD option
+    builtin cd -- "$1" || __airlock_undo="__airlock_return ${1@Q};$__airlock_undo"
+    builtin shopt -u extglob
+    for option in $2; do builtin shopt -s "$option"; done
+    for option in $3; do
+        [[ $option =~ ^(errexit|nounset|pipefail|xtrace|verbose|onecmd)$ ]] || builtin set -o "$option"
+    done
+}
+
+# Removes the local variables of the functions in progress, which would otherwise be saved as global ones.
+# A name is local if an attribute that was given to the global one does not show on it.
+__airlock_drop_locals() {
+    builtin set +eu
+    builtin eval "builtin set -- $(builtin printf '"${!%s@}" ' {A..Z} {a..z} _)"
+    while (($#)); do
+        if [[ ! -R $1 ]] && builtin declare -gt "$1"; then
+            while [[ ${!1@a} != *t* && -v $1 ]] && builtin unset -v "$1"; do builtin :; done
+            builtin declare -g +t "$1"
+        fi
+        builtin shift
+    done
+}
+
+# Keeps $?. A subshell that exits is not the session's shell.
+__airlock_save() {
+    builtin set -- "$?"
+    if [[ $BASHPID == "$$" && -p /airlock/run/report ]]; then
+        if [[ ${FUNCNAME[1]-main} =~ ^(main|source)$ || ${FUNCNAME[1]}/${FUNCNAME[2]-} == exit/source ]]; then
+            __airlock_describe
+        else
+            (__airlock_drop_locals && __airlock_describe)
+        fi >|/airlock/run/report
+    fi
+    builtin return "$1"
+}
+
+# The EXIT trap saves the state too, but a run may have set its own.
+exit() {
+    { __airlock_save && builtin :; } 2>/dev/null
+    builtin exit "$@"
+}
+
+readonly -f __airlock_{override,visit,return,finish,describe,resume,drop_locals,save}
+__airlock_workspace=$PWD

@@ -1,0 +1,11 @@
+/* Background runs: each is a shell of its own, whose output goes to a log in memory that the host can read.
+ */
+#pragma once
+#include <sys/types.h>
+
+#include "base/message.h"
+
+void background_run(const struct message *request);
+
+/* Call for every child that was reaped. */
+void background_child_ended(pid_t child, int wait_status);

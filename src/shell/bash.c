@@ -1,0 +1,118 @@
+#include "shell/bash.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+
+static struct message settings;
+static struct buffer state;
+
+void bash_configure(struct message *message)
+{
+    message_free(&settings);
+    settings = *message;
+    *message = (struct message){0};
+}
+
+void bash_keep_state(const char *text, size_t length)
+{
+    struct buffer copy = {0};
+    buffer_append(&copy, text, length);
+    if (copy.failed)
+        return;
+    buffer_free(&state);
+    state = copy;
+}
+
+int memory_file(const void *data, size_t length)
+{
+    auto_close int file = memfd_create("airlock", MFD_CLOEXEC);
+    return file < 0 || write_all(file, data, length) < 0 ? -1 : take_fd(&file);
+}
+
+unsigned exit_code_of(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+/* Bash hands other names on to its children, but they are no part of its state. */
+static bool is_shell_variable(const char *assignment)
+{
+    size_t length = strspn(assignment, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789");
+    return assignment[length] == '=' && (assignment[0] < '0' || assignment[0] > '9');
+}
+
+/* A saved state replaces the first environment, or a variable that was unset would come back. */
+static char **make_environment(void)
+{
+    size_t count = 0;
+    for (struct field field = {0}; message_next(&settings, &field);)
+        count++;
+    char **list = allocate_zeroed((count + 1) * sizeof *list);
+    count = 0;
+    for (struct field field = {0}; message_next(&settings, &field);)
+        if (strcmp(field.name, "variable") == 0 && (state.length == 0 || !is_shell_variable(field.value)))
+            list[count++] = (char *)field.value;
+    return list;
+}
+
+static void reset_signals_and_session(posix_spawnattr_t *attributes)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(attributes, &signals);
+    /* Not sigfillset: it leaves out the C library's own two signals, which posix_spawn would then ignore. */
+    memset(&signals, 0xFF, sizeof signals);
+    posix_spawnattr_setsigdefault(attributes, &signals);
+    posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+}
+
+/* Returns 0 or an errno. No source is also a target, because main() keeps those numbers taken. */
+static int place_descriptors(posix_spawn_file_actions_t *actions, const int *sources)
+{
+    int failure = 0;
+    for (int target = 0; target < BASH_DESCRIPTORS && !failure; target++)
+        failure = sources[target] < 0
+                      ? posix_spawn_file_actions_addopen(actions, target, "/dev/null", O_RDWR, 0)
+                      : posix_spawn_file_actions_adddup2(actions, sources[target], target);
+    return failure;
+}
+
+static int spawn(pid_t *pid, const int *descriptors)
+{
+    /* -p keeps it from reading $BASH_ENV. The driver turns it off again. */
+    static char *const arguments[] = {"bash", "-p", "/proc/self/fd/4", NULL};
+    auto_free char **environment = make_environment();
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    reset_signals_and_session(&attributes);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    int failure = place_descriptors(&actions, descriptors);
+    /* A saved state enters its own directory, even if the first one has become unusable. */
+    if (!failure && state.length == 0)
+        failure = posix_spawn_file_actions_addchdir_np(&actions, message_text(&settings, "directory"));
+    if (!failure)
+        failure = posix_spawn(pid, "/bin/bash", &actions, &attributes, arguments, environment);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return failure;
+}
+
+pid_t bash_start(int script, int output, int code, struct error *err)
+{
+    const char *driver = message_text(&settings, "driver");
+    auto_close int startup = memory_file(driver, strlen(driver));
+    if (startup < 0 || write_all(startup, state.data, state.length) < 0)
+        return error_errno(err, "hand the shell its state");
+    pid_t pid = -1;
+    errno = spawn(&pid, (const int[BASH_DESCRIPTORS]){-1, output, output, startup, script, code});
+    if (errno == EAGAIN)
+        return error_set(err, EAGAIN, "cannot start /bin/bash: the session is at its limit of processes");
+    return errno ? error_errno(err, "start /bin/bash in '%s'", message_text(&settings, "directory")) : pid;
+}

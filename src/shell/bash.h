@@ -1,0 +1,24 @@
+/* Starts shells, each from the state that the session's shell saved last. */
+#pragma once
+#include <sys/types.h>
+
+#include "base/message.h"
+
+/* A new shell inherits the descriptors below this number. Those given to bash_start must be above them. */
+enum { BASH_DESCRIPTORS = 6 };
+
+/* Keeps the host's "open" message, and leaves `settings` empty. */
+void bash_configure(struct message *settings);
+
+/* `text` is shell code that brings a new bash to where the old one was. */
+void bash_keep_state(const char *text, size_t length);
+
+/* Starts a bash that reads its commands from `script`. It finds the driver and the state on descriptor 3,
+ * `script` on 4 and `code` on 5, and must close them. Without `output` or `code` (-1) it gets /dev/null. */
+MUST_CHECK pid_t bash_start(int script, int output, int code, struct error *err);
+
+/* Returns a descriptor of a new file in memory, or -1 with errno set. */
+MUST_CHECK int memory_file(const void *data, size_t length);
+
+/* What a shell would put in $? for this result of waitpid. */
+unsigned exit_code_of(int wait_status);

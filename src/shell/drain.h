@@ -1,0 +1,27 @@
+/* Empties a pipe for as long as anyone holds it, so that its writers neither block nor get SIGPIPE. */
+#pragma once
+#include <stddef.h>
+
+#include "shell/watch.h"
+
+enum { LOG_MAX_BYTES = 16 * 1024 * 1024 };
+
+struct drain {
+    struct watch pipe;
+    int log; /* takes the first LOG_MAX_BYTES, or is -1 */
+    size_t logged;
+};
+
+/* Takes over both descriptors. `pipe` must be non-blocking. */
+void drain_start(struct drain *drain, int pipe, int log);
+
+/* Takes in what the pipe holds at this moment. */
+void drain_catch_up(struct drain *drain);
+
+/* Gives up `drain`, which must come from malloc. It frees itself once the pipe has no writer. */
+void drain_abandon(struct drain *drain);
+
+/* Takes over `pipe`, and throws away whatever still comes. */
+void drain_discard(int pipe);
+
+size_t pipe_unread_bytes(int pipe);

@@ -1,0 +1,244 @@
+#include "shell/foreground.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/timerfd.h>
+
+#include "shell/bash.h"
+#include "shell/feed.h"
+#include "shell/fifos.h"
+#include "shell/host.h"
+#include "shell/mark.h"
+#include "shell/output.h"
+#include "shell/report.h"
+
+enum { SAVE_MS = 10000, LAST_WORDS_MS = 300, SWEEP_PAUSE_MS = 2, MAX_SWEEPS = 750 };
+
+/* Bash runs its EXIT trap, which saves the state, before it dies of this. Scripts trap SIGTERM and go on. */
+enum { STOP_SIGNAL = SIGVTALRM };
+
+enum phase {
+    IDLE,
+    RUNNING,
+    SAVING,   /* the status is out and the state is on its way, which the next run must wait for */
+    STOPPING, /* the shell has a moment to save its state */
+    SWEEPING, /* the shell is gone, and the rest of the run is being killed */
+};
+
+static void on_status(unsigned code);
+static void on_state(const char *text, size_t length);
+static void send_script(void *unused);
+static void send_code(void *unused);
+static void on_deadline(void *unused);
+
+static struct {
+    enum phase phase;
+    pid_t pid; /* 0 while there is no shell */
+    char *first_script;
+    struct feed script;
+    struct feed code;
+    struct report report;
+    struct watch deadline;
+    uint64_t run_id;
+    struct output *output;
+    unsigned sweeps;
+} shell = {
+    .script.pipe = {.fd = -1, .ready = send_script},
+    .code.pipe = {.fd = -1, .ready = send_code},
+    .report = {.pipe.fd = -1, .on_status = on_status, .on_state = on_state},
+    .deadline = {.fd = -1, .ready = on_deadline},
+};
+
+/* A phase with 0 milliseconds has no deadline. */
+static void enter(enum phase phase, long milliseconds)
+{
+    struct itimerspec once = {.it_value = {milliseconds / 1000, milliseconds % 1000 * 1000000}};
+    timerfd_settime(shell.deadline.fd, 0, &once, NULL);
+    shell.phase = phase;
+    host_pause(phase == SAVING);
+}
+
+static void send_script(void *unused)
+{
+    (void)unused;
+    if (feed_flush(&shell.script))
+        buffer_free(&shell.script.bytes);
+}
+
+/* Closing the FIFO before bash has opened it would lose the code, so that waits until it has been read. */
+static void send_code(void *unused)
+{
+    (void)unused;
+    if (shell.code.bytes.length == 0) {
+        fifos_remove_code();
+        feed_close(&shell.code);
+    } else if (feed_flush(&shell.code)) {
+        watch_for(&shell.code.pipe, EPOLLOUT);
+    }
+}
+
+static int start_shell(struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+        return error_errno(err, "make a pipe to the shell");
+    /* Bash opens its end anew, by name, so for bash it blocks. */
+    auto_close int reader = ends[0];
+    auto_close int writer = ends[1];
+    pid_t pid = bash_start(reader, -1, -1, err);
+    if (pid < 0)
+        return -1;
+    shell.pid = pid;
+    feed_close(&shell.script);
+    shell.script.pipe.fd = take_fd(&writer);
+    buffer_append(&shell.script.bytes, shell.first_script, strlen(shell.first_script));
+    send_script(NULL);
+    return 0;
+}
+
+static int prepare_shell(struct error *err)
+{
+    if (shell.pid && mark_next_run(shell.pid) == 0)
+        return 0;
+    if (shell.pid)
+        kill(shell.pid, SIGKILL);
+    shell.pid = 0;
+    if (start_shell(err) < 0)
+        return -1;
+    return mark_next_run(shell.pid) < 0 ? error_errno(err, "mark the run's processes") : 0;
+}
+
+static int load(struct feed *feed, const struct message *request, const char *name, struct error *err)
+{
+    const char *text = message_text(request, name);
+    if (!*text)
+        return error_set(err, EINVAL, "the run has no %s", name);
+    buffer_append(&feed->bytes, text, strlen(text));
+    return feed->bytes.failed ? error_set(err, ENOMEM, "the session has no memory for the run's %s", name)
+                              : 0;
+}
+
+static int begin_run(struct message *request, struct error *err)
+{
+    auto_close int events = message_take_fd(request, 0);
+    if (fcntl(events, F_SETFL, O_NONBLOCK) < 0)
+        return error_errno(err, "use the pipe for the run's events");
+    auto_fifos struct fifos fifos = NO_FIFOS;
+    feed_close(&shell.code);
+    if (prepare_shell(err) < 0 || fifos_make(&fifos, err) < 0 ||
+        load(&shell.code, request, "code", err) < 0 || load(&shell.script, request, "script", err) < 0)
+        return -1;
+
+    shell.code.pipe.fd = take_fd(&fifos.code);
+    send_code(NULL);
+    send_script(NULL);
+    report_listen(&shell.report, take_fd(&fifos.report));
+    shell.output =
+        output_start(take_fd(&fifos.standard_output), take_fd(&fifos.standard_error), take_fd(&events));
+    return 0;
+}
+
+static void end_run(void)
+{
+    feed_close(&shell.code);
+    output_finish(shell.output);
+    shell.output = NULL;
+}
+
+static void on_status(unsigned code)
+{
+    if (shell.phase != RUNNING)
+        return;
+    end_run();
+    host_send_exited(shell.run_id, code);
+    enter(SAVING, SAVE_MS);
+}
+
+static void on_state(const char *text, size_t length)
+{
+    if (text)
+        bash_keep_state(text, length);
+    if (shell.phase == SAVING)
+        enter(IDLE, 0);
+}
+
+/* Repeats, since a process may fork while the list is read. One that is stuck in the kernel will still die.
+ */
+static void sweep(void)
+{
+    if (mark_kill_run() > 0 && shell.sweeps++ < MAX_SWEEPS) {
+        enter(SWEEPING, SWEEP_PAUSE_MS);
+        return;
+    }
+    end_run();
+    host_send(host_message("stopped", shell.run_id));
+    enter(IDLE, 0);
+}
+
+static void on_shell_gone(unsigned code)
+{
+    shell.pid = 0;
+    feed_close(&shell.script);
+    report_close(&shell.report);
+    on_status(code);
+    if (shell.phase == STOPPING)
+        sweep();
+    else
+        enter(IDLE, 0);
+}
+
+static void on_deadline(void *unused)
+{
+    (void)unused;
+    if (shell.phase == SWEEPING) {
+        sweep();
+        return;
+    }
+    kill(shell.pid, SIGKILL);
+    on_shell_gone(128 + SIGKILL);
+}
+
+void foreground_open(struct message *settings)
+{
+    shell.first_script = strdup(message_text(settings, "script"));
+    shell.deadline.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (!shell.first_script || shell.deadline.fd < 0)
+        _exit(EXIT_FAILURE);
+    watch_for(&shell.deadline, EPOLLIN);
+    bash_configure(settings);
+    /* If this fails, the first run tries again and has someone to tell. */
+    struct error ignored;
+    start_shell(&ignored);
+}
+
+void foreground_run(struct message *request)
+{
+    struct error err;
+    uint64_t id = message_number(request, "id");
+    if (shell.phase != IDLE || !shell.first_script) {
+        error_format(&err, EBUSY, "the shell is not ready for a run");
+        host_send_failed(id, &err);
+    } else if (begin_run(request, &err) < 0) {
+        host_send_failed(id, &err);
+    } else {
+        shell.run_id = id;
+        enter(RUNNING, 0);
+    }
+}
+
+/* The shell goes first: if its child died before it, it would go on to the next command. */
+void foreground_stop(uint64_t id)
+{
+    if (shell.phase != RUNNING || shell.run_id != id)
+        return;
+    shell.sweeps = 0;
+    kill(shell.pid, STOP_SIGNAL);
+    enter(STOPPING, LAST_WORDS_MS);
+}
+
+void foreground_child_ended(pid_t child, int wait_status)
+{
+    if (child == shell.pid)
+        on_shell_gone(exit_code_of(wait_status));
+}

@@ -1,0 +1,13 @@
+/* The session's long-lived bash, and the one run that it has at a time. The requests are those of host.h. */
+#pragma once
+#include <sys/types.h>
+
+#include "base/message.h"
+
+/* Starts the first shell, so that it is ready by the time a run arrives. Takes over `settings`. */
+void foreground_open(struct message *settings);
+void foreground_run(struct message *request);
+void foreground_stop(uint64_t id);
+
+/* Call for every child that was reaped. */
+void foreground_child_ended(pid_t child, int wait_status);

@@ -1,0 +1,29 @@
+/* The socket to the host. A session's PID 1 exits when it closes, and that ends every other process.
+ *
+ * From the host:
+ *   open        driver, script, directory, variable...  first and once; `script` starts each session shell
+ *   run         id, script, code; a pipe for events     only when no other foreground run is in progress
+ *   stop        id                                      kills that foreground run, if it is still going
+ *   background  id, script, code
+ * To the host:
+ *   started     id; the log                             for a background run
+ *   exited      id, code
+ *   stopped     id
+ *   failed      id, text                                the run never began
+ */
+#pragma once
+#include "base/message.h"
+
+/* The receiver may take descriptors out of the message, or all of it. */
+void host_listen(void (*receive)(struct message *message));
+
+/* While paused, the host's messages wait in the socket. */
+void host_pause(bool is_paused);
+
+/* A message about one run. */
+struct message host_message(const char *type, uint64_t id);
+
+/* Takes over `message`. Never blocks. */
+void host_send(struct message message);
+void host_send_exited(uint64_t id, unsigned code);
+void host_send_failed(uint64_t id, const struct error *err);

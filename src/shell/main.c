@@ -1,0 +1,83 @@
+/* airlock-shell: PID 1 of a session. It keeps one bash alive, carries the output of its runs, and reaps.
+ * It has the session's own identity and limits, so whatever a run costs is charged to the session. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "shell/background.h"
+#include "shell/bash.h"
+#include "shell/foreground.h"
+#include "shell/host.h"
+#include "shell/watch.h"
+
+static void reap(void *data)
+{
+    const struct watch *signals = data;
+    struct signalfd_siginfo signal;
+    if (read(signals->fd, &signal, sizeof signal) < 0)
+        return;
+    int status;
+    for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        foreground_child_ended(child, status);
+        background_child_ended(child, status);
+    }
+}
+
+/* The kernel drops every other signal to PID 1, SIGPIPE included, as long as it is not blocked. */
+static int watch_children(void)
+{
+    static struct watch watch = {.ready = reap, .data = &watch};
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    watch.fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    watch_for(&watch, EPOLLIN);
+    return watch.fd < 0 ? -1 : 0;
+}
+
+static int reserve_shell_descriptors(void)
+{
+    for (int fd = STDERR_FILENO + 1; fd < BASH_DESCRIPTORS; fd++)
+        if (dup3(STDERR_FILENO, fd, O_CLOEXEC) < 0)
+            return -1;
+    return 0;
+}
+
+static void receive(struct message *message)
+{
+    if (message_is(message, "open"))
+        foreground_open(message);
+    else if (message_is(message, "run"))
+        foreground_run(message);
+    else if (message_is(message, "stop"))
+        foreground_stop(message_number(message, "id"));
+    else if (message_is(message, "background"))
+        background_run(message);
+    else
+        _exit(EXIT_FAILURE);
+}
+
+int main(void)
+{
+    /* Exec made us dumpable, which would let the session's programs into our memory and descriptors. */
+    if (prctl(PR_SET_DUMPABLE, 0) < 0)
+        return EXIT_FAILURE;
+    /* Stopping a run searches every process in sight. */
+    if (getpid() != 1) {
+        fputs("airlock-shell runs only as PID 1 of a session; `airlock serve` starts it\n", stderr);
+        return EXIT_FAILURE;
+    }
+    umask(022);
+    if (chdir("/") < 0 || close_all_except(NULL, 0) < 0 || reserve_shell_descriptors() < 0 ||
+        watch_setup() < 0 || watch_children() < 0)
+        return EXIT_FAILURE;
+    host_listen(receive);
+    for (;;)
+        watch_dispatch();
+}

@@ -1,0 +1,41 @@
+#include "shell/mark.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdint.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+
+static rlim_t latest = INT64_MAX;
+
+int mark_next_run(pid_t shell)
+{
+    struct rlimit own;
+    if (getrlimit(RLIMIT_LOCKS, &own) < 0)
+        return -1;
+    latest = MIN(latest, own.rlim_max);
+    if (latest == 0) {
+        errno = ERANGE;
+        return -1;
+    }
+    latest--;
+    return prlimit(shell, RLIMIT_LOCKS, &(struct rlimit){latest, latest}, NULL);
+}
+
+size_t mark_kill_run(void)
+{
+    DIR *processes = opendir("/proc");
+    if (!processes)
+        return 1;
+    size_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(processes));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        struct rlimit mark;
+        if (pid > 1 && prlimit(pid, RLIMIT_LOCKS, NULL, &mark) == 0 && mark.rlim_max <= latest) {
+            kill(pid, SIGKILL);
+            count++;
+        }
+    }
+    closedir(processes);
+    return count;
+}

@@ -1,0 +1,13 @@
+/* Tells the processes of the current run from the jobs of earlier ones. The mark is the hard RLIMIT_LOCKS,
+ * which Linux does not enforce. Children inherit it through setsid and double forks, and each run's is lower
+ * than the last, so no process can pass itself off as an earlier job. */
+#pragma once
+#include <sys/types.h>
+
+#include "base/cleanup.h"
+
+/* Gives `shell` the next mark. Fails with errno set if it has lowered that limit itself. */
+MUST_CHECK int mark_next_run(pid_t shell);
+
+/* Sends SIGKILL to every process that has the latest mark. Returns how many there were, zombies included. */
+size_t mark_kill_run(void);
