@@ -14,6 +14,9 @@ __airlock_override() {
     if [[ -R $1 ]]; then
         builtin eval "__airlock_undo+=\"builtin unset -v $1; builtin declare -n $1=\${!$1@Q};\""
         builtin unset -n "$1"
+    elif [[ ${!1@a} == *r* ]]; then
+        builtin printf 'bash: envs cannot set %s, which an earlier run made read-only\n' "$1" >&2
+        builtin return 1
     else
         __airlock_undo+="builtin unset -v $1; "
         # "${name[@]@A}" is several words, which "$*" would join with the run's IFS.
@@ -47,14 +50,15 @@ __airlock_finish() {
 # Prints code that brings a new shell to this one's state. Bash's own read-only variables fail there, harmlessly.
 __airlock_describe() {
     builtin printf '#\nbuiltin shopt -s extglob\n'
+    builtin declare -f # first, since a variable can turn on POSIX mode, which refuses some names
     builtin declare -p
-    builtin declare -f
     builtin umask -p
+    builtin printf '__airlock_resume %q %q %q\n' "${PWD:-/}" "$BASHOPTS" "$SHELLOPTS"
     builtin trap -p
-    builtin printf '__airlock_resume %q %q %q\n\0' "${PWD:-/}" "$BASHOPTS" "$SHELLOPTS"
+    builtin printf '\0'
 }
 
-# The last line of a saved state: its directory, its `shopt` options and its `set` options.
+# Restores a saved state's directory, its `shopt` options and its `set` options.
 __airlock_resume() {
     builtin local IFS=: OLDPWD option
     builtin cd -- "$1" || __airlock_undo="__airlock_return ${1@Q};$__airlock_undo"
@@ -69,6 +73,7 @@ __airlock_resume() {
 # A name is local if an attribute that was given to the global one does not show on it.
 __airlock_drop_locals() {
     builtin set +eu
+    # shellcheck disable=SC2016 # expanded by eval: every variable's name, by its first character
     builtin eval "builtin set -- $(builtin printf '"${!%s@}" ' {A..Z} {a..z} _)"
     while (($#)); do
         if [[ ! -R $1 ]] && builtin declare -gt "$1"; then

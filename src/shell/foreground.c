@@ -34,7 +34,8 @@ static void on_deadline(void *unused);
 
 static struct {
     enum phase phase;
-    pid_t pid; /* 0 while there is no shell */
+    pid_t pid;   /* 0 while there is no shell */
+    bool is_new; /* started for the current run */
     char *first_script;
     struct feed script;
     struct feed code;
@@ -99,7 +100,8 @@ static int start_shell(struct error *err)
 
 static int prepare_shell(struct error *err)
 {
-    if (shell.pid && mark_next_run(shell.pid) == 0)
+    shell.is_new = !shell.pid || mark_next_run(shell.pid) < 0;
+    if (!shell.is_new)
         return 0;
     if (shell.pid)
         kill(shell.pid, SIGKILL);
@@ -115,8 +117,10 @@ static int load(struct feed *feed, const struct message *request, const char *na
     if (!*text)
         return error_set(err, EINVAL, "the run has no %s", name);
     buffer_append(&feed->bytes, text, strlen(text));
-    return feed->bytes.failed ? error_set(err, ENOMEM, "the session has no memory for the run's %s", name)
-                              : 0;
+    if (!feed->bytes.failed)
+        return 0;
+    feed_close(feed);
+    return error_set(err, ENOMEM, "the session has no memory for the run's %s", name);
 }
 
 static int begin_run(struct message *request, struct error *err)
@@ -176,12 +180,27 @@ static void sweep(void)
     enter(IDLE, 0);
 }
 
+/* A state that kills every new shell would otherwise end the session's use for good. */
+static void give_up_state(unsigned code)
+{
+    struct error err;
+    error_format(&err, EINVAL,
+                 "a new shell ended with status %u before the run began; the next one starts afresh", code);
+    bash_keep_state("", 0);
+    end_run();
+    host_send_failed(shell.run_id, &err);
+}
+
 static void on_shell_gone(unsigned code)
 {
     shell.pid = 0;
     feed_close(&shell.script);
     report_close(&shell.report);
-    on_status(code);
+    bool is_code_unread = shell.code.pipe.fd >= 0;
+    if (shell.phase == RUNNING && shell.is_new && is_code_unread)
+        give_up_state(code);
+    else
+        on_status(code);
     if (shell.phase == STOPPING)
         sweep();
     else

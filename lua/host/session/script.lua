@@ -12,12 +12,13 @@ local LOAD = [[\builtin source /proc/self/fd/3 &>/dev/null; \command exec 3<&- 4
 local UNDO = [[\builtin eval "$__airlock_undo"; \builtin export -n __airlock_undo=; ]]
 local RESET_TRAPS =
   [[\builtin trap - ERR DEBUG RETURN; \builtin trap '{ __airlock_save && :; } 2>/dev/null' EXIT; ]]
-local CONNECT = [[\command exec </dev/null >|/airlock/run/stdout 2>|/airlock/run/stderr; ]]
+local CONNECT = [[\command exec </dev/null >|/airlock/run/stdout 2>|/airlock/run/stderr || \builtin exit; ]]
 local DISCONNECT = [[\command exec &>/dev/null; ]]
-local FINISH = "{ __airlock_finish; } &>/dev/null"
+-- A run can make redirections fail, with `ulimit -n` or `set -r`. The shell can then only exit.
+local FINISH = [[{ __airlock_finish; } &>/dev/null || \builtin exit]]
 
--- stylua: ignore
-local READ_ONLY = { BASHOPTS = true, BASH_VERSINFO = true, EUID = true, PPID = true, SHELLOPTS = true, UID = true }
+local READ_ONLY =
+  { BASHOPTS = true, BASH_VERSINFO = true, EUID = true, PPID = true, SHELLOPTS = true, UID = true }
 
 --- Starts each long-lived shell of a session.
 M.OPENING = LOAD .. [[\command exec 5<&-; ]] .. RESET_TRAPS .. "\n"
@@ -68,9 +69,9 @@ end
 ---@param request session.RunRequest
 ---@return string script, string code
 function M.background(request)
-  local start = [[\builtin exec -a bash /bin/bash -p /proc/self/fd/5]]
-  return LOAD .. [[\builtin trap - EXIT ERR DEBUG RETURN; ]] .. UNDO .. preparations(request) .. start .. "\n",
-    "exec 5<&-; set +p; BASH_ARGV0=bash; " .. request.code
+  local start = [[\builtin exec -a bash /bin/bash /proc/self/fd/5]]
+  local restore = LOAD .. [[\builtin trap - EXIT ERR DEBUG RETURN; ]] .. UNDO
+  return restore .. preparations(request) .. start .. "\n", "exec 5<&-; BASH_ARGV0=bash; " .. request.code
 end
 
 return M

@@ -269,7 +269,7 @@ function Shell:end_runs(reason)
   end
 end
 
---- Ends the session's PID 1, and every run with `reason`. The status and logs of background runs stay readable.
+--- Ends the session's PID 1, and every run with `reason`. Background runs can still be looked up.
 ---@param reason string?
 function Shell:close(reason)
   self:end_runs(reason or ENDED)
