@@ -25,16 +25,24 @@ return {
   },
 
   env = {
-    set = {
-      PATH = "/usr/local/bin:/usr/bin:/bin",
-      LANG = "C.UTF-8",
-      PYTHONUNBUFFERED = "1", -- so that output shows as it happens, and survives a kill
-    },
+    default = { PATH = "/usr/local/bin:/usr/bin:/bin", LANG = "C.UTF-8" },
+    set = { PYTHONUNBUFFERED = "1" }, -- so that output shows as it happens, and survives a kill
     pass = { "TZ" },
+  },
+
+  session = {
+    root = "system",
+    hidden = {},
+    tmp = "private",
+    share_net = false,
+    workspace_mode = "overlay",
+    environment = "filtered",
+    upper_bytes = "2g",
+    allow_root = false,
   },
 
   seccomp = "default",
   workspace_storage = "memory",
-  controls = { memory = "required", processes = "required", cpu = "required" },
+  controls = { memory = "required", processes = "required", cpu = "required", idmap = "best_effort" },
   ceiling = { timeout_s = 24 * 60 * 60 },
 }

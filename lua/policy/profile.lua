@@ -6,7 +6,20 @@ local M = {}
 
 ---@class policy.EnvRules
 ---@field set table<string, string|false>? false removes what an extended profile set
+---@field default table<string, string|false>? weaker than what is passed
+---@field drop string[]? names that a session does not get from the server unless it asks
 ---@field pass string[]? names of the caller's variables; `*` stands for any text
+
+--- What only sessions use.
+---@class policy.SessionRules
+---@field root ("host"|"system")? the host's whole root, or only `system_paths`
+---@field hidden string[]? host paths to mask
+---@field tmp ("private"|"host")?
+---@field share_net boolean?
+---@field workspace_mode ("rw"|"overlay"|"ro")? for a nested request that names none
+---@field environment ("filtered"|"all")? likewise
+---@field upper_bytes (string|number|false)? of an upper in memory
+---@field allow_root boolean?
 
 --- What a file in profiles/ returns, directly or from a function of the request.
 ---@class policy.ProfileFile
@@ -15,6 +28,7 @@ local M = {}
 ---@field read_only string[]? host paths to show, which must exist
 ---@field system_paths string[]? the same where they exist; the last part may end in `*`
 ---@field preload string[]?
+---@field session policy.SessionRules?
 ---@field env policy.EnvRules?
 ---@field seccomp string? a name in seccomp/
 ---@field workspace_storage ("memory"|"disk")?
@@ -27,6 +41,7 @@ local M = {}
 ---@field read_only string[]
 ---@field system_paths string[]
 ---@field preload string[]
+---@field session policy.SessionRules
 ---@field env policy.EnvRules
 ---@field seccomp string
 ---@field workspace_storage "memory"|"disk"
@@ -37,9 +52,9 @@ local M = {}
 ---@alias policy.Limits table<string, limits.Value>
 
 ---@class policy.Request
----@field kind "execution"
+---@field kind "execution"|"session"
 ---@field app string?
----@field agent string
+---@field agent string? of an execution
 ---@field identity execution.Identity
 
 --- A Lua file that has been run. `parent` loads the one that it extends, which is nil at the root.
@@ -62,6 +77,15 @@ local limit_values = check.map(function(key)
   end
 end)
 
+---@type check.Checker
+local function size(value, name)
+  local parsed = limits.parse("max_file_bytes", value)
+  if parsed == nil then
+    check.reject(name, 'a size such as "2g", or "off"', value)
+  end
+  return parsed
+end
+
 local variables = check.map(function(key, name)
   check.matching("a variable's name", "^[%a_][%w_]*$")(key, name)
   return function(value)
@@ -78,10 +102,25 @@ local PROFILE = check.record({
   read_only = check.list(path),
   system_paths = check.list(path),
   preload = check.list(check.matching("a Python module's name", "^[%a_][%w_.]*$")),
-  env = check.record({ set = variables, pass = check.list(name_pattern) }),
+  env = check.record({
+    set = variables,
+    default = variables,
+    pass = check.list(name_pattern),
+    drop = check.list(name_pattern),
+  }),
+  session = check.record({
+    root = check.one_of({ "host", "system" }),
+    hidden = check.list(path),
+    tmp = check.one_of({ "private", "host" }),
+    share_net = check.of_type("boolean"),
+    workspace_mode = check.one_of({ "rw", "overlay", "ro" }),
+    environment = check.one_of({ "filtered", "all" }),
+    upper_bytes = size,
+    allow_root = check.of_type("boolean"),
+  }),
   seccomp = check.text,
   workspace_storage = check.one_of({ "memory", "disk" }),
-  controls = check.record({ memory = control, processes = control, cpu = control }),
+  controls = check.record({ memory = control, processes = control, cpu = control, idmap = control }),
   limits = limit_values,
   ceiling = limit_values,
 })

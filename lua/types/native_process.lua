@@ -20,6 +20,16 @@ function M.wait(pid) end
 ---@return true? dropped, string? message
 function M.drop_privileges(uid, gid) end
 
+---@param name string
+---@return integer? uid, integer gid
+function M.find_user(name) end
+
+---@param name string
+---@param uid integer
+---@param gid integer
+---@return true? changed, string? message
+function M.become_user(name, uid, gid) end
+
 --- True under nohup.
 ---@return boolean
 function M.ignores_hangup() end

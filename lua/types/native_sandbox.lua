@@ -11,6 +11,7 @@
 
 ---@class native.Outcome
 ---@field failure string? Airlock's own
+---@field errno integer of the failure
 ---@field command_refused boolean
 ---@field started boolean
 ---@field stop_reason string?
@@ -28,7 +29,8 @@
 ---@field build fun(self: native.Sandbox, plan: table)
 ---@field set_filter fun(self: native.Sandbox, program: string)
 ---@field start fun(self: native.Sandbox, command: table, run: table)
----@field start_worker fun(self: native.Sandbox): native.Fd?, string?
+---@field hand_over fun(self: native.Sandbox, become: table)
+---@field start_worker fun(self: native.Sandbox, in_root: boolean?): native.Fd?, string?
 ---@field bridge_listener fun(self: native.Sandbox): native.Fd?, string?
 ---@field space fun(self: native.Sandbox): native.Fd?, string?
 ---@field unlinked_bytes fun(self: native.Sandbox): number
@@ -39,7 +41,8 @@ local M = {}
 
 ---@param spawner native.Channel
 ---@param notify fun(event: "leased"|"ready"|"ended", details: table)
+---@param share_net boolean?
 ---@return native.Sandbox? sandbox, string? message
-function M.open(spawner, notify) end
+function M.open(spawner, notify, share_net) end
 
 return M

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-enum { MESSAGE_MAX_FDS = 8 };
+enum { MESSAGE_MAX_FDS = 40 };
 
 struct message {
     struct buffer bytes; /* the wire form, header included */

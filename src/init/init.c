@@ -149,13 +149,23 @@ static int run(int channel, struct message *request, struct error *err)
     return 0;
 }
 
+static int become(const struct message *request, struct error *err)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    if (request->fd_count == 2 && dup2(request->fds[1], STDIN_FILENO) >= 0 &&
+        sigprocmask(SIG_SETMASK, &none, NULL) == 0)
+        fexecve(request->fds[0], (char *[]){"airlock-shell", NULL}, (char *[]){NULL});
+    return error_errno(err, "start airlock-shell");
+}
+
 void init_main(int channel)
 {
     struct error err;
     struct message request = {0};
     if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
         _exit(EXIT_FAILURE);
-    if (run(channel, &request, &err) == 0)
+    if ((message_is(&request, "become") ? become(&request, &err) : run(channel, &request, &err)) == 0)
         _exit(EXIT_SUCCESS);
     message_send(channel, message_from_error(&err));
     _exit(EXIT_FAILURE);

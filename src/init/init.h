@@ -5,7 +5,10 @@
  * wait "status", or "timed_out": it keeps the deadline too, in case the host is suspended. Then it exits, as
  * it does when the channel closes, and the kernel ends every process left in the sandbox.
  *
- * Meanwhile "measure" is answered with "unlinked", and the "bytes" of deleted files that are still open. */
+ * Meanwhile "measure" is answered with "unlinked", and the "bytes" of deleted files that are still open.
+ *
+ * For a session the host sends "become" instead, with an executable to take over as PID 1 and its standard
+ * input. */
 #pragma once
 
 _Noreturn void init_main(int channel);

@@ -25,23 +25,39 @@ static bool is_kernel_path(const char *path)
     return false;
 }
 
-static bool is_readable(const struct ceiling *ceiling, const char *path)
+bool ceiling_lists(const struct ceiling *ceiling, const char *list, const char *path)
 {
     if (!path_is_normal(path) || is_kernel_path(path))
         return false;
     for (struct field field = {0}; message_next(ceiling->message, &field);)
-        if (strcmp(field.name, "readable") == 0 && field.length > 0 && path_is_within(path, field.value))
+        if (strcmp(field.name, list) == 0 && field.length > 0 && path_is_within(path, field.value))
             return true;
     return false;
 }
 
+static bool may_pin(const struct ceiling *ceiling, uint32_t id)
+{
+    struct field unused;
+    if (id == 0)
+        return message_find(ceiling->message, "allow_root", &unused);
+    return id >= message_number(ceiling->message, "first_pin") &&
+           id <= message_number(ceiling->message, "last_pin") &&
+           id != message_number(ceiling->message, "host_uid");
+}
+
 int ceiling_check(const struct ceiling *ceiling, const struct plan *plan, struct error *err)
 {
+    if ((plan->pins_uid && !may_pin(ceiling, plan->pinned.uid)) ||
+        (plan->pins_gid && !may_pin(ceiling, plan->pinned.gid)))
+        return error_set(err, EPERM, "a sandbox may not have that uid or gid");
     for (size_t i = 0; i < plan->entry_count; i++) {
         const struct plan_entry *entry = &plan->entries[i];
-        if (is_kernel_path(entry->target))
+        if (is_kernel_path(entry->target) &&
+            !(entry->kind == ENTRY_TEMP && strcmp(entry->target, "/dev/shm") == 0))
             return error_set(err, EPERM, "nothing may be placed at '%s' in a sandbox", entry->target);
-        if (entry->kind == ENTRY_BIND && !is_readable(ceiling, entry->content))
+        const char *list = entry_is_share(entry) ? "shareable" : "readable";
+        if ((entry->kind == ENTRY_BIND || entry_is_share(entry)) &&
+            !ceiling_lists(ceiling, list, entry->content))
             return error_set(err, EPERM, "the host's '%s' may not be shown to a sandbox", entry->content);
     }
     return 0;

@@ -5,11 +5,13 @@
 
 #include "base/path.h"
 
-const char *const control_names[CONTROL_COUNT] = {"memory", "processes", "cpu"};
+const char *const control_names[CONTROL_COUNT] = {"memory", "processes", "cpu", "idmap"};
 
 static const char *const entry_kind_names[ENTRY_KIND_COUNT] = {
-    [ENTRY_BIND] = "bind", [ENTRY_MASK] = "mask",       [ENTRY_LINK] = "link",
-    [ENTRY_FILE] = "file", [ENTRY_PROGRAM] = "program", [ENTRY_DIRECTORY] = "directory",
+    [ENTRY_BIND] = "bind",       [ENTRY_HOST_TMP] = "host_tmp", [ENTRY_SPACE] = "space",
+    [ENTRY_TEMP] = "temp",       [ENTRY_READABLE] = "readable", [ENTRY_WRITABLE] = "writable",
+    [ENTRY_OVERLAY] = "overlay", [ENTRY_MASK] = "mask",         [ENTRY_LINK] = "link",
+    [ENTRY_FILE] = "file",       [ENTRY_PROGRAM] = "program",   [ENTRY_DIRECTORY] = "directory",
 };
 
 static int index_of(const char *name, const char *const *names, int count)
@@ -33,6 +35,7 @@ static uint64_t *limit_named(struct plan_limits *limits, const char *name)
         {"file_bytes", &limits->file_bytes},
         {"space_bytes", &limits->space_bytes},
         {"space_files", &limits->space_files},
+        {"upper_bytes", &limits->upper_bytes},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (strcmp(name, known[i].name) == 0)
@@ -58,6 +61,15 @@ static int read_entry(struct plan *plan, enum entry_kind kind, const struct fiel
     return 0;
 }
 
+static bool read_id(const struct field *field, const char *name, uint32_t *id)
+{
+    uint64_t number;
+    if (strcmp(field->name, name) != 0 || !field_to_number(field, &number) || number >= UINT32_MAX)
+        return false;
+    *id = (uint32_t)number;
+    return true;
+}
+
 static int read_field(struct plan *plan, const struct field *field, struct error *err)
 {
     int kind = index_of(field->name, entry_kind_names, ENTRY_KIND_COUNT);
@@ -72,6 +84,12 @@ static int read_field(struct plan *plan, const struct field *field, struct error
         plan->best_effort[control] = true;
     } else if (strcmp(field->name, "space_on_disk") == 0) {
         plan->space_on_disk = true;
+    } else if (strcmp(field->name, "bridge") == 0) {
+        plan->bridge = true;
+    } else if (read_id(field, "uid", &plan->pinned.uid)) {
+        plan->pins_uid = true;
+    } else if (read_id(field, "gid", &plan->pinned.gid)) {
+        plan->pins_gid = true;
     } else if (strcmp(field->name, "type") != 0) {
         return error_set(err, EINVAL, "the plan's field '%s' is unknown or malformed", field->name);
     }
@@ -93,6 +111,30 @@ int plan_read(struct plan *plan, const struct message *message, struct error *er
         if (read_field(plan, &field, err) < 0)
             return -1;
 
+    size_t shares = 0;
+    for (size_t i = 0; i < plan->entry_count; i++)
+        shares += entry_is_share(&plan->entries[i]);
+    if (shares > PLAN_MAX_SHARES)
+        return error_set(err, E2BIG, "a sandbox can have at most %d workspaces and binds", PLAN_MAX_SHARES);
+    if (plan->space_on_disk && plan->pins_uid)
+        return error_set(err, EINVAL, "writable space on disk needs a leased uid");
     qsort(plan->entries, plan->entry_count, sizeof plan->entries[0], compare_entries);
     return 0;
+}
+
+bool entry_is_share(const struct plan_entry *entry)
+{
+    return entry->kind == ENTRY_READABLE || entry->kind == ENTRY_WRITABLE || entry->kind == ENTRY_OVERLAY;
+}
+
+const char *entry_upper_name(const struct plan_entry *entry)
+{
+    size_t source_length = strlen(entry->content);
+    return source_length < entry->content_length ? entry->content + source_length + 1 : "";
+}
+
+struct ids plan_ids(const struct plan *plan, uint32_t leased)
+{
+    uint32_t uid = plan->pins_uid ? plan->pinned.uid : leased;
+    return (struct ids){uid, plan->pins_gid ? plan->pinned.gid : uid};
 }

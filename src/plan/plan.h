@@ -3,12 +3,18 @@
 #include "base/message.h"
 
 /* A whole plan fits in a socket's buffer, so the spawner can pass one on without waiting. */
-enum { PLAN_MAX_BYTES = 160 * 1024, PLAN_MAX_ENTRIES = 256 };
+enum { PLAN_MAX_BYTES = 160 * 1024, PLAN_MAX_ENTRIES = 256, PLAN_MAX_SHARES = 16 };
 
 /* In the order in which entries with the same target are applied. */
 enum entry_kind {
     ENTRY_BIND,      /* the host path `content`, read-only */
-    ENTRY_MASK,      /* hides what a bind would show */
+    ENTRY_HOST_TMP,  /* the host's /tmp, writable */
+    ENTRY_MASK,      /* hides what an entry above it would show */
+    ENTRY_SPACE,     /* the directory `content` of the private writable space */
+    ENTRY_TEMP,      /* the same, with the mode of /tmp */
+    ENTRY_READABLE,  /* a share: the host path `content`, seen as its owner, read-only */
+    ENTRY_WRITABLE,  /* a share that writes through */
+    ENTRY_OVERLAY,   /* a share that is copy-on-write. After a NUL, `content` may name its upper on disk */
     ENTRY_LINK,      /* a symbolic link to `content` */
     ENTRY_FILE,      /* a read-only file holding `content` */
     ENTRY_PROGRAM,   /* the same, executable */
@@ -24,8 +30,17 @@ struct plan_entry {
     size_t content_length;
 };
 
-/* Limits that need a cgroup, which a machine may not offer. */
-enum control { CONTROL_MEMORY, CONTROL_PROCESSES, CONTROL_CPU, CONTROL_COUNT };
+bool entry_is_share(const struct plan_entry *entry);
+/* A normal path beneath the upper root, or "" for an upper in memory. */
+const char *entry_upper_name(const struct plan_entry *entry);
+
+struct ids {
+    uint32_t uid;
+    uint32_t gid;
+};
+
+/* What a machine may not offer. The first three need a cgroup. */
+enum control { CONTROL_MEMORY, CONTROL_PROCESSES, CONTROL_CPU, CONTROL_IDMAP, CONTROL_COUNT };
 extern const char *const control_names[CONTROL_COUNT];
 
 /* Zero means no limit. */
@@ -37,6 +52,7 @@ struct plan_limits {
     uint64_t file_bytes;
     uint64_t space_bytes;
     uint64_t space_files;
+    uint64_t upper_bytes;
 };
 
 /* Points into the message that it was read from. */
@@ -44,8 +60,14 @@ struct plan {
     struct plan_limits limits;
     bool best_effort[CONTROL_COUNT];
     bool space_on_disk;
+    bool bridge;
+    bool pins_uid; /* without a pin, an id is the leased one */
+    bool pins_gid;
+    struct ids pinned;
     struct plan_entry entries[PLAN_MAX_ENTRIES]; /* each directory before what is beneath it */
     size_t entry_count;
 };
 
 MUST_CHECK int plan_read(struct plan *plan, const struct message *message, struct error *err);
+
+struct ids plan_ids(const struct plan *plan, uint32_t leased);

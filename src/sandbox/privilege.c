@@ -1,5 +1,6 @@
 #include "sandbox/privilege.h"
 
+#include <grp.h>
 #include <stdbool.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
@@ -20,4 +21,11 @@ int privilege_drop(uid_t uid, gid_t gid, struct error *err)
         error_format_errno(err, "drop capabilities");
     cap_free(none);
     return dropped ? 0 : -1;
+}
+
+int privilege_become(const char *user, uid_t uid, gid_t gid, struct error *err)
+{
+    if (initgroups(user, gid) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
+        return error_errno(err, "become the user '%s'", user);
+    return privilege_drop((uid_t)-1, (gid_t)-1, err);
 }

@@ -9,3 +9,6 @@
  * Without them, root can no longer write to another user's directory. `uid` and `gid` stay available to
  * setfsuid and setfsgid, so that it can deliver files there as that user. Pass -1 for neither. */
 MUST_CHECK int privilege_drop(uid_t uid, gid_t gid, struct error *err);
+
+/* Becomes that user for good, and drops every capability. */
+MUST_CHECK int privilege_become(const char *user, uid_t uid, gid_t gid, struct error *err);

@@ -138,7 +138,8 @@ static void on_init(void *data, struct message *message)
         announce_if_ended(sandbox);
     } else if (message_is(message, "ready") && sandbox->space < 0) {
         sandbox->space = message_take_fd(message, 0);
-        sandbox->bridge_listener = message_take_fd(message, 1);
+        sandbox->root = message_take_fd(message, 1);
+        sandbox->bridge_listener = message_take_fd(message, 2);
         announce_if_ready(sandbox);
     } else if (message_is(message, "unlinked")) {
         sandbox->unlinked_bytes = message_number(message, "bytes");
@@ -153,14 +154,15 @@ static void on_init(void *data, struct message *message)
     }
 }
 
-struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, const struct sandbox_events *events,
-                             void *data, struct error *err)
+struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net,
+                             const struct sandbox_events *events, void *data, struct error *err)
 {
     struct sandbox *sandbox = allocate_zeroed(sizeof *sandbox);
     *sandbox = (struct sandbox){.events = events,
                                 .data = data,
                                 .loop = loop,
                                 .space = -1,
+                                .root = -1,
                                 .bridge_listener = -1,
                                 .outcome.wait_status = -1};
     uv_timer_init(loop, &sandbox->timer);
@@ -176,6 +178,8 @@ struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, const str
         return NULL;
     }
     struct message request = message_new("open");
+    if (share_net)
+        message_add_text(&request, "share_net", "");
     message_add_fd(&request, take_fd(&control_end));
     message_add_fd(&request, take_fd(&init_end));
     channel_send(spawner, request);
@@ -275,7 +279,15 @@ void sandbox_start(struct sandbox *sandbox, struct message command, const struct
     schedule_check(sandbox);
 }
 
-int sandbox_start_worker(struct sandbox *sandbox, struct error *err)
+void sandbox_hand_over(struct sandbox *sandbox, struct message become)
+{
+    if (sandbox->init)
+        channel_send(sandbox->init, become);
+    else
+        message_free(&become);
+}
+
+int sandbox_start_worker(struct sandbox *sandbox, bool in_root, struct error *err)
 {
     if (!sandbox->control || sandbox->space < 0)
         return error_set(err, ESRCH, "the sandbox is gone");
@@ -284,7 +296,7 @@ int sandbox_start_worker(struct sandbox *sandbox, struct error *err)
         return error_errno(err, "create a socket pair");
     struct message request = message_new("worker");
     message_add_fd(&request, ends[1]);
-    message_add_fd(&request, fcntl(sandbox->space, F_DUPFD_CLOEXEC, 0));
+    message_add_fd(&request, fcntl(in_root ? sandbox->root : sandbox->space, F_DUPFD_CLOEXEC, 0));
     channel_send(sandbox->control, request);
     return ends[0];
 }
@@ -306,6 +318,7 @@ void sandbox_close(struct sandbox *sandbox)
     channel_close(&sandbox->init);
     output_close(sandbox->output);
     close_fd(&sandbox->bridge_listener);
+    close_fd(&sandbox->root);
     /* The last close frees every file in the space, which is too slow for the loop. */
     if (sandbox->space >= 0)
         uv_fs_close(sandbox->loop, allocate_zeroed(sizeof(uv_fs_t)), sandbox->space, on_space_closed);

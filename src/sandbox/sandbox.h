@@ -45,6 +45,7 @@ struct sandbox {
     /* Known once ready. */
     bool missing[CONTROL_COUNT];
     int space;
+    int root;
     int bridge_listener;
 
     /* While it runs on disk: see init/unlinked.h. */
@@ -69,8 +70,8 @@ struct sandbox {
 };
 
 /* Has the spawner begin a sandbox. Its namespaces are made while the caller works out the plan. */
-struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, const struct sandbox_events *events,
-                             void *data, struct error *err);
+struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net,
+                             const struct sandbox_events *events, void *data, struct error *err);
 
 /* It becomes ready once it has both a plan, which this takes over, and a compiled filter. */
 void sandbox_build(struct sandbox *sandbox, struct message plan);
@@ -79,8 +80,12 @@ void sandbox_set_filter(struct sandbox *sandbox, const void *program, size_t len
 /* Takes over `command`, which is init's "run" without descriptors. */
 void sandbox_start(struct sandbox *sandbox, struct message command, const struct sandbox_run *run);
 
-/* Starts the file worker, which outlives the program. Returns its socket, for the caller to own. */
-MUST_CHECK int sandbox_start_worker(struct sandbox *sandbox, struct error *err);
+/* In place of a run: takes over init's "become". Limits then end only the processes that hit them. */
+void sandbox_hand_over(struct sandbox *sandbox, struct message become);
+
+/* Starts the file worker, in the sandbox's root, or else in its space, which outlives the program. Returns
+ * its socket, for the caller to own. */
+MUST_CHECK int sandbox_start_worker(struct sandbox *sandbox, bool in_root, struct error *err);
 
 void sandbox_stop(struct sandbox *sandbox, const char *reason);
 

@@ -1,6 +1,7 @@
 #include "script/bind_fd.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
 #include "base/io.h"
 #include "script/binding.h"
@@ -49,10 +50,17 @@ static int is_empty_directory(lua_State *L)
     return 1;
 }
 
+static int try_lock(lua_State *L)
+{
+    lua_pushboolean(L, flock(check_open(L, 1), LOCK_EX | LOCK_NB) == 0);
+    return 1;
+}
+
 void fd_push(lua_State *L, int fd)
 {
     static const luaL_Reg methods[] = {{"close", close_object},
                                        {"path", path},
+                                       {"try_lock", try_lock},
                                        {"write", write_bytes},
                                        {"is_empty_directory", is_empty_directory},
                                        {0}};

@@ -1,3 +1,4 @@
+#include <pwd.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -47,6 +48,25 @@ static int drop_privileges(lua_State *L)
     return binding_succeed(L);
 }
 
+static int find_user(lua_State *L)
+{
+    const struct passwd *user = getpwnam(luaL_checkstring(L, 1));
+    if (!user)
+        return 0;
+    lua_pushnumber(L, user->pw_uid);
+    lua_pushnumber(L, user->pw_gid);
+    return 2;
+}
+
+static int become_user(lua_State *L)
+{
+    struct error err;
+    if (privilege_become(luaL_checkstring(L, 1), (uid_t)luaL_checknumber(L, 2), (gid_t)luaL_checknumber(L, 3),
+                         &err) < 0)
+        return binding_fail(L, &err);
+    return binding_succeed(L);
+}
+
 static int ignores_hangup(lua_State *L)
 {
     struct sigaction action;
@@ -62,9 +82,14 @@ static int echo_failure(lua_State *L)
 
 int luaopen_native_process(lua_State *L)
 {
-    static const luaL_Reg functions[] = {
-        {"start", start},        {"ignores_hangup", ignores_hangup},   {"echo_failure", echo_failure},
-        {"wait", wait_for_exit}, {"drop_privileges", drop_privileges}, {0}};
+    static const luaL_Reg functions[] = {{"start", start},
+                                         {"find_user", find_user},
+                                         {"become_user", become_user},
+                                         {"ignores_hangup", ignores_hangup},
+                                         {"echo_failure", echo_failure},
+                                         {"wait", wait_for_exit},
+                                         {"drop_privileges", drop_privileges},
+                                         {0}};
     binding_module(L, functions);
     lua_pushfstring(L, "/proc/self/fd/%d", installation_fd);
     lua_setfield(L, -2, "INSTALLATION");

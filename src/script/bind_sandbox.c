@@ -75,6 +75,7 @@ static void on_ended(struct sandbox *sandbox)
     lua_State *L = begin_event(sandbox, "ended");
     set_text_if_any(L, "failure", outcome->failure.text);
     set_text_if_any(L, "stop_reason", outcome->stop_reason);
+    binding_set_number(L, "errno", outcome->failure.number);
     binding_set_flag(L, "command_refused", outcome->command_refused);
     binding_set_flag(L, "started", outcome->started);
     if (outcome->wait_status >= 0 && WIFSIGNALED(outcome->wait_status))
@@ -123,6 +124,13 @@ static int start(lua_State *L)
     return 0;
 }
 
+static int hand_over(lua_State *L)
+{
+    struct sandbox *sandbox = check_open(L);
+    sandbox_hand_over(sandbox, message_from_table(L, 2));
+    return 0;
+}
+
 static int push_fd_or_fail(lua_State *L, int fd, const struct error *err)
 {
     if (fd < 0)
@@ -134,7 +142,7 @@ static int push_fd_or_fail(lua_State *L, int fd, const struct error *err)
 static int start_worker(lua_State *L)
 {
     struct error err;
-    return push_fd_or_fail(L, sandbox_start_worker(check_open(L), &err), &err);
+    return push_fd_or_fail(L, sandbox_start_worker(check_open(L), lua_toboolean(L, 2), &err), &err);
 }
 
 static int share(lua_State *L, int fd)
@@ -185,6 +193,7 @@ static int open_sandbox(lua_State *L)
         {"build", build},
         {"set_filter", set_filter},
         {"start", start},
+        {"hand_over", hand_over},
         {"start_worker", start_worker},
         {"bridge_listener", bridge_listener},
         {"space", space},
@@ -194,10 +203,11 @@ static int open_sandbox(lua_State *L)
         {0},
     };
     struct channel *spawner = channel_check(L, 1);
+    bool share_net = lua_toboolean(L, 3);
     struct sandbox_object *object = binding_new_object(L, class, sizeof *object, methods);
     object->notify = callback_keep(L, 2);
     struct error err;
-    object->sandbox = sandbox_open(luv_loop(L), spawner, &events, object, &err);
+    object->sandbox = sandbox_open(luv_loop(L), spawner, share_net, &events, object, &err);
     return object->sandbox ? 1 : binding_fail(L, &err);
 }
 

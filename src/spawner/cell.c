@@ -7,6 +7,7 @@
 #include "spawner/lease.h"
 #include "spawner/scratch.h"
 #include "spawner/setup.h"
+#include "spawner/shares.h"
 #include "spawner/worker.h"
 
 static void kill_child(pid_t pid)
@@ -50,17 +51,24 @@ static struct cell *add_cell(struct spawner *spawner, int control)
 /* A uid is only as good as new if its last holder left no process and no file. */
 static int take_clean_uid(struct cell *cell, struct error *err)
 {
-    const struct ceiling *ceiling = &cell->spawner->ceiling;
-    for (uid_t first = ceiling->first_uid;; first = cell->uid + 1) {
-        auto_close int lease = lease_uid(first, ceiling->last_uid, &cell->uid, err);
-        if (lease < 0)
-            return -1;
+    struct spawner *spawner = cell->spawner;
+    const struct ceiling *ceiling = &spawner->ceiling;
+    for (uid_t last = spawner->next_uid;; last = cell->uid - 1) {
+        auto_close int lease = lease_uid(ceiling->first_uid, last, &cell->uid, err);
+        if (lease < 0) {
+            bool tried_all = spawner->next_uid == ceiling->last_uid;
+            spawner->next_uid = ceiling->last_uid;
+            return tried_all ? -1 : take_clean_uid(cell, err);
+        }
+        cell->ids = (struct ids){cell->uid, cell->uid};
         if (!scratch_remove(cell->uid)) {
             struct cell *abandoned = add_cell(cell->spawner, -1);
             abandoned->uid = cell->uid;
+            abandoned->ids = cell->ids;
             abandoned->lease = take_fd(&lease);
         } else if (cgroup_create(&cell->cgroup, &cell->spawner->hierarchy, cell->uid) == 0) {
             cell->lease = take_fd(&lease);
+            spawner->next_uid = cell->uid - 1;
             return 0;
         }
     }
@@ -73,7 +81,7 @@ static int announce_lease(struct cell *cell, struct error *err)
     return message_send(cell->control, message) < 0 ? error_errno(err, "reach the host") : 0;
 }
 
-static int start_init(struct cell *cell, int init_channel, struct error *err)
+static int start_init(struct cell *cell, int init_channel, bool shares_network, struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -85,6 +93,7 @@ static int start_init(struct cell *cell, int init_channel, struct error *err)
         return -1;
 
     struct setup setup = {.uid = cell->uid,
+                          .shares_network = shares_network,
                           .spawner = cell->spawner->pidfd,
                           .plan_channel = init_end,
                           .host_channel = init_channel};
@@ -95,31 +104,49 @@ static int start_init(struct cell *cell, int init_channel, struct error *err)
     return 0;
 }
 
-void cell_open(struct spawner *spawner, int control, int init_channel)
+void cell_open(struct spawner *spawner, int control, int init_channel, bool shares_network)
 {
     struct cell *cell = add_cell(spawner, control);
     struct error err;
     if (fcntl(control, F_SETFL, O_NONBLOCK) < 0)
         cell_destroy(cell);
     else if (take_clean_uid(cell, &err) < 0 || announce_lease(cell, &err) < 0 ||
-             start_init(cell, init_channel, &err) < 0)
+             start_init(cell, init_channel, shares_network, &err) < 0)
         fail(cell, &err);
 }
 
-static int apply_controls(struct cell *cell, const struct plan *plan, struct message *answer,
-                          struct error *err)
+static int do_without(const struct plan *plan, enum control control, const char *cause,
+                      struct message *answer, struct error *err)
 {
-    for (int control = 0; control < CONTROL_COUNT; control++) {
-        struct error cause;
-        if (cgroup_limit(&cell->cgroup, control, &plan->limits, &cause) == 0)
-            continue;
-        if (!plan->best_effort[control])
-            return error_set(err, cause.number,
-                             "%s; to run without it, set controls.%s = \"best_effort\" in the profile",
-                             cause.text, control_names[control]);
-        message_add_text(answer, "missing", control_names[control]);
-    }
+    if (!plan->best_effort[control])
+        return error_set(err, ENOTSUP,
+                         "%s; to run without it, set controls.%s = \"best_effort\" in the profile", cause,
+                         control_names[control]);
+    message_add_text(answer, "missing", control_names[control]);
     return 0;
+}
+
+/* Adds the shares' mounts to `request`. */
+static int provide_for(struct cell *cell, const struct plan *plan, struct message *request,
+                       struct message *answer, struct error *err)
+{
+    struct ids ids = plan_ids(plan, cell->uid);
+    if (plan->pins_uid && lease_pin(cell->lease, ids.uid, err) < 0)
+        return -1;
+    cell->ids = ids;
+    for (int control = 0; control < CONTROL_IDMAP; control++) {
+        struct error cause;
+        if (cgroup_limit(&cell->cgroup, control, &plan->limits, &cause) < 0 &&
+            do_without(plan, control, cause.text, answer, err) < 0)
+            return -1;
+    }
+    bool unmapped = false;
+    if ((plan->space_on_disk && scratch_create(cell->uid, err) < 0) ||
+        shares_prepare(&cell->spawner->ceiling, plan, ids, request, &unmapped, err) < 0)
+        return -1;
+    return unmapped
+               ? do_without(plan, CONTROL_IDMAP, "a workspace's filesystem cannot be idmapped", answer, err)
+               : 0;
 }
 
 static int accept_plan(struct cell *cell, struct message *request, struct error *err)
@@ -129,15 +156,17 @@ static int accept_plan(struct cell *cell, struct message *request, struct error 
         return error_set(err, EINVAL, "a sandbox takes one plan, without descriptors");
     struct plan plan;
     auto_message struct message answer = message_new("accepted");
+    auto_message struct message entrances = message_new("cgroups");
     if (plan_read(&plan, request, err) < 0 || ceiling_check(&cell->spawner->ceiling, &plan, err) < 0 ||
-        apply_controls(cell, &plan, &answer, err) < 0 ||
-        cgroup_add_entrances(&cell->cgroup, request, err) < 0 ||
-        (plan.space_on_disk && scratch_create(cell->uid, err) < 0))
+        provide_for(cell, &plan, request, &answer, err) < 0 ||
+        cgroup_add_entrances(&cell->cgroup, &entrances, err) < 0)
         return -1;
 
+    bool passed = fcntl(channel, F_SETFL, O_NONBLOCK) == 0 &&
+                  message_write(channel, &entrances) == TRANSFER_DONE &&
+                  message_write(channel, request) == TRANSFER_DONE;
     /* If init is gone, it has told the host why. */
-    if (fcntl(channel, F_SETFL, O_NONBLOCK) < 0 ||
-        (message_write(channel, request) != TRANSFER_DONE && errno != ECONNRESET))
+    if (!passed && errno != ECONNRESET)
         return error_errno(err, "pass the plan on");
     return message_write(cell->control, &answer) == TRANSFER_DONE ? 0 : error_errno(err, "reach the host");
 }
@@ -145,7 +174,8 @@ static int accept_plan(struct cell *cell, struct message *request, struct error 
 static int start_worker(struct cell *cell, int directory, int channel)
 {
     struct worker worker = {
-        .uid = cell->uid,
+        .ids = &cell->ids,
+        .clears = channel < 0,
         .spawner = cell->spawner->pidfd,
         .executable = cell->spawner->worker_executable,
         .directory = directory,
@@ -241,6 +271,8 @@ bool cell_collect(struct cell *cell)
     if (cell->control >= 0 || cell->init || cell->worker || start_clearing(cell))
         return false;
     cgroup_remove(&cell->cgroup);
+    if (cell->lease >= 0 && cell->uid > cell->spawner->next_uid)
+        cell->spawner->next_uid = cell->uid;
     close_fd(&cell->lease);
     free(cell);
     return true;

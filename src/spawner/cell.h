@@ -21,6 +21,7 @@ struct spawner {
     struct hierarchy hierarchy;
     int pidfd;
     int worker_executable;
+    uid_t next_uid; /* every uid above it was in use when last tried */
     struct cell *cells;
 };
 
@@ -30,7 +31,8 @@ struct cell {
     int control; /* -1 once the cell is being destroyed */
     struct message incoming;
     int lease;
-    uid_t uid;
+    uid_t uid;      /* the leased one, which names the cgroups */
+    struct ids ids; /* those that its processes have */
     struct cgroup cgroup;
     struct usage usage;
     int plan_channel; /* -1 once the plan has gone to init */
@@ -40,7 +42,7 @@ struct cell {
 };
 
 /* Adds a cell to the spawner and starts its first process. Takes over `control`. */
-void cell_open(struct spawner *spawner, int control, int init_channel);
+void cell_open(struct spawner *spawner, int control, int init_channel, bool shares_network);
 void cell_serve(struct cell *cell);
 void cell_destroy(struct cell *cell);
 

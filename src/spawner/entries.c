@@ -1,9 +1,10 @@
 /* Each bind is read-only before it is attached, and no link is ever followed, so that whatever a plan says,
- * nothing here can write to the host. */
+ * nothing here can write to the host outside what the sandbox may write itself. */
 #include "spawner/entries.h"
 
 #include <fcntl.h>
 #include <linux/securebits.h>
+#include <stdio.h>
 #include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -12,17 +13,20 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "spawner/mounts.h"
+#include "spawner/overlay.h"
+#include "spawner/space.h"
 
-static const uint64_t read_only = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+static const uint64_t harmless = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+static const uint64_t read_only = harmless | MOUNT_ATTR_RDONLY;
 
 /* What lands in the sandbox's writable space must be its own. The secure bit keeps root's access meanwhile.
  */
-static int create_files_as(uid_t uid)
+static int create_files_as(struct ids ids)
 {
     if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
         return -1;
-    setfsgid(uid);
-    setfsuid(uid);
+    setfsgid(ids.gid);
+    setfsuid(ids.uid);
     return 0;
 }
 
@@ -38,43 +42,81 @@ static int open_mount_point(const struct root *root, const char *target, bool is
     return open_beneath(root->fd, target, O_PATH, 0);
 }
 
-static int bind_from_host(const struct root *root, const char *source_path, const char *target_path)
+/* Takes over `new_mount`, which may be the -1 of a failure. */
+static int attach(const struct root *root, int new_mount, const char *target_path)
 {
-    auto_close int source = open_beneath(root->host, source_path, O_PATH, 0);
+    auto_close int mount = new_mount;
     struct stat status;
-    if (source < 0 || fstat(source, &status) < 0)
+    if (mount < 0 || fstat(mount, &status) < 0)
         return -1;
-    auto_close int copy = mount_copy(source, read_only);
-    auto_close int target = copy < 0 ? -1 : open_mount_point(root, target_path, S_ISDIR(status.st_mode));
-    return target < 0 ? -1 : mount_attach(copy, target);
+    auto_close int target = open_mount_point(root, target_path, S_ISDIR(status.st_mode));
+    return target < 0 ? -1 : mount_attach(mount, target);
 }
 
-/* A directory's mask stays writable for now, since a later bind may lie beneath it. It is left in `cover`. */
+static int copy_of(int directory, const char *path, uint64_t restrictions)
+{
+    auto_close int source = open_beneath(directory, path, O_PATH, 0);
+    return source < 0 ? -1 : mount_copy(source, restrictions);
+}
+
+/* A directory's mask stays writable for now, since a later entry may lie beneath it. It is left in `cover`.
+ */
 static int mask(const struct root *root, const char *target_path, int *cover)
 {
     auto_close int target = open_beneath(root->fd, target_path, O_PATH, 0);
     struct stat status;
     if (target < 0 || fstat(target, &status) < 0)
         return errno == ENOENT ? 0 : -1;
-    if (S_ISDIR(status.st_mode)) {
-        *cover = mount_new_tmpfs("0755", 0, 0);
-        return *cover < 0 ? -1 : mount_attach(*cover, target);
-    }
-    auto_close int null_device = open_beneath(root->fd, "dev/null", O_PATH, 0);
-    auto_close int copy = null_device < 0 ? -1 : mount_copy(null_device, read_only);
-    return copy < 0 ? -1 : mount_attach(copy, target);
+    if (!S_ISDIR(status.st_mode))
+        return attach(root, copy_of(root->fd, "dev/null", read_only), target_path);
+    *cover = mount_new_tmpfs("0755", 0, 0);
+    return *cover < 0 ? -1 : mount_attach(*cover, target);
 }
 
-static int place(const struct root *root, const struct plan_entry *entry, int *cover)
+/* A file that a bind already shows cannot be replaced, so it is covered. */
+static int place_file(const struct root *root, const struct plan_entry *entry)
+{
+    static unsigned covered;
+    mode_t mode = entry->kind == ENTRY_PROGRAM ? 0755 : 0644;
+    if (create_file_beneath(root->fd, entry->target + 1, mode, entry->content, entry->content_length) == 0)
+        return 0;
+    char path[32];
+    snprintf(path, sizeof path, "airlock/covers/%u", covered++);
+    if (errno != EEXIST ||
+        create_file_beneath(root->fd, path, mode, entry->content, entry->content_length) < 0)
+        return -1;
+    return attach(root, copy_of(root->fd, path, read_only), entry->target + 1);
+}
+
+static int next_share(const struct root *root, const struct plan_entry *entry, struct materials *materials)
+{
+    int mount = *materials->shares++;
+    if (entry->kind != ENTRY_OVERLAY)
+        return fcntl(mount, F_DUPFD_CLOEXEC, 0);
+    return overlay_new(root, mount, *materials->shares++);
+}
+
+static int place(const struct root *root, const struct plan_entry *entry, struct materials *materials,
+                 int *cover)
 {
     const char *target = entry->target + 1;
     const char *name;
     auto_close int directory = -1;
     switch (entry->kind) {
     case ENTRY_BIND:
-        return bind_from_host(root, entry->content + 1, target);
+        return attach(root, copy_of(root->host, entry->content + 1, read_only), target);
+    case ENTRY_HOST_TMP:
+        return attach(root, copy_of(root->host, "tmp", harmless), target);
     case ENTRY_MASK:
         return mask(root, target, cover);
+    case ENTRY_SPACE:
+        return attach(root, space_new_area(materials->space, entry->content, 0755), target);
+    case ENTRY_TEMP:
+        return attach(root, space_new_area(materials->space, entry->content, 01777), target);
+    case ENTRY_READABLE:
+    case ENTRY_WRITABLE:
+    case ENTRY_OVERLAY:
+        return attach(root, next_share(root, entry, materials), target);
     case ENTRY_LINK:
         directory = make_parent_beneath(root->fd, target, &name);
         return directory < 0 ? -1 : symlinkat(entry->content, directory, name);
@@ -82,20 +124,20 @@ static int place(const struct root *root, const struct plan_entry *entry, int *c
         directory = make_directories_beneath(root->fd, target);
         return directory < 0 ? -1 : 0;
     default:
-        return create_file_beneath(root->fd, target, entry->kind == ENTRY_PROGRAM ? 0755 : 0644,
-                                   entry->content, entry->content_length);
+        return place_file(root, entry);
     }
 }
 
-int entries_place(const struct root *root, const struct plan *plan, struct error *err)
+int entries_place(const struct root *root, const struct plan *plan, struct materials *materials,
+                  struct error *err)
 {
     int covers[PLAN_MAX_ENTRIES];
     size_t cover_count = 0;
-    if (create_files_as(root->uid) < 0)
+    if (create_files_as(materials->ids) < 0)
         return error_errno(err, "act as the sandbox's uid");
     for (size_t i = 0; i < plan->entry_count; i++) {
         int cover = -1;
-        if (place(root, &plan->entries[i], &cover) < 0)
+        if (place(root, &plan->entries[i], materials, &cover) < 0)
             return error_errno(err, "place '%s' in the sandbox", plan->entries[i].target);
         if (cover >= 0)
             covers[cover_count++] = cover;

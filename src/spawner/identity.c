@@ -6,15 +6,16 @@
 #include <sys/capability.h>
 #include <sys/prctl.h>
 
-static bool has_only_ids(uid_t uid)
+static bool has_only_ids(struct ids wanted)
 {
-    uid_t ids[6];
-    if (getresuid(&ids[0], &ids[1], &ids[2]) < 0 || getresgid(&ids[3], &ids[4], &ids[5]) < 0)
+    uid_t uids[3];
+    gid_t gids[3];
+    if (getresuid(&uids[0], &uids[1], &uids[2]) < 0 || getresgid(&gids[0], &gids[1], &gids[2]) < 0)
         return false;
-    for (size_t i = 0; i < COUNT_OF(ids); i++)
-        if (ids[i] != uid)
+    for (size_t i = 0; i < COUNT_OF(uids); i++)
+        if (uids[i] != wanted.uid || gids[i] != wanted.gid)
             return false;
-    return uid != 0 && getgroups(0, NULL) == 0;
+    return getgroups(0, NULL) == 0;
 }
 
 /* libcap reports this mode only when every capability set is empty and the secure bits are locked. */
@@ -23,21 +24,37 @@ static bool has_no_privilege(void)
     return cap_get_mode() == CAP_MODE_NOPRIV && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1;
 }
 
-int identity_assume(uid_t uid, int spawner, struct error *err)
+/* Changing credentials clears the parent-death signal, and the spawner may have died while it was unset. */
+static int die_with(int spawner, struct error *err)
 {
-    if (cap_setgroups(uid, 0, NULL) < 0 || cap_setuid(uid) < 0)
-        return error_errno(err, "become uid %u", uid);
-    if (cap_set_mode(CAP_MODE_NOPRIV) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        return error_errno(err, "drop capabilities");
-    if (!has_only_ids(uid) || !has_no_privilege())
-        return error_set(err, EPERM, "privileges remain after they were dropped");
-
-    /* The program shares this uid, and must not read this process's memory or descriptors. */
-    if (prctl(PR_SET_DUMPABLE, 0) < 0)
-        return error_errno(err, "hide from the sandbox");
-    /* Changing uid clears the parent-death signal, and the spawner may have died while it was unset. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
         poll(&(struct pollfd){.fd = spawner, .events = POLLIN}, 1, 0) != 0)
         return error_set(err, ESRCH, "the spawner is gone");
     return 0;
+}
+
+int identity_assume(struct ids ids, int spawner, struct error *err)
+{
+    if (cap_setgroups(ids.gid, 0, NULL) < 0 || cap_setuid(ids.uid) < 0)
+        return error_errno(err, "become uid %u", ids.uid);
+    if (cap_set_mode(CAP_MODE_NOPRIV) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return error_errno(err, "drop capabilities");
+    if (!has_only_ids(ids) || !has_no_privilege())
+        return error_set(err, EPERM, "privileges remain after they were dropped");
+
+    /* The program shares this uid, and must not read this process's memory or descriptors. */
+    return prctl(PR_SET_DUMPABLE, 0) < 0 ? error_errno(err, "hide from the sandbox") : die_with(spawner, err);
+}
+
+int identity_keep_only(const cap_value_t *kept, int count, int spawner, struct error *err)
+{
+    /* With no_new_privs, exec gives root no more than it already has. */
+    cap_t wanted = cap_init();
+    bool reduced = wanted && cap_set_flag(wanted, CAP_PERMITTED, count, kept, CAP_SET) == 0 &&
+                   cap_set_flag(wanted, CAP_EFFECTIVE, count, kept, CAP_SET) == 0 &&
+                   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && cap_set_proc(wanted) == 0;
+    if (!reduced)
+        error_format_errno(err, "drop capabilities");
+    cap_free(wanted);
+    return reduced ? die_with(spawner, err) : -1;
 }

@@ -1,9 +1,13 @@
-/* The step from root to nobody in particular, for a freshly forked child of the spawner. */
+/* The step from root to nobody in particular, for a freshly forked child of the spawner. Afterwards the
+ * process dies with the spawner, whose pidfd is `spawner`. */
 #pragma once
-#include <sys/types.h>
+#include <sys/capability.h>
 
-#include "base/error.h"
+#include "plan/plan.h"
 
-/* Becomes `uid` with the gid of the same number, no other groups, no capabilities and no way to regain any,
- * and checks that the kernel agrees. The process then dies with the spawner, whose pidfd is `spawner`. */
-MUST_CHECK int identity_assume(uid_t uid, int spawner, struct error *err);
+/* Takes `ids` with no other groups, no capabilities and no way to regain any, and checks that the kernel
+ * agrees. */
+MUST_CHECK int identity_assume(struct ids ids, int spawner, struct error *err);
+
+/* Stays root, with only these capabilities, now and after exec. */
+MUST_CHECK int identity_keep_only(const cap_value_t *kept, int count, int spawner, struct error *err);

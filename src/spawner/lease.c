@@ -15,12 +15,20 @@ int lease_uid(uid_t first, uid_t last, uid_t *uid, struct error *err)
         return error_errno(err, "open " LEASE_FILE);
 
     /* The file stays empty: a lock on byte N is the lease of uid N. */
-    for (*uid = first; *uid <= last; (*uid)++) {
+    for (*uid = last; *uid >= first; (*uid)--) {
         struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = *uid, .l_len = 1};
         if (fcntl(fd, F_OFD_SETLK, &lock) == 0)
             return take_fd(&fd);
         if (errno != EAGAIN)
             return error_errno(err, "lock " LEASE_FILE);
     }
-    return error_set(err, EAGAIN, "every uid for sandboxes, up to %u, is in use", last);
+    return error_set(err, EAGAIN, "every uid for sandboxes, from %u up, is in use", first);
+}
+
+int lease_pin(int lease, uid_t uid, struct error *err)
+{
+    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = uid, .l_len = 1};
+    if (fcntl(lease, F_OFD_SETLK, &lock) < 0)
+        return error_set(err, EINVAL, "uid %u is leased to another sandbox", uid);
+    return 0;
 }

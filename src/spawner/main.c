@@ -1,17 +1,23 @@
 /* airlock-spawner: the only process that keeps root's privilege. It has no Lua, threads, network or secrets.
  *
- * Standard input is a socket to the host. The first message is the ceiling. Each later one is "open", with a
- * control socket (see cell.h) and the channel for that sandbox's init. The spawner exits once the host has
- * closed standard input and the last sandbox is cleaned up. */
+ * Standard input is a socket to the host. The first message is the ceiling. The later ones are:
+ *
+ *   "open"   with a control socket (see cell.h), the channel for that sandbox's init, and maybe "share_net"
+ *   "upper"  with a channel; starts a file worker in the upper `name`, which with "clear" empties it
+ *
+ * The spawner exits once the host has closed standard input and the last sandbox is cleaned up. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/io.h"
 #include "spawner/cell.h"
+#include "spawner/shares.h"
+#include "spawner/worker.h"
 
 struct server {
     struct spawner spawner;
@@ -20,12 +26,32 @@ struct server {
     struct buffer watched; /* of struct pollfd: the signals, the host, then each cell in order */
 };
 
+static void start_upper_worker(const struct spawner *spawner, const struct message *request)
+{
+    struct field unused;
+    auto_close int directory = shares_open_upper(&spawner->ceiling, message_text(request, "name"), false);
+    struct worker worker = {
+        .clears = message_find(request, "clear", &unused),
+        .spawner = spawner->pidfd,
+        .executable = spawner->worker_executable,
+        .directory = directory,
+        .channel = request->fds[0],
+    };
+    /* On a failure the host sees its channel close. */
+    if (directory >= 0)
+        worker_start(&worker);
+}
+
 static void serve_host(struct server *server)
 {
     auto_message struct message request = {0};
-    if (message_read(server->host, &request, PLAN_MAX_BYTES) == TRANSFER_DONE &&
-        message_is(&request, "open") && request.fd_count == 2)
-        cell_open(&server->spawner, message_take_fd(&request, 0), request.fds[1]);
+    struct field unused;
+    bool is_whole = message_read(server->host, &request, PLAN_MAX_BYTES) == TRANSFER_DONE;
+    if (is_whole && message_is(&request, "open") && request.fd_count == 2)
+        cell_open(&server->spawner, message_take_fd(&request, 0), request.fds[1],
+                  message_find(&request, "share_net", &unused));
+    else if (is_whole && message_is(&request, "upper") && request.fd_count == 1)
+        start_upper_worker(&server->spawner, &request);
     else
         close_fd(&server->host);
 }
@@ -113,11 +139,13 @@ int main(void)
     server.spawner.pidfd = pidfd_open(getpid(), 0);
     if (server.host < 0 || server.signals < 0 || server.spawner.pidfd < 0 || chdir("/") < 0)
         return EXIT_FAILURE;
+    umask(022);
     hierarchy_find(&server.spawner.hierarchy);
 
     if (message_read(server.host, &ceiling, PLAN_MAX_BYTES) != TRANSFER_DONE ||
         ceiling_read(&server.spawner.ceiling, &ceiling, &err) < 0)
         return EXIT_FAILURE;
+    server.spawner.next_uid = server.spawner.ceiling.last_uid;
     server.spawner.worker_executable = open(message_text(&ceiling, "worker"), O_PATH | O_CLOEXEC);
 
     while (server.host >= 0 || server.spawner.cells)

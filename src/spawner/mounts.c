@@ -26,10 +26,17 @@ int mount_copy(int source, uint64_t restrictions)
 {
     auto_close int copy =
         open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
-    struct mount_attr attributes = {.attr_set = restrictions};
+    /* A copy of a shared mount would pass what is mounted on it back to the host. */
+    struct mount_attr attributes = {.attr_set = restrictions, .propagation = MS_PRIVATE};
     if (copy < 0 || mount_setattr(copy, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof attributes) < 0)
         return -1;
     return take_fd(&copy);
+}
+
+int mount_set_idmap(int mount, int user_namespace)
+{
+    struct mount_attr attributes = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)user_namespace};
+    return mount_setattr(mount, "", AT_EMPTY_PATH, &attributes, sizeof attributes);
 }
 
 int mount_attach(int mount, int target)

@@ -12,6 +12,9 @@ MUST_CHECK int mount_new_tmpfs(const char *mode, uint64_t bytes, uint64_t files)
  * `restrictions`. */
 MUST_CHECK int mount_copy(int source, uint64_t restrictions);
 
+/* Only before it is attached. Mounts beneath it keep their ids. */
+MUST_CHECK int mount_set_idmap(int mount, int user_namespace);
+
 MUST_CHECK int mount_attach(int mount, int target);
 
 /* Affects this mount alone, not those beneath it. */

@@ -8,11 +8,13 @@
 #include <sys/sysmacros.h>
 #include <sys/un.h>
 
+#include "base/path.h"
 #include "spawner/mounts.h"
 
-#define BRIDGE_SOCKET "supervisor-socket/bridge.sock"
+#define BRIDGE_DIRECTORY "supervisor-socket"
+#define BRIDGE_SOCKET BRIDGE_DIRECTORY "/bridge.sock"
 
-static const char *const directories[] = {"dev", "dev/pts", "proc", "supervisor-socket"};
+static const char *const directories[] = {"dev", "dev/pts", "proc"};
 
 static const struct {
     const char *path;
@@ -64,24 +66,34 @@ int root_begin(struct root *root, uid_t uid, struct error *err)
     return 0;
 }
 
+int root_park(const struct root *root, int mount)
+{
+    auto_close int parking = open_beneath(root->host, &ROOT_PARKING[1], O_PATH, 0);
+    return parking < 0 ? -1 : mount_attach(mount, parking);
+}
+
 int root_add_bridge(struct error *err)
 {
     const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = BRIDGE_SOCKET};
     auto_close int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (listener < 0 || bind(listener, (const struct sockaddr *)&address, sizeof address) < 0 ||
+    if (listener < 0 || mkdir(BRIDGE_DIRECTORY, 0755) < 0 ||
+        bind(listener, (const struct sockaddr *)&address, sizeof address) < 0 ||
         listen(listener, SOMAXCONN) < 0)
         return error_errno(err, "listen on /" BRIDGE_SOCKET);
     return take_fd(&listener);
 }
 
-int root_enter(struct root *root, struct error *err)
+int root_enter(struct root *root, uid_t uid, struct error *err)
 {
+    /* Even without capabilities, uid 0 may write the kernel's settings there. */
+    auto_close int proc = uid == 0 ? open_beneath(root->fd, "proc", O_PATH, 0) : -1;
+    if (uid == 0 && mount_make_read_only(proc) < 0)
+        return error_errno(err, "make /proc read-only");
     if (mount_make_read_only(root->fd) < 0)
         return error_errno(err, "make the root read-only");
     /* This stacks the old root on the new one, where it can be detached without a directory to park it in. */
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return error_errno(err, "leave the host's root");
     close_fd(&root->host);
-    close_fd(&root->fd);
     return 0;
 }

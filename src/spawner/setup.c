@@ -48,15 +48,15 @@ static int prepare(const struct setup *setup, struct root *root, struct error *e
     strncpy(program_invocation_name, name, strlen(program_invocation_name));
     if (prctl(PR_SET_NAME, name) < 0 || setsid() < 0 || sethostname("airlock", strlen("airlock")) < 0)
         return error_errno(err, "name the sandbox");
-    if (start_network(err) < 0 || root_begin(root, setup->uid, err) < 0)
+    if ((!setup->shares_network && start_network(err) < 0) || root_begin(root, setup->uid, err) < 0)
         return -1;
     return volunteer_for_oom(err);
 }
 
-static int join_cgroups(const struct message *message, struct error *err)
+static int join_cgroups(const struct message *entrances, struct error *err)
 {
-    for (size_t i = 0; i < message->fd_count; i++)
-        if (write_all(message->fds[i], "0", 1) < 0)
+    for (size_t i = 0; i < entrances->fd_count; i++)
+        if (write_all(entrances->fds[i], "0", 1) < 0)
             return error_errno(err, "join a cgroup");
     return unshare(CLONE_NEWCGROUP) < 0 ? error_errno(err, "hide the host's cgroups") : 0;
 }
@@ -74,8 +74,11 @@ static int lower_rlimit(int resource, rlim_t value)
 
 /* The process and CPU limits here only back up the cgroups, so they are looser and the cgroups speak first.
  */
-static int set_rlimits(const struct plan_limits *limits, struct error *err)
+static int set_rlimits(const struct plan *plan, struct error *err)
 {
+    const struct plan_limits *limits = &plan->limits;
+    /* The process limit counts by uid, and sandboxes that pin one may share it. */
+    bool counts_processes = limits->processes && !plan->pins_uid;
     const struct {
         int resource;
         rlim_t value;
@@ -84,7 +87,7 @@ static int set_rlimits(const struct plan_limits *limits, struct error *err)
         {RLIMIT_RTPRIO, 0},
         {RLIMIT_NOFILE, MAX_OPEN_FILES},
         {RLIMIT_FSIZE, limits->file_bytes ? limits->file_bytes : RLIM_INFINITY},
-        {RLIMIT_NPROC, limits->processes ? limits->processes + SPARE_PROCESSES : RLIM_INFINITY},
+        {RLIMIT_NPROC, counts_processes ? limits->processes + SPARE_PROCESSES : RLIM_INFINITY},
         {RLIMIT_CPU, limits->cpu_ms ? limits->cpu_ms / 1000 + 2 : RLIM_INFINITY},
     };
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
@@ -114,24 +117,31 @@ static int load_filter(int host_channel, struct error *err)
 
 static int build(const struct setup *setup, struct root *root, struct error *err)
 {
+    auto_message struct message entrances = {0};
     auto_message struct message message = {0};
     struct plan plan;
-    if (message_read(setup->plan_channel, &message, PLAN_MAX_BYTES) != TRANSFER_DONE)
+    if (message_read(setup->plan_channel, &entrances, PLAN_MAX_BYTES) != TRANSFER_DONE ||
+        message_read(setup->plan_channel, &message, PLAN_MAX_BYTES) != TRANSFER_DONE)
         return error_errno(err, "read the plan");
-    if (plan_read(&plan, &message, err) < 0 || join_cgroups(&message, err) < 0)
+    if (plan_read(&plan, &message, err) < 0 || join_cgroups(&entrances, err) < 0)
         return -1;
 
-    auto_close int space = space_mount(root, &plan, err);
-    auto_close int bridge = space < 0 ? -1 : root_add_bridge(err);
-    if (bridge < 0 || entries_place(root, &plan, err) < 0 || root_enter(root, err) < 0)
+    struct ids ids = plan_ids(&plan, setup->uid);
+    auto_close int space = space_create(root, &plan, err);
+    auto_close int bridge = space >= 0 && plan.bridge ? root_add_bridge(err) : -1;
+    struct materials materials = {.ids = ids, .space = space, .shares = message.fds};
+    if (space < 0 || (plan.bridge && bridge < 0) || entries_place(root, &plan, &materials, err) < 0 ||
+        root_enter(root, ids.uid, err) < 0)
         return -1;
-    if (set_rlimits(&plan.limits, err) < 0 || identity_assume(setup->uid, setup->spawner, err) < 0 ||
+    if (set_rlimits(&plan, err) < 0 || identity_assume(ids, setup->spawner, err) < 0 ||
         load_filter(setup->host_channel, err) < 0)
         return -1;
 
     struct message ready = message_new("ready");
     message_add_fd(&ready, take_fd(&space));
-    message_add_fd(&ready, take_fd(&bridge));
+    message_add_fd(&ready, take_fd(&root->fd));
+    if (plan.bridge)
+        message_add_fd(&ready, take_fd(&bridge));
     return message_send(setup->host_channel, ready) < 0 ? error_errno(err, "reach the host") : 0;
 }
 
@@ -152,7 +162,8 @@ static _Noreturn void become_init(const struct setup *setup)
 
 pid_t setup_start(const struct setup *setup, int birthplace, struct error *err)
 {
-    const unsigned long namespaces = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET;
+    const unsigned long namespaces =
+        CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | (setup->shares_network ? 0 : CLONE_NEWNET);
     struct clone_args arguments = {
         .flags = namespaces | CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (unsigned)birthplace};
     /* Containers often refuse clone3, so it is used only where it is needed. */

@@ -1,14 +1,16 @@
 /* The life of a new process from root to PID 1 of a sandbox. */
 #pragma once
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "base/error.h"
 
 struct setup {
     uid_t uid;
+    bool shares_network;
     int spawner;      /* a pidfd */
-    int plan_channel; /* brings the checked plan, and the cgroups to join */
-    int host_channel; /* brings the filter; gets "failed", or "ready" with the space and the bridge */
+    int plan_channel; /* brings the cgroups to join, then the checked plan with its shares */
+    int host_channel; /* brings the filter; gets "failed", or "ready" with the space, root and bridge */
 };
 
 /* Starts the process in new namespaces, in the cgroup v2 directory `birthplace` unless that is -1. It does

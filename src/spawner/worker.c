@@ -10,13 +10,15 @@ static int become_worker(const struct worker *worker, struct error *err)
 {
     if (fchdir(worker->directory) < 0 || chroot(".") < 0 || unshare(CLONE_NEWNET) < 0)
         return error_errno(err, "confine the file worker");
-    if (identity_assume(worker->uid, worker->spawner, err) < 0)
+    static const cap_value_t for_uppers[] = {CAP_DAC_OVERRIDE, CAP_FOWNER};
+    if (worker->ids ? identity_assume(*worker->ids, worker->spawner, err) < 0
+                    : identity_keep_only(for_uppers, COUNT_OF(for_uppers), worker->spawner, err) < 0)
         return -1;
     if (worker->channel >= 0 && dup2(worker->channel, STDIN_FILENO) < 0)
         return error_errno(err, "connect the file worker");
 
     /* Every other descriptor of the spawner closes on exec. */
-    char *arguments[] = {"airlock-files", worker->channel >= 0 ? "serve" : "clear", NULL};
+    char *arguments[] = {"airlock-files", worker->clears ? "clear" : "serve", NULL};
     fexecve(worker->executable, arguments, (char *[]){NULL});
     return error_errno(err, "start airlock-files");
 }

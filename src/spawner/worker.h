@@ -1,14 +1,18 @@
-/* Starts a file worker: the sandbox's uid, no capabilities, no network, and one directory as its whole world.
- */
+/* Starts a file worker: no network, and one directory as its whole world. */
 #pragma once
 #include <sys/types.h>
 
+#include "plan/plan.h"
+
 struct worker {
-    uid_t uid;
+    /* With ids it has no capabilities. Without, it is root and may pass permission checks, which an upper
+     * needs because overlayfs keeps files of its own there. */
+    const struct ids *ids;
+    bool clears;    /* it empties the directory and exits, instead of serving the channel */
     int spawner;    /* a pidfd */
     int executable; /* statically linked, because there are no libraries in there */
     int directory;
-    int channel; /* to the host; with -1 the worker empties the directory and exits */
+    int channel; /* to the host, or -1 */
 };
 
 /* Returns the pid, or -1 with errno set. */

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from harness import Airlock
+from serving import Server
 
 
 @pytest.fixture
@@ -20,3 +21,25 @@ def public_directory():
     with tempfile.TemporaryDirectory(prefix="airlock-test-", dir="/var/tmp") as name:
         Path(name).chmod(0o755)
         yield Path(name)
+
+
+@pytest.fixture
+def start_server(public_directory):
+    """Starts servers with these options. They share one state directory, so a second one is a restart."""
+    servers = []
+
+    def start(*options, **how):
+        servers.append(Server(public_directory, *options, **how))
+        return servers[-1]
+
+    yield start
+    for started in servers:
+        started.stop()
+
+
+@pytest.fixture
+def server(start_server):
+    """A server with the usual options, which must stop cleanly."""
+    started = start_server()
+    yield started
+    assert started.stop() == 0, started.log_path.read_text()[-4000:]

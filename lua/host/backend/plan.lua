@@ -19,7 +19,7 @@ M.GUEST_BIN = "/airlock/bin"
 ---@param kind string
 ---@param target string
 ---@param content string?
-local function add_entry(plan, kind, target, content)
+function M.add(plan, kind, target, content)
   plan[kind] = plan[kind] or {}
   table.insert(plan[kind], target .. "\0" .. (content or ""))
 end
@@ -28,33 +28,34 @@ end
 ---@param view view.View
 local function add_view(plan, view)
   for _, bind in ipairs(view.binds) do
-    add_entry(plan, "bind", bind.target, bind.source)
+    M.add(plan, "bind", bind.target, bind.source)
   end
   for _, link in ipairs(view.links) do
-    add_entry(plan, "link", link.target, link.text)
+    M.add(plan, "link", link.target, link.text)
   end
   for _, target in ipairs(view.masks) do
-    add_entry(plan, "mask", target)
+    M.add(plan, "mask", target)
   end
 end
 
 ---@param plan table
 ---@param uid integer
-local function add_etc(plan, uid)
-  add_entry(plan, "file", "/etc/passwd", accounts.passwd(uid, uid))
-  add_entry(plan, "file", "/etc/group", accounts.group(uid))
-  add_entry(plan, "file", "/etc/hosts", accounts.hosts())
-  add_entry(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+---@param gid integer
+function M.add_bare_etc(plan, uid, gid)
+  M.add(plan, "file", "/etc/passwd", accounts.passwd(uid, gid))
+  M.add(plan, "file", "/etc/group", accounts.group(gid))
+  M.add(plan, "file", "/etc/hosts", accounts.hosts())
+  M.add(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
 end
 
 ---@param plan table
 ---@param python string
 local function add_guest(plan, python)
   for _, name in ipairs(bundle.names("guest/airlock/")) do
-    add_entry(plan, "file", M.GUEST_PYTHON_PATH .. "/airlock/" .. name, bundle.read("guest/airlock/" .. name))
+    M.add(plan, "file", M.GUEST_PYTHON_PATH .. "/airlock/" .. name, bundle.read("guest/airlock/" .. name))
   end
   local tool_command = "#!" .. python .. "\n" .. bundle.read("guest/airlock_tool.py")
-  add_entry(plan, "program", M.GUEST_BIN .. "/airlock-tool", tool_command)
+  M.add(plan, "program", M.GUEST_BIN .. "/airlock-tool", tool_command)
 end
 
 --- A limit in thousandths, rounded up, since zero would mean none.
@@ -64,11 +65,12 @@ function M.thousandths(value)
   return value and math.min(math.ceil(value * 1000), 2 ^ 40)
 end
 
+--- What every plan has, apart from its /tmp and /etc.
 ---@param decision script.Decision
----@param needs backend.Needs
+---@param view view.View
 ---@return table message
-function M.build(decision, needs)
-  local profile, limits = decision.profile, decision.limits
+function M.new(decision, view)
+  local limits = decision.limits
   local plan = {
     type = "plan",
     memory_bytes = limits.max_memory_bytes,
@@ -77,19 +79,33 @@ function M.build(decision, needs)
     millicores = M.thousandths(limits.cpus),
     -- One byte more than is allowed tells a program that went too far from one that used exactly its share.
     file_bytes = limits.max_file_bytes and limits.max_file_bytes + 1,
-    space_bytes = needs.space_bytes and needs.space_bytes + 1,
-    space_files = needs.space_files,
-    space_on_disk = profile.workspace_storage == "disk",
     best_effort = {},
   }
-  for control, rule in pairs(profile.controls) do
+  for control, rule in pairs(decision.profile.controls) do
     plan.best_effort[#plan.best_effort + 1] = rule == "best_effort" and control or nil
   end
-  add_view(plan, views.of(profile, needs.private_paths))
-  add_etc(plan, needs.uid)
+  add_view(plan, view)
+  M.add(plan, "space", accounts.HOME, "home")
+  M.add(plan, "temp", "/var/tmp", "var-tmp")
+  M.add(plan, "temp", "/dev/shm", "shm")
+  return plan
+end
+
+--- The plan for an execution.
+---@param decision script.Decision
+---@param needs backend.Needs
+---@return table message
+function M.build(decision, needs)
+  local profile = decision.profile
+  local plan = M.new(decision, views.of(profile, needs.private_paths))
+  plan.space_bytes, plan.space_files = needs.space_bytes and needs.space_bytes + 1, needs.space_files
+  plan.space_on_disk, plan.bridge = profile.workspace_storage == "disk", true
+  M.add(plan, "space", "/workspace", "workspace")
+  M.add(plan, "temp", "/tmp", "tmp")
+  M.add_bare_etc(plan, needs.uid, needs.uid)
   add_guest(plan, profile.python)
   for _, directory in ipairs(needs.directories) do
-    add_entry(plan, "directory", directory)
+    M.add(plan, "directory", directory)
   end
   return plan
 end

@@ -1,9 +1,9 @@
 --- A native sandbox and its file worker, for a task to wait on.
-local channel = require("native.channel")
 local failure = require("host.failure")
 local filter = require("native.filter")
 local native = require("native.sandbox")
 local task = require("host.task")
+local workers = require("host.backend.worker")
 
 local M = {}
 
@@ -12,17 +12,17 @@ local M = {}
 ---@field leased task.Future of {uid}, or of nil if the sandbox ended first
 ---@field ready task.Future of a native.Readiness, or of nil if the sandbox ended first
 ---@field ended task.Future of a native.Outcome
----@field private worker native.Channel?
----@field private worker_failure table?
----@field private answers task.Future[]
+---@field worker_in_root boolean? whether the file worker sees the whole view, or only the writable space
+---@field private worker backend.Worker?
 local Sandbox = {}
 Sandbox.__index = Sandbox
 
 --- The namespaces are made while the caller works out the plan.
 ---@param spawner backend.Spawner
+---@param share_net boolean?
 ---@return backend.Sandbox? sandbox, string? message
-function M.open(spawner)
-  local sandbox = setmetatable({ answers = {} }, Sandbox)
+function M.open(spawner, share_net)
+  local sandbox = setmetatable({}, Sandbox)
   sandbox.leased, sandbox.ready, sandbox.ended = task.future(), task.future(), task.future()
   local handle, message = native.open(spawner.channel, function(event, details)
     sandbox[event]:resolve(details)
@@ -30,7 +30,7 @@ function M.open(spawner)
       sandbox.leased:resolve(nil)
       sandbox.ready:resolve(nil)
     end
-  end)
+  end, share_net)
   if not handle then
     return nil, message
   end
@@ -49,38 +49,13 @@ function Sandbox:build(plan, rules, rules_name)
   )
 end
 
----@private
----@param message table?
-function Sandbox:receive_from_worker(message)
-  if message and #self.answers > 0 then
-    return table.remove(self.answers, 1):resolve(message)
-  end
-  self.worker_failure = self.worker_failure or message or { type = "failed", text = "the file worker ended" }
-  while #self.answers > 0 do
-    table.remove(self.answers, 1):resolve(self.worker_failure)
-  end
-end
-
---- Sends a request of src/workspace/calls.h to the file worker, which the first one starts.
+--- Sends a request to the file worker, which the first one starts.
 ---@param request table
 ---@return task.Future answer of type "done" or "failed"
 function Sandbox:send_to_worker(request)
-  if not self.worker then
-    local socket = failure.check("sandbox_failed", self.handle:start_worker())
-    local worker, message = channel.open(socket, function(answer)
-      self:receive_from_worker(answer)
-    end)
-    socket:close()
-    self.worker = failure.check("sandbox_failed", worker, message)
-  end
-  local answer = task.future()
-  if self.worker_failure then
-    answer:resolve(self.worker_failure)
-  else
-    table.insert(self.answers, answer)
-    self.worker:send(request)
-  end
-  return answer
+  self.worker = self.worker
+    or workers.connect(failure.check("sandbox_failed", self.handle:start_worker(self.worker_in_root)))
+  return self.worker:send(request)
 end
 
 --- Destroys the sandbox and every file in it.

@@ -1,6 +1,7 @@
 --- Starts the spawner and fixes its ceiling.
 local channel = require("native.channel")
 local process = require("native.process")
+local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
@@ -11,30 +12,32 @@ local FIRST_UID, UID_COUNT = 1900000000, 65536
 ---@class backend.Spawner
 ---@field pid integer
 ---@field channel native.Channel
+---@field gone task.Future
 
 ---@param readable string[] the host directories that a plan may show
+---@param ceiling table? more fields of src/plan/ceiling.h
 ---@return backend.Spawner? spawner, string? message
-function M.start(readable)
+function M.start(readable, ceiling)
   local directory = uv.exepath():match("^.*/")
   local pid, socket = process.start(directory .. "airlock-spawner", "airlock-spawner")
   if not pid then
     return nil, socket --[[@as string]]
   end
   ---@cast socket native.Fd
-  -- The spawner says nothing here: each sandbox learns of its death from its own socket.
-  local opened, message = channel.open(socket, function() end)
+  local gone = task.future()
+  local opened, message = channel.open(socket, function()
+    gone:resolve()
+  end)
   socket:close()
   if not opened then
     return nil, message
   end
-  opened:send({
-    type = "ceiling",
-    first_uid = FIRST_UID,
-    last_uid = FIRST_UID + UID_COUNT - 1,
-    readable = readable,
-    worker = directory .. "airlock-files",
-  })
-  return { pid = pid, channel = opened }
+  ceiling = ceiling or {}
+  ceiling.type, ceiling.readable, ceiling.worker = "ceiling", readable, directory .. "airlock-files"
+  ceiling.first_uid, ceiling.last_uid =
+    ceiling.first_uid or FIRST_UID, ceiling.last_uid or FIRST_UID + UID_COUNT - 1
+  opened:send(ceiling)
+  return { pid = pid, channel = opened, gone = gone }
 end
 
 return M

@@ -121,7 +121,7 @@ local function hide(view, private)
   end
 end
 
----@param profile policy.Profile
+---@param profile {system_paths: string[], read_only: string[]}
 ---@param private_paths string[] without links
 ---@return view.View
 function M.of(profile, private_paths)

@@ -97,10 +97,16 @@ function operations.plan(question)
   if not limits then
     error(refusal, 0)
   end
+  local passthrough = question.passthrough
+  if question.request.kind == "session" and not passthrough then
+    passthrough = profile.session.environment == "all" and { mode = "allow", keys = { "*" } }
+      or { mode = "deny", keys = {} }
+  end
   return {
+    passthrough = passthrough,
     profile = profile,
     limits = limits,
-    environment = policy("env").build(profile.env, question.caller_environment),
+    environment = policy("env").build(profile.env, question.caller_environment, passthrough),
     filter = policy("seccomp").resolve(open_source(RULE_SETS, profile.seccomp, {}, source.file .. ": ")),
   }
 end

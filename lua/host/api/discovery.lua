@@ -1,0 +1,78 @@
+--- The routes by which a client finds the server and learns what it can do.
+local errors = require("host.api.errors")
+local json = require("host.json")
+local registries = require("host.session.registry")
+local specs = require("host.session.spec")
+
+local M = {}
+
+local VERSION = "0.1.0"
+
+---@param context api.Context
+---@return table
+local function capabilities(context)
+  local sessions, findings = context.sessions, context.findings
+  local available = sessions.unavailable == nil
+  return {
+    available = available,
+    message = sessions.unavailable,
+    isolator = "airlock",
+    version = VERSION,
+    setpriv_available = available,
+    userns_available = false,
+    commit_supported = false,
+    diff_supported = false,
+    directory_rename_supported = available,
+    controls_missing = json.array(findings.controls_missing),
+    profiles = context.profiles,
+    allowed_workspaces = json.array(sessions.rules.workspace_roots),
+    allowed_extra_writable_prefixes = json.array(sessions.rules.writable_roots),
+    share_net_overridable = true,
+    seccomp_profile_sha256 = findings.filter_sha256 or "",
+    max_sessions = sessions.max_sessions,
+    persist = {
+      available = available and sessions.uppers ~= nil,
+      max_size_bytes_default = math.min(registries.DEFAULT_UPPER_BYTES, sessions.upper_max_bytes),
+      max_size_bytes_limit = sessions.upper_max_bytes,
+      retain_seconds_default = specs.DEFAULT_RETAIN_S,
+    },
+  }
+end
+
+---@param context api.Context
+---@return api.Route[]
+function M.routes(context)
+  local function ping(request)
+    request:reply(200)
+  end
+
+  local function describe(request)
+    request:reply(200, capabilities(context))
+  end
+
+  -- Whichever sandbox and port an SDK asks about, the answer is this server, as the SDK has reached it.
+  local function endpoint(request)
+    local address = request:header("Host") or request.local_address
+    request:reply(200, { endpoint = address, headers = { ["X-EXECD-ACCESS-TOKEN"] = context.token } })
+  end
+
+  local function unsupported(request)
+    context.sessions:get(request.params.id)
+    errors.raise(503, "NOT_SUPPORTED", "this version of Airlock can neither diff nor commit")
+  end
+
+  return {
+    { method = "GET", path = "/ping", handler = ping, public = true },
+    { method = "GET", path = "/v1/isolated/capabilities", handler = describe },
+    {
+      method = "GET",
+      path = "/v1/sandboxes/{id}/endpoints/{port}",
+      handler = endpoint,
+      token_header = "OPEN-SANDBOX-API-KEY",
+    },
+    { method = "GET", path = "/v1/isolated/session/{id}/diff", handler = unsupported },
+    { method = "POST", path = "/v1/isolated/session/{id}/commit", handler = unsupported },
+  }
+end
+
+return M

@@ -1,0 +1,24 @@
+--- Every route of the server.
+local M = {}
+
+local MODULES = { "discovery", "sessions", "runs", "files" }
+
+---@class api.Context
+---@field sessions session.Registry
+---@field findings session.Findings
+---@field profiles string[]
+---@field token string
+
+---@param context api.Context
+---@return api.Route[]
+function M.all(context)
+  local routes = {}
+  for _, name in ipairs(MODULES) do
+    for _, route in ipairs(require("host.api." .. name).routes(context)) do
+      routes[#routes + 1] = route
+    end
+  end
+  return routes
+end
+
+return M

@@ -1,0 +1,125 @@
+--- `airlock serve`: sessions over HTTP, until SIGTERM.
+local builders = require("host.session.builder")
+local failure = require("host.failure")
+local log = require("host.log")
+local policies = require("host.session.policies")
+local probe = require("host.session.probe")
+local process = require("native.process")
+local registries = require("host.session.registry")
+local routes = require("host.api.routes")
+local servers = require("host.api.server")
+local task = require("host.task")
+local uppers = require("host.session.uppers")
+local uuid = require("host.uuid")
+local uv = require("luv")
+
+local M = {}
+
+local EXIT_FAILED = 125
+
+--- A filesystem that cannot hold an upper only takes persistence away.
+---@param sessions session.Registry
+---@param workspace string
+---@return session.Findings
+local function find_out(sessions, workspace)
+  if sessions.unavailable then
+    return { controls_missing = {} }
+  end
+  local findings = probe.run(sessions, workspace)
+  sessions.unavailable = findings.problem
+  if sessions.uppers and not findings.problem then
+    local id = uuid.new()
+    local problem = probe.run(sessions, workspace, "/" .. id .. "/1").problem
+    sessions.uppers:remove(id, "the probe is over")
+    sessions.uppers:recover_all()
+    if problem then
+      log.warn("no_upper_root", { message = problem })
+      sessions.uppers = nil
+    end
+  end
+  return findings
+end
+
+--- Resolves with the reason to stop, and the exit status.
+---@param spawner backend.Spawner?
+---@return task.Future
+local function watch_for_the_end(spawner)
+  local ending = task.future()
+  for _, name in ipairs({ "sigterm", "sigint" }) do
+    local handle = assert(uv.new_signal())
+    handle:start(name, function()
+      handle:stop()
+      ending:resolve("the server is stopping", 0)
+    end)
+  end
+  -- Without privileges the host cannot start another spawner, so it leaves that to whoever started it.
+  task.start(function()
+    if spawner then
+      spawner.gone:wait()
+      ending:resolve("the spawner ended unexpectedly", EXIT_FAILED)
+    end
+  end)
+  return ending
+end
+
+---@param arguments string[]
+---@return integer status
+local function serve(arguments)
+  local options = require("host.cli.serve_options").parse(arguments)
+  local setup = require("host.cli.serve_setup").perform(options)
+  local spawner, policy = setup.spawner, policies.new(setup.apps)
+  local ending = watch_for_the_end(spawner)
+  policy:check_all()
+  local sessions = registries.new({
+    builder = spawner and builders.new(spawner, policy),
+    rules = setup.rules,
+    shell_program = setup.shell_program,
+    uppers = spawner and setup.upper_root and uppers.new(setup.upper_root, spawner),
+    upper_max_bytes = options.upper_max_bytes,
+    max_sessions = options.max_sessions,
+    unavailable = setup.unavailable,
+  })
+  local findings = find_out(sessions, setup.probe_workspace)
+  if sessions.unavailable then
+    log.error("isolation_unavailable", { message = sessions.unavailable })
+  end
+
+  local context =
+    { sessions = sessions, findings = findings, profiles = policy:profile_names(), token = setup.token }
+  local server = servers.start({ listeners = setup.listeners, routes = routes.all(context) })
+  for _, entry in ipairs(setup.listeners) do
+    log.info("listening", { address = entry.listener.address })
+  end
+
+  local reason, status = ending:wait()
+  log.info("stopping", { reason = reason })
+  sessions:stop(reason)
+  server:stop()
+  policy:stop()
+  if spawner then
+    sessions.builder:stop()
+    spawner.channel:close()
+    process.wait(spawner.pid)
+  end
+  setup.state:close()
+  return status
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  local status, problem
+  task.start(function()
+    status, problem = failure.catch(serve, arguments)
+    uv.stop()
+  end)
+  if not status and not problem then
+    uv.run()
+  end
+  if problem then
+    io.stderr:write("airlock: ", problem.message, "\n")
+  end
+  return status or EXIT_FAILED
+end
+
+return M

@@ -1,0 +1,101 @@
+--- The options of `airlock serve`.
+local argparse = require("argparse")
+local failure = require("host.failure")
+local limits = require("policy.limits")
+
+local M = {}
+
+---@class cli.ServeOptions
+---@field listen string[]
+---@field app string[]
+---@field allow_workspace string[]
+---@field allow_writable string[]
+---@field state string
+---@field upper_root string
+---@field upper_max_bytes number
+---@field max_sessions integer
+---@field uid_range {first: integer, last: integer}?
+---@field allow_root boolean?
+---@field user string?
+
+local HIGHEST_UID = 2 ^ 31 - 1
+
+local OPTIONS = {
+  { "--listen", "ADDRESS", "HOST:PORT or unix:PATH. Repeatable. Default: 127.0.0.1:44772.", repeats = true },
+  {
+    "--allow-workspace",
+    "DIR",
+    "Workspaces may lie here. Repeatable. Default: /workspace, /data.",
+    repeats = true,
+  },
+  { "--allow-writable", "DIR", "Binds and extra_writable may lie here. Repeatable.", repeats = true },
+  { "--app", "DIR", "Load this app's profiles and policy. Repeatable.", repeats = true },
+  { "--user", "NAME", "Run everything but the spawner as this user." },
+  { "--state", "DIR", "Default: /var/lib/airlock." },
+  { "--upper-root", "DIR", "Where uppers on disk go. Default: uppers in the state directory." },
+  { "--upper-max-bytes", "SIZE", "The most that a session may ask for on disk. Default: 8g." },
+  { "--uid-range", "A-B", "The only uids that sessions may have." },
+  { "--max-sessions", "COUNT", "Default: 2048." },
+}
+
+local EPILOG = [[
+Clients on TCP need the token: AIRLOCK_TOKEN, or else the file "token" in the state directory.
+`airlock session` uses the socket airlock.sock there. Logs are lines of JSON on standard error.]]
+
+---@param flag string
+---@param like string the limit whose syntax it has
+---@param text string
+---@return number
+local function parse_amount(flag, like, text)
+  local value, message = limits.parse(like, text)
+  message = message and flag .. message:sub(#like + 1):gsub(", or off$", "")
+  return failure.check("usage", value or nil, message or flag .. " cannot be off") --[[@as number]]
+end
+
+---@param text string
+---@return {first: integer, last: integer}
+local function parse_range(text)
+  local first, last = text:match("^(%d+)%-(%d+)$")
+  first, last = tonumber(first), tonumber(last)
+  if not first or first < 1 or last < first or last > HIGHEST_UID then
+    failure.raise(
+      "usage",
+      "--uid-range: '" .. text .. "' is not a range such as 200000-265535, from 1 to 2147483647"
+    )
+  end
+  return { first = first, last = last }
+end
+
+--- With --help, this prints the help and exits.
+---@param arguments string[]
+---@return cli.ServeOptions
+function M.parse(arguments)
+  local parser = argparse("airlock serve", "Serves isolated sessions over HTTP.", EPILOG)
+  parser:usage("Usage: airlock serve [options]"):help_description_margin(28)
+  for _, row in ipairs(OPTIONS) do
+    local option = parser:option(row[1], row[3]):argname(row[2])
+    if row.repeats then
+      option:count("*")
+    end
+  end
+  parser:flag("--allow-root", "Let a profile with session.allow_root give sessions uid 0.")
+  local parsed, options = parser:pparse(arguments)
+  if not parsed then
+    failure.raise("usage", (options:gsub("\nDid", "; did")))
+  end
+  for _, word in ipairs(arguments) do
+    failure.check("usage", word:find("[^=]$"), "an option's value must not be empty")
+  end
+  options.listen[1] = options.listen[1] or "127.0.0.1:44772"
+  options.allow_workspace = options.allow_workspace[1] and options.allow_workspace
+    or { "/workspace", "/data" }
+  options.upper_max_bytes =
+    parse_amount("--upper-max-bytes", "max_file_bytes", options.upper_max_bytes or "8g")
+  options.max_sessions = parse_amount("--max-sessions", "max_processes", options.max_sessions or "2048")
+  options.uid_range = options.uid_range and parse_range(options.uid_range)
+  options.state = options.state or require("host.state").default_directory()
+  options.upper_root = options.upper_root or options.state .. "/uppers"
+  return options
+end
+
+return M

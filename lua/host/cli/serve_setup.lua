@@ -1,0 +1,205 @@
+--- Everything that `airlock serve` does while it still has the caller's privileges. It ends by giving them
+--- up.
+local apps = require("host.app.loader")
+local crypto = require("native.crypto")
+local failure = require("host.failure")
+local fd = require("native.fd")
+local fs = require("host.fs")
+local log = require("host.log")
+local process = require("native.process")
+local server = require("host.api.server")
+local spawners = require("host.backend.spawner")
+local state = require("host.state")
+local uv = require("luv")
+
+local M = {}
+
+local PRIVATE_DIRECTORY, PRIVATE_FILE = tonumber("700", 8), tonumber("600", 8)
+local SEARCHABLE = tonumber("011", 8)
+--- Below this, ids belong to the system's own accounts.
+local FIRST_ORDINARY_ID, HIGHEST_ID = 1000, 2 ^ 31 - 1
+
+---@class cli.Setup
+---@field apps app.App[]
+---@field token string
+---@field listeners table[]
+---@field rules session.Rules
+---@field probe_workspace string
+---@field state native.Fd locked, so that only one server uses it
+---@field upper_root native.Fd? locked too
+---@field spawner backend.Spawner?
+---@field shell_program native.Fd?
+---@field unavailable string?
+
+--- A directory that does not exist yet keeps its name.
+---@param path string
+---@return string
+local function absolute(path)
+  local resolved = uv.fs_realpath(path)
+  return resolved or (absolute(fs.parent(path)):gsub("/$", "") .. "/" .. fs.base_name(path))
+end
+
+---@param paths string[]
+---@return string[]
+local function all_absolute(paths)
+  local resolved = {}
+  for index, path in ipairs(paths) do
+    resolved[index] = absolute(path)
+  end
+  return resolved
+end
+
+---@param path string
+---@return native.Fd? directory, string? message
+local function open_locked(path)
+  local directory, message = fs.open_directory(path, PRIVATE_DIRECTORY)
+  if directory and not directory:try_lock() then
+    failure.raise("unavailable", "another server is using '" .. path .. "'")
+  end
+  return directory, message
+end
+
+---@param path string
+---@return string
+local function find_token(path)
+  local token = os.getenv("AIRLOCK_TOKEN")
+  if not token and not uv.fs_lstat(path) then
+    local file = fd.adopt(failure.check("unavailable", uv.fs_open(path .. ".new", "w", PRIVATE_FILE)))
+    failure.check("unavailable", file:write(crypto.random_hex(32)))
+    file:close()
+    failure.check("unavailable", uv.fs_rename(path .. ".new", path))
+  end
+  local source = token and "AIRLOCK_TOKEN" or path
+  token = (token or failure.check("unavailable", fs.read(path, 4096))):match("^%s*(.-)%s*$")
+  return failure.check("usage", token:match("^[!-~]+$"), source .. " must be one word of printable ASCII")
+end
+
+---@param options cli.ServeOptions
+---@param loaded app.App[]
+---@param host_uid integer
+---@return session.Rules
+local function rules_for(options, loaded, host_uid)
+  local closed = all_absolute({ options.state, options.upper_root, state.MACHINE_DIRECTORY })
+  local private = {}
+  for _, app in ipairs(loaded) do
+    private[#private + 1] = app.directory
+    for _, path in ipairs(app.secret_files) do
+      closed[#closed + 1] = path
+    end
+    for path in pairs(app.own_paths) do
+      closed[#closed + 1] = path
+    end
+  end
+  for _, address in ipairs(options.listen) do
+    private[#private + 1] = address:find("^unix:") and absolute(address:sub(#"unix:" + 1)) or nil
+  end
+  for _, path in ipairs(closed) do
+    private[#private + 1] = path
+  end
+  local range = options.uid_range or { first = FIRST_ORDINARY_ID, last = HIGHEST_ID }
+  return {
+    workspace_roots = all_absolute(options.allow_workspace),
+    writable_roots = all_absolute(options.allow_writable),
+    private_paths = private,
+    closed_paths = closed,
+    first_pin = range.first,
+    last_pin = range.last,
+    host_uid = host_uid,
+    allow_root = options.allow_root or false,
+  }
+end
+
+---@param setup cli.Setup
+---@param options cli.ServeOptions
+local function start_spawner(setup, options)
+  if uv.getuid() ~= 0 then
+    setup.unavailable = "building a sandbox needs root; start the server with sudo"
+    return
+  end
+  local rules, range = setup.rules, options.uid_range or {}
+  local shareable = { setup.probe_workspace, unpack(rules.workspace_roots) }
+  for _, root in ipairs(rules.writable_roots) do
+    shareable[#shareable + 1] = root
+  end
+  setup.spawner, setup.unavailable = spawners.start({ "/" }, {
+    shareable = shareable,
+    upper_root = absolute(options.upper_root),
+    first_uid = range.first,
+    last_uid = range.last,
+    first_pin = rules.first_pin,
+    last_pin = rules.last_pin,
+    host_uid = rules.host_uid,
+    allow_root = rules.allow_root,
+  })
+  local program, problem = uv.fs_open(process.INSTALLATION .. "/airlock-shell", "r", 0)
+  setup.shell_program = program and fd.adopt(program)
+  setup.unavailable = setup.unavailable or problem and fs.describe("open", "airlock-shell", problem)
+end
+
+---@param setup cli.Setup
+---@param options cli.ServeOptions
+local function listen(setup, options)
+  local own = failure.check("unavailable", server.listen("unix:" .. options.state .. "/airlock.sock"))
+  for _, address in ipairs(options.listen) do
+    local listener = failure.check("unavailable", server.listen(address))
+    table.insert(setup.listeners, { listener = listener, token = setup.token })
+  end
+  table.insert(setup.listeners, { listener = own })
+end
+
+--- The user gets what the server has to change, and a way to it. The state directory itself stays root's,
+--- because the spawner may keep scratch space there.
+---@param setup cli.Setup
+---@param options cli.ServeOptions
+---@param uid integer
+---@param gid integer
+local function hand_over_state(setup, options, uid, gid)
+  local directory = setup.state:path()
+  uv.fs_chmod(directory, bit.bor(assert(uv.fs_stat(directory)).mode, SEARCHABLE))
+  for _, name in ipairs({ "airlock.sock", "token" }) do
+    uv.fs_lchown(directory .. "/" .. name, uid, gid)
+  end
+  for _, address in ipairs(options.listen) do
+    if address:find("^unix:") then
+      uv.fs_lchown(address:sub(#"unix:" + 1), uid, gid)
+    end
+  end
+end
+
+---@param options cli.ServeOptions
+---@return cli.Setup
+function M.perform(options)
+  local uid, gid = uv.getuid(), uv.getgid()
+  if options.user then
+    uid, gid = process.find_user(options.user) --[[@as integer]]
+    failure.check("usage", uid, "--user: there is no user '" .. options.user .. "'")
+  end
+  local setup = { apps = {}, listeners = {} }
+  for index, path in ipairs(options.app) do
+    setup.apps[index] = apps.load(path)
+  end
+  setup.state = failure.check("unavailable", open_locked(options.state))
+  setup.token = find_token(options.state .. "/token")
+  listen(setup, options)
+
+  local problem
+  setup.upper_root, problem = open_locked(options.upper_root)
+  if setup.upper_root then
+    uv.fs_chown(setup.upper_root:path(), uid, gid)
+  else
+    log.warn("no_upper_root", { message = problem })
+  end
+  setup.rules = rules_for(options, setup.apps, uid)
+  setup.probe_workspace = absolute(options.state) .. "/probe"
+  start_spawner(setup, options)
+
+  if options.user then
+    hand_over_state(setup, options, uid, gid)
+    failure.check("unavailable", process.become_user(options.user, uid, gid))
+  else
+    failure.check("unavailable", process.drop_privileges())
+  end
+  return setup
+end
+
+return M

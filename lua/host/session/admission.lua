@@ -1,0 +1,132 @@
+--- Holds a session's request against what the server allows. The spawner checks again, but cannot say as well
+--- what to change.
+local errors = require("host.api.errors")
+local fs = require("host.fs")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+---@class session.Rules
+---@field workspace_roots string[] without links
+---@field writable_roots string[]
+---@field private_paths string[] hidden from every session
+---@field closed_paths string[] those of them that cannot be a workspace either
+---@field first_pin integer
+---@field last_pin integer
+---@field host_uid integer
+---@field allow_root boolean
+
+--- What a session is given of the host.
+---@class session.Share
+---@field source string without links
+---@field target string
+---@field mode "rw"|"overlay"|"ro"
+---@field workspace session.Workspace?
+
+---@param path string
+---@param roots string[]
+---@return string? root
+local function root_of(path, roots)
+  for _, root in ipairs(roots) do
+    if fs.is_within(path, root) then
+      return root
+    end
+  end
+end
+
+--- What the host cannot look into stays as it is written: the spawner follows no link in it.
+---@param path string
+---@return string resolved, string? problem
+local function resolve(path)
+  local resolved, problem = task.await_fs(uv.fs_realpath, path)
+  if resolved or path == "/" then
+    return resolved or path
+  end
+  return resolve(fs.parent(path)):gsub("/$", "") .. "/" .. fs.base_name(path), problem
+end
+
+---@param path string
+---@param rules session.Rules
+---@param is_workspace boolean
+---@return string
+local function admit_path(path, rules, is_workspace)
+  local source, problem = resolve(path)
+  local roots = is_workspace and rules.workspace_roots or rules.writable_roots
+  if not root_of(source, roots) then
+    local flag = is_workspace and "--allow-workspace" or "--allow-writable"
+    local allowed = #roots > 0 and table.concat(roots, ", ") or "none"
+    errors.invalid(("'%s' is outside the directories that %s allows: %s"):format(source, flag, allowed))
+  elseif root_of(source, rules.closed_paths) then
+    errors.invalid("'" .. path .. "' is Airlock's state, an app's code or a secret")
+  elseif problem and not problem:find("^EACCES") and not (is_workspace and problem:find("^ENOENT")) then
+    errors.invalid(fs.describe("use", path, problem))
+  end
+  local status = is_workspace and not problem and task.await_fs(uv.fs_stat, source)
+  if status and status.type ~= "directory" then
+    errors.invalid("the workspace '" .. path .. "' is not a directory")
+  end
+  return source
+end
+
+---@param spec session.Spec
+---@param rules session.Rules
+---@return session.Share[]
+function M.shares(spec, rules)
+  local shares, targets = {}, {}
+  local function add(path, target, mode, workspace)
+    if targets[target] then
+      errors.invalid("'" .. target .. "' is given twice")
+    end
+    targets[target] = true
+    local source = admit_path(path, rules, workspace ~= nil)
+    shares[#shares + 1] = { source = source, target = target, mode = mode, workspace = workspace }
+    return source
+  end
+  for _, workspace in ipairs(spec.workspaces) do
+    workspace.source = add(workspace.path, workspace.path, workspace.mode, workspace)
+  end
+  for _, path in ipairs(spec.extra_writable) do
+    add(path, path, "rw")
+  end
+  for _, bind in ipairs(spec.binds) do
+    add(bind.source, bind.dest, bind.readonly and "ro" or "rw")
+  end
+  return shares
+end
+
+---@param spec session.Spec
+---@param profile policy.Profile
+---@param rules session.Rules
+function M.check_ids(spec, profile, rules)
+  for name, id in pairs({ uid = spec.uid, gid = spec.gid }) do
+    if id == 0 and not (profile.session.allow_root and rules.allow_root) then
+      errors.invalid(name .. " 0 needs both session.allow_root in the profile and the server's --allow-root")
+    elseif id ~= 0 and (id < rules.first_pin or id > rules.last_pin) then
+      local message = "%s must be from %d to %d; the server's --uid-range changes that"
+      errors.invalid(message:format(name, rules.first_pin, rules.last_pin))
+    elseif id ~= 0 and id == rules.host_uid then
+      errors.invalid(name .. " " .. id .. " is the server's own")
+    end
+  end
+end
+
+--- A linked git worktree keeps its repository elsewhere, and git fails in a session that cannot write there.
+---@param shares session.Share[]
+---@return string[]
+function M.warnings(shares)
+  local marker = shares[1].source .. "/.git"
+  local status = task.await_fs(uv.fs_lstat, marker)
+  local text = status and status.type == "file" and status.size < 4096 and fs.read(marker, 4096) or ""
+  local repository = text:match("^gitdir: (/%C-)/worktrees/%C*%s*$")
+  for _, share in ipairs(repository and shares or {}) do
+    if share.mode ~= "ro" and fs.is_within(repository, share.target) then
+      return {}
+    end
+  end
+  local advice =
+    "the workspace is a linked git worktree; for git to work, add '%s' to overlays or extra_writable"
+  return { repository and advice:format(repository) }
+end
+
+return M

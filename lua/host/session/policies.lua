@@ -1,0 +1,94 @@
+--- The policies that a server can ask about a session: each app's, in its supervisor, or else the shipped
+--- one.
+local bundle = require("native.bundle")
+local command = require("host.execution.command")
+local errors = require("host.api.errors")
+local failure = require("host.failure")
+local suggest = require("policy.suggest")
+
+local M = {}
+
+---@class session.Policies
+---@field private apps app.App[] the first is the default
+---@field private supervisors table<string, execution.Supervisor> by the app's id
+---@field private shipped script.Policy
+---@field private environment table<string, string> the server's, without any app's secrets
+local Policies = {}
+Policies.__index = Policies
+
+---@param apps app.App[]
+---@return session.Policies
+function M.new(apps)
+  local supervisors, secrets = {}, {}
+  for _, app in ipairs(apps) do
+    if supervisors[app.id] then
+      failure.raise("bad_app", "two apps have the id '" .. app.id .. "'")
+    end
+    supervisors[app.id] = require("host.execution.supervisor").new(app)
+    for name, value in pairs(app.secrets) do
+      secrets[app.id .. "/" .. name] = value
+    end
+  end
+  return setmetatable({
+    apps = apps,
+    supervisors = supervisors,
+    shipped = failure.check("bad_profile", require("host.script.policy").load({})),
+    environment = command.caller_environment({ secrets = secrets } --[[@as app.App]]),
+  }, Policies)
+end
+
+--- Raises a failure if the policy does.
+---@param profile string
+---@param app_id string?
+---@param passthrough policy.Passthrough?
+---@param nested boolean whether the profile chooses a missing `passthrough`
+---@return script.Decision
+function Policies:decide(profile, app_id, passthrough, nested)
+  app_id = app_id or self.apps[1] and self.apps[1].id
+  if app_id and not self.supervisors[app_id] then
+    errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. suggest.hint(app_id, self.supervisors))
+  end
+  local question = {
+    profile = profile,
+    profile_place = "",
+    request = { kind = "session", app = app_id, identity = { roles = {}, permissions = {} } },
+    descriptor_limits = {},
+    call_limits = {},
+    caller_environment = self.environment,
+    passthrough = passthrough or not nested and { mode = "deny", keys = {} } or nil,
+  }
+  if app_id then
+    return self.supervisors[app_id]:plan(question)
+  end
+  return failure.check("bad_profile", self.shipped:plan(question))
+end
+
+--- Loads every app's policy, so that a broken one stops the server from starting.
+function Policies:check_all()
+  for _, app in ipairs(self.apps) do
+    self:decide("strict", app.id, nil, false)
+  end
+end
+
+--- The profiles of the default app.
+---@return string[]
+function Policies:profile_names()
+  local names, seen = { "strict", "balanced" }, { strict = true, balanced = true, executor = true }
+  local others = bundle.names("profiles.")
+  for path in pairs(self.apps[1] and self.apps[1].sources or {}) do
+    others[#others + 1] = path:match("^profiles/([%w_-]+)%.lua$")
+  end
+  table.sort(others)
+  for _, name in ipairs(others) do
+    names[#names + 1], seen[name] = not seen[name] and name or nil, true
+  end
+  return names
+end
+
+function Policies:stop()
+  for _, supervisor in pairs(self.supervisors) do
+    supervisor:stop("was stopped")
+  end
+end
+
+return M

@@ -1,0 +1,171 @@
+--- One live session: its sandbox, its shell and its idle clock.
+local accounts = require("host.backend.accounts")
+local clock = require("host.clock")
+local errors = require("host.api.errors")
+local fd = require("native.fd")
+local locks = require("host.session.lock")
+local log = require("host.log")
+local shells = require("host.session.shell")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+---@class session.Session
+---@field id string
+---@field spec session.Spec with every default filled in
+---@field workspaces session.Workspace[]
+---@field default_run_timeout_s integer
+---@field controls_missing string[]
+---@field warnings string[]
+---@field shell session.Shell
+---@field created_at_ms integer
+---@field last_run_at_ms integer
+---@field busy boolean
+---@field dead_reason string? set once its processes are gone, or have been told to go
+---@field gone task.Future resolves when no process is left
+---@field deleted task.Future resolves when the registry has let go of it
+---@field on_idle fun()? called when the idle timeout has passed
+---@field private sandbox backend.Sandbox
+---@field private lock session.Lock
+---@field private idle_since_ns number
+---@field private cancel_idle_timer fun()?
+---@field private activity task.Future?
+local Session = {}
+Session.__index = Session
+
+---@private
+function Session:note_activity()
+  if self.activity then
+    self.activity:resolve()
+  end
+end
+
+--- Returns after that long, or sooner if a run or a file call begins or the session ends.
+---@param seconds number
+function Session:wait_for_activity(seconds)
+  self.activity = task.future()
+  local cancel = task.after(seconds, function()
+    self:note_activity()
+  end)
+  self.activity:wait()
+  cancel()
+end
+
+function Session:stop_idle_timer()
+  if self.cancel_idle_timer then
+    self.cancel_idle_timer()
+  end
+  self.cancel_idle_timer = nil
+end
+
+---@package
+---@param busy boolean
+function Session:set_busy(busy)
+  self.busy, self.idle_since_ns = busy, uv.hrtime()
+  self:stop_idle_timer()
+  self:note_activity()
+  if not busy and self.on_idle and self.spec.idle_timeout_s > 0 then
+    self.cancel_idle_timer = task.after(self.spec.idle_timeout_s, self.on_idle)
+  end
+end
+
+---@return integer? seconds nil without a timeout
+function Session:idle_remaining_s()
+  local timeout_s = self.spec.idle_timeout_s
+  local idle_s = self.busy and 0 or (uv.hrtime() - self.idle_since_ns) / 1e9
+  return timeout_s > 0 and math.max(0, math.ceil(timeout_s - idle_s)) or nil
+end
+
+--- Ends every process. The session stays, as dead, until it is deleted.
+---@param reason string
+function Session:stop(reason)
+  if self.dead_reason then
+    return
+  end
+  self.dead_reason = reason
+  log.info("session_ended", { session_id = self.id, reason = reason })
+  if not self.sandbox.ended.values then
+    self.sandbox.handle:stop("stopped")
+  end
+  self.shell:close("the session ended: " .. reason)
+  self:note_activity()
+end
+
+--- Sends a request of src/workspace/calls.h to the session's file worker, and waits for the answer.
+---@param request table
+---@return table answer
+function Session:file_call(request)
+  self:note_activity()
+  local answer = not self.dead_reason and self.sandbox:send_to_worker(request):wait()
+  if not answer or answer.type == "failed" and self.dead_reason then
+    errors.raise(500, "RUNTIME_ERROR", "the session ended: " .. self.dead_reason)
+  end
+  return answer --[[@as table]]
+end
+
+--- Runs `body` under the lock that file calls share.
+---@param body function
+---@return any ...
+function Session:with_files(body)
+  return self.lock:hold(false, body)
+end
+
+---@package
+---@param shell_program native.Fd
+---@param environment table<string, string>
+function Session:start_shell(shell_program, environment)
+  local ends = assert(uv.socketpair())
+  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
+  self.sandbox.handle:hand_over({ type = "become", fds = { shell_program, theirs } })
+  theirs:close()
+  environment.HOME, environment.USER, environment.LOGNAME = accounts.HOME, accounts.USER, accounts.USER
+  self.shell = shells.open(ours, {
+    environment = environment,
+    directory = self.workspaces[1].path,
+    on_busy = function(busy)
+      self.last_run_at_ms = clock.now_ms()
+      self:set_busy(busy)
+    end,
+    on_gone = function()
+      self:stop("its first process ended")
+    end,
+  })
+end
+
+--- Takes over a sandbox that is ready.
+---@param id string
+---@param blueprint session.Blueprint
+---@param sandbox backend.Sandbox
+---@param shell_program native.Fd
+---@param on_idle fun()?
+---@return session.Session
+function M.start(id, blueprint, sandbox, shell_program, on_idle)
+  local now_ms = clock.now_ms()
+  local session = setmetatable({
+    id = id,
+    spec = blueprint.spec,
+    workspaces = blueprint.spec.workspaces,
+    default_run_timeout_s = blueprint.spec.run_timeout_s,
+    controls_missing = sandbox.ready:wait().controls_missing,
+    created_at_ms = now_ms,
+    last_run_at_ms = now_ms,
+    gone = task.future(),
+    deleted = task.future(),
+    on_idle = on_idle,
+    sandbox = sandbox,
+    lock = locks.new(),
+  }, Session)
+  sandbox.worker_in_root = true
+  session:start_shell(shell_program, blueprint.decision.environment)
+  session:set_busy(false)
+  task.start(function()
+    local outcome = sandbox.ended:wait()
+    session:stop(outcome.failure or "it was stopped")
+    sandbox:close()
+    session.gone:resolve()
+  end)
+  return session
+end
+
+return M

@@ -1,0 +1,153 @@
+--- Uppers on disk. The spawner makes `<id>/<n>/` beneath the upper root for a session's nth workspace. The
+--- host keeps `<id>.json` beside it if the upper is to be retained; without that, it is removed once its
+--- session is gone.
+local clock = require("host.clock")
+local fd = require("native.fd")
+local files = require("native.files")
+local fs = require("host.fs")
+local json = require("host.json")
+local log = require("host.log")
+local task = require("host.task")
+local uv = require("luv")
+local workers = require("host.backend.worker")
+
+local M = {}
+
+local FORMAT = 1
+local SESSION_ID = "^" .. ("x"):rep(8) .. "-xxxx-xxxx-xxxx-" .. ("x"):rep(12) .. "$"
+SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
+
+---@class session.UpperRecord
+---@field format integer
+---@field session_id string
+---@field workspaces {path: string, source: string, upper: string}[]
+---@field created_at_ms integer
+---@field retain_seconds integer
+---@field ended_at_ms integer?
+
+---@class session.Uppers
+---@field private directory native.Fd
+---@field private spawner backend.Spawner
+local Uppers = {}
+Uppers.__index = Uppers
+
+---@param directory native.Fd the upper root, locked
+---@param spawner backend.Spawner
+---@return session.Uppers
+function M.new(directory, spawner)
+  return setmetatable({ directory = directory, spawner = spawner }, Uppers)
+end
+
+---@private
+---@param name string
+---@return string
+function Uppers:path(name)
+  return self.directory:path() .. "/" .. name
+end
+
+--- The record appears whole or not at all, and is on disk before this returns.
+---@param record session.UpperRecord
+---@return true? saved, string? message
+function Uppers:save(record)
+  record.format = FORMAT
+  local name = record.session_id .. ".json"
+  local draft = self:path(name .. ".new")
+  task.await_fs(uv.fs_unlink, draft)
+  local text = assert(json.encode(record, { bytes = true })) .. "\n"
+  local done, problem = task.await(files.write, self.directory, { name .. ".new", text })
+  local file = done and task.await_fs(uv.fs_open, draft, "r", 0)
+  if file then
+    done, problem = task.await_fs(uv.fs_fsync, file)
+    uv.fs_close(file)
+  end
+  if done then
+    return task.await_fs(uv.fs_rename, draft, self:path(name))
+  end
+  return nil, problem
+end
+
+--- Starts a file worker in a session's uppers.
+---@param id string
+---@param clear boolean
+---@return backend.Worker
+function Uppers:worker(id, clear)
+  local ends = assert(uv.socketpair())
+  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
+  self.spawner.channel:send({ type = "upper", name = "/" .. id, clear = clear, fds = { theirs } })
+  theirs:close()
+  return workers.connect(ours)
+end
+
+--- The record goes first, so that a half-removed upper is an orphan and never looks whole.
+---@param id string
+---@param why string
+function Uppers:remove(id, why)
+  task.await_fs(uv.fs_unlink, self:path(id .. ".json"))
+  local worker = self:worker(id, true)
+  worker.gone:wait()
+  worker:close()
+  local removed, problem = task.await_fs(uv.fs_rmdir, self:path(id))
+  if removed then
+    log.info("upper_removed", { session_id = id, reason = why })
+  elseif not tostring(problem):find("^ENOENT") then
+    log.warn("upper_not_removed", { session_id = id, message = problem })
+  end
+end
+
+--- Keeps the uppers of a session that has ended, until they expire.
+---@param record session.UpperRecord
+function Uppers:retain(record)
+  local id = record.session_id
+  if not record.ended_at_ms and record.retain_seconds > 0 then
+    record.ended_at_ms = clock.now_ms()
+    local saved, problem = self:save(record)
+    if not saved then
+      log.warn("upper_record_not_saved", { session_id = id, message = problem })
+    end
+  end
+  local left_s = record.retain_seconds - (clock.now_ms() - (record.ended_at_ms or 0)) / 1000
+  if left_s <= 0 then
+    return self:remove(id, "expired")
+  end
+  task.after(left_s, function()
+    task.start(self.remove, self, id, "expired")
+  end)
+end
+
+---@private
+---@param id string
+function Uppers:recover(id)
+  local text, problem = fs.read(self:path(id .. ".json"), 1024 * 1024)
+  if not text and not uv.fs_lstat(self:path(id .. ".json")) then
+    return self:remove(id, "orphaned")
+  end
+  local record = text and json.decode(text, { bytes = true })
+  if
+    json.type(record) == "object"
+    and record.format == FORMAT
+    and type(record.retain_seconds) == "number"
+  then
+    record.session_id = id
+    return self:retain(record)
+  end
+  -- It may be someone's only copy of their work, written by a later version.
+  log.warn(
+    "upper_left_alone",
+    { session_id = id, message = problem or "its record is damaged or of a later format" }
+  )
+end
+
+--- At start: a session that was live when the last server died is retained from now.
+function Uppers:recover_all()
+  local seen = {}
+  for _, name in ipairs(fs.list(self.directory:path()) or {}) do
+    local id = name:match("^[^.]*")
+    if id:find(SESSION_ID) and not seen[id] then
+      seen[id] = true
+      task.await_fs(uv.fs_unlink, self:path(id .. ".json.new"))
+      self:recover(id)
+    end
+  end
+end
+
+return M

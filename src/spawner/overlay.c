@@ -1,0 +1,38 @@
+#include "spawner/overlay.h"
+
+#include <sys/mount.h>
+
+#include "base/path.h"
+#include "spawner/mounts.h"
+
+static const char *const options[][2] = {
+    {"lowerdir", ROOT_PARKING "/lower"},
+    {"upperdir", ROOT_PARKING "/layers/upper"},
+    {"workdir", ROOT_PARKING "/layers/work"},
+    /* Without redirects, renaming a directory of the workspace fails with EXDEV. */
+    {"redirect_dir", "on"},
+    /* With either of these, the upper alone would no longer say what has changed. */
+    {"index", "off"},
+    {"metacopy", "off"},
+};
+
+static int attach_as(int shelf, const char *name, int mount)
+{
+    auto_close int target = make_directories_beneath(shelf, name);
+    return target < 0 ? -1 : mount_attach(mount, target);
+}
+
+int overlay_new(const struct root *root, int lower, int layers)
+{
+    auto_close int shelf = mount_new_tmpfs("0700", 0, 0);
+    if (shelf < 0 || root_park(root, shelf) < 0 || attach_as(shelf, "lower", lower) < 0 ||
+        attach_as(shelf, "layers", layers) < 0)
+        return -1;
+    auto_close int context = fsopen("overlay", FSOPEN_CLOEXEC);
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, options[i][0], options[i][1], 0) < 0)
+            return -1;
+    if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+}

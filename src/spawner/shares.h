@@ -1,0 +1,12 @@
+/* Host directories that a session works in. The spawner turns each into an unattached mount on which the
+ * directory's owner appears as the sandbox, so that it is writable and git trusts it, with no chown. */
+#pragma once
+#include "plan/ceiling.h"
+
+/* Adds to `message`, in the plan's order, one mount for each share and a second for each overlay, which holds
+ * the directories "upper" and "work". Sets `unmapped` if a filesystem could not be idmapped. */
+MUST_CHECK int shares_prepare(const struct ceiling *ceiling, const struct plan *plan, struct ids ids,
+                              struct message *message, bool *unmapped, struct error *err);
+
+/* Opens a directory beneath the ceiling's upper root. Returns -1 with errno set. */
+MUST_CHECK int shares_open_upper(const struct ceiling *ceiling, const char *name, bool create);
