@@ -22,9 +22,11 @@ static void close_directory(DIR **directory)
 /* `needed` are the owner's permissions that the caller cannot do without. */
 static DIR *open_directory(int parent, const char *name, mode_t needed)
 {
+    /* The root that looks after an upper needs no permission, and must not change what the session sees. */
     struct stat status;
-    if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode) &&
-        (status.st_mode & needed) != needed && fchmodat(parent, name, status.st_mode | needed, 0) < 0)
+    if (geteuid() != 0 && fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISDIR(status.st_mode) && (status.st_mode & needed) != needed &&
+        fchmodat(parent, name, status.st_mode | needed, 0) < 0)
         return NULL;
     auto_close int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY, 0);
     DIR *directory = fd < 0 ? NULL : fdopendir(fd);

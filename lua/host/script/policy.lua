@@ -14,12 +14,14 @@ local MAX_SECONDS = 1
 ---@field descriptor_limits policy.Limits
 ---@field call_limits policy.Limits
 ---@field caller_environment table<string, string>
+---@field passthrough policy.Passthrough?
 
 ---@class script.Decision
 ---@field profile policy.Profile
 ---@field limits policy.Limits
 ---@field environment table<string, string>
 ---@field filter policy.Filter
+---@field passthrough policy.Passthrough? what a session asked for, or the profile chose
 
 ---@class script.Policy
 ---@field private state native.Confined

@@ -59,7 +59,9 @@ end
 ---@param question script.PlanQuestion
 ---@return script.Decision
 function handlers.plan(question)
-  load_agent(question.request.agent)
+  if question.request.agent then
+    load_agent(question.request.agent)
+  end
   return failure.check("bad_profile", app.policy:plan(question))
 end
 
