@@ -107,7 +107,11 @@ function M.check(request)
     request.must_close, request.drain_bytes = true, 0
     errors.invalid("a request may have one Content-Length, or Transfer-Encoding: chunked, but not more")
   elseif request.head.size > limits.head_bytes then
-    errors.raise(431, "TOO_LARGE", ("the URL and headers may have at most %d bytes"):format(limits.head_bytes))
+    errors.raise(
+      431,
+      "TOO_LARGE",
+      ("the URL and headers may have at most %d bytes"):format(limits.head_bytes)
+    )
   end
   request.query_values = target.parse_query(request.query_text)
 end
