@@ -1,0 +1,167 @@
+--- Just enough HTTP to talk to our own server over its Unix socket. libcurl would take longer to load than
+--- most calls take. Everything here waits, so it runs in a task, and fails by raising a `host.failure`.
+local failure = require("host.failure")
+local fd = require("native.fd")
+local json = require("host.json")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local SOCKET_NAME = "airlock.sock"
+
+---@class cli.Response
+---@field status integer
+---@field headers table<string, string> by lower-case name
+---@field package pipe uv.uv_pipe_t
+---@field package unread string
+local Response = {}
+Response.__index = Response
+
+--- Reads only on demand, so that a slow consumer slows the server's stream.
+---@package
+function Response:fill()
+  local problem, data = task.await(self.pipe.read_start, self.pipe)
+  self.pipe:read_stop()
+  if not data then
+    failure.raise("unavailable", "lost the connection to the server" .. (problem and ": " .. problem or ""))
+  end
+  self.unread = self.unread .. data
+end
+
+---@package
+---@return string
+function Response:line()
+  while not self.unread:find("\r\n", 1, true) do
+    self:fill()
+  end
+  local at = self.unread:find("\r\n", 1, true)
+  local line = self.unread:sub(1, at - 1)
+  self.unread = self.unread:sub(at + 2)
+  return line
+end
+
+---@package
+---@param count integer
+---@param consume fun(piece: string)
+function Response:pass(count, consume)
+  while count > 0 do
+    if self.unread == "" then
+      self:fill()
+    end
+    local piece = self.unread:sub(1, count)
+    self.unread, count = self.unread:sub(#piece + 1), count - #piece
+    consume(piece)
+  end
+end
+
+--- Hands over the body as it arrives.
+---@param consume fun(piece: string)
+function Response:each_piece(consume)
+  if self.headers["transfer-encoding"] then
+    repeat
+      local size = assert(tonumber(self:line(), 16), "the server sent a malformed chunk")
+      self:pass(size, consume)
+      self:line()
+    until size == 0
+  else
+    self:pass(tonumber(self.headers["content-length"]) or 0, consume)
+  end
+  self.pipe:close()
+end
+
+---@return any value nil if the body is empty or not JSON
+function Response:json()
+  local pieces = {}
+  self:each_piece(function(piece)
+    pieces[#pieces + 1] = piece
+  end)
+  return (json.decode(table.concat(pieces)))
+end
+
+---@param pipe uv.uv_pipe_t
+---@return cli.Response
+local function read_head(pipe)
+  local response = setmetatable({ pipe = pipe, unread = "", headers = {} }, Response)
+  response.status = assert(tonumber(response:line():match("^HTTP/1%.%d (%d+)")), "the reply is not HTTP")
+  while true do
+    local name, value = response:line():match("^([^:]+):%s*(.*)$")
+    if not name then
+      return response
+    end
+    response.headers[name:lower()] = value
+  end
+end
+
+---@param state string
+---@param problem string luv's, which starts with the error's name
+local function cannot_connect(state, problem)
+  local name = problem:match("^%u+")
+  local message = ("cannot reach the server at %s/%s: %s"):format(state, SOCKET_NAME, problem)
+  if name == "ENOENT" or name == "ECONNREFUSED" then
+    message = ("no server is running in %s; start one with `airlock serve`, or give its --state"):format(
+      state
+    )
+  elseif name == "EACCES" then
+    message = ("the server in %s answers only its owner; try sudo"):format(state)
+  end
+  failure.raise("unavailable", message)
+end
+
+---@class cli.Client
+---@field private state string
+local Client = {}
+Client.__index = Client
+
+---@param state string the server's state directory
+---@return cli.Client
+function M.new(state)
+  return setmetatable({ state = state }, Client)
+end
+
+--- A socket's address holds only 107 bytes, so the directory is named by its descriptor.
+---@private
+---@return uv.uv_pipe_t
+function Client:connect()
+  local number, problem = uv.fs_open(self.state, fd.DIRECTORY, 0)
+  local pipe = assert(uv.new_pipe(false))
+  if number then
+    local directory = fd.adopt(number)
+    problem = task.await(pipe.connect, pipe, directory:path() .. "/" .. SOCKET_NAME)
+    directory:close()
+  end
+  if problem then
+    cannot_connect(self.state, problem)
+  end
+  return pipe
+end
+
+--- Returns once the response's head is there, whatever its status.
+---@param method string
+---@param path string
+---@param value any sent as JSON
+---@return cli.Response
+function Client:send(method, path, value)
+  local body = value == nil and "" or failure.check("bad_input", json.encode(value))
+  local pipe = self:connect()
+  local head = "%s %s HTTP/1.1\r\nHost: airlock\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
+  pipe:write({ head:format(method, path, #body), body })
+  return read_head(pipe)
+end
+
+--- The same, but raises the server's message if it refuses.
+---@param method string
+---@param path string
+---@param value any
+---@return cli.Response
+function Client:request(method, path, value)
+  local response = self:send(method, path, value)
+  if response.status >= 300 then
+    local refusal = response:json() or {}
+    local reason = response.status < 500 and "bad_input" or "unavailable"
+    failure.raise(reason, refusal.message or "the server answered " .. response.status)
+  end
+  return response
+end
+
+return M

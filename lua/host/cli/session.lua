@@ -1,0 +1,101 @@
+--- `airlock session`: a running server's sessions. Each subcommand is a `cli.SessionCommand` in session/.
+local argparse = require("argparse")
+local client = require("host.cli.client")
+local failure = require("host.failure")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local EXIT_HARNESS = 125
+local DEFAULT_STATE = "/var/lib/airlock"
+local SUBCOMMANDS = { "open", "list", "exec", "close" }
+
+---@class cli.SessionCommand
+---@field summary string
+---@field define fun(parser: table) adds its arguments to an argparse parser
+---@field run fun(server: cli.Client, options: table): integer? returns the exit status, if not 0
+---@field takes_command boolean? gets whatever follows "--" as `options.argv`
+
+---@param name string
+---@return cli.SessionCommand
+local function load(name)
+  return require("host.cli.session." .. name)
+end
+
+---@return string
+local function help()
+  local lines =
+    { "Usage: airlock session COMMAND [options]", "", "Works with the sessions of `airlock serve`.", "" }
+  for _, name in ipairs(SUBCOMMANDS) do
+    lines[#lines + 1] = ("  %-10s %s"):format(name, load(name).summary)
+  end
+  return table.concat(lines, "\n") .. "\n\nairlock session COMMAND --help describes a command.\n"
+end
+
+---@param name string
+---@return cli.SessionCommand
+local function find(name)
+  for _, known in ipairs(SUBCOMMANDS) do
+    if known == name then
+      return load(name)
+    end
+  end
+  local hint = require("policy.suggest").hint(name, SUBCOMMANDS)
+  error({ reason = "usage", message = ("unknown command 'session %s'; %s"):format(name, hint) })
+end
+
+--- Removes "--" and what follows it from `arguments`, and returns what followed.
+---@param arguments string[]
+---@return string[]?
+local function take_command(arguments)
+  for index, word in ipairs(arguments) do
+    if word == "--" then
+      local argv = {}
+      for position = index + 1, #arguments do
+        argv[#argv + 1], arguments[position] = arguments[position], nil
+      end
+      arguments[index] = nil
+      return argv
+    end
+  end
+end
+
+---@param name string
+---@param arguments string[]
+---@return integer
+local function run(name, arguments)
+  local command = find(name)
+  local parser = argparse("airlock session " .. name, command.summary .. "."):help_description_margin(32)
+  command.define(parser)
+  parser:option("--state", "The server's state directory. Default: " .. DEFAULT_STATE .. "."):argname("DIR")
+  local argv = command.takes_command and take_command(arguments) or nil
+  local parsed, options = parser:pparse(arguments)
+  if not parsed then
+    failure.raise("usage", options:gsub("\nDid", "; did") .. "; see airlock session " .. name .. " --help")
+  end
+  options.argv = argv
+  return command.run(client.new(options.state or DEFAULT_STATE), options) or 0
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  local name = table.remove(arguments, 1)
+  if not name or name == "--help" or name == "-h" or name == "help" then
+    (name and io.stdout or io.stderr):write(help())
+    return name and 0 or EXIT_HARNESS
+  end
+  local status, problem
+  task.start(function()
+    status, problem = failure.catch(run, name, arguments)
+    uv.stop()
+  end)
+  uv.run()
+  if problem then
+    io.stderr:write("airlock: ", problem.message, "\n")
+  end
+  return status or EXIT_HARNESS
+end
+
+return M

@@ -1,0 +1,73 @@
+--- What the session subcommands share.
+local failure = require("host.failure")
+local json = require("host.json")
+
+local M = {}
+
+local UUID_LENGTH = 36
+
+M.ID_HELP = "A session's id, or enough of its start to tell it from the others."
+
+--- Oldest first.
+---@param server cli.Client
+---@return table[]
+function M.sessions(server)
+  local sessions = server:request("GET", "/v1/isolated/sessions"):json().sessions
+  table.sort(sessions, function(a, b)
+    return a.created_at .. a.session_id < b.created_at .. b.session_id
+  end)
+  return sessions
+end
+
+---@param server cli.Client
+---@param prefix string
+---@return string
+local function complete_id(server, prefix)
+  local matches = {}
+  for _, session in ipairs(M.sessions(server)) do
+    if prefix ~= "" and session.session_id:sub(1, #prefix) == prefix then
+      matches[#matches + 1] = session.session_id
+    end
+  end
+  if #matches == 0 then
+    failure.raise("usage", ("no session's id starts with '%s'; see airlock session list"):format(prefix))
+  elseif #matches > 1 then
+    local shown = table.concat(matches, ", ", 1, math.min(#matches, 3))
+    failure.raise("usage", ("'%s' fits %d sessions, such as %s"):format(prefix, #matches, shown))
+  end
+  return matches[1]
+end
+
+--- The session's URL path. A whole id is not looked up, so it can also name a session that is not listed.
+---@param server cli.Client
+---@param id_or_prefix string
+---@return string
+function M.path(server, id_or_prefix)
+  local is_whole = #id_or_prefix == UUID_LENGTH and id_or_prefix:find("^[%x-]+$")
+  return "/v1/isolated/session/" .. (is_whole and id_or_prefix or complete_id(server, id_or_prefix))
+end
+
+---@param option string
+---@param text string?
+---@return integer?
+function M.seconds(option, text)
+  if text and not text:find("^%d+$") then
+    failure.raise("usage", ("%s takes a whole number of seconds, not '%s'"):format(option, text))
+  end
+  return tonumber(text) --[[@as integer?]]
+end
+
+---@param line string
+function M.print(line)
+  local problem = select(2, io.stdout:write(line, "\n")) or select(2, io.stdout:flush())
+  if problem then
+    failure.raise("unavailable", "cannot write the output: " .. problem)
+  end
+end
+
+---@param value any
+function M.print_json(value)
+  M.print(assert(json.encode(value)))
+end
+
+return M
