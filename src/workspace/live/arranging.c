@@ -72,12 +72,18 @@ static int move(int parent, const char *name, const struct place *destination)
     return errno == EXDEV ? move_by_copying(parent, name, new_parent, new_name) : -1;
 }
 
+int live_check_move(struct live_call *call)
+{
+    if (place_find(&call->destination, call->root, call->request, "destination", PLACE_WRITE, &call->error) <
+        0)
+        return -1;
+    return refuse_workspace(call, &call->place) < 0 ? -1 : refuse_workspace(call, &call->destination);
+}
+
 int live_move(struct live_call *call)
 {
     const char *from = call->place.path;
     const char *to = call->destination.path;
-    if (refuse_workspace(call, &call->place) < 0 || refuse_workspace(call, &call->destination) < 0)
-        return -1;
     const char *name;
     struct stat status;
     auto_close int parent = place_open_parent(&call->place, &name);
@@ -94,6 +100,11 @@ int live_move(struct live_call *call)
     return 0;
 }
 
+int live_check_removal(struct live_call *call)
+{
+    return refuse_workspace(call, &call->place);
+}
+
 static int remove_file(int parent, const char *name)
 {
     return refuse_mount_point(parent, name) < 0 || (unlinkat(parent, name, 0) < 0 && errno != ENOENT) ? -1
@@ -102,8 +113,6 @@ static int remove_file(int parent, const char *name)
 
 static int remove_with(struct live_call *call, int (*remover)(int parent, const char *name))
 {
-    if (refuse_workspace(call, &call->place) < 0)
-        return -1;
     const char *name;
     auto_close int parent = place_open_parent(&call->place, &name);
     if (parent < 0 ? errno == ENOENT || errno == ENOTDIR : remover(parent, name) == 0)

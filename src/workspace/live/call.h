@@ -6,6 +6,7 @@
 #include "workspace/live/place.h"
 
 struct live_call {
+    int root;
     const struct message *request;
     struct place place;
     struct place destination; /* of a move */
@@ -25,7 +26,8 @@ live_function live_info, live_open, live_lines, live_list, live_search;
 MUST_CHECK int live_open_regular(struct live_call *call, struct stat *status);
 
 /* writing.c */
-live_function live_draft, live_publish, live_replace, live_permissions;
+live_function live_draft, live_publish, live_replace, live_check_permissions, live_permissions;
 
 /* arranging.c */
-live_function live_make_directory, live_move, live_remove_file, live_remove_tree;
+live_function live_make_directory, live_check_move, live_move, live_check_removal, live_remove_file,
+    live_remove_tree;

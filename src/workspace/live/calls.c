@@ -8,24 +8,25 @@
 struct kind {
     const char *type;
     live_function *run;
+    live_function *check; /* optional; comes first, and changes nothing */
     enum place_flags flags;
     bool creates; /* so a file where a directory should be is in the way, rather than a sign of absence */
 };
 
 static const struct kind kinds[] = {
-    {"live.info", live_info, 0, false},
-    {"live.open", live_open, PLACE_FOLLOW, false},
-    {"live.lines", live_lines, PLACE_FOLLOW, false},
-    {"live.list", live_list, PLACE_FOLLOW, false},
-    {"live.search", live_search, PLACE_FOLLOW, false},
-    {"live.draft", live_draft, PLACE_FOLLOW | PLACE_WRITE, true},
-    {"live.publish", live_publish, PLACE_FOLLOW | PLACE_WRITE, true},
-    {"live.replace", live_replace, PLACE_FOLLOW | PLACE_WRITE, false},
-    {"live.permissions", live_permissions, PLACE_FOLLOW | PLACE_WRITE, false},
-    {"live.directory", live_make_directory, PLACE_FOLLOW | PLACE_WRITE, true},
-    {"live.move", live_move, PLACE_WRITE, true},
-    {"live.remove_file", live_remove_file, PLACE_WRITE, false},
-    {"live.remove_tree", live_remove_tree, PLACE_WRITE, false},
+    {"live.info", live_info, .flags = 0},
+    {"live.open", live_open, .flags = PLACE_FOLLOW},
+    {"live.lines", live_lines, .flags = PLACE_FOLLOW},
+    {"live.list", live_list, .flags = PLACE_FOLLOW},
+    {"live.search", live_search, .flags = PLACE_FOLLOW},
+    {"live.draft", live_draft, .flags = PLACE_FOLLOW | PLACE_WRITE, .creates = true},
+    {"live.publish", live_publish, .flags = PLACE_FOLLOW | PLACE_WRITE, .creates = true},
+    {"live.replace", live_replace, .flags = PLACE_FOLLOW | PLACE_WRITE},
+    {"live.permissions", live_permissions, live_check_permissions, .flags = PLACE_FOLLOW | PLACE_WRITE},
+    {"live.directory", live_make_directory, .flags = PLACE_FOLLOW | PLACE_WRITE, .creates = true},
+    {"live.move", live_move, live_check_move, .flags = PLACE_WRITE, .creates = true},
+    {"live.remove_file", live_remove_file, live_check_removal, .flags = PLACE_WRITE},
+    {"live.remove_tree", live_remove_tree, live_check_removal, .flags = PLACE_WRITE},
 };
 
 static const struct kind *kind_of(const struct message *request)
@@ -54,16 +55,15 @@ static int check_account(struct live_call *call, const char *role, struct accoun
     return 0;
 }
 
-static int carry_out(struct live_call *call, const struct kind *kind, int root)
+static int carry_out(struct live_call *call, const struct kind *kind)
 {
     const struct message *request = call->request;
     struct field field;
-    if (place_find(&call->place, root, request, "path", kind->flags, &call->error) < 0 ||
+    if (place_find(&call->place, call->root, request, "path", kind->flags, &call->error) < 0 ||
         check_account(call, "owner", &call->users, getuid()) < 0 ||
         check_account(call, "group", &call->groups, getgid()) < 0)
         return -1;
-    if (kind->run == live_move &&
-        place_find(&call->destination, root, request, "destination", kind->flags, &call->error) < 0)
+    if (kind->check && kind->check(call) < 0)
         return -1;
     return message_find(request, "check", &field) ? 0 : kind->run(call);
 }
@@ -110,14 +110,15 @@ static struct message failure(const struct kind *kind, struct error *err)
 struct message live_answer(int root, const struct message *request)
 {
     const struct kind *kind = kind_of(request);
-    struct live_call call = {.request = request,
+    struct live_call call = {.root = root,
+                             .request = request,
                              .place.workspace = -1,
                              .destination.workspace = -1,
                              .users.file = "/etc/passwd",
                              .groups.file = "/etc/group",
                              .answer = message_new("done")};
     patience_renew();
-    if (carry_out(&call, kind, root) < 0) {
+    if (carry_out(&call, kind) < 0) {
         message_free(&call.answer);
         call.answer = failure(kind, &call.error);
     }

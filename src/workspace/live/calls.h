@@ -1,7 +1,7 @@
 /* What a session's file worker does for the file routes, in the sandbox's live mounts.
  *
  * Every request has "workspaces[]" and an absolute "path", and may have "owner" and "group". With "check", it
- * stops after finding its paths and checking those names, and changes nothing.
+ * stops after the checks of its paths, names and mode, and changes nothing.
  *
  *   "live.info"         shown              ->  json: a FileInfo whose path is `shown`
  *   "live.open"                            ->  a descriptor of the regular file, size

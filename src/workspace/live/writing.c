@@ -97,17 +97,24 @@ static int take_ownership(const struct message *request, int parent, const char 
                     AT_SYMLINK_NOFOLLOW);
 }
 
+/* Only for the message, and to stop a batch early. mode_change is the guard. */
+int live_check_permissions(struct live_call *call)
+{
+    auto_close int existing = place_open(&call->place, O_PATH);
+    if (existing >= 0 && (message_number(call->request, "mode") & (S_ISUID | S_ISGID)) &&
+        !is_directory(&call->place))
+        return error_set(&call->error, EINVAL, "'%.300s' is no directory, so it cannot be set-uid or set-gid",
+                         call->place.path);
+    return 0;
+}
+
 int live_permissions(struct live_call *call)
 {
     const char *name;
-    const char *path = call->place.path;
     mode_t mode = (mode_t)message_number(call->request, "mode") & ALLPERMS;
     auto_close int parent = place_open_parent(&call->place, &name);
-    if (parent >= 0 && (mode == 0 || mode_change(parent, name, mode) == 0) &&
-        take_ownership(call->request, parent, name) == 0)
-        return 0;
-    if (errno == EINVAL && (mode & (S_ISUID | S_ISGID)))
-        return error_set(&call->error, EINVAL, "'%.300s' is no directory, so it cannot be set-uid or set-gid",
-                         path);
-    return error_errno(&call->error, "change the permissions of '%s'", path);
+    if (parent < 0 || (mode != 0 && mode_change(parent, name, mode) < 0) ||
+        take_ownership(call->request, parent, name) < 0)
+        return error_errno(&call->error, "change the permissions of '%s'", call->place.path);
+    return 0;
 }
