@@ -50,8 +50,11 @@ __airlock_finish() {
 # Prints code that brings a new shell to this one's state. Bash's own read-only variables fail there, harmlessly.
 __airlock_describe() {
     builtin printf '#\nbuiltin shopt -s extglob\n'
-    builtin declare -f # first, since a variable can turn on POSIX mode, which refuses some names
     builtin declare -p
+    # One variable turns on POSIX mode, in which some names of functions are fatal.
+    builtin printf 'builtin set +o posix\n'
+    builtin declare -f
+    builtin printf '%s\n' "${POSIXLY_CORRECT+${POSIXLY_CORRECT@A}}"
     builtin umask -p
     builtin printf '__airlock_resume %q %q %q\n' "${PWD:-/}" "$BASHOPTS" "$SHELLOPTS"
     builtin trap -p

@@ -7,8 +7,8 @@
 /* A new shell inherits the descriptors below this number. Those given to bash_start must be above them. */
 enum { BASH_DESCRIPTORS = 6 };
 
-/* Keeps the host's "open" message, and leaves `settings` empty. */
-void bash_configure(struct message *settings);
+/* Keeps the host's "open" message, and leaves `message` empty. */
+void bash_configure(struct message *message);
 
 /* `text` is shell code that brings a new bash to where the old one was. */
 void bash_keep_state(const char *text, size_t length);

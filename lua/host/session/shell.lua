@@ -67,9 +67,15 @@ local function opening_message(options)
   for name, value in pairs(options.environment) do
     variables[#variables + 1] = name .. "=" .. value
   end
+  local driver = bundle.read("guest/driver.bash")
+  if not options.environment.SHELL then
+    -- Bash would look it up in the user database, which takes a quarter of its start-up.
+    variables[#variables + 1] = "SHELL=/bin/bash"
+    driver = "export -n SHELL; " .. driver
+  end
   return {
     type = "open",
-    driver = bundle.read("guest/driver.bash"),
+    driver = driver,
     script = script.OPENING,
     directory = options.directory,
     variable = variables,
