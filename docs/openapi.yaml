@@ -1,0 +1,724 @@
+openapi: 3.0.3
+info:
+  title: Airlock sessions
+  version: "1"
+  description: >-
+    Long-lived shells over a workspace, compatible with OpenSandbox's SDKs. Unknown request fields are skipped,
+    and null counts as absent. http.md has the limits, and the errors that any route can give.
+servers:
+  - url: http://127.0.0.1:44772
+security:
+  - accessToken: []
+  - bearer: []
+
+paths:
+  /ping:
+    get:
+      operationId: ping
+      summary: Check that the server is ready
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Empty"}
+
+  /v1/sandboxes/{id}/endpoints/{port}:
+    get:
+      operationId: getEndpoint
+      summary: Tell an SDK's Sandbox.connect where this server is
+      security:
+        - apiKey: []
+        - accessToken: []
+        - bearer: []
+      parameters:
+        - {name: id, in: path, required: true, description: Any id., schema: {type: string}}
+        - {name: port, in: path, required: true, description: Any port., schema: {type: string}}
+      responses:
+        "200":
+          description: The address, and the headers to send to it.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [endpoint, headers]
+                properties:
+                  endpoint: {type: string, example: "127.0.0.1:44772"}
+                  headers: {type: object, additionalProperties: {type: string}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/capabilities:
+    get:
+      operationId: getCapabilities
+      summary: Report what this host can do
+      responses:
+        "200":
+          description: Sent even when isolation is unavailable.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Capabilities"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session:
+    post:
+      operationId: createSession
+      summary: Create a session
+      description: >-
+        The settings come flat, or nested in `isolation`. A flat body has no default timeouts. A nested one
+        defaults to 1800 s of idleness and 300 s for a run, and there `balanced` implies `rw`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              anyOf:
+                - {$ref: "#/components/schemas/Settings"}
+                - type: object
+                  required: [isolation]
+                  properties:
+                    isolation: {$ref: "#/components/schemas/Settings"}
+      responses:
+        "201":
+          description: The session is ready.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Created"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/sessions:
+    get:
+      operationId: listSessions
+      summary: List the sessions
+      responses:
+        "200":
+          description: In any order, without paging.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [sessions]
+                properties:
+                  sessions:
+                    type: array
+                    items:
+                      allOf:
+                        - {$ref: "#/components/schemas/Liveness"}
+                        - type: object
+                          required: [session_id, workspace]
+                          properties:
+                            session_id: {type: string, format: uuid}
+                            workspace: {$ref: "#/components/schemas/Workspace"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    get:
+      operationId: getSession
+      summary: Get a session's status and effective settings
+      responses:
+        "200":
+          description: The settings are flat, whichever body created the session.
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - {$ref: "#/components/schemas/Liveness"}
+                  - {$ref: "#/components/schemas/Settings"}
+                  - type: object
+                    properties:
+                      controls_missing: {$ref: "#/components/schemas/ControlsMissing"}
+                      dead_reason: {type: string}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteSession
+      summary: End a session
+      description: Answers once every process of the session is gone.
+      responses:
+        "200": {$ref: "#/components/responses/Empty"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/run:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: run
+      summary: Run shell code
+      description: >-
+        Runs in one session queue up and share one bash. A timeout or a disconnect stops the run's processes,
+        and the session lives on.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code]
+              properties:
+                code: {type: string, minLength: 1}
+                envs: {type: object, additionalProperties: {type: string}, description: For this run only.}
+                cwd: {type: string, description: For this run only.}
+                timeout_seconds: {type: integer, minimum: 0, description: Ignored in the background.}
+                background: {type: boolean, default: false}
+      responses:
+        "200":
+          description: >-
+            Events, each one line of bare JSON and a blank line, with no `data:` prefix. The first is `init`, and
+            the last is `execution_complete` or `error`.
+          content:
+            text/event-stream:
+              schema: {$ref: "#/components/schemas/Event"}
+        "202":
+          description: A background run has started.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/StartedRun"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "429": {$ref: "#/components/responses/TooMany"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/runs/{run}:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+      - {$ref: "#/components/parameters/Run"}
+    get:
+      operationId: getRun
+      summary: Get a background run's status
+      responses:
+        "200":
+          description: A finished run has `finished_at`, and either `exit_code` or `error`.
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - {$ref: "#/components/schemas/StartedRun"}
+                  - type: object
+                    required: [running]
+                    properties:
+                      running: {type: boolean}
+                      finished_at: {type: string, format: date-time}
+                      exit_code: {type: integer}
+                      error: {type: string}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/runs/{run}/logs:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+      - {$ref: "#/components/parameters/Run"}
+    get:
+      operationId: getRunLogs
+      summary: Read a background run's output
+      parameters:
+        - {name: cursor, in: query, description: A byte offset., schema: {type: integer, minimum: 0, default: 0}}
+      responses:
+        "200":
+          description: Standard output and error together. At most 16 MiB is kept for a run.
+          headers:
+            EXECD-ISOLATED-TAIL-CURSOR: {description: The next offset., schema: {type: integer}}
+          content:
+            text/plain:
+              schema: {type: string}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/files/info:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    get:
+      operationId: getFileInfo
+      summary: Describe files
+      parameters:
+        - {$ref: "#/components/parameters/Paths"}
+      responses:
+        "200":
+          description: By each path as it was sent. One missing path makes the whole request 404.
+          content:
+            application/json:
+              schema: {type: object, additionalProperties: {$ref: "#/components/schemas/FileInfo"}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/files/download:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    get:
+      operationId: downloadFile
+      summary: Read a file, a range of its bytes, or some of its lines
+      parameters:
+        - {$ref: "#/components/parameters/Path"}
+        - {name: offset, in: query, description: The first line., schema: {type: integer, minimum: 1}}
+        - {name: limit, in: query, description: How many lines., schema: {type: integer, minimum: 1}}
+        - name: Range
+          in: header
+          description: Only the first range is served. It cannot be combined with lines.
+          schema: {type: string, example: bytes=0-1023}
+      responses:
+        "200":
+          description: The file; or its lines, joined by newlines, with none at the end.
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+            text/plain:
+              schema: {type: string}
+        "206":
+          description: The range.
+          headers:
+            Content-Range: {schema: {type: string}}
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "416": {$ref: "#/components/responses/BadRange"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/files/upload:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: uploadFiles
+      summary: Write files, making their parents
+      requestBody:
+        required: true
+        description: One or more pairs of parts, each `metadata` before its `file`.
+        content:
+          multipart/form-data:
+            schema:
+              type: object
+              required: [metadata, file]
+              properties:
+                metadata:
+                  allOf:
+                    - {$ref: "#/components/schemas/Permissions"}
+                    - {type: object, required: [path], properties: {path: {type: string}}}
+                file: {type: string, format: binary}
+      responses:
+        "200": {$ref: "#/components/responses/Empty"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/ReadOnly"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/files:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    delete:
+      operationId: deleteFiles
+      summary: Remove files
+      description: Not recursive. A missing path succeeds.
+      parameters:
+        - {$ref: "#/components/parameters/Paths"}
+      responses:
+        "200": {$ref: "#/components/responses/Empty"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/ReadOnly"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/files/mv:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: moveFiles
+      summary: Move files or directories
+      description: Makes the destination's parents, and replaces a file that is there. Stops at the first failure.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: array
+              items:
+                type: object
+                required: [src, dest]
+                properties:
+                  src: {type: string}
+                  dest: {type: string}
+      responses:
+        "200": {$ref: "#/components/responses/Empty"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/ReadOnly"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/files/permissions:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: setPermissions
+      summary: Change permissions, not recursively
+      requestBody: {$ref: "#/components/requestBodies/PermissionsByPath"}
+      responses:
+        "200": {$ref: "#/components/responses/Empty"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/ReadOnly"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/files/replace:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: replaceInFiles
+      summary: Replace every occurrence of a literal text
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: By path.
+              additionalProperties:
+                type: object
+                required: [old]
+                properties:
+                  old: {type: string, minLength: 1}
+                  new: {type: string, default: ""}
+      responses:
+        "200":
+          description: The counts, by path.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties:
+                  type: object
+                  required: [replacedCount]
+                  properties:
+                    replacedCount: {type: integer}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/ReadOnly"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/files/search:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    get:
+      operationId: searchFiles
+      summary: Find files by name
+      description: Gives all but directories, sorted, with paths relative to the workspace.
+      parameters:
+        - {$ref: "#/components/parameters/Path"}
+        - name: pattern
+          in: query
+          description: A glob for the base name, without braces. A leading `**/` is dropped.
+          schema: {type: string, default: "**"}
+      responses:
+        "200": {$ref: "#/components/responses/Files"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/directories/list:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    get:
+      operationId: listDirectory
+      summary: List a directory
+      description: Sorted by name, each directory's contents right after it. Symbolic links are not entered.
+      parameters:
+        - {$ref: "#/components/parameters/Path"}
+        - {name: depth, in: query, schema: {type: integer, minimum: 0, default: 1}}
+      responses:
+        "200": {$ref: "#/components/responses/Files"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/directories:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: createDirectories
+      summary: Make directories, like mkdir -p
+      requestBody: {$ref: "#/components/requestBodies/PermissionsByPath"}
+      responses:
+        "200": {$ref: "#/components/responses/Empty"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/ReadOnly"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteDirectories
+      summary: Remove directories, like rm -rf
+      parameters:
+        - {$ref: "#/components/parameters/Paths"}
+      responses:
+        "200": {$ref: "#/components/responses/Empty"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/ReadOnly"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/diff:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    get:
+      operationId: diff
+      summary: Get an overlay's changes
+      description: Always 503 NOT_SUPPORTED, as `diff_supported` in the capabilities says.
+      responses:
+        "404": {$ref: "#/components/responses/NotFound"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/commit:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: commit
+      summary: Apply an overlay's changes to the workspace
+      description: Always 503 NOT_SUPPORTED, as `commit_supported` in the capabilities says.
+      responses:
+        "404": {$ref: "#/components/responses/NotFound"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+components:
+  securitySchemes:
+    accessToken: {type: apiKey, in: header, name: X-EXECD-ACCESS-TOKEN}
+    apiKey: {type: apiKey, in: header, name: OPEN-SANDBOX-API-KEY, description: The same access token.}
+    bearer: {type: http, scheme: bearer}
+
+  parameters:
+    Session: {name: id, in: path, required: true, schema: {type: string, format: uuid}}
+    Run: {name: run, in: path, required: true, schema: {type: string, format: uuid}}
+    Path:
+      name: path
+      in: query
+      required: true
+      description: As the shell sees it, or relative to the workspace. It may not leave the workspace.
+      schema: {type: string}
+    Paths:
+      name: path
+      in: query
+      description: Repeated. Each is as the shell sees it, or relative to the workspace.
+      schema: {type: array, items: {type: string}}
+
+  requestBodies:
+    PermissionsByPath:
+      required: true
+      content:
+        application/json:
+          schema: {type: object, additionalProperties: {$ref: "#/components/schemas/Permissions"}}
+
+  responses:
+    Empty:
+      description: Done. The body is empty.
+    Files:
+      description: The files.
+      content:
+        application/json:
+          schema: {type: array, items: {$ref: "#/components/schemas/FileInfo"}}
+    Invalid:
+      description: >-
+        INVALID_REQUEST_BODY for a bad field, value or path; MISSING_QUERY; and for an upload INVALID_FILE,
+        INVALID_FILE_METADATA or INVALID_FILE_CONTENT.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    ReadOnly:
+      description: READ_ONLY.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    NotFound:
+      description: SESSION_NOT_FOUND, also for an unknown run; or FILE_NOT_FOUND.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    TooLarge:
+      description: TOO_LARGE.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    BadRange:
+      description: UNKNOWN. The range is malformed, or starts past the end.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    TooMany:
+      description: TOO_MANY_RUNS, queued or in the background.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Unavailable:
+      description: SERVICE_UNAVAILABLE if isolation does not work here; NOT_SUPPORTED if one setting does not.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Error:
+      description: Any other refusal or failure, such as 401 UNAUTHORIZED or 500 RUNTIME_ERROR.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+
+  schemas:
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code: {type: string}
+        message: {type: string}
+
+    Capabilities:
+      type: object
+      required: [available]
+      properties:
+        available: {type: boolean}
+        message: {type: string, description: Why isolation is unavailable.}
+        isolator: {type: string}
+        version: {type: string}
+        setpriv_available: {type: boolean}
+        userns_available: {type: boolean}
+        commit_supported: {type: boolean}
+        diff_supported: {type: boolean}
+        profiles: {type: array, items: {type: string}}
+        allowed_workspaces: {type: array, items: {type: string}}
+        allowed_extra_writable_prefixes: {type: array, items: {type: string}}
+        share_net_overridable: {type: boolean}
+        seccomp_profile_sha256: {type: string}
+        directory_rename_supported: {type: boolean}
+        controls_missing: {$ref: "#/components/schemas/ControlsMissing"}
+        max_sessions: {type: integer}
+        persist:
+          type: object
+          properties:
+            available: {type: boolean}
+            max_size_bytes_default: {type: integer, format: int64}
+            max_size_bytes_limit: {type: integer, format: int64}
+            retain_seconds_default: {type: integer}
+
+    ControlsMissing:
+      type: array
+      description: Best-effort controls that this host cannot apply.
+      items: {type: string}
+
+    Mode:
+      type: string
+      enum: [overlay, rw, ro]
+      default: overlay
+
+    Workspace:
+      type: object
+      required: [path]
+      properties:
+        path: {type: string, description: Absolute and under an allowed root. Made if it is missing.}
+        mode: {$ref: "#/components/schemas/Mode"}
+        persist:
+          type: object
+          description: Keeps an overlay's changes after the session ends.
+          properties:
+            enabled: {type: boolean, default: false}
+            retain_seconds: {type: integer, default: 3600}
+            max_size_bytes: {type: integer, format: int64, default: 2147483648, maximum: 8589934592}
+
+    Settings:
+      type: object
+      description: Needs `workspace`, `overlays` or both. The first of them is the base for relative paths.
+      properties:
+        workspace: {$ref: "#/components/schemas/Workspace"}
+        overlays:
+          type: array
+          items:
+            type: object
+            required: [path]
+            properties:
+              path: {type: string}
+              mode: {$ref: "#/components/schemas/Mode"}
+              persist: {type: boolean, description: "For an overlay only; false keeps its changes in memory."}
+        profile: {type: string, default: strict}
+        app: {type: string, description: Whose profiles and policy apply.}
+        extra_writable: {type: array, items: {type: string}}
+        binds:
+          type: array
+          items:
+            type: object
+            required: [source]
+            properties:
+              source: {type: string}
+              dest: {type: string, description: Defaults to the source.}
+              readonly: {type: boolean, default: false}
+        share_net: {type: boolean, default: true}
+        env_passthrough:
+          type: object
+          properties:
+            mode: {type: string, enum: [deny, allow], default: deny}
+            keys: {type: array, items: {type: string}}
+        uid: {type: integer, format: int64, minimum: 0}
+        gid: {type: integer, format: int64, minimum: 0}
+        uid_mode: {type: string, enum: [setpriv, userns], default: setpriv}
+        idle_timeout_seconds: {type: integer, minimum: 0, description: Counted from the last run's end. 0 is never.}
+
+    Created:
+      type: object
+      required: [session_id, created_at, isolation]
+      properties:
+        session_id: {type: string, format: uuid}
+        created_at: {type: string, format: date-time}
+        isolation: {$ref: "#/components/schemas/Settings"}
+        controls_missing: {$ref: "#/components/schemas/ControlsMissing"}
+        warnings: {type: array, items: {type: string}}
+        artifacts:
+          type: object
+          nullable: true
+          description: Null when diff and commit are unavailable.
+          properties:
+            diff_url: {type: string}
+            commit_url: {type: string}
+
+    Liveness:
+      type: object
+      required: [status, created_at, last_run_at]
+      properties:
+        status: {type: string, enum: [active, dead]}
+        created_at: {type: string, format: date-time}
+        last_run_at: {type: string, format: date-time}
+        idle_remaining_seconds: {type: integer, description: Absent when there is no idle timeout.}
+
+    StartedRun:
+      type: object
+      required: [session_id, run_id, started_at]
+      properties:
+        session_id: {type: string, format: uuid}
+        run_id: {type: string, format: uuid}
+        started_at: {type: string, format: date-time}
+
+    Event:
+      type: object
+      required: [type, timestamp]
+      properties:
+        type: {type: string, enum: [init, stdout, stderr, ping, execution_complete, error]}
+        timestamp: {type: integer, format: int64, description: Unix milliseconds.}
+        text: {type: string, description: "The run's id for `init`; for output, one line without its newline."}
+        partial: {type: boolean, description: No newline followed this text.}
+        error:
+          type: object
+          properties:
+            ename: {type: string, enum: [ExitError, RuntimeError]}
+            evalue:
+              type: string
+              description: The exit status; "context deadline exceeded" for a timeout; or why the session ended.
+            traceback: {type: array, items: {type: string}}
+        execution_time: {type: integer, description: Milliseconds.}
+        run_id: {type: string, format: uuid}
+        exit_code: {type: integer}
+        started_at: {type: string, format: date-time}
+        finished_at: {type: string, format: date-time}
+
+    FileMode:
+      type: integer
+      description: Octal digits written as a decimal number.
+      example: 755
+
+    Permissions:
+      type: object
+      description: Without a mode, an upload gets 644, a directory gets 755, and an existing file keeps its own.
+      properties:
+        mode: {$ref: "#/components/schemas/FileMode"}
+        owner: {type: string}
+        group: {type: string}
+
+    FileInfo:
+      type: object
+      required: [path, type, size, modified_at, created_at, owner, group, mode]
+      properties:
+        path: {type: string}
+        type: {type: string, enum: [file, directory, symlink, other]}
+        size: {type: integer, format: int64}
+        modified_at: {type: string, format: date-time}
+        created_at: {type: string, format: date-time}
+        owner: {type: string}
+        group: {type: string}
+        mode: {$ref: "#/components/schemas/FileMode"}
