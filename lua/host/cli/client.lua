@@ -136,30 +136,21 @@ function Client:connect()
   return pipe
 end
 
---- Returns once the response's head is there, whatever its status.
+--- Returns once the response's head is there. Raises the server's message if it refuses.
 ---@param method string
 ---@param path string
 ---@param value any sent as JSON
 ---@return cli.Response
-function Client:send(method, path, value)
+function Client:request(method, path, value)
   local body = value == nil and "" or failure.check("bad_input", json.encode(value))
   local pipe = self:connect()
   local head = "%s %s HTTP/1.1\r\nHost: airlock\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
   pipe:write({ head:format(method, path, #body), body })
-  return read_head(pipe)
-end
-
---- The same, but raises the server's message if it refuses.
----@param method string
----@param path string
----@param value any
----@return cli.Response
-function Client:request(method, path, value)
-  local response = self:send(method, path, value)
+  local response = read_head(pipe)
   if response.status >= 300 then
     local refusal = response:json() or {}
     local reason = response.status < 500 and "bad_input" or "unavailable"
-    failure.raise(reason, refusal.message or "the server answered " .. response.status)
+    failure.raise(reason, refusal.message or ("the server answered %d"):format(response.status))
   end
   return response
 end

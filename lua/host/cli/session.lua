@@ -91,7 +91,9 @@ function M.main(arguments)
     status, problem = failure.catch(run, name, arguments)
     uv.stop()
   end)
-  uv.run()
+  if not status and not problem then
+    uv.run()
+  end
   if problem then
     io.stderr:write("airlock: ", problem.message, "\n")
   end

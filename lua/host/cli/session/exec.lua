@@ -8,6 +8,7 @@ local uv = require("luv")
 local M = { summary = "Run a command or shell code in a session", takes_command = true }
 
 local EXIT_TIMEOUT = 124
+local EXIT_BROKEN_PIPE = 141
 local TIMEOUT_TEXT = "context deadline exceeded"
 
 local USAGE = [[
@@ -83,6 +84,9 @@ Echo.__index = Echo
 function Echo:flush()
   local written, problem = OUTPUTS[self.kind]:write(table.concat(self.pieces))
   self.pieces = {}
+  if problem and problem:find("Broken pipe", 1, true) then
+    os.exit(EXIT_BROKEN_PIPE) -- quietly, as after `| head`
+  end
   failure.check("unavailable", written, problem)
 end
 
