@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import tempfile
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
@@ -433,6 +434,14 @@ def test_a_link_that_is_swapped_in_leads_nowhere(files):
     files.sh("kill $!")
     assert snapshot(files, "/tmp/out") == before
     assert statuses[200] and statuses[400], statuses
+
+
+def test_a_directory_put_in_the_place_of_the_workspace_is_not_served(start_server):
+    with tempfile.TemporaryDirectory(prefix="airlock-test-", dir="/tmp") as above:
+        files = Files(start_server("--allow-workspace", above).session(Path(above, "work")))
+        files.upload("secret", b"plain").ok()
+        files.sh(f"mv {above} /tmp/aside; {MAKE_SECRETS.format(files.root)}")
+        assert files.download("secret").refusal == (500, "RUNTIME_ERROR")
 
 
 def test_nested_workspaces_keep_their_own_modes(server, root):
