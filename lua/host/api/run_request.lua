@@ -56,7 +56,7 @@ local function read_timeout(value)
   if not seconds or seconds < 0 then
     errors.invalid("timeout_seconds must be a number, 0 or more")
   end
-  return math.min(seconds, MAX_TIMEOUT_S)
+  return math.min(seconds --[[@as number]], MAX_TIMEOUT_S)
 end
 
 --- Raises a 400 that names the field.

@@ -37,7 +37,8 @@ end
 
 --- Only for a log that has some bytes.
 ---@param run session.BackgroundRun
----@return native.Fd? log for the caller to close, string? message
+---@return native.Fd? log for the caller to close
+---@return string? message
 function M.open_log(run)
   local number, message = uv.fs_open(run.log:path(), "r", 0)
   return number and fd.adopt(number), message

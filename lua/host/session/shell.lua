@@ -44,7 +44,7 @@ local KILLED = 137
 ---@field closed_reason string?
 ---@field background_runs session.BackgroundRuns
 ---@field private options session.ShellOptions
----@field private channel native.Channel?
+---@field package channel native.Channel?
 ---@field private turns session.Turns
 ---@field private queued table<task.Future, true>
 ---@field private pending table<string, session.Pending> what PID 1 has yet to answer
