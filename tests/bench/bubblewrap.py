@@ -51,7 +51,7 @@ class Bubblewrap:
     def close(self):
         subprocess.run(["umount", self.directory], check=True)
 
-    def time_ms(self, command):
+    def time_ms(self, command, private_network=True):
         self.runs += 1
         workspace, upper, work = (
             self.directory / n for n in ("workspace", f"upper{self.runs}", f"work{self.runs}")
@@ -59,7 +59,8 @@ class Bubblewrap:
         upper.mkdir()
         work.mkdir()
         segments = [
-            [PROGRAM, "--unshare-pid", "--unshare-uts", "--unshare-ipc", "--unshare-cgroup", "--unshare-net"],
+            [PROGRAM, "--unshare-pid", "--unshare-uts", "--unshare-ipc", "--unshare-cgroup"],
+            ["--unshare-net"] if private_network else [],
             ["--ro-bind", "/", "/", "--tmpfs", "/tmp", "--tmpfs", "/run", "--dev", "/dev", "--proc", "/proc"],
             ["--overlay-src", workspace, "--overlay", upper, work, workspace],
             ["--clearenv", "--setenv", "PATH", ENVIRONMENT["PATH"]],

@@ -1,0 +1,152 @@
+"""Sessions: how soon a command has run, what an idle one costs, and what a transfer does to the server."""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bubblewrap import Bubblewrap
+from timing import interleave, report
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
+from observer import family_of
+from serving import BASE, TOKEN, Server
+
+ROUNDS = 300
+IDLE_SESSIONS = 1000
+MIB = 2**20
+TRANSFER_MIB = 1024
+HEADERS = {"X-EXECD-ACCESS-TOKEN": TOKEN}
+KERNEL_MEMORY = ("Slab", "KernelStack", "PageTables", "Percpu", "VmallocUsed", "Shmem")
+
+
+class Client:
+    """One kept-alive connection, with so little parsing that the client adds almost nothing to the time."""
+
+    def __init__(self, server):
+        host, port = server.address.rsplit(":", 1)
+        self.socket = socket.create_connection((host, int(port)))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def _ask(self, method, path, body, is_whole):
+        text = json.dumps(body) if body else ""
+        head = f"{method} {BASE}{path} HTTP/1.1\r\nHost: a\r\nX-EXECD-ACCESS-TOKEN: {TOKEN}\r\n"
+        self.socket.sendall(f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode())
+        answer = b""
+        while not is_whole(answer):
+            answer += self.socket.recv(65536) or sys.exit("the server closed the connection")
+            if not answer.startswith(b"HTTP/1.1 20"):
+                sys.exit(answer.decode())
+        return answer.partition(b"\r\n\r\n")[2]
+
+    def create(self, workspace):
+        body = {"workspace": {"path": str(workspace)}}
+        return json.loads(self._ask("POST", "/session", body, lambda so_far: so_far.endswith(b"}")))[
+            "session_id"
+        ]
+
+    def run(self, session):
+        path, end = f"/session/{session}/run", b"\r\n0\r\n\r\n"
+        events = self._ask("POST", path, {"code": "/bin/true"}, lambda so_far: so_far.endswith(end))
+        if b"execution_complete" not in events:
+            sys.exit(events.decode())
+
+    def delete(self, session):
+        self._ask("DELETE", f"/session/{session}", None, lambda so_far: so_far.endswith(b"\r\n\r\n"))
+
+
+def milliseconds(work):
+    start = time.perf_counter_ns()
+    work()
+    return (time.perf_counter_ns() - start) / 1e6
+
+
+def latency(server):
+    client, workspace, made = Client(server), server.new_workspace(), []
+    lasting = client.create(workspace)
+
+    def create_and_run():
+        made.append(client.create(workspace))
+        client.run(made[0])
+
+    def first_run_ms():
+        elapsed = milliseconds(create_and_run)
+        client.delete(made.pop())
+        return elapsed
+
+    (server.directory / "layers").mkdir()
+    with contextlib.closing(Bubblewrap(server.directory / "layers")) as bubblewrap:
+        contenders = {
+            "bubblewrap": lambda: bubblewrap.time_ms(["/bin/bash", "-c", "/bin/true"], private_network=False),
+            "first run": first_run_ms,
+            "further run": lambda: milliseconds(lambda: client.run(lasting)),
+        }
+        medians = report(interleave(contenders, ROUNDS))
+    first, further = (medians["bubblewrap"] / medians[name] for name in ("first run", "further run"))
+    print(f"create and first run: {first:.2f} times faster (at least 1.5)")
+    print(f"further run: {further:.2f} times faster (at least 4)")
+    return first >= 1.5 and further >= 4
+
+
+def bytes_of(path, *keys):
+    fields = dict(line.split(":", 1) for line in Path(path).read_text().splitlines() if ":" in line)
+    return sum(int(fields[key].split()[0]) for key in keys) * 1024
+
+
+def memory_of(server):
+    pss = sum(bytes_of(f"/proc/{process.pid}/smaps_rollup", "Pss") for process in family_of(server.pid))
+    return pss, bytes_of("/proc/meminfo", *KERNEL_MEMORY)
+
+
+def idle_cost(server):
+    client, workspace = Client(server), server.new_workspace()
+    before = memory_of(server)
+    for _ in range(IDLE_SESSIONS):
+        client.run(client.create(workspace))
+    pss, kernel = (
+        (now - then) / IDLE_SESSIONS / 1e6 for now, then in zip(memory_of(server), before, strict=True)
+    )
+    print(f"each of {IDLE_SESSIONS} idle sessions: {pss:.2f} MB PSS + {kernel:.2f} MB kernel (at most 2)")
+    return pss + kernel <= 2
+
+
+def transfer_growth(server):
+    session, connection = server.session(mode="rw"), server.connect()
+    opening = (
+        '--B\r\nContent-Disposition: form-data; name="metadata"; filename="metadata"\r\n\r\n{"path":"big"}\r\n'
+        '--B\r\nContent-Disposition: form-data; name="file"; filename="file"\r\n\r\n'
+    )
+    body = [opening.encode(), *[os.urandom(MIB)] * TRANSFER_MIB, b"\r\n--B--\r\n"]
+    before = sum(bytes_of(f"/proc/{process.pid}/status", "VmRSS") for process in family_of(server.pid))
+
+    headers = {**HEADERS, "Content-Type": "multipart/form-data; boundary=B"}
+    connection.request("POST", f"{session.path}/files/upload", body, headers)
+    refusal = connection.getresponse().read()
+    connection.request("GET", f"{session.path}/files/download?path=big", headers=HEADERS)
+    download = connection.getresponse()
+    if sum(len(chunk) for chunk in iter(lambda: download.read(MIB), b"")) != TRANSFER_MIB * MIB:
+        sys.exit(f"the file did not come back whole: {refusal}")
+    peak = sum(bytes_of(f"/proc/{process.pid}/status", "VmHWM") for process in family_of(server.pid))
+    print(f"1 GiB up and down grew the server's peak by {(peak - before) / 1e6:.1f} MB (less than 16)")
+    return peak - before < 16e6
+
+
+def main():
+    print(f"Sessions, request to last event: {Bubblewrap.version}")
+    met = []
+    for measure in (latency, idle_cost, transfer_growth):
+        with tempfile.TemporaryDirectory(prefix="airlock-bench-", dir="/var/tmp") as directory:
+            server = Server(Path(directory))
+            try:
+                met.append(measure(server))
+            finally:
+                server.stop()
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
