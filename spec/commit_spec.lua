@@ -86,7 +86,8 @@ describe("the commit policy", function()
   end)
 
   it("withholds pointers to anywhere else", function()
-    for target in ("x ../x /else/.git ../.git/objects ../.git/modules l/../../.git ../x\0/.git"):gmatch("%S+") do
+    local targets = "x ../x /else/.git ../.git/objects ../.git/modules l/../../.git ../x\0/.git"
+    for target in targets:gmatch("%S+") do
       assert.is_false(crosses("a/.git", "gitdir: " .. target .. "\n"), target)
     end
     assert.is_false(crosses("a/.git", "gitdir: ../.git\n/../x"))

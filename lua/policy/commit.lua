@@ -29,7 +29,7 @@ local EXECUTABLE = tonumber("111", 8)
 ---@field name string in lower case
 ---@field place policy.GitPlace of the directory
 
----@alias policy.Inspector fun(file: policy.ChangedFile, new_text: string, old_text: string?): policy.Inspection
+---@alias policy.Inspector fun(file: policy.ChangedFile, new: string, old: string?): policy.Inspection
 
 ---@param workspace string
 ---@param change policy.Change

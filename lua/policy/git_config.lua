@@ -6,6 +6,7 @@ local MOST_SETTINGS = 20000
 local LONGEST_HEADER = 1024
 
 local BYTE_ORDER_MARK = "\239\187\191"
+local UNQUOTED_RUN = '^([^"\\\n#;]*[^"\\\n#; \t\r])()'
 local ESCAPES = { n = "\n", t = "\t", b = "\b", ["\\"] = "\\", ['"'] = '"' }
 
 ---@class policy.GitSetting
@@ -73,7 +74,7 @@ local function read_value(text, at)
       if char == '"' then
         quoted, at = not quoted, at + 1
       elseif char ~= "\\" then
-        piece, at = text:match(quoted and '^([^"\\\n]+)()' or '^([^"\\\n#; \t\r]+)()', at)
+        piece, at = text:match(quoted and '^([^"\\\n]+)()' or UNQUOTED_RUN, at)
       elseif at == #text or text:find("^\r?\n", at + 1) then
         at = math.min(line_end(text, at), #text) + 1
       else
