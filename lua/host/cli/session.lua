@@ -9,7 +9,7 @@ local M = {}
 
 local EXIT_HARNESS = 125
 local DEFAULT_STATE = "/var/lib/airlock"
-local SUBCOMMANDS = { "open", "list", "exec", "close" }
+local SUBCOMMANDS = { "open", "list", "exec", "diff", "commit", "close" }
 
 ---@class cli.SessionCommand
 ---@field summary string

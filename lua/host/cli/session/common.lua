@@ -10,13 +10,14 @@ M.ID_HELP = "A session's id, or enough of its start to tell it from the others."
 
 --- Oldest first.
 ---@param server cli.Client
----@return table[]
+---@return table[] sessions, table[] retained the changes that ended sessions left
 function M.sessions(server)
-  local sessions = server:request("GET", "/v1/isolated/sessions"):json().sessions
+  local answer = server:request("GET", "/v1/isolated/sessions"):json()
+  local sessions = answer.sessions
   table.sort(sessions, function(a, b)
     return a.created_at .. a.session_id < b.created_at .. b.session_id
   end)
-  return sessions
+  return sessions, answer.retained or {}
 end
 
 ---@param server cli.Client
@@ -24,9 +25,11 @@ end
 ---@return string
 local function complete_id(server, prefix)
   local matches = {}
-  for _, session in ipairs(M.sessions(server)) do
-    if prefix ~= "" and session.session_id:sub(1, #prefix) == prefix then
-      matches[#matches + 1] = session.session_id
+  for _, list in ipairs({ M.sessions(server) }) do
+    for _, session in ipairs(list) do
+      if prefix ~= "" and session.session_id:sub(1, #prefix) == prefix then
+        matches[#matches + 1] = session.session_id
+      end
     end
   end
   if #matches == 0 then

@@ -3,7 +3,7 @@ local common = require("host.cli.session.common")
 
 local M = { summary = "List the sessions" }
 
-local ROW = "%-36s  %-6s  %-20s  %-7s  %s"
+local ROW = "%-36s  %-8s  %-20s  %-7s  %s"
 
 ---@param parser table
 function M.define(parser)
@@ -19,16 +19,27 @@ local function row(session)
   return ROW:format(session.session_id, session.status, last_run, workspace.mode, path)
 end
 
+---@param upper table
+---@return string
+local function retained_row(upper)
+  local path = (upper.workspace.path or upper.workspace):gsub("%c", "?")
+  local expiry = upper.expires_at and (" (until %s)"):format((upper.expires_at:gsub("%.%d+", ""))) or ""
+  return ROW:format(upper.session_id, "retained", "-", "overlay", path .. expiry)
+end
+
 ---@param server cli.Client
 ---@param options table
 function M.run(server, options)
-  local sessions = common.sessions(server)
+  local sessions, retained = common.sessions(server)
   if options.json then
-    return common.print_json({ sessions = sessions })
+    return common.print_json({ sessions = sessions, retained = retained[1] and retained })
   end
   common.print(ROW:format("ID", "STATUS", "LAST RUN", "MODE", "WORKSPACE"))
   for _, session in ipairs(sessions) do
     common.print(row(session))
+  end
+  for _, upper in ipairs(retained) do
+    common.print(retained_row(upper))
   end
 end
 

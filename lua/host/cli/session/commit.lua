@@ -1,0 +1,144 @@
+--- `airlock session commit`
+local changes = require("host.cli.session.changes")
+local commit_request = require("host.cli.session.commit_request")
+local common = require("host.cli.session.common")
+local failure = require("host.failure")
+local json = require("host.json")
+local progress = require("host.cli.session.progress")
+local terminal = require("host.cli.session.terminal")
+
+local M = { summary = "Apply a session's changes to its workspace" }
+
+local EXIT_CONFLICT = 1
+local MOST_PATHS_SHOWN = 20
+
+local EPILOG = [[
+Strategies:
+   fail-on-conflict   Write nothing if someone else also changed one of the paths. The default.
+   overwrite          The session's version wins.
+   skip-existing      Leave alone whatever the workspace already has.
+
+Exit status: 0 committed, even if something was withheld; 1 conflict; 125 any other failure.]]
+
+local AFTER_CONFLICT = [[
+Next, one of:
+  airlock session diff %s                          see what the session would write
+  airlock session commit %s PATH...                take only other paths
+  airlock session commit %s --strategy overwrite   replace the workspace's versions
+]]
+
+---@param parser table
+function M.define(parser)
+  parser:epilog(EPILOG)
+  parser:argument("id", common.ID_HELP)
+  parser:argument("path", "Only these files or directories, relative to the workspace."):args("*")
+  parser
+    :option("--strategy", "See below.")
+    :argname("NAME")
+    :choices({ "fail-on-conflict", "overwrite", "skip-existing" })
+  parser:flag("--dry-run", "Say what would happen, and write nothing.")
+  parser:flag("--reset", "Then empty the session's overlay. This ends its background jobs.")
+  changes.define_workspace(parser)
+  parser:flag("--json", "Print the server's whole answer.")
+end
+
+--- Takes paths as a shell completes them.
+---@param words string[]
+---@return string[]?
+local function selected_paths(words)
+  local paths = {}
+  for index, word in ipairs(words) do
+    if word == "" then
+      failure.raise("usage", "a path must not be empty")
+    elseif not json.is_utf8(word) then
+      failure.raise(
+        "usage",
+        ("'%s' is not UTF-8; name its directory instead"):format(terminal.harmless(word))
+      )
+    end
+    paths[index] = word:gsub("^%./+(.)", "%1"):gsub("([^/])/+$", "%1")
+  end
+  return paths[1] and paths
+end
+
+---@param paths string[]
+---@param reasons table<string, string>
+---@return string
+local function listing(paths, reasons)
+  local lines = {}
+  for index = 1, math.min(#paths, MOST_PATHS_SHOWN) do
+    local reason = reasons[paths[index]]
+    lines[index] = "  " .. terminal.harmless(paths[index] .. (reason and ": " .. reason or "")) .. "\n"
+  end
+  local more = #paths - #lines
+  return table.concat(lines) .. (more > 0 and ("  and %d more; --json lists all\n"):format(more) or "")
+end
+
+--- Git's many files would crowd out the ones that a person wrote.
+---@param paths string[]
+---@return string
+local function applied_listing(paths)
+  local own = {}
+  for _, path in ipairs(paths) do
+    own[#own + 1] = not ("/" .. path):find("/.git/", 1, true) and path or nil
+  end
+  return listing(own, {}) .. (#own < #paths and ("  %d inside .git\n"):format(#paths - #own) or "")
+end
+
+---@param answer table
+---@param options table
+---@return string
+local function account(answer, options)
+  local parts = {}
+  local function section(paths, done, planned, lines)
+    local heading = (options.dry_run and planned or done) .. " " .. terminal.count(#paths, "path") .. ":\n"
+    parts[#parts + 1] = paths[1] and heading .. lines or nil
+  end
+  section(answer.applied, "Applied", "Would apply", applied_listing(answer.applied))
+  section(answer.skipped, "Skipped", "Would skip", listing(answer.skipped, answer.reasons or {}))
+  section(answer.withheld, "Withheld", "Would withhold", listing(answer.withheld, answer.reasons or {}))
+  parts[1] = parts[1] or "Nothing to commit.\n"
+  if answer.upper_reset then
+    parts[#parts + 1] = "Reset the session's overlay, and ended any background jobs.\n"
+  elseif options.reset and not options.dry_run then
+    parts[#parts + 1] = "The session's overlay was not reset.\n"
+  end
+  return table.concat(parts)
+end
+
+---@param conflicts string[]
+---@param id string
+---@return string
+local function conflict_account(conflicts, id)
+  local heading = "airlock: nothing was written; %s changed both in the session and in the workspace:\n"
+  return heading:format(terminal.count(#conflicts, "path"))
+    .. listing(conflicts, {})
+    .. AFTER_CONFLICT:format(id, id, id)
+end
+
+---@param server cli.Client
+---@param options table
+---@return integer?
+function M.run(server, options)
+  local fields = {
+    strategy = options.strategy or "fail-on-conflict",
+    paths = selected_paths(options.path),
+    dry_run = options.dry_run,
+    reset_upper_after = options.reset,
+    workspace = changes.workspace(options.workspace),
+  }
+  local path = common.path(server, options.id)
+  local answer = progress.during(server, path, options.dry_run and "Checking" or "Committing", function()
+    return commit_request.post(server, path, fields)
+  end)
+  if options.json then
+    changes.write(terminal.harmless_json(assert(json.encode(answer))) .. "\n")
+  elseif answer.conflicts then
+    io.stderr:write(conflict_account(answer.conflicts, options.id))
+  else
+    changes.write(account(answer, options))
+  end
+  return answer.conflicts and EXIT_CONFLICT or nil
+end
+
+return M

@@ -1,0 +1,133 @@
+--- A git patch as it streams past: its lines, their colours, and a count of them for each file.
+local terminal = require("host.cli.session.terminal")
+
+local M = {}
+
+local FILE_HEADER = "diff --git "
+local WIDEST_NAME = 50
+local WIDEST_BAR = 20
+
+---@alias cli.LineKind "file"|"header"|"hunk"|"added"|"removed"|"context"|"binary"|"data"
+
+local HUNK_LINES = { ["+"] = "added", ["-"] = "removed", ["@"] = "hunk" }
+local COLORS = { file = "bold", header = "bold", hunk = "cyan", added = "green", removed = "red" }
+
+--- A line's start is not enough: inside a hunk, "--- a" is a removed "-- a".
+---@param line string
+---@param previous cli.LineKind
+---@return cli.LineKind
+local function classify(line, previous)
+  if line:sub(1, #FILE_HEADER) == FILE_HEADER then
+    return "file"
+  elseif previous == "file" or previous == "header" then
+    local is_binary = line == "GIT binary patch" or line:find("^Binary files ")
+    return line:find("^@@") and "hunk" or is_binary and "binary" or "header"
+  elseif previous == "binary" or previous == "data" then
+    return "data"
+  end
+  return HUNK_LINES[line:sub(1, 1)] or "context"
+end
+
+--- Returns a function to feed the patch to, in pieces of any size.
+---@param consume fun(line: string, kind: cli.LineKind)
+---@return fun(piece: string)
+function M.reader(consume)
+  local unfinished, kind = {}, "header"
+  return function(piece)
+    local start, stop = 1, piece:find("\n", 1, true)
+    while stop do
+      local line = piece:sub(start, stop - 1)
+      if unfinished[1] then
+        line, unfinished = table.concat(unfinished) .. line, {}
+      end
+      kind = classify(line, kind)
+      consume(line, kind)
+      start, stop = stop + 1, piece:find("\n", stop + 1, true)
+    end
+    unfinished[#unfinished + 1] = start <= #piece and piece:sub(start) or nil
+  end
+end
+
+--- A line for a person, who has no use for a binary file's encoded bytes.
+---@param line string
+---@param kind cli.LineKind
+---@param colored boolean
+---@return string
+function M.display(line, kind, colored)
+  if kind == "data" then
+    return ""
+  elseif kind == "binary" then
+    return "Binary file; its content is not shown\n"
+  end
+  return terminal.paint(colored and COLORS[kind], terminal.harmless(line)) .. "\n"
+end
+
+---@class cli.FileStat
+---@field name string quoted if the patch quotes it
+---@field added integer
+---@field removed integer
+---@field binary boolean?
+
+--- Both halves of the header name the same file, so the middle is found even if the name has spaces.
+---@param header string
+---@return string
+local function file_name(header)
+  local names = header:sub(#FILE_HEADER + 1)
+  return terminal.harmless((names:sub(1, math.floor(#names / 2)):gsub('^("?)a/', "%1")))
+end
+
+--- Adds a line to `files`. A file that changes its type has two entries in a row, which count as one.
+---@param files cli.FileStat[]
+---@param line string
+---@param kind cli.LineKind
+function M.tally(files, line, kind)
+  local file = files[#files]
+  if kind == "file" and not (file and file.name == file_name(line)) then
+    files[#files + 1] = { name = file_name(line), added = 0, removed = 0 }
+  elseif kind == "added" or kind == "removed" then
+    file[kind] = file[kind] + 1
+  elseif kind == "binary" then
+    file.binary = true
+  end
+end
+
+---@param name string
+---@return integer
+local function characters(name)
+  return select(2, name:gsub("[^\128-\191]", ""))
+end
+
+---@param file cli.FileStat
+---@param most integer the largest count of any file
+---@param colored boolean
+---@return string
+local function bar(file, most, colored)
+  local scale = math.min(1, WIDEST_BAR / most)
+  local count = file.binary and "Bin" or tostring(file.added + file.removed)
+  local marks = terminal.paint(colored and "green", ("+"):rep(math.ceil(file.added * scale)))
+    .. terminal.paint(colored and "red", ("-"):rep(math.ceil(file.removed * scale)))
+  return (" "):rep(math.max(3, #tostring(most)) - #count) .. count .. (marks == "" and "" or " " .. marks)
+end
+
+--- In the manner of `git diff --stat`.
+---@param files cli.FileStat[]
+---@param colored boolean
+---@return string
+function M.stat(files, colored)
+  local width, most, added, removed, lines = 0, 1, 0, 0, {}
+  for _, file in ipairs(files) do
+    width = math.min(math.max(width, characters(file.name)), WIDEST_NAME)
+    most, added, removed =
+      math.max(most, file.added + file.removed), added + file.added, removed + file.removed
+  end
+  for index, file in ipairs(files) do
+    local padding = (" "):rep(width - characters(file.name))
+    lines[index] = " " .. file.name .. padding .. " | " .. bar(file, most, colored) .. "\n"
+  end
+  local count = terminal.count
+  local totals = " %s changed, %s(+), %s(-)\n"
+  return table.concat(lines)
+    .. totals:format(count(#files, "file"), count(added, "insertion"), count(removed, "deletion"))
+end
+
+return M
