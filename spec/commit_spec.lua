@@ -42,7 +42,7 @@ describe("the commit policy", function()
   it("lets ordinary files and git's data cross", function()
     expect("cross", "a config hooks/pre-commit src/hooks/use.js .github/hooks/x .gitignore a.git.txt/config")
     expect("cross", ".git/HEAD .git/index .git/objects/ab/cd .git/logs/HEAD .git/hooks/pre-commit.sample")
-    expect("cross", ".git/refs/heads/config .git/refs/heads/hooks/new .git/modules/hooks/HEAD")
+    expect("cross", ".git/sequencer/head .git/modules/hooks/HEAD")
     expect("cross", "r.git/HEAD r.git/logs/HEAD r.git/refs/remotes/origin/HEAD r.git/worktrees/a/HEAD")
     expect("cross", "link src/config hooks", { type = "symlink" })
   end)
@@ -52,7 +52,11 @@ describe("the commit policy", function()
     expect("withhold", ".git/modules/a/hooks/x .git/modules/a/b/modules/c/hooks/x .git/worktrees/a/hooks/x")
     expect("withhold", ".git/worktrees/a/modules/b/hooks/x .git/modules/a/refs/heads/hooks/x")
     expect("withhold", ".GIT/Hooks/x .git/hoo\226\132\170\197\191/x \255/.git/hooks/\254")
-    expect("withhold", ".git/hooks/sourced.sh", { mode = tonumber("644", 8), change = "modified" })
+    expect(
+      "withhold",
+      ".git/hooks/sourced.sh .git/modules/a/hooks/refs/x",
+      { mode = tonumber("644", 8), change = "modified" }
+    )
   end)
 
   it("lets a hook be deleted, and its directory be made", function()
@@ -72,8 +76,14 @@ describe("the commit policy", function()
     expect("withhold", ".git/logs/HEAD .git/hooks/x.sample r.git/hooks r.git/worktrees/a a/HEAD", link)
   end)
 
-  it("tells a submodule's branches from its hooks and configuration", function()
-    expect("cross", ".git/modules/a/refs/heads/hooks/new", { mode = tonumber("644", 8) })
+  it("tells branches from hooks and configuration", function()
+    assert.is_true(crosses(".git/refs/heads/config", SHA .. "\n"))
+    assert.is_false(crosses(".git/config", SHA .. "\n"))
+    expect(
+      "cross",
+      ".git/refs/heads/hooks/new .git/modules/a/refs/heads/hooks/new",
+      { mode = tonumber("644", 8) }
+    )
     assert.is_true(crosses(".git/modules/a/refs/heads/config", SHA .. "\n"))
     assert.is_true(crosses(".git/modules/a/logs/refs/heads/config", SHA .. " " .. SHA .. " A <a@b> 1 +0\n"))
     assert.is_false(crosses(".git/modules/a/refs/heads/config", config("core.pager", "x")))
@@ -98,6 +108,8 @@ describe("the commit policy", function()
   it("keeps a directory with an innocent name from becoming a repository", function()
     assert.is_false(crosses("docs/HEAD", "ref: refs/heads/main\n"))
     assert.is_false(crosses("HEAD", SHA, "prose"))
+    assert.is_false(crosses(".git/other/HEAD", SHA))
+    expect("withhold", ".git/logs/hooks/update .git/refs/remotes/origin/hooks/update")
     assert.is_true(crosses("docs/head", "<title>"))
     assert.is_true(crosses("fixture/HEAD", SHA, "ref: refs/heads/main\n"))
   end)
@@ -141,6 +153,11 @@ describe("the commit policy, in git's configuration,", function()
       assert.is_true(crosses(".git/modules/a/config", config(case[1], case[2])), case[2])
       assert.is_false(case[3] and crosses(".git/modules/a/config", config(case[1], case[3])), case[1])
     end
+  end)
+
+  it("sees through a URL that is put together, and a checkout that is moved", function()
+    assert.is_false(crosses(".git/config", config("url.ex.insteadOf", "a")))
+    assert.is_false(crosses(".git/config", config("core.worktree", "../a")))
   end)
 
   it("keeps the rest byte for byte, and names what it took", function()

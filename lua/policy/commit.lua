@@ -180,8 +180,7 @@ local function inspector_for(file)
   if file.name == ".git" then
     return inspect_git_file
   elseif file.name == "head" then
-    local is_expected = place.is_repository or place.in_dot_git or place.in_refs or place.name == "logs"
-    return not (place.in_repository and is_expected) and inspect_stray_head or nil
+    return not place.is_repository and inspect_stray_head or nil
   elseif place.in_repository and place.name == "rebase-merge" and IN_REBASE[file.name] then
     return IN_REBASE[file.name]
   end
@@ -197,7 +196,7 @@ local function is_hook(file, mode)
     return false
   end
   -- A hook may source a file that is not executable, so the mode only excuses what looks like a branch.
-  return not (place.in_modules and place.in_refs and mode and bit.band(mode, EXECUTABLE) == 0)
+  return not (place.in_refs and mode and bit.band(mode, EXECUTABLE) == 0)
 end
 
 --- Git reads and writes through links, so one could lead it to unchecked files or make it overwrite a hook.

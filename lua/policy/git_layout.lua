@@ -10,6 +10,9 @@ local FOLDED = {
   ["\239\172\134"] = "st",
 }
 
+--- Git keeps files named HEAD in these, which is enough to make them pass for repositories of their own.
+local HAS_HEADS = { logs = true, refs = true, sequencer = true }
+
 --- A directory. A repository is ".git", a bare "NAME.git", or what one keeps for a submodule or a worktree.
 ---@class policy.GitPlace
 ---@field name string? its own, in lower case
@@ -20,6 +23,7 @@ local FOLDED = {
 ---@field in_dot_git boolean?
 ---@field in_hooks boolean?
 ---@field in_modules boolean? a submodule's name may have slashes, so any directory here may be a repository
+---@field among_heads boolean?
 ---@field in_refs boolean? branches may have any name, "config" and "hooks/new" included
 
 ---@param path string
@@ -32,14 +36,15 @@ end
 ---@param name string
 local function descend(place, name)
   local from_repository, is_named_git = place.is_repository, name:sub(-4) == ".git"
-  place.is_repository = is_named_git or place.in_modules or place.holds == "worktrees"
+  place.among_heads = place.among_heads or from_repository and HAS_HEADS[name]
+  place.in_refs = place.in_refs or from_repository and name == "refs" and not place.in_hooks
+  place.is_repository = is_named_git or place.in_modules or place.among_heads or place.holds == "worktrees"
   place.is_hooks = from_repository and name == "hooks"
   place.holds = from_repository and (name == "modules" or name == "worktrees") and name
   place.in_repository = place.in_repository or is_named_git
   place.in_dot_git = place.in_dot_git or name == ".git"
   place.in_hooks = place.in_hooks or place.is_hooks
   place.in_modules = place.in_modules or place.holds == "modules"
-  place.in_refs = place.in_refs or place.name == "refs" and place.in_repository
   place.name = name
 end
 
