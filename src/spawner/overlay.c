@@ -14,6 +14,8 @@ static const char *const options[][2] = {
     /* With either of these, the upper alone would no longer say what has changed. */
     {"index", "off"},
     {"metacopy", "off"},
+    /* With layers on two filesystems, a file would otherwise have another device than its directory. */
+    {"xino", "auto"},
 };
 
 static int attach_as(int shelf, const char *name, int mount)

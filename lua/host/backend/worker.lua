@@ -7,7 +7,7 @@ local M = {}
 
 ---@class backend.Worker
 ---@field gone task.Future of the failure that every request gets from then on
----@field private channel native.Channel
+---@field package channel native.Channel
 ---@field private answers task.Future[]
 local Worker = {}
 Worker.__index = Worker

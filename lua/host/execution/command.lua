@@ -9,7 +9,7 @@ local M = {}
 
 --- The caller's variables that a policy may choose from. No policy can pass on Airlock's own, or a secret,
 --- not even under another name.
----@param app app.App
+---@param app { secrets: table<string, string> }
 ---@return table<string, string>
 function M.caller_environment(app)
   local environment = uv.os_environ()

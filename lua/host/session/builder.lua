@@ -93,6 +93,17 @@ function Builder:take_sandbox(share_net)
   return failure.check("sandbox_failed", sandboxes.open(self.spawner, share_net))
 end
 
+--- Raises why a sandbox did not become ready.
+---@param sandbox backend.Sandbox
+local function refuse(sandbox)
+  local outcome = sandbox.ended:wait()
+  sandbox:close()
+  if sandbox.leased:wait() and REQUESTS_FAULT[outcome.errno] then
+    errors.invalid(outcome.failure)
+  end
+  errors.raise(503, outcome.errno == ENOTSUP and "NOT_SUPPORTED" or "SERVICE_UNAVAILABLE", outcome.failure)
+end
+
 ---@param blueprint session.Blueprint
 ---@return backend.Sandbox
 function Builder:build(blueprint)
@@ -107,19 +118,10 @@ function Builder:build(blueprint)
     sandbox.handle:build(plans.build(blueprint, lease.uid))
     sandbox.handle:set_filter(filter)
   end
-  if sandbox.ready:wait() and not sandbox.ended.values then
-    return sandbox
+  if not sandbox.ready:wait() or sandbox.ended.values then
+    refuse(sandbox)
   end
-  local outcome = sandbox.ended:wait()
-  sandbox:close()
-  if lease and REQUESTS_FAULT[outcome.errno] then
-    errors.invalid(outcome.failure)
-  end
-  return errors.raise(
-    503,
-    outcome.errno == ENOTSUP and "NOT_SUPPORTED" or "SERVICE_UNAVAILABLE",
-    outcome.failure
-  )
+  return sandbox
 end
 
 function Builder:stop()

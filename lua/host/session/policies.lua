@@ -33,7 +33,7 @@ function M.new(apps)
     apps = apps,
     supervisors = supervisors,
     shipped = failure.check("bad_profile", require("host.script.policy").load({})),
-    environment = command.caller_environment({ secrets = secrets } --[[@as app.App]]),
+    environment = command.caller_environment({ secrets = secrets }),
   }, Policies)
 end
 

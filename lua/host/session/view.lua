@@ -94,8 +94,10 @@ local function settle_target(view, share)
     return
   end
   local resolved, problem = uv.fs_realpath(share.target)
+  if not resolved then
+    return errors.invalid(fs.describe("mount on", share.target, problem) .. "; it must exist")
+  end
   share.target = resolved
-    or errors.invalid(fs.describe("mount on", share.target, problem) .. "; it must exist")
 end
 
 --- The resolver's file often lives under /run, which is hidden.
