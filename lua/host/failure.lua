@@ -11,6 +11,7 @@ local M = {}
 ---| "sandbox_failed"
 ---| "supervisor_failed"
 ---| "evidence_failed"
+---| "store_failed"
 ---| "internal_error"
 
 ---@class failure.Failure

@@ -1,0 +1,35 @@
+--- Reads a file of lines off the loop, a piece at a time.
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local CHUNK_BYTES = 256 * 1024
+
+--- Calls `take` with each batch of whole lines and the offset after it. A last line without its end is left.
+---@param path string
+---@param offset number
+---@param take fun(lines: string[], offset: number)
+function M.each_batch(path, offset, take)
+  local number = task.await_fs(uv.fs_open, path, "r", 0)
+  if not number then
+    return
+  end
+  local file, rest = require("native.fd").adopt(number), ""
+  local chunk = task.await_fs(uv.fs_read, number, CHUNK_BYTES, offset)
+  while chunk and chunk ~= "" do
+    local text, lines, position = rest .. chunk, {}, 1
+    local line_end = text:find("\n", 1, true)
+    while line_end do
+      lines[#lines + 1] = line_end > position and text:sub(position, line_end - 1) or nil
+      position = line_end + 1
+      line_end = text:find("\n", position, true)
+    end
+    offset, rest = offset + #chunk, text:sub(position)
+    take(lines, offset - #rest)
+    chunk = task.await_fs(uv.fs_read, number, CHUNK_BYTES, offset)
+  end
+  file:close()
+end
+
+return M
