@@ -1,0 +1,15 @@
+---@meta native.output
+
+--- See src/sandbox/output.h.
+---@class native.Output
+---@field finish fun(self: native.Output): native.Capture, native.Capture, native.Capture
+---@field close fun(self: native.Output)
+
+local M = {}
+
+---@param limit integer
+---@param echo boolean?
+---@return native.Output? output, native.Fd[]|string writers or a message
+function M.open(limit, echo) end
+
+return M

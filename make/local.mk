@@ -1,0 +1,9 @@
+# The mode `local`.
+programs: build/airlock-local build/native/output.so
+
+build/native/output.so: build/objects/script/modules/output.o
+
+build/airlock-local: $(addprefix build/objects/,local/main.o sandbox/privilege.o workspace/calls.o workspace/tree.o) \
+		$(call objects,base local)
+	@echo "link $@"
+	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -lcap

@@ -1,0 +1,124 @@
+#include "local/program.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+enum { MAX_OPEN_FILES = 8192, EXIT_NOT_STARTED = 127 };
+
+/* The values of a repeated field, as a NULL-terminated list that points into the message. */
+static char **values_of(const struct message *run, const char *name)
+{
+    size_t count = 0;
+    for (struct field field = {0}; message_next(run, &field);)
+        count++;
+    char **values = allocate_zeroed((count + 1) * sizeof *values);
+    char **next = values;
+    for (struct field field = {0}; message_next(run, &field);)
+        if (strcmp(field.name, name) == 0)
+            *next++ = (char *)field.value;
+    return values;
+}
+
+/* 0 leaves the limit as it is, and none is ever raised. */
+static bool lower_limit(int resource, rlim_t soft, rlim_t hard)
+{
+    struct rlimit limit;
+    if (soft == 0 || getrlimit(resource, &limit) < 0 || limit.rlim_max < hard)
+        return true;
+    return setrlimit(resource, &(struct rlimit){soft, hard}) == 0;
+}
+
+static bool set_limits(const struct message *run)
+{
+    rlim_t file_bytes = message_number(run, "file_bytes");
+    rlim_t memory_bytes = message_number(run, "memory_bytes");
+    rlim_t cpu_seconds = message_number(run, "cpu_seconds");
+    return lower_limit(RLIMIT_FSIZE, file_bytes, file_bytes) &&
+           lower_limit(RLIMIT_DATA, memory_bytes, memory_bytes) &&
+           lower_limit(RLIMIT_CPU, cpu_seconds, cpu_seconds + 1) &&
+           lower_limit(RLIMIT_NOFILE, MAX_OPEN_FILES, MAX_OPEN_FILES) &&
+           setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0;
+}
+
+/* Each first moves above all the targets, so that placing one cannot overwrite another. */
+static bool place_descriptors(const struct message *run)
+{
+    size_t count = run->fd_count;
+    int moved[MESSAGE_MAX_FDS];
+    for (size_t i = 0; i < count; i++)
+        moved[i] = fcntl(run->fds[i], F_DUPFD_CLOEXEC, MESSAGE_MAX_FDS);
+    for (size_t i = 0; i < count; i++)
+        if (moved[i] < 0 || dup2(moved[i], (int)i) < 0)
+            return false;
+    return close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) == 0;
+}
+
+/* Returns only on failure, with errno set. */
+static void become_program(const struct message *run, char **arguments)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    for (int number = 1; number < NSIG; number++)
+        (void)signal(number, SIG_DFL);
+    environ = values_of(run, "variable");
+    if (sigprocmask(SIG_SETMASK, &none, NULL) == 0 && setsid() >= 0 &&
+        prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && place_descriptors(run) && set_limits(run) &&
+        chdir(message_text(run, "directory")) == 0)
+        execvp(arguments[0], arguments);
+}
+
+pid_t program_start(const struct message *run, struct error *err)
+{
+    auto_free char **arguments = values_of(run, "argument");
+    int ends[2];
+    if (!arguments[0])
+        return error_set(err, EINVAL, "there is no command to run");
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_errno(err, "create a pipe");
+    auto_close int reader = ends[0];
+    auto_close int writer = fcntl(ends[1], F_DUPFD_CLOEXEC, MESSAGE_MAX_FDS);
+    close(ends[1]);
+
+    pid_t pid = writer < 0 ? -1 : fork();
+    if (pid == 0) {
+        become_program(run, arguments);
+        int failure = errno;
+        _exit(write(writer, &failure, sizeof failure) < 0 ? EXIT_FAILURE : EXIT_NOT_STARTED);
+    }
+    close_fd(&writer);
+    int failure = errno;
+    if (pid > 0 && read(reader, &failure, sizeof failure) <= 0)
+        return pid;
+    errno = failure;
+    return error_errno(err, "run '%s'", arguments[0]);
+}
+
+/* Returns how many were signalled. */
+static int kill_children(void)
+{
+    FILE *children = fopen("/proc/thread-self/children", "re");
+    if (!children)
+        return 0;
+    int count = 0;
+    auto_free char *word = NULL;
+    for (size_t size = 0; getdelim(&word, &size, ' ', children) > 0;) {
+        pid_t child = (pid_t)strtol(word, NULL, 10);
+        count += child > 0 && kill(child, SIGKILL) == 0;
+    }
+    (void)fclose(children);
+    return count;
+}
+
+void program_end_all(pid_t program)
+{
+    if (program > 0)
+        kill(-program, SIGKILL);
+    for (int count; (count = kill_children()) > 0;)
+        while (count-- > 0)
+            (void)wait(NULL);
+}
