@@ -146,3 +146,26 @@ describe("a plan", function()
     assert.matches("ceiling.timeout_s", message, 1, true)
   end)
 end)
+
+describe("asking a policy module", function()
+  local function with_commit(body)
+    return assert(
+      policy.load({ ["policy/commit.lua"] = "return { review = function(...) " .. body .. " end }" })
+    )
+  end
+
+  it("passes binary text and gaps in the arguments", function()
+    local bytes = ("\0\255"):rep(512 * 1024)
+    local asked = with_commit("return { count = select('#', ...), last = (select(3, ...)) }")
+    assert.same({ count = 4, last = bytes }, asked:ask("commit", "review", nil, nil, bytes, nil))
+  end)
+
+  it("gives a message if it throws, loops, returns nothing or lacks the function", function()
+    for _, body in ipairs({ "error('no')", "while true do end", "return nil", "return print or error" }) do
+      local value, message = with_commit(body):ask("commit", "review")
+      assert.is_nil(value)
+      assert.matches("^policy/commit.lua failed: ", message)
+    end
+    assert.matches("no function 'other'", select(2, with_commit(""):ask("commit", "other")))
+  end)
+end)

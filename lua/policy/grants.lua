@@ -4,8 +4,17 @@ local M = {}
 ---@class policy.GrantQuestion
 ---@field tool_id string
 ---@field needed string[] the tool's `grants`
+---@field account tools.Account? the tool's `account`
 ---@field identity execution.Identity
----@field consent_url string? with a place for `{claims}`
+---@field granted string[]? what `airlock grant` has recorded for this user and agent
+---@field accounts table<string, string[]>? the claims of each account that the user has connected
+---@field consent_url string? with places for `{claims}` and `{provider}`
+
+local MESSAGES = {
+  agent_grant_required = "%s needs the user's consent to %s; `airlock grant add` records it",
+  connect_required = "%s needs a connected account (%s); `airlock grant add --account` records it",
+  claim_upgrade_required = "%s needs more of the user's account (%s); `airlock grant add --account` records it",
+}
 
 ---@param text string
 ---@return string
@@ -19,36 +28,69 @@ end
 
 ---@param template string?
 ---@param claims string[]
+---@param provider string?
 ---@return string?
-local function consent_link(template, claims)
+local function consent_link(template, claims, provider)
   local escaped = {}
   for index, claim in ipairs(claims) do
     escaped[index] = url_escape(claim)
   end
-  return template and (template:gsub("{claims}", { ["{claims}"] = table.concat(escaped, ",") }))
+  local places = { claims = table.concat(escaped, ","), provider = url_escape(provider or "") }
+  return template and (template:gsub("{(%a+)}", places))
+end
+
+---@param needed string[]
+---@param ... string[] lists of what is held
+---@return string[]
+local function missing_from(needed, ...)
+  local held, missing = {}, {}
+  for _, claims in ipairs({ ... }) do
+    for _, claim in ipairs(claims) do
+      held[claim] = true
+    end
+  end
+  for _, claim in ipairs(needed) do
+    missing[#missing + 1] = not held[claim] and claim or nil
+  end
+  return missing
 end
 
 ---@param question policy.GrantQuestion
----@return true? ok, policy.Denial? denial
-function M.check(question)
-  local held, missing = {}, {}
-  for _, permission in ipairs(question.identity.permissions) do
-    held[permission] = true
-  end
-  for _, claim in ipairs(question.needed) do
-    missing[#missing + 1] = not held[claim] and claim or nil
-  end
-  if #missing == 0 then
-    return true
-  end
-  local message = "%s needs the user's consent to %s; 'request.permissions' in the context gives it"
-  local url = consent_link(question.consent_url, missing)
+---@param reason string
+---@param claims string[]
+---@param provider string?
+---@return nil, policy.Denial
+local function ask_consent(question, reason, claims, provider)
+  local wanted = (provider and provider .. ": " or "") .. table.concat(claims, ", ")
+  local url = consent_link(question.consent_url, claims, provider)
   return nil,
     {
       code = "consent_required",
-      message = message:format(question.tool_id, table.concat(missing, ", ")),
-      details = { consent = { reason = "agent_grant_required", claims = missing, url = url } },
+      message = MESSAGES[reason]:format(question.tool_id, wanted),
+      details = { consent = { reason = reason, claims = claims, provider = provider, url = url } },
     }
+end
+
+--- The agent's grants come first. The context's permissions can meet those, but never stand in for an account.
+---@param question policy.GrantQuestion
+---@return true? ok, policy.Denial? denial
+function M.check(question)
+  local missing = missing_from(question.needed, question.identity.permissions, question.granted or {})
+  if #missing > 0 then
+    return ask_consent(question, "agent_grant_required", missing)
+  end
+  local account = question.account
+  if not account then
+    return true
+  end
+  local connected = question.accounts and question.accounts[account.provider]
+  missing = missing_from(account.claims, connected or {})
+  if not connected then
+    return ask_consent(question, "connect_required", missing, account.provider)
+  elseif #missing > 0 then
+    return ask_consent(question, "claim_upgrade_required", missing, account.provider)
+  end
+  return true
 end
 
 return M

@@ -24,6 +24,7 @@ local MAX_SECONDS = 1
 ---@field passthrough policy.Passthrough? what a session asked for, or the profile chose
 
 ---@class script.Policy
+---@field overrides table<string, true> the modules that the app replaces
 ---@field private state native.Confined
 local Policy = {}
 Policy.__index = Policy
@@ -31,8 +32,9 @@ Policy.__index = Policy
 ---@package
 ---@param ... any an operation of `script.policy_state`, and its arguments
 ---@return any value, string? message
-function Policy:ask(...)
-  local answer, message = self.state:call(buffer.encode({ ... }), MAX_BYTES, MAX_SECONDS)
+function Policy:perform(...)
+  local request = buffer.encode({ n = select("#", ...), ... })
+  local answer, message = self.state:call(request, MAX_BYTES, MAX_SECONDS)
   if not answer then
     return nil, message
   end
@@ -42,7 +44,20 @@ end
 ---@param question script.PlanQuestion
 ---@return script.Decision? decision, string? message
 function Policy:plan(question)
-  return self:ask("plan", question)
+  return self:perform("plan", question)
+end
+
+--- Calls a function of a policy module with plain data, and returns its first result, which must not be nil.
+---@param module string
+---@param name string
+---@param ... any
+---@return any value, string? message
+function Policy:ask(module, name, ...)
+  local value, message = self:perform("call", module, name, ...)
+  if value == nil then
+    return nil, ("policy/%s.lua failed: %s"):format(module, message or name .. " returned nothing")
+  end
+  return value
 end
 
 --- Calls a policy module's `check`. Only `true` allows.
@@ -50,7 +65,7 @@ end
 ---@param ... any
 ---@return policy.Denial? denial
 function Policy:denial(module, ...)
-  local answer, message = self:ask("check", module, ...)
+  local answer, message = self:perform("check", module, ...)
   if answer and answer.ok == true then
     return nil
   end
@@ -65,8 +80,11 @@ end
 ---@param sources table<string, string>
 ---@return script.Policy? policy, string? message
 function M.load(sources)
-  local policy = setmetatable({ state = confined.open("host.script.policy_state") }, Policy)
-  local loaded, message = policy:ask("load", sources)
+  local policy = setmetatable({ state = confined.open("host.script.policy_state"), overrides = {} }, Policy)
+  for path in pairs(sources) do
+    policy.overrides[path:match("^policy/(.*)%.lua$") or ""] = true
+  end
+  local loaded, message = policy:perform("load", sources)
   return loaded and policy, message
 end
 

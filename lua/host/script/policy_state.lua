@@ -4,7 +4,7 @@ local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local environments = require("host.script.environment")
 
-local OVERRIDABLE = { "allowlist", "env", "grants", "profile", "seccomp" }
+local OVERRIDABLE = { "allowlist", "budget", "commit", "env", "grants", "profile", "reducer", "seccomp" }
 local MOST_EXTENDS = 16
 
 ---@type script.Environment
@@ -119,9 +119,18 @@ function operations.check(module, ...)
   return { ok = ok, denial = denial }
 end
 
+---@param module string
+---@param name string
+---@param ... any
+---@return any
+function operations.call(module, name, ...)
+  local called = policy(module)[name] or error("it has no function '" .. name .. "'", 0)
+  return (called(...))
+end
+
 ---@param request string
 ---@return string
 return function(request)
   local call = buffer.decode(request) --[[@as table]]
-  return buffer.encode(operations[call[1]](unpack(call, 2)))
+  return buffer.encode(operations[call[1]](unpack(call, 2, call.n)))
 end
