@@ -5,9 +5,14 @@
 ---@field description string?
 ---@field params table<string, tools.Param>?
 ---@field grants string[]? what the user must have agreed to
+---@field account tools.Account? a connected account that it needs
 ---@field cost number?
 ---@field timeout_s number? default 30
 ---@field run fun(ctx: tools.Context, params: table): any, any
+
+---@class tools.Account
+---@field provider string
+---@field claims string[]
 
 ---@class tools.Param
 ---@field type "string"|"integer"|"number"|"boolean"|"array"|"object"|"bytes"|"any"
@@ -18,10 +23,57 @@
 ---@field max number?
 ---@field enum (string|number|boolean)[]?
 ---@field items string? the type of an array's items
+---@field nullable boolean? only for Python tools: null is a value
 
 ---@class tools.Crypto
 ---@field sha256 fun(data: string): string
 ---@field hmac_sha256 fun(key: string, data: string): string
+
+---@class tools.Url
+---@field url string
+---@field origin string
+---@field path string
+---@field has_credentials boolean
+
+---@class tools.HttpRequest
+---@field url string
+---@field method string?
+---@field headers table<string, string>?
+---@field query table<string, any>?
+---@field body string?
+---@field bearer string?
+---@field timeout_s number?
+---@field max_bytes number?
+---@field networks string[]?
+
+---@class tools.Http
+---@field request fun(request: tools.HttpRequest): http_client.Response?, string?
+---@field get_json fun(url: string, options: table?): any, any
+---@field post_json fun(url: string, options: table?): any, any
+---@field parse_url fun(text: string, base: string?): tools.Url?, string?
+---@field escape fun(text: any): string
+
+---@class tools.Files
+---@field read fun(name: string): string?, string?
+---@field write fun(name: string, data: string): string?, string?
+---@field pull fun(name: string): string?, string?
+---@field references fun(): string[]
+
+---@class tools.Rows
+---@field columns string[]
+---@field rows any[][]
+---@field truncated boolean
+
+---@class tools.Storage
+---@field read fun(name: string): string?, string?
+---@field list fun(name: string?): string[]?, string?
+---@field query fun(name: string, sql: string, params: any[]?, max_rows: integer?): tools.Rows?, string?
+
+---@class tools.Kv
+---@field get fun(key: string): any, string?
+---@field set fun(key: string, value: any): true?, string?
+---@field delete fun(key: string): boolean?, string?
+---@field list fun(prefix: string?): string[]?, string?
 
 ---@class tools.Context
 ---@field identity execution.Identity who is asking; never a parameter
@@ -30,5 +82,12 @@
 ---@field config table<string, any>
 ---@field crypto tools.Crypto
 ---@field secret fun(name: string): string
+---@field with_secrets fun(text: string): string
+---@field http tools.Http
+---@field files tools.Files
+---@field storage tools.Storage
+---@field kv tools.Kv
+---@field emit fun(type: string, data: any)
+---@field delta fun(text: string, marker: string?)
 ---@field sleep fun(seconds: number)
 ---@field log fun(text: any)

@@ -3,6 +3,7 @@ local file_text = require("host.text")
 local json = require("host.json")
 local new_problems = require("host.app.problems").new
 local schema = require("host.app.schema")
+local tool_schema = require("host.app.tool_schema")
 local yaml = require("host.app.yaml")
 
 local M = {}
@@ -13,6 +14,7 @@ local M = {}
 ---@field secrets table<string, app.Secret>
 ---@field settings table<string, any>
 ---@field storage string?
+---@field hosting {directory: string?, s3: app.S3?}?
 ---@field consent_url string?
 ---@field tenant string?
 ---@field project string?
@@ -33,6 +35,9 @@ local function flatten(document)
   app.settings = app.settings or {}
   if next(app.agents or {}) == nil then
     app.agents = { main = { runtime = { limits = {} }, tools = json.array() } }
+  end
+  for _, agent in pairs(app.hosting and app.agents or {}) do
+    tool_schema.add_hosted(agent.tools)
   end
   return app
 end

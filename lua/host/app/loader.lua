@@ -1,6 +1,7 @@
---- Reads an app from disk, whole: its descriptor, Lua files and secrets. Nothing reads the directory again,
---- so a supervisor needs no access to it and an edit cannot change running work.
+--- Reads an app from disk, whole: its descriptor, Lua files and secrets. Only Python workers, MCP servers and
+--- `storage` use the directory later, so an edit cannot change running Lua.
 local failure = require("host.failure")
+local fd = require("native.fd")
 local fs = require("host.fs")
 local uv = require("luv")
 
@@ -11,6 +12,8 @@ local M = {}
 ---@field file string the descriptor's path, for messages
 ---@field descriptor app.Descriptor
 ---@field sources table<string, string> Lua text by its path in the app
+---@field python_sources table<string, string> read only if a Python tool is isolated
+---@field directories native.Fd[] the app's own, and its storage if it has one
 ---@field secrets table<string, string>
 ---@field directory string? resolved
 ---@field secret_files string[] resolved
@@ -34,20 +37,45 @@ local function read_text(path, max_bytes, place)
   return failure.check("bad_app", bytes, message and place .. message)
 end
 
+--- Leaves out virtual environments.
 ---@param app app.App
 ---@param folder string
+---@param extension "lua"|"py"
 ---@param depth integer
-local function read_folder(app, folder, depth)
+local function read_folder(app, folder, extension, depth)
   local path = app.directory .. "/" .. folder
   local status = uv.fs_stat(path)
-  if not status or status.type ~= "directory" or depth > MAX_FOLDER_DEPTH then
+  if
+    not status
+    or status.type ~= "directory"
+    or depth > MAX_FOLDER_DEPTH
+    or uv.fs_stat(path .. "/pyvenv.cfg")
+  then
     return
   end
+  local sources = extension == "lua" and app.sources or app.python_sources
   for _, name in ipairs(failure.check("bad_app", fs.list(path))) do
-    if name:find("^[^.].*%.lua$") then
-      app.sources[folder .. "/" .. name] = read_text(path .. "/" .. name, MAX_SOURCE_BYTES, "")
+    if name:find("^[^.].*%." .. extension .. "$") then
+      sources[folder .. "/" .. name] = read_text(path .. "/" .. name, MAX_SOURCE_BYTES, "")
     elseif name:find("^[%w_-]+$") then
-      read_folder(app, folder .. "/" .. name, depth + 1)
+      read_folder(app, folder .. "/" .. name, extension, depth + 1)
+    end
+  end
+end
+
+--- An isolated Python tool gets a copy of the code that it may import.
+---@param app app.App
+---@param entry app.ToolEntry
+local function read_tool(app, entry)
+  local ref, place =
+    entry.ref, --[[@as string]]
+    app.file .. ":" .. entry.line .. ": "
+  local sources = entry.kind == "lua" and app.sources or app.python_sources
+  sources[ref] = sources[ref] or read_text(app.directory .. "/" .. ref, MAX_SOURCE_BYTES, place)
+  app.own_paths[app.directory .. "/" .. ref:match("^[^/]+")] = true
+  if entry.kind == "python" and next(entry.runtime or {}) then
+    for _, folder in ipairs({ "lib", ref:match("^([^/]+)/") }) do
+      read_folder(app, folder, "py", 1)
     end
   end
 end
@@ -56,11 +84,25 @@ end
 local function read_tools(app)
   for _, agent in pairs(app.descriptor.agents) do
     for _, entry in ipairs(agent.tools) do
-      if entry.kind == "lua" and not app.sources[entry.ref] then
-        local place = app.file .. ":" .. entry.line .. ": "
-        app.sources[entry.ref] = read_text(app.directory .. "/" .. entry.ref, MAX_SOURCE_BYTES, place)
+      if entry.ref and not entry.is_shipped then
+        read_tool(app, entry)
       end
     end
+  end
+end
+
+--- Opened now, since the supervisor may lack the rights to find them.
+---@param app app.App
+local function open_directories(app)
+  local storage = app.descriptor.storage
+  storage = storage and (storage:find("^/") and storage or app.directory .. "/" .. storage)
+  for index, path in ipairs({ app.directory, storage }) do
+    local number, problem = uv.fs_open(path, fd.DIRECTORY, 0)
+    problem = problem and app.file .. ": " .. fs.describe("open the directory", path, problem)
+    app.directories[index] = fd.adopt(failure.check("bad_app", number, problem))
+  end
+  if storage then
+    app.own_paths[uv.fs_realpath(storage)] = true
   end
 end
 
@@ -86,12 +128,22 @@ end
 function M.none()
   local agents = { main = { runtime = { limits = {} }, tools = {} } }
   local descriptor = { runtime = { limits = {} }, secrets = {}, settings = {}, agents = agents }
-  return { file = "", descriptor = descriptor, sources = {}, secrets = {}, secret_files = {}, own_paths = {} }
+  return {
+    file = "",
+    descriptor = descriptor,
+    sources = {},
+    python_sources = {},
+    directories = {},
+    secrets = {},
+    secret_files = {},
+    own_paths = {},
+  }
 end
 
+--- An app without its code and secrets.
 ---@param path string the app's directory, or its descriptor
 ---@return app.App
-function M.load(path)
+function M.read_descriptor(path)
   local descriptor = require("host.app.descriptor")
   local status = uv.fs_stat(path)
   local app = M.none()
@@ -100,9 +152,17 @@ function M.load(path)
   app.descriptor = failure.check("bad_app", descriptor.parse(bytes, app.file))
   app.directory = failure.check("bad_app", uv.fs_realpath(fs.parent(app.file)))
   app.id = app.descriptor.id or fs.base_name(app.directory)
+  return app
+end
 
+---@param path string the app's directory, or its descriptor
+---@param options {secrets_are_optional: boolean?}?
+---@return app.App
+function M.load(path, options)
+  local app = M.read_descriptor(path)
+  open_directories(app)
   for _, folder in ipairs(LUA_FOLDERS) do
-    read_folder(app, folder, 1)
+    read_folder(app, folder, "lua", 1)
   end
   app.own_paths[app.directory .. "/" .. fs.base_name(app.file)] = true
   read_tools(app)
@@ -110,9 +170,55 @@ function M.load(path)
     app.own_paths[app.directory .. "/" .. source:match("^[^/]+")] = true
   end
   for name, secret in pairs(app.descriptor.secrets) do
-    app.secrets[name] = read_secret(app, name, secret)
+    local value, problem = failure.catch(read_secret, app, name, secret)
+    if problem and not (options and options.secrets_are_optional) then
+      error(problem)
+    end
+    app.secrets[name] = value
   end
   return app
+end
+
+---@param app app.App
+---@param name string
+---@return app.Agent
+function M.agent(app, name)
+  local agents = app.descriptor.agents
+  if not agents[name] then
+    local hint = require("policy.suggest").hint(name, agents)
+    local place = app.id and app.file .. " has" or "without --app there is"
+    failure.raise("bad_input", string.format("%s no agent '%s'; %s", place, name, hint))
+  end
+  return agents[name]
+end
+
+--- Running without something that the descriptor asks for would be a silent fallback.
+---@param app app.App
+---@param agent app.Agent
+function M.check_supported(app, agent)
+  for _, entry in ipairs(agent.tools) do
+    local what = entry.kind == "named_service" and "tools of the kind 'named_service'"
+    for _, mode in pairs(entry.runtime or {}) do
+      what = what or (mode == "docker" or mode == "external") and "the mode '" .. mode .. "' for a tool"
+    end
+    if what then
+      local message = "this version of Airlock does not support %s (%s:%d)"
+      failure.raise("unavailable", message:format(what, app.file, entry.line))
+    end
+  end
+end
+
+--- Fills in the tenant and project that the app is pinned to, and refuses others.
+---@param app app.App
+---@param identity {tenant: string?, project: string?}
+function M.pin_identity(app, identity)
+  for _, key in ipairs({ "tenant", "project" }) do
+    local pinned, asked = app.descriptor[key], identity[key]
+    if pinned and asked and asked ~= pinned then
+      failure.raise("bad_input", ("the %s is '%s', but the app serves only '%s'"):format(key, asked, pinned))
+    end
+    identity[key] = asked or pinned
+  end
 end
 
 --- Adds a profile that lies outside the app. Returns the name that selects it.

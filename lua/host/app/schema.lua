@@ -31,28 +31,18 @@ local M = {}
 ---@field budget app.Budget?
 ---@field tools app.ToolEntry[]
 
----@param suggestion string
----@param is_valid fun(amount: number): boolean
----@return shape.Shape
-local function amount(suggestion, is_valid)
-  return shape.scalar(function(text, name)
-    local value = tonumber(text:match("^%s*([%d.]+)%s*$"))
-    if value and value < 2 ^ 53 and is_valid(value) then
-      return value
-    end
-    return nil, string.format("%s is not valid for %s; %s", quote(text), quote(name), suggestion)
-  end)
-end
+---@class app.S3
+---@field endpoint string
+---@field bucket string
+---@field region string?
+---@field prefix string?
+---@field access_key string the name of a secret
+---@field secret_key string the name of a secret
 
-local call_count = amount("write a whole number, 0 or more", function(value)
+local call_count = fields.amount("write a whole number, 0 or more", function(value)
   return value % 1 == 0
 end)
-local cost = amount("write a number such as 5 or 0.25", function(value)
-  return value >= 0
-end)
-local seconds = amount("write a number of seconds above zero", function(value)
-  return value > 0
-end)
+local cost, seconds = fields.cost, fields.seconds
 
 local absolute_path = shape.text(function(text)
   return text:find("^/")
@@ -61,10 +51,6 @@ end, "write an absolute path")
 local url = shape.text(function(text)
   return text:find("^%a[%w+.-]*://%S+$")
 end, "write a URL that starts with its scheme, such as https:// or redis://")
-
-local variable = shape.text(function(text)
-  return text:find("^[%a_][%w_]*$")
-end, "write the name of an environment variable, without '$'")
 
 local limit = shape.scalar(function(text, key)
   return limits.parse(key, text)
@@ -89,7 +75,7 @@ local runtime = shape.record(runtime_fields, {
   end,
 })
 
-local secret = shape.record({ env = variable, file = fields.text }, {
+local secret = shape.record({ env = fields.variable, file = fields.text }, {
   finish = function(record, lines, line, problems)
     record.line = line
     if (lines.env == nil) == (lines.file == nil) then
@@ -112,18 +98,54 @@ local agent = shape.record({ runtime = runtime, budget = budget, tools = tool_sc
   end,
 })
 
+local s3 = shape.record({
+  endpoint = fields.http_url,
+  bucket = fields.name,
+  region = fields.name,
+  prefix = fields.ref,
+  access_key = fields.name,
+  secret_key = fields.name,
+}, { required = { "endpoint", "bucket", "access_key", "secret_key" } })
+
+local hosting = shape.record({ directory = fields.text, s3 = s3 }, {
+  finish = function(_, lines, line, problems)
+    if (lines.directory == nil) == (lines.s3 == nil) then
+      problems:add(line, "'hosting' needs exactly one place", "write {directory: PATH} or {s3: {...}}")
+    end
+  end,
+})
+
+--- Never repeats the name, which may be a secret's value put in the wrong place.
+---@param record table
+---@param lines table<string, integer>
+---@param _ integer
+---@param problems app.Problems
+local function check_hosting_secrets(record, lines, _, problems)
+  local settings = record.hosting and record.hosting.s3 or {}
+  for _, key in ipairs({ "access_key", "secret_key" }) do
+    if settings[key] and not (record.secrets or {})[settings[key]] then
+      problems:add(
+        lines.hosting,
+        quote(key) .. " names no secret",
+        "give the name of one under config.secrets"
+      )
+    end
+  end
+end
+
 local config = shape.record({
   execution = shape.record({ runtime = runtime }),
   secrets = shape.map(fields.name, secret),
   settings = shape.free_map,
   storage = fields.text,
+  hosting = hosting,
   consent_url = url,
   tenant = fields.name,
   project = fields.name,
   data_bus = shape.record({ url = url, lease_s = seconds }, { required = { "url" } }),
   services = shape.map(fields.name, shape.record({ ref = fields.ref }, { required = { "ref" } })),
   agents = shape.map(fields.name, agent),
-}, { also = "values for your own tools go under config.settings" })
+}, { finish = check_hosting_secrets, also = "values for your own tools go under config.settings" })
 
 M.root = shape.record({ id = fields.name, config = config })
 

@@ -3,6 +3,7 @@ local fields = require("host.app.fields")
 local json = require("host.json")
 local quote = require("host.app.problems").quote
 local shape = require("host.app.shape")
+local suggest = require("policy.suggest")
 
 local M = {}
 
@@ -16,7 +17,26 @@ local M = {}
 ---@field command string[]? mcp
 ---@field namespaces table<string, {allowed: string[]}>? named_service
 ---@field line integer
+---@field is_shipped boolean? `ref` names one of Airlock's own
+---@field url string? mcp
+---@field headers table<string, string>? mcp over HTTP
+---@field env table<string, string>? python, and mcp over stdio
+---@field python string? the interpreter
+---@field rules table<string, app.ToolRule>? for each tool name, and "*" for all
+---@field bind table<string, string>? a field of the identity for each parameter
 ---@field allowed_line integer?
+
+---@class app.ToolRule
+---@field grants string[]?
+---@field account tools.Account?
+---@field cost number?
+---@field timeout_s number?
+
+local SHIPPED = { "shipped.hosted", "shipped.http", "shipped.kv", "shipped.sql" }
+-- stylua: ignore
+local IDENTITY_FIELDS = {
+  "user", "tenant", "project", "roles", "permissions", "identity_authority", "session", "conversation", "turn",
+}
 
 local NAMED_SERVICES = "named_services"
 
@@ -27,13 +47,30 @@ local PROGRAM_GLOBALS = " OUTPUT_DIR FILES_DIR WORKDIR OUT_DIR Path EXECUTION_ID
   .. "ToolError agent_io_tools asyncio airlock "
 
 --- For each kind, the keys it takes: true if it needs them.
+-- stylua: ignore
 local KEYS_BY_KIND = {
-  lua = { ref = true, alias = false, allowed = false, config = false, runtime = false },
-  python = { ref = true, alias = false, allowed = false, config = false, runtime = false },
-  mcp = { command = true, alias = true, allowed = false, config = false, runtime = false },
-  named_service = { namespaces = true, alias = false, config = false },
+  lua = { ref = true, alias = false, allowed = false, rules = false, bind = false, runtime = false },
+  python = {
+    ref = true, alias = false, allowed = false, rules = false, bind = false, runtime = false, python = false,
+    env = false,
+  },
+  mcp = {
+    alias = true, allowed = false, rules = false, bind = false, command = false, env = false, url = false,
+    headers = false,
+  },
+  named_service = { namespaces = true, alias = false },
 }
-local KEYS = { "ref", "command", "namespaces", "alias", "allowed", "config", "runtime" }
+-- stylua: ignore
+local KEYS = {
+  "ref", "command", "url", "headers", "env", "python", "namespaces", "alias", "allowed", "rules", "bind",
+  "runtime",
+}
+
+---@param name string
+---@return boolean
+function M.is_python_name(name)
+  return name:find("^[%a_][%w_]*$") ~= nil and not PYTHON_KEYWORDS:find(" " .. name .. " ", 1, true)
+end
 
 ---@param alias string
 ---@param kind string?
@@ -57,6 +94,8 @@ end
 local function settle_alias(tool, lines, problems)
   if not lines.alias and tool.kind == "named_service" then
     tool.alias = NAMED_SERVICES
+  elseif not lines.alias and tool.is_shipped then
+    tool.alias = tool.ref:match("[^.]*$")
   elseif not lines.alias and tool.ref then
     tool.alias = tool.ref:gsub("^.*/", ""):gsub("%.[^.]*$", "")
   end
@@ -89,6 +128,29 @@ end
 
 ---@param tool table
 ---@param lines table<string, integer>
+---@param problems app.Problems
+local function check_server(tool, lines, problems)
+  if (lines.command == nil) == (lines.url == nil) then
+    problems:add(tool.line, "a tool of kind mcp needs 'command' or 'url'", "give exactly one")
+  elseif lines.command and lines.headers or lines.url and lines.env then
+    problems:add(tool.line, "'headers' goes with 'url', and 'env' with 'command'", "remove the other")
+  end
+end
+
+---@param tool table
+---@param lines table<string, integer>
+---@param problems app.Problems
+local function check_shipped(tool, lines, problems)
+  tool.is_shipped = tool.ref:find("^shipped%.") and not tool.ref:find("%.lua$") or nil
+  if
+    tool.is_shipped and not (" " .. table.concat(SHIPPED, " ") .. " "):find(" " .. tool.ref .. " ", 1, true)
+  then
+    problems:add(lines.ref, "there is no " .. quote(tool.ref), suggest.hint(tool.ref, SHIPPED))
+  end
+end
+
+---@param tool table
+---@param lines table<string, integer>
 ---@param line integer
 ---@param problems app.Problems
 local function finish_tool(tool, lines, line, problems)
@@ -99,8 +161,25 @@ local function finish_tool(tool, lines, line, problems)
   if tool.kind then
     check_keys_of_kind(tool, lines, problems)
   end
+  if tool.kind == "mcp" then
+    check_server(tool, lines, problems)
+  elseif tool.kind == "lua" and tool.ref then
+    check_shipped(tool, lines, problems)
+  end
   settle_alias(tool, lines, problems)
 end
+
+local claims = shape.list(fields.text, "write [claim, ...]")
+
+local rule = shape.record({
+  grants = claims,
+  account = shape.record(
+    { provider = fields.text, claims = claims },
+    { required = { "provider", "claims" } }
+  ),
+  cost = fields.cost,
+  timeout_s = fields.seconds,
+})
 
 local namespace = shape.record({ allowed = shape.list(fields.text) }, {
   finish = function(record)
@@ -120,6 +199,12 @@ M.tools = shape.list(shape.record({
   config = shape.free_map,
   runtime = shape.map(fields.text, fields.mode),
   command = shape.list(argument, "write [program, argument, ...]"),
+  url = fields.http_url,
+  headers = shape.map(fields.text, argument),
+  env = shape.map(fields.variable, argument),
+  python = fields.text,
+  rules = shape.map(fields.text, rule),
+  bind = shape.map(fields.text, shape.one_of("field of the identity", IDENTITY_FIELDS)),
   namespaces = shape.map(fields.name, namespace),
 }, { finish = finish_tool }))
 
@@ -136,6 +221,17 @@ function M.check_unique_aliases(tools, problems)
       first_lines[tool.alias] = tool.line
     end
   end
+end
+
+--- An app with hosting can pull from it, unless the agent has an entry of its own for that.
+---@param tools app.ToolEntry[]
+function M.add_hosted(tools)
+  for _, tool in ipairs(tools) do
+    if tool.alias == "hosted" or tool.ref == "shipped.hosted" then
+      return
+    end
+  end
+  table.insert(tools, { kind = "lua", alias = "hosted", ref = "shipped.hosted", is_shipped = true, line = 1 })
 end
 
 return M

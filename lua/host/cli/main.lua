@@ -7,13 +7,17 @@ local COMMANDS = {
   { name = "run", summary = "Run one program or command in a sandbox" },
   { name = "serve", summary = "Serve isolated sessions over HTTP" },
   { name = "session", summary = "Open, list, use and close sessions" },
+  { name = "tools", summary = "Describe an agent's tools for a model" },
+  { name = "grant", summary = "Add, list and revoke what users have agreed to" },
+  { name = "audit", summary = "Show the record of executions and tool calls" },
+  { name = "isolated_call" }, -- without a summary, it is for Airlock's own use
 }
 
 ---@return string
 local function help()
   local lines = { "Airlock runs unreviewed code in a sandbox.", "", "Usage: airlock COMMAND [options]", "" }
   for _, command in ipairs(COMMANDS) do
-    lines[#lines + 1] = string.format("  %-10s %s", command.name, command.summary)
+    lines[#lines + 1] = command.summary and string.format("  %-10s %s", command.name, command.summary)
   end
   return table.concat(lines, "\n") .. "\n\nairlock COMMAND --help describes a command.\n"
 end
@@ -22,11 +26,11 @@ end
 ---@return integer status
 function M.main(arguments)
   local name, names = table.remove(arguments, 1), {}
-  for index, command in ipairs(COMMANDS) do
+  for _, command in ipairs(COMMANDS) do
     if command.name == name then
       return require("host.cli." .. name).main(arguments)
     end
-    names[index] = command.name
+    names[#names + 1] = command.summary and command.name
   end
   if name == "--help" or name == "-h" or name == "help" then
     io.stdout:write(help())

@@ -32,9 +32,57 @@ local function begin_sandbox()
     return { unavailable = message }
   end
   local sandbox, problem = sandboxes.open(spawner)
-  -- With no more to ask for, the spawner exits as soon as this sandbox is cleaned up.
-  spawner.channel:close()
   return { spawner = spawner, sandbox = sandbox, unavailable = problem }
+end
+
+---@param request execution.Request
+---@return boolean
+local function has_native_tool(request)
+  local agent = request.app.descriptor.agents[request.agent]
+  for _, entry in ipairs(agent and agent.tools or {}) do
+    for _, mode in pairs(entry.runtime or {}) do
+      if mode == "native" then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+--- With no more to ask for, the spawner exits as soon as its sandboxes are cleaned up.
+---@param run cli.Run
+local function release_spawner(run)
+  if run.spawner then
+    run.spawner.channel:close()
+  end
+end
+
+--- Keeps the sandbox that was begun, or swaps it for a subprocess in the mode `local`.
+---@param run cli.Run
+---@param request execution.Request
+---@return backend.Sandbox
+local function settle_sandbox(run, request)
+  function request.open_sandbox(mode)
+    if mode == "local" then
+      return require("host.backend.local").open()
+    end
+    return failure.check("sandbox_failed", sandboxes.open(run.spawner))
+  end
+  local is_local = require("host.execution.decision").mode(request) == "local"
+  if not is_local or has_native_tool(request) then
+    failure.check("unavailable", run.sandbox, run.unavailable)
+  end
+  if not has_native_tool(request) then
+    release_spawner(run)
+  end
+  if is_local then
+    local unused = run.sandbox
+    run.sandbox = request.open_sandbox("local")
+    if unused then
+      unused:close()
+    end
+  end
+  return run.sandbox
 end
 
 --- A second Ctrl-C ends the process at once. The handles do not keep the loop running.
@@ -56,16 +104,19 @@ end
 local function execute(run, arguments)
   local requests = require("host.cli.run_request")
   run.options = require("host.cli.run_options").parse(arguments)
-  local sandbox = failure.check("unavailable", run.sandbox, run.unavailable)
+  if not run.options.app and run.options.mode ~= "local" then
+    failure.check("unavailable", run.sandbox, run.unavailable)
+  end
   local retention, program = requests.retention(run.options), requests.read_program(run.options)
   cancel_on_signals(function()
     if run.result then
       uv.stop() -- only a slow reader of the output is left to wait for
-    elseif not sandbox.ended.values then
-      sandbox.handle:stop("cancelled")
+    elseif run.sandbox and not run.sandbox.ended.values then
+      run.sandbox.handle:stop("cancelled")
     end
   end)
   local request = requests.read(run.options, program)
+  local sandbox = settle_sandbox(run, request)
   if request.app.id or next(request.app.sources) then
     run.supervisor = require("host.execution.supervisor").new(request.app)
   end
@@ -120,6 +171,7 @@ function M.main(arguments)
     if run.sandbox then
       run.sandbox:close()
     end
+    release_spawner(run)
     if run.supervisor then
       run.supervisor:stop()
     end

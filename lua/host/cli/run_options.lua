@@ -32,16 +32,21 @@ Exit status: the program's own; 123 a declared file is missing or invalid; 124 t
 125 Airlock could not start it; 130 cancelled; 137 stopped by a limit.]]
 
 local OPTIONS = {
-  { "--in", "FILE|DIR", "Copy this into the program's current directory. Repeatable.", target = "inputs" },
+  {
+    "--in",
+    "FILE|DIR",
+    "Copy this into the program's current directory; hosted:KEY offers a hosted file. Repeatable.",
+    target = "inputs",
+  },
   { "--expect", "NAME", "A file that the program must make, to deliver. Repeatable.", target = "expect" },
   { "--out", "DIR", "Where to deliver files. Default: the current directory." },
   { "--app", "DIR|FILE", "The app whose tools, profiles and policy apply." },
   { "--agent", "ID", "Which of the app's agents runs. Default: main." },
   { "--profile", "NAME|FILE", "Default: the app's, or executor." },
-  { "--mode", "MODE", "Default: the app's, or native." },
+  { "--mode", "MODE", "native, or local for no isolation. Default: the app's, or native." },
   { "--context", "FILE", "JSON that says who is asking." },
   { "--timeout", "SECONDS", "Default: the app's or the profile's, or 600." },
-  { "--state", "DIR", "Where evidence is kept. Default: /var/lib/airlock." },
+  { "--state", "DIR", "Where evidence, grants and the audit are. Default for root: /var/lib/airlock." },
   { "--evidence-max-days", "DAYS", "Remove older evidence. Default: 7." },
   { "--evidence-max-bytes", "SIZE", "Remove the oldest evidence beyond this. Default: 1g." },
 }

@@ -10,11 +10,11 @@ local json = require("host.json")
 local limits = require("policy.limits")
 local process = require("native.process")
 local retention = require("host.execution.retention")
+local state = require("host.state")
 local uv = require("luv")
 
 local M = {}
 
-local DEFAULT_STATE = "/var/lib/airlock"
 local MAX_PROGRAM_BYTES = 16 * 1024 * 1024
 local MODES = { "native", "none", "local", "docker", "external" }
 
@@ -50,16 +50,6 @@ local function parse_contract(expected)
     end
   end
   return contract.parse(entries)
-end
-
----@param path string?
----@return execution.Context
-local function read_context(path)
-  if not path then
-    return contexts.empty()
-  end
-  local bytes = failure.check("bad_input", fs.read(path, contexts.MAX_BYTES))
-  return failure.check("bad_input", contexts.parse(bytes, path))
 end
 
 --- Delivered files belong to the directory's owner, so that `sudo airlock` leaves none that only root can
@@ -106,16 +96,17 @@ end
 --- A directory given with --in does not bring along the app's code, the evidence or the program itself.
 ---@param options cli.RunOptions
 ---@param app app.App
+---@param paths string[]
 ---@return execution.Input[]
-local function gather_inputs(options, app)
-  if #options.inputs == 0 then
+local function gather_inputs(options, app, paths)
+  if #paths == 0 then
     return {}
   end
   local skipped = setmetatable({}, { __index = app.own_paths })
-  for _, path in ipairs({ options.state or DEFAULT_STATE, options.program }) do
+  for _, path in ipairs({ options.state or state.default_directory(), options.program }) do
     skipped[uv.fs_realpath(path) or path] = true
   end
-  return inputs.gather(options.inputs, app.secret_files, skipped)
+  return inputs.gather(paths, app.secret_files, skipped)
 end
 
 ---@param options cli.RunOptions
@@ -123,7 +114,11 @@ end
 ---@return execution.Request
 function M.read(options, program)
   local app = options.app and apps.load(options.app) or apps.none()
-  local profile = options.profile
+  local profile, paths, references = options.profile, inputs.split_references(options.inputs)
+  local hosting = app.descriptor.hosting
+  if next(references) and not hosting then
+    failure.raise("bad_input", "a hosted input needs an app with 'hosting' in its descriptor")
+  end
   local request = {
     app = app,
     agent = options.agent or "main",
@@ -134,15 +129,17 @@ function M.read(options, program)
       app,
       profile
     ) or profile,
-    context = read_context(options.context),
+    context = contexts.read(options.context),
     limits = { timeout_s = options.timeout and parse_amount("--timeout", "timeout_s", options.timeout) },
-    inputs = gather_inputs(options, app),
+    references = references,
     contract = parse_contract(options.expect),
     echo = not options.json,
     forward_input = options.program ~= "-" and has_piped_input(),
   }
-  -- Directories are created last, once the rest is known to be good.
-  request.store = evidence.open_store(options.state or DEFAULT_STATE)
+  request.store = evidence.open_store(options.state or state.default_directory())
+  request.hosting = hosting
+    and require("host.execution.hosting." .. (hosting.s3 and "s3" or "directory")).open(app, request.store)
+  request.inputs = gather_inputs(options, app, paths)
   request.out = #request.contract > 0 and open_out(options.out or ".") or nil
 
   function request.on_host_files_read()

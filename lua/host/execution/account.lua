@@ -104,6 +104,9 @@ function M.of(result, out)
   end
   add_rows(lines, file_rows(result, (out and out ~= ".") and out:gsub("/*$", "/", 1) or ""))
   add_rows(lines, tool_rows(result))
+  if result.mode == "local" then
+    lines[#lines + 1] = row("mode", "local: the program was not isolated")
+  end
   if #result.profile.controls_missing > 0 then
     lines[#lines + 1] = row("without", table.concat(result.profile.controls_missing, ", "))
   end

@@ -5,7 +5,6 @@ local files = require("native.files")
 local json = require("host.json")
 local layout = require("host.execution.layout")
 local task = require("host.task")
-local uv = require("luv")
 
 local M = {}
 
@@ -21,6 +20,7 @@ local ELOOP, ENXIO = "40", "6"
 ---@field description string?
 ---@field visibility "external"|"internal"
 ---@field delivered boolean
+---@field ref string? names it in the app's hosting, as an input of a later execution
 
 ---@class execution.Problem
 ---@field path string
@@ -114,25 +114,6 @@ local function keep(collector, name, file)
   return artifact, valid, select(2, collector.execution.evidence:keep_file("artifacts/" .. path, file))
 end
 
---- What a failed program left of a file may be half of it, and the input may be the caller's only copy.
----@param execution execution.Execution
----@param name string
----@return boolean
-local function would_spoil_input(execution, name)
-  if execution.outcome.exit_code == 0 and not execution.outcome.stop_reason then
-    return false
-  end
-  local target = tostring(uv.fs_readlink(execution.request.out.directory:path())):gsub("/$", "")
-    .. "/"
-    .. name
-  for _, input in ipairs(execution.request.inputs) do
-    if input.source == target then
-      return true
-    end
-  end
-  return false
-end
-
 ---@param collector artifacts.Collector
 ---@param declared execution.Declared
 ---@param opened table
@@ -157,12 +138,10 @@ local function accept(collector, declared, opened)
   artifact.description = declared.description ~= "" and declared.description or nil
   table.insert(collector.artifacts, artifact)
 
-  local out, problem = collector.execution.request.out, why_not_kept
-  if declared.visibility == "external" and out and would_spoil_input(collector.execution, name) then
-    problem = name .. " was not delivered: the program failed, and the file would replace one of its inputs"
-  elseif declared.visibility == "external" and out then
-    artifact.delivered, problem = task.await(files.export, file, out.directory, name, out.owner)
-    artifact.delivered = artifact.delivered or false
+  local problem = why_not_kept
+  if declared.visibility == "external" then
+    problem = require("host.execution.delivery").deliver(collector.execution, artifact, file)
+    problem = not artifact.delivered and (problem or why_not_kept) or nil
   end
   return problem and "delivery_failed.file_hosting", problem
 end

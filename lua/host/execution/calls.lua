@@ -1,12 +1,9 @@
 --- Reads the supervisor's record of an execution's tool calls, for the result.
 local json = require("host.json")
-local task = require("host.task")
-local uv = require("luv")
 
 local M = {}
 
 local MOST_LISTED = 10000
-local CHUNK_BYTES = 256 * 1024
 
 ---@class execution.ToolCall
 ---@field call_id string
@@ -18,11 +15,12 @@ local CHUNK_BYTES = 256 * 1024
 ---@class execution.Calls
 ---@field listed execution.ToolCall[] the first 10,000, in the order in which they began
 ---@field count integer
+---@field admitted integer those that were not refused
 ---@field cost number
 
 ---@return execution.Calls
 function M.none()
-  return { listed = json.array(), count = 0, cost = 0 }
+  return { listed = json.array(), count = 0, admitted = 0, cost = 0 }
 end
 
 ---@param call execution.ToolCall
@@ -44,6 +42,7 @@ local function add_record(calls, open, record)
     return
   end
   calls.count, calls.cost = calls.count + 1, calls.cost + (record.cost or 0)
+  calls.admitted = calls.admitted + (record.event == "begin" and 1 or 0)
   if calls.count > MOST_LISTED then
     return
   end
@@ -65,23 +64,15 @@ end
 ---@param records native.Fd
 ---@return execution.Calls
 function M.read(records)
-  local calls, open, rest = M.none(), {}, ""
-  local file = task.await_fs(uv.fs_open, records:path(), "r", 0)
-  local chunk = file and task.await_fs(uv.fs_read, file, CHUNK_BYTES, -1)
-  while chunk and chunk ~= "" do
-    local text, position = rest .. chunk, 1
-    for line, after in text:gmatch("([^\n]*)\n()") do
+  local calls, open = M.none(), {}
+  require("host.lines").each_batch(records:path(), 0, function(lines)
+    for _, line in ipairs(lines) do
       local record = json.decode(line, { max_depth = 100 })
       if type(record) == "table" and record.call_id then
         add_record(calls, open, record)
       end
-      position = after
     end
-    rest, chunk = text:sub(position), task.await_fs(uv.fs_read, file, CHUNK_BYTES, -1)
-  end
-  if file then
-    uv.fs_close(file)
-  end
+  end)
   return calls
 end
 

@@ -3,6 +3,7 @@ local accounts = require("host.backend.accounts")
 local json = require("host.json")
 local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
+local provision = require("host.execution.provision")
 local uv = require("luv")
 
 local M = {}
@@ -33,26 +34,29 @@ local function search_path(first, rest)
 end
 
 ---@param execution execution.Execution
+---@param places execution.Places
 ---@return table<string, string?>
-local function own_variables(execution)
+local function own_variables(execution, places)
   local chosen, aliases = execution.decision.environment, {}
   for index, entry in ipairs(execution.agent.tools) do
     aliases[index] = entry.alias
   end
+  local guest_bin, token = places.guest .. plans.GUEST_BIN, execution.tools and execution.tools.token
   return {
-    HOME = accounts.HOME,
+    HOME = places.home,
+    TMPDIR = places.tmp,
     USER = accounts.USER,
     LOGNAME = accounts.USER,
-    PATH = chosen.PATH and chosen.PATH .. ":" .. plans.GUEST_BIN or plans.GUEST_BIN,
-    PYTHONPATH = search_path(plans.GUEST_PYTHON_PATH, chosen.PYTHONPATH),
-    WORKDIR = layout.WORK,
-    OUTPUT_DIR = layout.OUT,
-    FILES_DIR = layout.OUT .. "/" .. execution.files_folder,
+    PATH = chosen.PATH and chosen.PATH .. ":" .. guest_bin or guest_bin,
+    PYTHONPATH = search_path(places.guest .. plans.GUEST_PYTHON_PATH, chosen.PYTHONPATH),
+    WORKDIR = places.space .. layout.WORK,
+    OUTPUT_DIR = places.space .. layout.OUT,
+    FILES_DIR = places.space .. layout.OUT .. "/" .. execution.files_folder,
     EXECUTION_ID = execution.id,
     AIRLOCK_CONTRACT = json.encode(execution.request.contract),
     AIRLOCK_TOOL_ALIASES = table.concat(aliases, ","),
-    AIRLOCK_BRIDGE_SOCKET = execution.token and layout.BRIDGE,
-    AIRLOCK_BRIDGE_TOKEN = execution.token,
+    AIRLOCK_BRIDGE_SOCKET = token and places.bridge,
+    AIRLOCK_BRIDGE_TOKEN = token,
     AIRLOCK_REPORT_FD = execution.request.program and "3",
   }
 end
@@ -60,7 +64,7 @@ end
 ---@param execution execution.Execution
 ---@return table message see src/init/init.h
 function M.of(execution)
-  local own, variables = own_variables(execution), {}
+  local own, variables = own_variables(execution, provision.places(execution.sandbox)), {}
   for name, value in pairs(own) do
     variables[#variables + 1] = name .. "=" .. value
   end
@@ -70,9 +74,9 @@ function M.of(execution)
   table.sort(variables)
   return {
     type = "run",
-    argument = execution.request.argv or { execution.decision.profile.python, layout.WORK .. "/main.py" },
+    argument = execution.request.argv or { execution.decision.profile.python, own.WORKDIR .. "/main.py" },
     variable = variables,
-    directory = layout.WORK,
+    directory = own.WORKDIR,
   }
 end
 

@@ -21,6 +21,18 @@ local M = {}
 ---@field client_policy table<string, any>?
 ---@field accounting table<string, any>?
 ---@field disabled_tools string[]
+---@field recording execution.Recording?
+
+--- Which of the events that tools emit are kept.
+---@class execution.Recording
+---@field enabled boolean?
+---@field filter string[]? types, each of which may end in *
+---@field max_events integer?
+
+---@class execution.CommSpec
+---@field conversation string?
+---@field turn string?
+---@field recording execution.Recording
 
 M.MAX_BYTES = 1024 * 1024
 local MAX_DEPTH = 32
@@ -45,7 +57,10 @@ local CONTEXT_FIELDS = {
   client_policy = "object",
   accounting = "object",
   disabled_tools = "array",
+  recording = "object",
 }
+local CLIENT_POLICY_FIELDS = { allowed_tools = "array", disabled_tools = "array" }
+local RECORDING_FIELDS = { enabled = "boolean", filter = "array", max_events = "integer" }
 local TYPE_NAMES = {
   null = "null",
   boolean = "a boolean",
@@ -55,7 +70,13 @@ local TYPE_NAMES = {
   array = "a list",
   object = "an object",
 }
-local ADVICE = { string = "write it in double quotes", array = 'write ["a", "b"]', object = "write {...}" }
+local ADVICE = {
+  boolean = "write true or false",
+  integer = "write a whole number",
+  string = "write it in double quotes",
+  array = 'write ["a", "b"]',
+  object = "write {...}",
+}
 
 ---@param errors string[]
 ---@param path string
@@ -143,6 +164,13 @@ local function read_context(errors, document)
   end
   local context = read_fields(errors, "", document, CONTEXT_FIELDS)
   context.request = read_fields(errors, "request.", context.request or {}, REQUEST_FIELDS)
+  context.client_policy = context.client_policy
+    and read_fields(errors, "client_policy.", context.client_policy, CLIENT_POLICY_FIELDS)
+  context.recording = context.recording
+    and read_fields(errors, "recording.", context.recording, RECORDING_FIELDS)
+  if type((context.recording or {}).max_events) == "table" then
+    table.insert(errors, "recording.max_events is too large; write a number such as 1000")
+  end
   if context.request.turn and not is_path_component(context.request.turn) then
     local advice = "use 1 to " .. LONGEST_TURN .. " bytes with no slash or control character, such as turn_7"
     table.insert(errors, "request.turn cannot be used as the name of a directory; " .. advice)
@@ -179,6 +207,25 @@ function M.parse(bytes, file_name)
     return nil, prefix .. table.concat(errors, "\n" .. prefix)
   end
   return with_defaults(context)
+end
+
+--- Raises a failure if the file is unusable.
+---@param path string?
+---@return execution.Context
+function M.read(path)
+  if not path then
+    return M.empty()
+  end
+  local failure = require("host.failure")
+  local bytes = failure.check("bad_input", require("host.fs").read(path, M.MAX_BYTES))
+  return failure.check("bad_input", M.parse(bytes, path))
+end
+
+---@param context execution.Context
+---@return execution.CommSpec
+function M.comm_spec(context)
+  local request = context.request
+  return { conversation = request.conversation, turn = request.turn, recording = context.recording or {} }
 end
 
 return M

@@ -1,61 +1,34 @@
 --- Asks an app's policy what sandbox a request gets.
+local apps = require("host.app.loader")
 local command = require("host.execution.command")
 local failure = require("host.failure")
 
 local M = {}
 
----@param request execution.Request
----@return app.Agent
-function M.agent(request)
-  local agents = request.app.descriptor.agents
-  if not agents[request.agent] then
-    local hint = require("policy.suggest").hint(request.agent, agents)
-    local place = request.app.id and request.app.file .. " has" or "without --app there is"
-    failure.raise("bad_input", string.format("%s no agent '%s'; %s", place, request.agent, hint))
-  end
-  return agents[request.agent]
-end
+local REFUSED_MODES = {
+  none = "the mode 'none' is for trusted tools; to run a program without a sandbox, use the mode 'local'",
+  docker = "this version of Airlock does not support the mode 'docker' (--mode overrides the descriptor)",
+  external = "this version of Airlock does not support the mode 'external' (--mode overrides the descriptor)",
+}
 
---- Running without something that the descriptor asks for would be a silent fallback.
 ---@param request execution.Request
----@param agent app.Agent
----@return string? what
-local function first_unsupported(request, agent)
+---@return string
+function M.mode(request)
   local descriptor = request.app.descriptor
-  local mode = request.mode or agent.runtime.mode or descriptor.runtime.mode or "native"
-  if mode ~= "native" then
-    return "the mode '" .. mode .. "' (--mode native overrides the descriptor)"
-  elseif agent.budget and next(agent.budget) then
-    return "an agent's 'budget'"
-  end
-  for _, entry in ipairs(agent.tools) do
-    if entry.kind ~= "lua" or entry.runtime and next(entry.runtime) then
-      local what = entry.kind ~= "lua" and "tools of the kind '" .. entry.kind .. "'"
-        or "a tool's own 'runtime'"
-      return string.format("%s (%s:%d)", what, request.app.file, entry.line)
-    end
-  end
+  local agent = descriptor.agents[request.agent]
+  return request.mode or agent and agent.runtime.mode or descriptor.runtime.mode or "native"
 end
 
 ---@param request execution.Request
 ---@param agent app.Agent
 ---@return script.PlanQuestion
 function M.question(request, agent)
-  local app = request.app
-  local unsupported = first_unsupported(request, agent)
-  if unsupported then
-    failure.raise("unavailable", "this version of Airlock does not support " .. unsupported)
+  local app, refusal = request.app, REFUSED_MODES[M.mode(request)]
+  if refusal then
+    failure.raise("unavailable", refusal)
   end
-  for _, key in ipairs({ "tenant", "project" }) do
-    local pinned, asked = app.descriptor[key], request.context.request[key]
-    if pinned and asked and asked ~= pinned then
-      failure.raise(
-        "bad_input",
-        ("the context's %s is '%s', but the app serves only '%s'"):format(key, asked, pinned)
-      )
-    end
-    request.context.request[key] = asked or pinned
-  end
+  apps.check_supported(app, agent)
+  apps.pin_identity(app, request.context.request)
 
   local question = {
     profile = "executor",

@@ -1,9 +1,9 @@
---- One execution's evidence directory. docs/results.md describes what is in it.
+--- One execution's evidence directory. docs/running.md describes what is in it.
 local failure = require("host.failure")
 local fd = require("native.fd")
 local files = require("native.files")
-local fs = require("host.fs")
 local json = require("host.json")
+local location = require("host.store.location")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -17,6 +17,7 @@ local FILE_MODE = tonumber("644", 8)
 ---@field state_path string without links
 ---@field path string
 ---@field directory native.Fd
+---@field records native.Fd the folder of the database and its inbox
 
 ---@class execution.Evidence
 ---@field path string
@@ -31,13 +32,10 @@ Evidence.__index = Evidence
 ---@param state string the state directory
 ---@return execution.Store
 function M.open_store(state)
-  local directory =
-    failure.check("evidence_failed", fs.open_directory(state .. "/evidence", tonumber("700", 8)))
-  if failure.check("evidence_failed", uv.fs_stat(directory:path())).uid ~= uv.getuid() then
-    failure.raise("bad_input", "'" .. state .. "/evidence' belongs to another user; choose another --state")
-  end
+  local directory = location.open(state, "evidence")
   return {
     directory = directory,
+    records = location.open(state, "store"),
     state_path = failure.check("evidence_failed", uv.fs_realpath(state)),
     path = failure.check("evidence_failed", uv.fs_readlink(directory:path())),
   }
@@ -91,6 +89,12 @@ function Evidence:open_file(name)
   self.made[name] = true
   local path = self.store.directory:path() .. "/" .. self.id .. "/" .. name
   return fd.adopt(failure.check("evidence_failed", task.await_fs(uv.fs_open, path, "a", FILE_MODE)))
+end
+
+---@return native.Fd
+function Evidence:open_directory()
+  local path = self.store.directory:path() .. "/" .. self.id
+  return fd.adopt(failure.check("evidence_failed", uv.fs_open(path, fd.DIRECTORY, 0)))
 end
 
 --- Counts a file that someone else has written.

@@ -1,4 +1,5 @@
 --- One execution, from request to result.
+local apps = require("host.app.loader")
 local bundle = require("native.bundle")
 local calls = require("host.execution.calls")
 local command = require("host.execution.command")
@@ -7,10 +8,12 @@ local decisions = require("host.execution.decision")
 local evidences = require("host.execution.evidence")
 local failure = require("host.failure")
 local fs = require("host.fs")
+local inbox = require("host.store.inbox")
 local inputs = require("host.execution.inputs")
 local json = require("host.json")
 local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
+local provision = require("host.execution.provision")
 local quotas = require("host.execution.quota")
 local uuid = require("host.uuid")
 local uv = require("luv")
@@ -27,6 +30,9 @@ local M = {}
 ---@field context execution.Context
 ---@field limits policy.Limits
 ---@field inputs execution.Input[]
+---@field references table<string, string>? a key in the hosting for each input that can be pulled
+---@field hosting execution.Hosting?
+---@field open_sandbox fun(mode: "local"|"native"): backend.Sandbox for a call of an isolated tool
 ---@field contract execution.Declared[]
 ---@field out {directory: native.Fd, owner: {uid: integer, gid: integer}?}?
 ---@field echo boolean? show the program's output as it happens
@@ -48,8 +54,10 @@ local M = {}
 ---@field profile {name: any, sha256: any, controls_missing: string[]}
 ---@field quota execution.Quota
 ---@field input_stamps table<string, string>
----@field token string?
----@field bridge_fds native.Fd[]? the listener, the record of calls and the supervisor's log
+---@field mode string
+---@field audit_record table?
+---@field tools execution.Tools?
+---@field reduced policy.Reduced?
 ---@field space native.Fd?
 ---@field outcome native.Outcome
 ---@field failure failure.Failure?
@@ -70,7 +78,8 @@ local function program_files(source)
     or {}
 end
 
---- Takes over the sandbox, which must not have been built yet. Stopping it as "cancelled" is safe at any
+--- Takes over the sandbox, which must be of the mode of the request and not built yet.
+--- Stopping it as "cancelled" is safe at any
 --- moment.
 ---@param request execution.Request
 ---@param sandbox backend.Sandbox
@@ -81,6 +90,7 @@ function M.new(request, sandbox, supervisor)
   return setmetatable({
     id = id,
     request = request,
+    mode = decisions.mode(request),
     sandbox = sandbox,
     supervisor = supervisor,
     evidence = evidences.new(request.store, id),
@@ -96,13 +106,13 @@ end
 ---@private
 ---@return boolean
 function Execution:is_on_disk()
-  return self.decision.profile.workspace_storage == "disk"
+  return self.mode == "local" or self.decision.profile.workspace_storage == "disk"
 end
 
 ---@private
 function Execution:decide()
   local request = self.request
-  self.agent = decisions.agent(request)
+  self.agent = apps.agent(request.app, request.agent)
   local question = decisions.question(request, self.agent)
   self.decision = decisions.ask(question, self.supervisor)
   self.profile.name = fs.base_name(question.profile):gsub("%.lua$", "")
@@ -111,7 +121,7 @@ function Execution:decide()
   for _, input in ipairs(request.inputs) do
     files[#files + 1] = input
   end
-  inputs.check_names(files)
+  inputs.check_names(files, request.references)
   self.quota = quotas.of(self.decision.limits, files, self:is_on_disk())
   if #request.inputs > 0 and not self:is_on_disk() and self.quota.input_bytes > uv.get_total_memory() / 2 then
     local advice = 'set workspace_storage = "disk" in the profile'
@@ -121,27 +131,11 @@ end
 
 ---@private
 function Execution:build()
-  local app, quota = self.request.app, self.quota
+  local quota = self.quota
   if quota.bytes and quota.input_bytes > quota.bytes then
     return self.sandbox.handle:stop("space_bytes")
   end
-  local lease = self.sandbox.leased:wait()
-  if not lease then
-    return
-  end
-  local private_paths = { self.request.store.state_path, unpack(app.secret_files) }
-  private_paths[#private_paths + 1] = app.directory
-  for path in pairs(app.own_paths) do
-    private_paths[#private_paths + 1] = path
-  end
-  local plan = plans.build(self.decision, {
-    uid = lease.uid,
-    directories = { layout.WORK, layout.OUT .. "/" .. self.files_folder, layout.LOGS },
-    private_paths = private_paths,
-    space_bytes = quota.bytes,
-    space_files = quota.files,
-  })
-  self.sandbox:build(plan, self.decision.filter, self.decision.profile.seccomp)
+  provision.build(self.sandbox, self, quota)
 end
 
 ---@private
@@ -172,38 +166,22 @@ function Execution:begin_evidence()
   self.has_evidence = true
 end
 
+--- Once before the program starts, so that even a host that is killed leaves a trace, and once with the result.
 ---@private
----@param uid integer
-function Execution:open_bridge(uid)
-  self.token, self.bridge_fds = crypto.random_hex(32), {}
-  self.bridge_fds[1] = failure.check("sandbox_failed", self.sandbox.handle:bridge_listener())
-  self.bridge_fds[2] = self.evidence:open_file("tool_calls.jsonl")
-  self.bridge_fds[3] = self.evidence:open_file("logs/supervisor.log")
-  self.supervisor:attach({
-    attachment = {
-      execution_id = self.id,
-      agent = self.request.agent,
-      uid = uid,
-      token = self.token,
-      context_json = assert(json.encode(self.request.context)),
-    },
-    fds = self.bridge_fds,
-    log = function(text)
-      self.evidence:log(text)
-    end,
-  })
-end
-
----@private
-function Execution:close_bridge()
-  self.supervisor:detach(self.id)
-  for index, file in ipairs(self.bridge_fds) do
-    if index == 2 then
-      self.calls = calls.read(file)
-    end
-    self.evidence:account_for(file)
-    file:close()
+---@param result execution.Result?
+---@return true? written, string? message
+function Execution:add_to_audit(result)
+  local request, record = self.request, { execution_id = self.id, mode = self.mode }
+  local identity = request.context.request
+  record.app, record.agent, record.accounting = request.app.id, request.agent, request.context.accounting
+  record.tenant, record.project, record.user = identity.tenant, identity.project, identity.user
+  if result then
+    record.status, record.code = result.status, result.error ~= json.null and result.error.code or nil
+    record.wall_ms, record.tool_calls, record.tool_cost =
+      result.usage.wall_ms, self.calls.count, self.calls.cost
   end
+  self.audit_record = record
+  return inbox.append(request.store.records, record)
 end
 
 ---@private
@@ -214,7 +192,8 @@ function Execution:launch(readiness)
   self.profile.controls_missing = missing
   self.space = failure.check("sandbox_failed", self.sandbox.handle:space())
   if self.request.app.id then
-    self:open_bridge(readiness.uid)
+    self.tools = require("host.execution.tools").new(self)
+    self.tools:open(readiness.uid)
   end
   self.sandbox.handle:start(command.of(self), {
     timeout_ms = plans.thousandths(limits.timeout_s),
@@ -235,6 +214,7 @@ function Execution:perform()
   self:build()
   self:place(self.request.inputs)
   self.request.on_host_files_read()
+  failure.check("evidence_failed", self:add_to_audit())
   self:begin_evidence()
   self:place(self.programs)
 
@@ -268,12 +248,22 @@ end
 
 ---@private
 function Execution:collect()
-  if self.bridge_fds then
-    self:close_bridge()
+  if self.tools then
+    self.tools:close()
   end
   if self.outcome and self.outcome.started then
     self.collected = require("host.execution.artifacts").collect(self)
   end
+end
+
+---@private
+---@param result execution.Result
+---@return true? written, string? message
+function Execution:finish_evidence(result)
+  if not self.has_evidence then
+    return true
+  end
+  return self.evidence:finish(result)
 end
 
 --- Runs in a task, and always returns a result.
@@ -289,8 +279,8 @@ function Execution:run()
 
   local results = require("host.execution.result")
   local result = results.of(self)
-  if self.has_evidence then
-    local written, message = self.evidence:finish(result)
+  for _, keep in ipairs({ self.finish_evidence, self.add_to_audit }) do
+    local written, message = keep(self, result)
     if not written then
       self.failure = self.failure or { reason = "evidence_failed", message = message }
       result = results.of(self)

@@ -18,6 +18,7 @@ local OWNER_READ_WRITE, PERMISSION_BITS = tonumber("600", 8), tonumber("777", 8)
 ---@field size integer
 ---@field source string? a host path without links
 ---@field data string? a file's content in place of a source, or a link's target
+---@field file native.Fd? open, in place of a source; placing it closes it
 ---@field mode integer?
 ---@field modified_s integer?
 
@@ -81,9 +82,34 @@ function M.gather(paths, secret_files, skipped)
   return inputs
 end
 
+--- Separates the references into the app's hosting, "hosted:KEY", from the paths.
+---@param arguments string[]
+---@return string[] paths, table<string, string> keys by the name that each gets when it is pulled
+function M.split_references(arguments)
+  local paths, keys = {}, {}
+  for _, argument in ipairs(arguments) do
+    local key = argument:match("^hosted:(.*)$")
+    local name = key and fs.base_name(key)
+    if not key then
+      paths[#paths + 1] = argument
+    elseif key:find("%c") or ("/" .. key .. "/"):find("/%.?%.?/") then
+      failure.raise("bad_input", "'" .. argument .. "' is not a reference; copy the 'ref' of an artifact")
+    elseif keys[name] then
+      failure.raise("bad_input", "the input '" .. name .. "' is given twice")
+    else
+      keys[name] = key
+    end
+  end
+  return paths, keys
+end
+
 ---@param inputs execution.Input[]
-function M.check_names(inputs)
+---@param references table<string, string>?
+function M.check_names(inputs, references)
   local seen = {}
+  for name, key in pairs(references or {}) do
+    seen[name] = { type = "file", source = key }
+  end
   for _, input in ipairs(inputs) do
     local first = seen[input.name]
     if first then
@@ -108,6 +134,7 @@ local function request_for(input)
     type = "put",
     path = path,
     data = input.data,
+    fds = input.file and { input.file },
     mode = bit.bor(bit.band(input.mode or 0, PERMISSION_BITS), OWNER_READ_WRITE),
     modified_s = math.max(0, math.min(input.modified_s or past, past)),
   }

@@ -65,7 +65,14 @@ local function blank(id, problem)
     tool_calls = json.array(),
     events = json.array(),
     deltas = json.array(),
-    usage = { wall_ms = 0, cpu_ms = 0, peak_memory_bytes = 0, tool_cost = 0, tool_calls = 0 },
+    usage = {
+      wall_ms = 0,
+      cpu_ms = 0,
+      peak_memory_bytes = 0,
+      tool_cost = 0,
+      tool_calls = 0,
+      events_dropped = 0,
+    },
     profile = { name = json.null, sha256 = json.null, controls_missing = json.array() },
     evidence_dir = json.null,
     report_text = "",
@@ -128,6 +135,12 @@ function M.of(execution)
   result.usage.tool_calls, result.usage.tool_cost = execution.calls.count, execution.calls.cost
   result.profile = execution.profile
   result.evidence_dir = execution.has_evidence and execution.evidence.path or json.null
+  result.mode = execution.mode
+  local reduced = execution.reduced or { events = {}, deltas = {}, dropped = 0 }
+  for index, event in ipairs(reduced.events) do
+    result.events[index] = event
+  end
+  result.deltas, result.usage.events_dropped = json.array(reduced.deltas), reduced.dropped
   add_delivery_events(result)
   result.report_text = account.of(result)
   return result

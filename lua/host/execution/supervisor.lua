@@ -20,9 +20,11 @@ local DETACH_PATIENCE_S = 0.5
 ---@field attachment supervisor.Attachment
 ---@field fds native.Fd[]
 ---@field log fun(text: string)
+---@field serve fun(kind: string, arguments: table): any, string?, native.Fd[]?
 
 ---@class execution.Supervisor
 ---@field private payload supervisor.Payload
+---@field private directories native.Fd[]
 ---@field private attached table<string, execution.Attached>
 ---@field private answers task.Future[]
 ---@field private restarts integer
@@ -71,7 +73,7 @@ function Supervisor:stop(why)
   self.pid, self.answers = nil, {}
   self.watchdog:close()
   self.channel:close()
-  uv.kill(pid, "sigkill")
+  uv.kill(-pid, "sigkill") -- its workers and MCP servers too
   process.wait(pid)
   for _, answer in ipairs(unanswered) do
     answer:resolve({
@@ -97,6 +99,24 @@ function Supervisor:restart(why)
   end
 end
 
+--- A supervisor that has been replaced meanwhile gets no reply.
+---@private
+---@param question table
+function Supervisor:reply(question)
+  local asker, attached = self.channel, self.attached[question.execution_id]
+  local value, message, fds = nil, "the execution has ended", nil
+  if attached then
+    value, message, fds = attached.serve(question.kind, buffer.decode(question.body) --[[@as table]])
+  end
+  if self.pid and self.channel == asker then
+    local body = buffer.encode({ value = value, message = message })
+    asker:send({ type = "reply", id = question.id, body = body, fds = fds })
+  end
+  for _, file in ipairs(fds or {}) do
+    file:close()
+  end
+end
+
 ---@private
 ---@param message table?
 function Supervisor:receive(message)
@@ -106,6 +126,8 @@ function Supervisor:receive(message)
   self.missed_pings = 0
   if message.type == "answer" then
     table.remove(self.answers, 1):resolve(buffer.decode(message.body))
+  elseif message.type == "ask" then
+    task.start(self.reply, self, message)
   end
 end
 
@@ -134,17 +156,44 @@ function Supervisor:start()
   self.watchdog:start(PING_INTERVAL_MS, PING_INTERVAL_MS, function()
     self:check_pulse()
   end)
-  return self:send("load", self.payload)
+  return self:send("load", self.payload, self.directories)
 end
 
---- Starts the process if need be, and loads the agent's tools.
----@param question script.PlanQuestion
----@return script.Decision
-function Supervisor:plan(question)
+--- Starts the process if need be.
+---@private
+---@param kind string
+---@param body any
+---@return any
+function Supervisor:request(kind, body)
   if not self.pid then
     value_of(self:start())
   end
-  return value_of(self:send("plan", question))
+  return value_of(self:send(kind, body))
+end
+
+--- Loads the agent's tools too.
+---@param question script.PlanQuestion
+---@return script.Decision
+function Supervisor:plan(question)
+  return self:request("plan", question)
+end
+
+---@param agent string
+---@param context execution.Context
+---@return string json see `host.supervisor.catalogue`
+function Supervisor:describe(agent, context)
+  return self:request("describe", { agent = agent, context_json = assert(json.encode(context)) })
+end
+
+--- As `ask` of `script.Policy`, for the app's own policy. Call it in a task.
+---@param module string
+---@param name string
+---@param ... any
+---@return any value, string? message
+function Supervisor:ask(module, name, ...)
+  local call = { n = select("#", ...) + 2, module, name, ... }
+  local value, problem = failure.catch(self.request, self, "policy", call)
+  return value, problem and problem.message
 end
 
 --- Has the supervisor serve an execution's bridge. The descriptors must stay open until `detach`.
@@ -171,12 +220,17 @@ end
 ---@return execution.Supervisor
 function M.new(app)
   local payload = {
+    id = app.id,
     file = app.file,
+    search_path = os.getenv("PATH") or "/usr/local/bin:/usr/bin:/bin",
     descriptor_json = failure.check("bad_app", json.encode(app.descriptor)),
     sources = app.sources,
     secrets = app.secrets,
   }
-  return setmetatable({ payload = payload, attached = {}, answers = {}, restarts = 0 }, Supervisor)
+  return setmetatable(
+    { payload = payload, directories = app.directories, attached = {}, answers = {}, restarts = 0 },
+    Supervisor
+  )
 end
 
 return M

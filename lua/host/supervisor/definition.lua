@@ -58,6 +58,10 @@ local definition = check.record({
     return param
   end),
   grants = check.list(check.text),
+  account = check.record(
+    { provider = check.text, claims = check.list(check.text) },
+    { "provider", "claims" }
+  ),
   cost = number_from("a number that is not negative", 0),
   timeout_s = number_from("a number of seconds", 0.001),
   run = check.of_type("function"),

@@ -5,8 +5,10 @@ local failure = require("host.failure")
 local invoke = require("host.supervisor.invoke")
 local journal = require("host.supervisor.journal")
 local json = require("host.json")
+local narrowing = require("host.supervisor.narrowing")
 local pipeline = require("host.supervisor.pipeline")
 local runner = require("host.supervisor.runner")
+local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
@@ -31,21 +33,46 @@ end
 ---@field agent string
 ---@field uid integer
 ---@field token string
----@field context_json string
+---@field references string[] the names of the inputs that can be pulled
+---@field audit_json string the execution's record
+---@field PORTABLE_SPEC_JSON string the context
+---@field COMM_SPEC string an execution.CommSpec
 
 ---@class supervisor.Execution
+---@field id string
+---@field agent string
 ---@field app supervisor.App
 ---@field inventory supervisor.Inventory
 ---@field identity execution.Identity what policy sees
+---@field owner store.Owner
+---@field audit_record table
 ---@field shown_context execution.Context a copy for tools, so that none can change what policy sees
 ---@field disabled table<string, true>
+---@field references string[]
+---@field budget app.Budget
+---@field spent policy.Spent
 ---@field journal supervisor.Journal
 ---@field bridge native.Bridge
+---@field is_closing boolean?
+---@field private evidence native.Fd
+---@field private comm_json string
+---@field private emitted supervisor.SideFiles?
 ---@field private id_prefix string
 ---@field private call_count integer
+---@field private admitting table<task.Future, true>
 ---@field private running table<supervisor.Call, runner.Run>
 local Execution = {}
 Execution.__index = Execution
+
+---@return supervisor.SideFiles
+function Execution:side_files()
+  if self.is_closing then
+    error("the execution has ended", 0)
+  end
+  self.emitted = self.emitted
+    or require("host.supervisor.side_files").open(self.evidence, json.decode(self.comm_json), self.app.scrub)
+  return self.emitted
+end
 
 ---@private
 ---@param slot integer
@@ -54,14 +81,7 @@ Execution.__index = Execution
 ---@param value_json string?
 ---@param denial policy.Denial?
 function Execution:conclude(slot, call, ran, value_json, denial)
-  self.journal:record({
-    event = ran and "end" or "refusal",
-    call_id = call.id,
-    tool_id = call.tool_id,
-    params = not ran and call.params or nil,
-    code = denial and json.repair(denial.code:sub(1, 100)),
-    duration_ms = math.floor((uv.hrtime() - call.began_ns) / 1000) / 1000,
-  })
+  self.journal:conclude(call, ran, denial)
   if denial then
     self.journal:log(call.tool and call.tool_id or "bridge", denial.code .. ": " .. denial.message)
     -- A refusal holds only what the program sent. Scrubbing that would confirm a guess at a secret.
@@ -71,59 +91,114 @@ function Execution:conclude(slot, call, ran, value_json, denial)
   end
 end
 
+---@private
+---@param slot integer
+---@param call supervisor.Call
+---@param denial policy.Denial?
+function Execution:run_unless(slot, call, denial)
+  if denial then
+    return self:conclude(slot, call, false, nil, denial)
+  end
+  local run = invoke.start(self, call, function(value_json, problem)
+    call.has_ended, self.running[call] = true, nil
+    self:conclude(slot, call, true, value_json, problem)
+  end)
+  self.running[call] = not call.has_ended and run or nil
+end
+
+---@private
+---@param slot integer
+---@param call supervisor.Call
+function Execution:serve_through_store(slot, call)
+  local admitted = task.future()
+  self.admitting[admitted] = true
+  self:run_unless(slot, call, require("host.supervisor.ledger").admit(self, call))
+  self.admitting[admitted] = nil
+  admitted:resolve()
+end
+
 ---@package
 ---@param slot integer
 ---@param text string?
 function Execution:serve(slot, text)
   self.call_count = self.call_count + 1
   local call = { id = self.id_prefix .. self.call_count, began_ns = uv.hrtime() }
-  local denial = pipeline.admit(self, call, text)
-  if denial then
-    return self:conclude(slot, call, false, nil, denial)
+  local denial = pipeline.screen(self, call, text)
+  if not denial and (call.tool.is_guarded or self.budget.per_user_daily or self.is_closing) then
+    return task.start(self.serve_through_store, self, slot, call)
   end
-  local ended = false
-  local run = invoke.start(self, call, function(value_json, problem)
-    ended, self.running[call] = true, nil
-    self:conclude(slot, call, true, value_json, problem)
-  end)
-  self.running[call] = not ended and run or nil
+  self:run_unless(slot, call, denial or pipeline.admit_without_store(self, call))
 end
 
+---@package
+---@param uid integer of a peer that is not the sandbox
+function Execution:turn_away(uid)
+  self.call_count = self.call_count + 1
+  local call = { id = self.id_prefix .. self.call_count, began_ns = uv.hrtime() }
+  self.journal:conclude(call, false, { code = "unauthorized", message = "" })
+  self.journal:log("bridge", string.format("unauthorized: uid %d connected", uid))
+end
+
+--- Call it in a task. Afterwards the record is complete.
 function Execution:close()
+  self.is_closing = true
   for _, run in pairs(self.running) do
     runner.finish(run, "abandoned")
   end
+  while next(self.admitting) do
+    next(self.admitting):wait()
+  end
   self.bridge:close()
   self.journal:close()
+  if self.emitted then
+    self.emitted:close()
+  end
+  self.evidence:close()
+end
+
+--- A supervisor that takes over must not hand out the budget again.
+---@param records native.Fd
+---@return policy.Spent
+local function spent_so_far(records)
+  local calls = uv.fs_stat(records:path()).size > 0 and require("host.execution.calls").read(records)
+  return { calls = calls and calls.admitted or 0, cost = calls and calls.cost or 0 }
 end
 
 ---@param app supervisor.App
 ---@param attachment supervisor.Attachment
----@param fds native.Fd[] the bridge's listener, the record and the log
+---@param fds native.Fd[] the bridge's listener, the record, the log and the evidence directory
 ---@return supervisor.Execution
 function M.open(app, attachment, fds)
-  local context = json.decode(attachment.context_json)
+  local context, inventory = json.decode(attachment.PORTABLE_SPEC_JSON), app.inventories[attachment.agent]
+  local identity = context.request
   local execution = setmetatable({
+    id = attachment.execution_id,
+    agent = attachment.agent,
     app = app,
-    inventory = app.inventories[attachment.agent],
-    identity = context.request,
-    shown_context = json.decode(attachment.context_json),
-    disabled = {},
-    journal = journal.open(fds[2], fds[3], app.scrub),
+    inventory = inventory,
+    identity = identity,
+    owner = { app = app.id, tenant = identity.tenant, project = identity.project, user = identity.user },
+    audit_record = json.decode(attachment.audit_json),
+    shown_context = json.decode(attachment.PORTABLE_SPEC_JSON),
+    disabled = narrowing.disabled(inventory, context),
+    references = attachment.references,
+    budget = app.descriptor.agents[attachment.agent].budget or {},
+    spent = spent_so_far(fds[2]),
+    journal = journal.open(fds[2], fds[3], app),
+    evidence = fds[4],
+    comm_json = attachment.COMM_SPEC,
     -- Random, so that ids stay unique when a new supervisor takes the execution over.
     id_prefix = crypto.random_hex(8) .. "-",
     call_count = 0,
+    admitting = {},
     running = {},
   }, Execution)
-  for _, tool_id in ipairs(context.disabled_tools) do
-    execution.disabled[tool_id] = true
-  end
 
   local function on_request(slot, text)
     execution:serve(slot, text)
   end
   local function on_stranger(uid)
-    execution.journal:log("bridge", string.format("unauthorized: uid %d connected", uid))
+    execution:turn_away(uid)
   end
   local opened, message = bridge.open(fds[1], attachment.uid, attachment.token, on_request, on_stranger)
   fds[1]:close()

@@ -1,124 +1,152 @@
---- Loads an agent's Lua tools.
-local definition = require("host.supervisor.definition")
-local environments = require("host.script.environment")
+--- An agent's tools, of every kind, in the one form that the pipeline governs.
 local failure = require("host.failure")
 local json = require("host.json")
-local runner = require("host.supervisor.runner")
 local suggest = require("policy.suggest")
-local task = require("host.task")
 
 local M = {}
 
 local DEFAULT_TIMEOUT_S = 30
-local LOAD_TIMEOUT_S = 3
 
----@class supervisor.Tool
+--- What a kind says of one tool. It has `run`, or else `forward`.
+---@class supervisor.Defined: tools.Definition
+---@field run (fun(ctx: tools.Context, params: table): any, any)?
+---@field forward supervisor.Forward?
+---@field open_params boolean? it takes parameters besides those declared
+---@field input_schema table? as an MCP server gave it
+
+--- Runs outside any tool's budget, in a task.
+---@alias supervisor.Forward
+---| fun(execution: supervisor.Execution, call: supervisor.Call, on_cancel: function): any, policy.Denial?
+
+---@class supervisor.Tool: supervisor.Defined
 ---@field id string
----@field params table<string, tools.Param>
+---@field id_json string
+---@field name string
+---@field entry app.ToolEntry
+---@field params table<string, tools.Param> those that a program may give
 ---@field param_names string[] sorted
+---@field bind table<string, string> a field of the identity for each parameter that is filled from it
 ---@field grants string[]
 ---@field cost number
+---@field is_guarded boolean it has grants or a cost
 ---@field timeout_s number
 ---@field config table<string, any>
----@field run fun(ctx: tools.Context, params: table): any, any
 
 ---@class supervisor.Inventory
 ---@field tools table<string, supervisor.Tool> all that the agent's modules define
 ---@field configured table<string, true> those that the descriptor allows
 
----@param ... any
-local function print_to_log(...)
-  local words = {}
-  for index = 1, select("#", ...) do
-    words[index] = tostring((select(index, ...)))
+--- An MCP tool such as get-sum can be called as get_sum too.
+---@param name string
+---@return string
+function M.as_identifier(name)
+  return (name:gsub("[^%w_]", "_"))
+end
+
+--- A rule can add grants but remove none.
+---@param tool supervisor.Tool
+---@param rule app.ToolRule?
+local function apply_rule(tool, rule)
+  rule = rule or {}
+  for _, claim in ipairs(rule.grants or {}) do
+    table.insert(tool.grants, claim)
   end
-  if runner.current and runner.current.log then
-    runner.current.log(table.concat(words, "\t"))
+  tool.account = rule.account or tool.account
+  tool.cost, tool.timeout_s = rule.cost or tool.cost, rule.timeout_s or tool.timeout_s
+end
+
+---@param tool supervisor.Tool
+---@param declared table<string, tools.Param>
+local function split_params(tool, declared)
+  local bind = tool.entry.bind or {}
+  for name, param in pairs(declared) do
+    if not bind[name] then
+      tool.params[name] = param
+      table.insert(tool.param_names, name)
+    end
+  end
+  table.sort(tool.param_names)
+  for name, field in pairs(bind) do
+    tool.bind[name] = (declared[name] or tool.open_params) and field or nil
   end
 end
 
----@param sources table<string, string>
----@return script.Environment
-function M.new_environment(sources)
-  local environment = environments.new(sources)
-  local globals = environment.globals
-  globals.json = setmetatable({}, { __index = json })
-  globals.os = { time = os.time, date = os.date, clock = os.clock }
-  globals.print = print_to_log
-  return environment
-end
-
---- A module runs once, however many agents or aliases use it.
----@param app supervisor.App
----@param ref string
----@return table<string, tools.Definition>
-local function load_module(app, ref)
-  if app.modules[ref] then
-    return app.modules[ref]
-  end
-  local module
-  local ending, problem = task.await(runner.start, function()
-    module = definition.check_module(app.environment:compile(ref)(), ref)
-  end, LOAD_TIMEOUT_S)
-  if ending == "failed" then
-    problem = tostring(problem)
-    failure.raise("bad_app", problem:find(ref, 1, true) and problem or ref .. ": " .. problem)
-  elseif ending ~= "finished" then
-    failure.raise(
-      "bad_app",
-      ref .. ": loading the file ran out of " .. (ending == "timed_out" and "time" or "memory")
-    )
-  end
-  app.modules[ref] = module
-  return module
-end
-
----@param id string
----@param defined tools.Definition
+---@param entry app.ToolEntry
+---@param name string
+---@param defined supervisor.Defined
 ---@param config table<string, any>
 ---@return supervisor.Tool
-local function new_tool(id, defined, config)
-  local names = {}
-  for name in pairs(defined.params or {}) do
-    names[#names + 1] = name
+local function new_tool(entry, name, defined, config)
+  local tool = { params = {}, param_names = {}, bind = {}, cost = 0, timeout_s = DEFAULT_TIMEOUT_S }
+  for key, value in pairs(defined) do
+    tool[key] = key == "params" and tool.params or value
   end
-  table.sort(names)
-  return {
-    id = id,
-    params = defined.params or {},
-    param_names = names,
-    grants = defined.grants or {},
-    cost = defined.cost or 0,
-    timeout_s = defined.timeout_s or DEFAULT_TIMEOUT_S,
-    config = config,
-    run = defined.run,
-  }
+  tool.id, tool.name, tool.entry, tool.config = entry.alias .. "." .. name, name, entry, config
+  tool.id_json, tool.grants = json.encode(tool.id), { unpack(defined.grants or {}) }
+  split_params(tool, defined.params or {})
+  apply_rule(tool, entry.rules and entry.rules["*"])
+  return tool
 end
 
----@param inventory supervisor.Inventory
 ---@param app supervisor.App
 ---@param entry app.ToolEntry
-local function add_entry(inventory, app, entry)
-  local module, config = load_module(app, entry.ref), {}
+---@return table<string, supervisor.Tool> by name, in either spelling
+local function load_entry(app, entry)
+  local config, tools = {}, {}
   for _, layer in ipairs({ app.descriptor.settings, entry.config }) do
     for key, value in pairs(layer) do
       config[key] = value
     end
   end
+  local module = require("host.supervisor.kinds." .. entry.kind).load(app, entry)
   for name, defined in pairs(module) do
-    local id = entry.alias .. "." .. name
-    inventory.tools[id] = new_tool(id, defined, config)
-    inventory.configured[id] = not entry.allowed or nil
+    tools[name] = new_tool(entry, name, defined, config)
   end
-  for _, name in ipairs(entry.allowed or {}) do
-    if not module[name] then
-      local line, hint = entry.allowed_line or entry.line, suggest.hint(name, module)
-      failure.raise(
-        "bad_app",
-        ("%s:%d: %s has no tool '%s'; %s"):format(app.file, line, entry.ref, name, hint)
-      )
+  for name in pairs(module) do
+    tools[M.as_identifier(name)] = tools[M.as_identifier(name)] or tools[name]
+  end
+  return tools
+end
+
+--- A misspelt name would leave a tool without its rule, or a parameter in the program's hands.
+---@param app supervisor.App
+---@param entry app.ToolEntry
+---@param key string of the entry
+---@param noun string
+---@param known table<string, any>
+---@param name string
+---@return any
+local function find(app, entry, key, noun, known, name)
+  local source, line = entry.ref or "the server '" .. entry.alias .. "'", entry[key .. "_line"] or entry.line
+  local message = not known[name]
+    and ("%s:%d: %s has no %s '%s'; %s"):format(app.file, line, source, noun, name, suggest.hint(name, known))
+  return failure.check("bad_app", known[name], message)
+end
+
+---@param app supervisor.App
+---@param entry app.ToolEntry
+---@param tools table<string, supervisor.Tool>
+local function apply_entry(app, entry, tools)
+  for name, rule in pairs(entry.rules or {}) do
+    if name ~= "*" then
+      apply_rule(find(app, entry, "rules", "tool", tools, name), rule)
     end
-    inventory.configured[entry.alias .. "." .. name] = true
+  end
+  for name, mode in pairs(entry.runtime or {}) do
+    local tool = find(app, entry, "runtime", "tool", tools, name)
+    tool.forward = mode ~= "none" and require("host.supervisor.isolated").forwarder(mode) or tool.forward
+  end
+  local parameters = {}
+  for _, tool in pairs(tools) do
+    tool.is_guarded = #tool.grants > 0 or tool.account ~= nil or tool.cost > 0
+    for _, names in ipairs({ tool.params, tool.bind }) do
+      for name in pairs(names) do
+        parameters[name] = true
+      end
+    end
+  end
+  for name in pairs(entry.bind or {}) do
+    find(app, entry, "bind", "parameter", parameters, name)
   end
 end
 
@@ -128,7 +156,15 @@ end
 function M.load(app, agent)
   local inventory = { tools = {}, configured = {} }
   for _, entry in ipairs(app.descriptor.agents[agent].tools) do
-    add_entry(inventory, app, entry)
+    local tools = load_entry(app, entry)
+    apply_entry(app, entry, tools)
+    for name, tool in pairs(tools) do
+      inventory.tools[entry.alias .. "." .. name] = tool
+      inventory.configured[tool.id] = not entry.allowed or nil
+    end
+    for _, name in ipairs(entry.allowed or {}) do
+      inventory.configured[find(app, entry, "allowed", "tool", tools, name).id] = true
+    end
   end
   return inventory
 end

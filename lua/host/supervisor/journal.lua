@@ -1,6 +1,9 @@
 --- What the supervisor writes into an execution's evidence: a line of JSON as each call begins and ends, and
---- a log. Lines go straight to the files, so they survive a supervisor that is killed.
+--- a log. Lines go straight to the files, so they survive a supervisor that is killed. Every call pays for
+--- two lines, so they are formatted by hand.
+local clock = require("host.clock")
 local json = require("host.json")
+local quote = require("native.json").quote
 local uv = require("luv")
 
 local M = {}
@@ -10,50 +13,98 @@ local MAX_LOG_BYTES = 8 * 1024 * 1024
 local MAX_LOG_LINE_BYTES = 16 * 1024
 local MAX_PARAMS_BYTES = 2048
 
+local BEGIN = '{"event":"begin","call_id":"%s","cost":%.17g%s}\n'
+local END = '{"event":"end","call_id":"%s","tool_id":%s,"duration_ms":%d.%03d%s}\n'
+local REFUSAL = '{"event":"refusal","call_id":"%s","duration_ms":%d.%03d%s%s}\n'
+
 ---@class supervisor.Journal
 ---@field private records native.Fd
----@field private log_file native.Fd
+---@field private log_file native.Fd?
 ---@field private record_bytes number
 ---@field private log_bytes number
 ---@field private scrub fun(text: string): string
+---@field private params_options json.EncodeOptions
 local Journal = {}
 Journal.__index = Journal
 
 ---@param records native.Fd
 ---@param log_file native.Fd
----@param scrub fun(text: string): string
+---@param app supervisor.App
 ---@return supervisor.Journal
-function M.open(records, log_file, scrub)
+function M.open(records, log_file, app)
   return setmetatable({
     records = records,
     log_file = log_file,
     record_bytes = uv.fs_stat(records:path()).size,
     log_bytes = uv.fs_stat(log_file:path()).size,
-    scrub = scrub,
+    scrub = app.scrub,
+    params_options = { bytes = true, filter = app.filter, max_bytes = MAX_PARAMS_BYTES },
   }, Journal)
 end
 
---- Parameters that are too large are left out.
----@param record table
+---@private
+---@param key string
+---@param text string?
+---@return string
+function Journal:text_member(key, text)
+  return text and ',"' .. key .. '":' .. quote(json.repair(self.scrub(text))) or ""
+end
+
+--- What was asked, as members of an object. Parameters that are too large are left out.
+---@private
+---@param call supervisor.Call
+---@return string
+function Journal:request_members(call)
+  local params = call.params and json.encode(call.params, self.params_options)
+  return (',"at_ms":%d%s%s%s'):format(
+    clock.now_ms(),
+    call.tool and ',"tool_id":' .. call.tool.id_json or self:text_member("tool_id", call.tool_id),
+    self:text_member("reason", call.reason),
+    params and ',"params":' .. params or call.params and ',"params_omitted":true' or ""
+  )
+end
+
+---@private
+---@param line string
 ---@return true? written, string? message
-function Journal:record(record)
-  if self.record_bytes > MAX_RECORD_BYTES and record.event ~= "end" then
+function Journal:write(line)
+  self.record_bytes = self.record_bytes + #line
+  return self.records:write(line)
+end
+
+---@param call supervisor.Call
+---@return string line
+function Journal:beginning(call)
+  return BEGIN:format(call.id, call.tool.cost, self:request_members(call))
+end
+
+---@param call supervisor.Call
+---@return true? written, string? message
+function Journal:begin(call)
+  if self.record_bytes > MAX_RECORD_BYTES then
     return nil, "the record of this execution's calls has reached its limit of 256 MiB"
   end
-  local options = { bytes = true, filter = self.scrub, max_bytes = MAX_PARAMS_BYTES }
-  local params = record.params and json.encode(record.params, options)
-  record.params, record.params_omitted = nil, record.params and not params or nil
-  record.reason = record.reason and json.repair(self.scrub(record.reason))
-  local line = assert(json.encode(record))
-  line = params and line:sub(1, -2) .. ',"params":' .. params .. "}" or line
-  self.record_bytes = self.record_bytes + #line + 1
-  return self.records:write(line .. "\n")
+  return self:write(self:beginning(call))
+end
+
+---@param call supervisor.Call
+---@param ran boolean
+---@param denial policy.Denial?
+function Journal:conclude(call, ran, denial)
+  local microseconds = math.floor((uv.hrtime() - call.began_ns) / 1000)
+  local whole, fraction = math.floor(microseconds / 1000), microseconds % 1000
+  local code = denial and self:text_member("code", denial.code:sub(1, 100)) or ""
+  if ran then
+    self:write(END:format(call.id, call.tool.id_json, whole, fraction, code))
+  elseif self.record_bytes <= MAX_RECORD_BYTES then
+    self:write(REFUSAL:format(call.id, whole, fraction, code, self:request_members(call)))
+  end
 end
 
 ---@param source string
 ---@param text string
 function Journal:log(source, text)
-  if self.log_bytes > MAX_LOG_BYTES then
+  if self.log_bytes > MAX_LOG_BYTES or not self.log_file then
     return
   end
   local safe = json.repair(self.scrub(text):sub(1, MAX_LOG_LINE_BYTES)):gsub("%c", " ")
@@ -65,6 +116,7 @@ end
 function Journal:close()
   self.records:close()
   self.log_file:close()
+  self.log_file = nil
 end
 
 return M

@@ -5,8 +5,10 @@ local channel = require("native.channel")
 local executions = require("host.supervisor.execution")
 local failure = require("host.failure")
 local fd = require("native.fd")
+local host = require("host.supervisor.host")
 local inventory = require("host.supervisor.inventory")
 local json = require("host.json")
+local lua_tools = require("host.supervisor.kinds.lua")
 local policies = require("host.script.policy")
 local secrets = require("host.supervisor.secrets")
 local task = require("host.task")
@@ -15,12 +17,23 @@ local uv = require("luv")
 local M = {}
 
 ---@class supervisor.Payload
+---@field id string?
+---@field search_path string for the commands of tools
 ---@field file string
 ---@field descriptor_json string
 ---@field sources table<string, string>
 ---@field secrets table<string, string>
 
 ---@class supervisor.App
+---@field id string
+---@field search_path string
+---@field sources table<string, string>
+---@field directory native.Fd
+---@field storage_directory native.Fd?
+---@field store_directory native.Fd
+---@field storage tools.Storage?
+---@field database store.Database?
+---@field filter (fun(text: string): string)? `scrub`, unless there is nothing to scrub
 ---@field file string
 ---@field descriptor app.Descriptor
 ---@field secrets table<string, string>
@@ -38,17 +51,25 @@ local attached = {}
 local handlers = {}
 
 ---@param payload supervisor.Payload
-function handlers.load(payload)
+---@param fds native.Fd[] the app's directory, and its storage if it has one
+function handlers.load(payload, fds)
+  fds = fds or {}
   app = {
+    id = payload.id,
+    search_path = payload.search_path,
+    sources = payload.sources,
+    directory = fds[1],
+    storage_directory = fds[2],
     file = payload.file,
     descriptor = json.decode(payload.descriptor_json),
     secrets = payload.secrets,
     scrub = secrets.scrubber(payload.secrets),
     policy = failure.check("bad_app", policies.load(payload.sources)),
-    environment = inventory.new_environment(payload.sources),
+    environment = lua_tools.new_environment(payload.sources),
     modules = {},
     inventories = {},
   }
+  app.filter = next(app.secrets) and app.scrub
 end
 
 ---@param agent string
@@ -66,10 +87,32 @@ function handlers.plan(question)
 end
 
 ---@param attachment supervisor.Attachment
----@param fds native.Fd[]
+---@param fds native.Fd[] those of `executions.open`, and the store's directory
 function handlers.attach(attachment, fds)
+  if app.store_directory then
+    fds[5]:close()
+  end
+  app.store_directory = app.store_directory or fds[5]
   load_agent(attachment.agent)
   attached[attachment.execution_id] = executions.open(app, attachment, fds)
+end
+
+---@param question {agent: string, context_json: string}
+---@return string
+function handlers.describe(question)
+  load_agent(question.agent)
+  return require("host.supervisor.catalogue").describe(
+    app,
+    question.agent,
+    json.decode(question.context_json)
+  )
+end
+
+---@param call table a module, one of its functions and the arguments, with their count as `n`
+---@return any
+function handlers.policy(call)
+  local value, message = app.policy:ask(unpack(call, 1, call.n))
+  return failure.check("bad_app", value, message and app.scrub(message))
 end
 
 ---@param execution_id string
@@ -82,7 +125,6 @@ end
 
 ---@return integer
 function M.main()
-  local host
   local previous = task.future()
   previous:resolve()
 
@@ -92,15 +134,17 @@ function M.main()
     previous = mine
     turn:wait()
     local value, problem = failure.catch(handlers[message.type], buffer.decode(message.body), message.fds)
-    host:send({ type = "answer", body = buffer.encode({ value = value, failure = problem }) })
+    host.channel:send({ type = "answer", body = buffer.encode({ value = value, failure = problem }) })
     mine:resolve()
   end
 
-  host = assert(channel.open(fd.adopt(0), function(message)
+  host.channel = assert(channel.open(fd.adopt(0), function(message)
     if not message then
       uv.stop()
     elseif message.type == "ping" then
-      host:send({ type = "pong" })
+      host.channel:send({ type = "pong" })
+    elseif message.type == "reply" then
+      host.take_reply(message)
     else
       task.start(answer, message)
     end

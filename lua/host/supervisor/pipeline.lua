@@ -1,4 +1,5 @@
 --- The checks that every call passes before its tool may run, in order. The bridge has checked the peer.
+local allowlist = require("policy.allowlist")
 local json = require("host.json")
 local signature = require("host.supervisor.signature")
 local suggest = require("policy.suggest")
@@ -17,6 +18,9 @@ local MAX_HEAP_KIB = 512 * 1024
 ---@field params table<string, any>? as they arrived
 ---@field tool supervisor.Tool?
 ---@field bound table<string, any>? as the tool gets them
+---@field has_ended boolean?
+---@field event_count integer?
+---@field chunk_count integer?
 
 ---@alias pipeline.Step fun(execution: supervisor.Execution, call: supervisor.Call): policy.Denial?
 
@@ -67,6 +71,7 @@ local function resolve(execution, call)
     local hint = suggest.hint(call.tool_id, execution.inventory.configured)
     return { code = "unknown_tool", message = "there is no tool '" .. call.tool_id .. "'; " .. hint }
   end
+  call.tool_id = call.tool.id
 end
 
 ---@type pipeline.Step
@@ -76,58 +81,109 @@ local function check_signature(_, call)
   return denial
 end
 
+--- Only the app's own policy needs confining, and crossing into that state would copy the whole inventory.
 ---@type pipeline.Step
 local function check_allowlist(execution, call)
-  return execution.app.policy:denial(
-    "allowlist",
-    execution.inventory.configured,
-    execution.disabled,
-    call.tool_id
-  )
-end
-
----@type pipeline.Step
-local function check_grants(execution, call)
-  if #call.tool.grants == 0 then
-    return nil
+  local policy, id, configured = execution.app.policy, call.tool_id, execution.inventory.configured
+  if not policy.overrides.allowlist then
+    return select(2, allowlist.check(configured, execution.disabled, id --[[@as string]]))
   end
-  return execution.app.policy:denial("grants", {
-    tool_id = call.tool_id,
-    needed = call.tool.grants,
-    identity = execution.identity,
-    consent_url = execution.app.descriptor.consent_url,
-  })
+  return policy:denial("allowlist", configured, execution.disabled, id, execution.identity)
 end
 
---- No tool runs without a record of it.
+--- Without the field, the tool would fall back on its default or on nobody.
 ---@type pipeline.Step
-local function record_beginning(execution, call)
-  local written, message = execution.journal:record({
-    event = "begin",
-    call_id = call.id,
-    tool_id = call.tool_id,
-    reason = call.reason,
-    params = call.params,
-    cost = call.tool.cost,
-  })
-  if not written then
-    return { code = "budget_exceeded", message = "the call cannot be recorded: " .. message }
+local function bind_identity(execution, call)
+  for name, field in pairs(call.tool.bind) do
+    call.bound[name] = execution.identity[field]
+    if call.bound[name] == nil then
+      return {
+        code = "policy_error",
+        message = call.tool_id .. " needs request." .. field .. " in the context",
+      }
+    end
   end
 end
 
-local STEPS = { resolve, check_signature, check_allowlist, check_grants, record_beginning }
-
---- Fills in `call` as far as it gets. Without a denial, its tool may run.
+--- The checks that need no store. Fills in `call` as far as it gets.
 ---@param execution supervisor.Execution
 ---@param call supervisor.Call
 ---@param text string? nil if the request was too large to read
 ---@return policy.Denial?
-function M.admit(execution, call, text)
-  local denial = read_request(execution, call, text)
-  for _, step in ipairs(STEPS) do
-    denial = denial or step(execution, call)
+function M.screen(execution, call, text)
+  return read_request(execution, call, text)
+    or resolve(execution, call)
+    or check_signature(execution, call)
+    or check_allowlist(execution, call)
+    or bind_identity(execution, call)
+end
+
+---@param execution supervisor.Execution
+---@param call supervisor.Call
+---@param granted string[]?
+---@param accounts table<string, string[]>?
+---@return policy.Denial?
+function M.check_grants(execution, call, granted, accounts)
+  local policy = execution.app.policy
+  if not granted and not policy.overrides.grants then
+    return nil
   end
-  return denial
+  return policy:denial("grants", {
+    tool_id = call.tool_id,
+    needed = call.tool.grants,
+    account = call.tool.account,
+    identity = execution.identity,
+    granted = granted,
+    accounts = accounts,
+    consent_url = execution.app.descriptor.consent_url,
+  })
+end
+
+--- Asks and spends without waiting in between, so that calls in flight cannot share the last of a budget.
+---@param execution supervisor.Execution
+---@param call supervisor.Call
+---@param today policy.Spent?
+---@return policy.Denial?
+function M.reserve(execution, call, today)
+  local policy, spent = execution.app.policy, execution.spent
+  local denial = (next(execution.budget) or policy.overrides.budget)
+    and policy:denial("budget", {
+      tool_id = call.tool_id,
+      cost = call.tool.cost,
+      budget = execution.budget,
+      identity = execution.identity,
+      execution = spent,
+      today = today,
+    })
+  if not denial then
+    spent.calls, spent.cost = spent.calls + 1, spent.cost + call.tool.cost
+  end
+  return denial or nil
+end
+
+---@type pipeline.Step
+function M.refund(execution, call)
+  local spent = execution.spent
+  spent.calls, spent.cost = spent.calls - 1, spent.cost - call.tool.cost
+end
+
+---@param cause string
+---@return policy.Denial
+function M.unrecorded(cause)
+  return { code = "budget_exceeded", message = "the call cannot be recorded: " .. cause }
+end
+
+--- No tool runs without a record of it.
+---@type pipeline.Step
+function M.record_beginning(execution, call)
+  local written, message = execution.journal:begin(call)
+  return not written and M.unrecorded(message --[[@as string]]) or nil
+end
+
+--- The rest of the checks, for a call that `host.supervisor.ledger` need not see.
+---@type pipeline.Step
+function M.admit_without_store(execution, call)
+  return M.check_grants(execution, call) or M.reserve(execution, call) or M.record_beginning(execution, call)
 end
 
 return M

@@ -20,6 +20,8 @@ M.MAX_BYTES = 1024 * 1024 * 1024
 ---@field package on_end fun(ending: runner.Ending, problem: any)
 ---@field package cancel_deadline fun()?
 ---@field package cancel_wait fun()?
+---@field package waits_for function?
+---@field package answer table?
 
 ---@type runner.Run?
 M.current = nil
@@ -63,6 +65,27 @@ local function step_next_busy()
 end
 
 ---@param run runner.Run
+local function make_busy(run)
+  busy[#busy + 1] = run
+  idle:start(step_next_busy)
+end
+
+---@param run runner.Run
+local function perform_wait(run)
+  local function on_cancel(cancel)
+    run.cancel_wait = cancel
+    return not run.thread and cancel()
+  end
+  local function keep(...)
+    run.answer, run.cancel_wait = { n = select("#", ...), ... }, nil
+  end
+  local body = run.waits_for
+  run.waits_for = nil
+  keep(pcall(body --[[@as function]], on_cancel))
+  make_busy(run)
+end
+
+---@param run runner.Run
 function step(run)
   if not run.thread then
     return
@@ -72,10 +95,11 @@ function step(run)
   local state, problem = slice.resume(run.thread, M.MAX_BYTES, SLICE_SECONDS, seconds)
   M.current = nil
   if state == "busy" then
-    busy[#busy + 1] = run
-    idle:start(step_next_busy)
+    make_busy(run)
   elseif state ~= "waiting" then
     return M.finish(run, state --[[@as runner.Ending]], problem)
+  elseif run.waits_for then
+    task.start(perform_wait, run)
   end
   run.cancel_deadline = run.cancel_deadline
     or task.after(math.max(0, run.deadline - now()), function()
@@ -95,20 +119,45 @@ function M.start(body, timeout_s, on_end, log)
   return run
 end
 
+---@return runner.Run
+local function pausable_run()
+  ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has it)
+  if not M.current or not coroutine.isyieldable() then
+    error("a tool cannot wait inside a sort or gsub callback", 3)
+  end
+  return M.current
+end
+
+--- Pauses the tool that is running while `body` runs as a task, and returns or raises what that does. A tool
+--- can be paused or abandoned between any two instructions, so whatever is shared is changed only in here.
+--- `body` may hand `on_cancel` a function that ends its work, should the tool be ended first.
+---@param body fun(on_cancel: fun(cancel: fun())): any, any
+---@return any ...
+function M.wait(body)
+  local run = pausable_run()
+  run.waits_for = body
+  coroutine.yield()
+  local answer = run.answer --[[@as table]]
+  run.answer = nil
+  if not answer[1] then
+    error(answer[2], 0)
+  end
+  return unpack(answer, 2, answer.n)
+end
+
 --- Pauses the tool that is running.
 ---@param seconds number
 function M.sleep(seconds)
-  local run = M.current
   if type(seconds) ~= "number" or not (seconds >= 0 and seconds < 2 ^ 32) then
     error("sleep needs a number of seconds", 2)
-  ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has it)
-  elseif not run or not coroutine.isyieldable() then
-    error("a tool cannot wait inside a sort or gsub callback", 2)
   end
-  run.cancel_wait = task.after(seconds, function()
-    step(run)
+  M.wait(function(on_cancel)
+    local woken = task.future()
+    on_cancel(task.after(seconds, function()
+      woken:resolve()
+    end))
+    woken:wait()
   end)
-  coroutine.yield()
 end
 
 return M

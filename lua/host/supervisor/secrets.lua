@@ -2,6 +2,8 @@
 --- tool that encodes or splits a secret defeats it.
 local M = {}
 
+M.MAX_BYTES = 64 * 1024
+
 ---@param text string
 ---@param secrets table<string, string>
 ---@return {first: integer, last: integer, name: string}[]? spans in order, the longer first
@@ -41,6 +43,19 @@ function M.scrubber(secrets)
     end
     return table.concat(pieces) .. text:sub(position)
   end
+end
+
+--- Replaces each "{secret:NAME}" in a descriptor's text with the value. Raises if there is no such secret.
+---@param text string
+---@param secrets table<string, string>
+---@return string
+function M.fill(text, secrets)
+  return (
+    text:gsub("{secret:([^}]*)}", function(name)
+      return secrets[name]
+        or error({ reason = "bad_app", message = "the secret '" .. name .. "' has no value" })
+    end)
+  )
 end
 
 return M

@@ -103,14 +103,18 @@ end
 ---@return table<string, any>? bound, policy.Denial? denial
 function M.bind(tool, params)
   for name in pairs(params) do
-    if not tool.params[name] then
+    if tool.bind and tool.bind[name] then
+      return refuse("unknown_param", tool.id, name, "comes from the caller's identity, and cannot be given")
+    elseif not tool.params[name] and not tool.open_params then
       return refuse("unknown_param", tool.id, name, "is unknown; " .. suggest.hint(name, tool.param_names))
     end
   end
   local bound = {}
   for _, name in ipairs(tool.param_names) do
     local param, value = tool.params[name], params[name]
-    if value ~= nil and (value ~= json.null or param.type == "any") then
+    if value == json.null and param.nullable then
+      bound[name] = value
+    elseif value ~= nil and (value ~= json.null or param.type == "any") then
       local problem = M.problem_with(value, param)
       if problem then
         return refuse("type_mismatch", tool.id, name, problem)
@@ -123,6 +127,27 @@ function M.bind(tool, params)
     end
   end
   return bound
+end
+
+--- The parameters for a tool in another process: as they arrived, without defaults, and with the identity.
+---@param call supervisor.Call
+---@return table<string, any>
+function M.as_sent(call)
+  local sent = {}
+  for name, value in pairs(call.params) do
+    local param = call.tool.params[name] or { type = "any" }
+    if value == json.null then
+      sent[name] = (param.nullable or param.type == "any") and value or nil
+    elseif param.type == "bytes" then
+      sent[name] = json.bytes(tostring(value))
+    else
+      sent[name] = param.type == "integer" and value or json.exact(call.params, name)
+    end
+  end
+  for name in pairs(call.tool.bind) do
+    sent[name] = call.bound[name]
+  end
+  return sent
 end
 
 return M

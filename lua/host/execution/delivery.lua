@@ -1,0 +1,67 @@
+--- The last stage: checked files go to the caller's directory and to the app's hosting. A file that does not
+--- get to both is not delivered, and stays in the evidence.
+local files = require("native.files")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+---@class execution.Hosting
+---@field put fun(self: any, key: string, file: native.Fd, artifact: execution.Artifact): boolean?, string?
+---@field open fun(self: any, key: string, max_bytes: number?, on_cancel: function): native.Fd?, string?
+
+--- What a failed program left of a file may be half of it, and the input may be the caller's only copy.
+---@param execution execution.Execution
+---@param name string
+---@return boolean
+local function would_spoil_input(execution, name)
+  if execution.outcome.exit_code == 0 and not execution.outcome.stop_reason then
+    return false
+  end
+  local directory = tostring(uv.fs_readlink(execution.request.out.directory:path())):gsub("/$", "")
+  for _, input in ipairs(execution.request.inputs) do
+    if input.source == directory .. "/" .. name then
+      return true
+    end
+  end
+  return false
+end
+
+---@param execution execution.Execution
+---@param artifact execution.Artifact
+---@param file native.Fd
+---@return string? problem
+local function copy_out(execution, artifact, file)
+  local out, name = execution.request.out, artifact.name
+  if out and would_spoil_input(execution, name) then
+    return name .. " was not delivered: the program failed, and the file would replace one of its inputs"
+  end
+  return out and select(2, task.await(files.export, file, out.directory, name, out.owner))
+end
+
+---@param execution execution.Execution
+---@param artifact execution.Artifact
+---@param file native.Fd
+---@return string? problem
+local function host(execution, artifact, file)
+  local hosting, key = execution.request.hosting, execution.id .. "/" .. artifact.name
+  if not hosting then
+    return nil
+  end
+  local stored, message = hosting:put(key, file, artifact)
+  artifact.ref = stored and "hosted:" .. key or nil
+  return not stored and artifact.name .. " could not be hosted: " .. message or nil
+end
+
+---@param execution execution.Execution
+---@param artifact execution.Artifact
+---@param file native.Fd
+---@return string? problem
+function M.deliver(execution, artifact, file)
+  local out_problem, hosting_problem = copy_out(execution, artifact, file), host(execution, artifact, file)
+  local request, problem = execution.request, out_problem or hosting_problem
+  artifact.delivered = not problem and (request.out or request.hosting) ~= nil
+  return problem
+end
+
+return M

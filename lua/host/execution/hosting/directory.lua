@@ -1,0 +1,47 @@
+--- Hosting in a directory of this machine.
+local failure = require("host.failure")
+local fd = require("native.fd")
+local files = require("native.files")
+local fs = require("host.fs")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+---@param app app.App
+---@return execution.Hosting
+function M.open(app)
+  local configured = app.descriptor.hosting.directory --[[@as string]]
+  local path = configured:find("^/") and configured or app.directory .. "/" .. configured
+  -- A store that is out of order fails its own stage, not the program.
+  local directory, problem = fs.open_directory(path, tonumber("755", 8))
+  if directory then
+    app.own_paths[failure.check("bad_app", uv.fs_realpath(path))] = true
+  end
+
+  local hosting = {}
+  function hosting.put(_, key, file)
+    if not directory then
+      return nil, problem
+    end
+    return task.await(files.export, file, directory, key, nil)
+  end
+  function hosting.open(_, key, max_bytes)
+    if not directory then
+      return nil, problem
+    end
+    local number, message = task.await_fs(uv.fs_open, directory:path() .. "/" .. key, fd.READ_NO_FOLLOW, 0)
+    if not number then
+      return nil, fs.describe("read", key, message)
+    end
+    local file, status = fd.adopt(number), assert(uv.fs_fstat(number))
+    if status.type == "file" and status.size <= (max_bytes or math.huge) then
+      return file
+    end
+    file:close()
+    return nil, status.type == "file" and "it is larger than the workspace" or "it is not a file"
+  end
+  return hosting
+end
+
+return M

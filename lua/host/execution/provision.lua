@@ -1,0 +1,67 @@
+--- Makes a sandbox of either mode ready for a program, and says where things are in it.
+local accounts = require("host.backend.accounts")
+local layout = require("host.execution.layout")
+local plans = require("host.backend.plan")
+
+local M = {}
+
+---@class execution.Places
+---@field space string what comes before a path of `host.execution.layout`
+---@field guest string what comes before a path of the guest's files
+---@field home string
+---@field tmp string?
+---@field bridge string
+
+local NATIVE = { space = "", guest = "", home = accounts.HOME, bridge = layout.BRIDGE }
+
+---@param sandbox backend.Sandbox|backend.Local
+---@return execution.Places
+function M.places(sandbox)
+  local root = sandbox.root
+  local space = root and root .. "/space"
+  return root
+      and {
+        space = space,
+        guest = root,
+        home = space .. "/home",
+        tmp = space .. "/tmp",
+        bridge = root .. "/bridge.sock",
+      }
+    or NATIVE
+end
+
+---@param request execution.Request
+---@return string[]
+local function private_paths(request)
+  local paths = { request.store.state_path, unpack(request.app.secret_files) }
+  paths[#paths + 1] = request.app.directory
+  for path in pairs(request.app.own_paths) do
+    paths[#paths + 1] = path
+  end
+  return paths
+end
+
+---@param sandbox backend.Sandbox|backend.Local
+---@param execution execution.Execution whose request and decision apply
+---@param quota execution.Quota
+function M.build(sandbox, execution, quota)
+  local decision = execution.decision
+  local directories = { layout.WORK, layout.OUT .. "/" .. execution.files_folder, layout.LOGS }
+  if sandbox.prepare then
+    return sandbox:prepare(decision, directories)
+  end
+  local lease = sandbox.leased:wait()
+  if not lease then
+    return
+  end
+  local plan = plans.build(decision, {
+    uid = lease.uid,
+    directories = directories,
+    private_paths = private_paths(execution.request),
+    space_bytes = quota.bytes,
+    space_files = quota.files,
+  })
+  sandbox:build(plan, decision.filter, decision.profile.seccomp)
+end
+
+return M

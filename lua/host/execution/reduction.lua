@@ -1,0 +1,87 @@
+--- Reads an execution's side files, and has the reducer merge them.
+local json = require("host.json")
+local layout = require("host.execution.layout")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+---@param path string
+---@return any document nil if it is missing or torn
+local function read(path)
+  local status = uv.fs_stat(path)
+  local file = status
+    and status.size <= layout.MAX_SIDE_FILE_BYTES
+    and task.await_fs(uv.fs_open, path, "r", 0)
+  if not (status and file) then
+    return nil
+  end
+  local text = task.await_fs(uv.fs_read, file, status.size, 0)
+  uv.fs_close(file)
+  return (json.decode(text or "", { max_depth = 100 }))
+end
+
+---@param a any
+---@param b any
+---@return boolean
+local function is_alike(a, b)
+  if type(a) ~= "table" or type(b) ~= "table" then
+    return a == b
+  end
+  for key, value in pairs(a) do
+    if not is_alike(value, b[key]) then
+      return false
+    end
+  end
+  for key in pairs(b) do
+    if a[key] == nil then
+      return false
+    end
+  end
+  return true
+end
+
+--- An app's reducer is in another process and state. Data that it left alone gets its JSON types back, and
+--- what it returned must pass the shipped reducer, so that it cannot spoil the result.
+---@param supervisor execution.Supervisor
+---@param files policy.SideFiles
+---@return policy.Reduced
+local function by_app(supervisor, files)
+  local reducer, originals = require("policy.reducer"), {}
+  for _, event in ipairs(reducer.merge(reducer.empty(), files).events) do
+    originals[event.record_id] = event
+  end
+  local theirs = assert(supervisor:ask("reducer", "merge", reducer.empty(), files))
+  local checked = reducer.merge(
+    reducer.empty(),
+    { events = { items = theirs.events, dropped = theirs.dropped }, deltas = { items = theirs.deltas } }
+  )
+  for index, event in ipairs(checked.events) do
+    checked.events[index] = is_alike(event, originals[event.record_id]) and originals[event.record_id]
+      or event
+  end
+  assert(json.encode(checked, { max_depth = 100 }))
+  return checked
+end
+
+--- An app's reducer that fails contributes nothing: it may be there to hold something back.
+---@param execution execution.Execution
+---@param directory native.Fd the evidence
+---@return policy.Reduced?
+function M.of(execution, directory)
+  local root = directory:path() .. "/"
+  local files = { events = read(root .. layout.EVENTS_FILE), deltas = read(root .. layout.DELTAS_FILE) }
+  if not next(files) then
+    return nil
+  elseif not execution.request.app.sources["policy/reducer.lua"] then
+    local reducer = require("policy.reducer")
+    return reducer.merge(reducer.empty(), files)
+  end
+  local done, reduced = pcall(by_app, execution.supervisor, files)
+  if done then
+    return reduced
+  end
+  execution.evidence:log("events and deltas were left out: " .. tostring(reduced))
+end
+
+return M

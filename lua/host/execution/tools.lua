@@ -1,0 +1,85 @@
+--- An execution's link to its app's tools: opening the bridge, and reading what the tools left.
+local calls = require("host.execution.calls")
+local contexts = require("host.execution.context")
+local crypto = require("native.crypto")
+local failure = require("host.failure")
+local inbox = require("host.store.inbox")
+local json = require("host.json")
+local reduction = require("host.execution.reduction")
+
+local M = {}
+
+---@class execution.Tools
+---@field token string
+---@field private execution execution.Execution
+---@field private fds native.Fd[] the listener, the record of calls, the supervisor's log and the evidence
+---@field private services execution.Services?
+local Tools = {}
+Tools.__index = Tools
+
+---@param request execution.Request
+---@return string[]
+local function reference_names(request)
+  local names = {}
+  for name in pairs(request.references or {}) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return names
+end
+
+---@param uid integer the only one that may connect
+function Tools:open(uid)
+  local execution, fds = self.execution, self.fds
+  local request, evidence = execution.request, execution.evidence
+  fds[1] = failure.check("sandbox_failed", execution.sandbox.handle:bridge_listener())
+  fds[2] = evidence:open_file("tool_calls.jsonl")
+  fds[3] = evidence:open_file("logs/supervisor.log")
+  fds[4] = evidence:open_directory()
+  local record_path = fds[4]:path() .. "/tool_calls.jsonl"
+  failure.check("evidence_failed", inbox.link_calls(request.store.records, execution.id, record_path))
+  execution.supervisor:attach({
+    attachment = {
+      execution_id = execution.id,
+      agent = request.agent,
+      uid = uid,
+      token = self.token,
+      references = reference_names(request),
+      audit_json = assert(json.encode(execution.audit_record, { repair = true })),
+      PORTABLE_SPEC_JSON = assert(json.encode(request.context)),
+      COMM_SPEC = assert(json.encode(contexts.comm_spec(request.context))),
+    },
+    fds = { fds[1], fds[2], fds[3], fds[4], request.store.records },
+    log = function(text)
+      evidence:log(text)
+    end,
+    serve = function(kind, arguments)
+      self.services = self.services or require("host.execution.services").new(execution)
+      return self.services:serve(kind, arguments)
+    end,
+  })
+end
+
+--- Works however far `open` got.
+function Tools:close()
+  local execution = self.execution
+  execution.supervisor:detach(execution.id)
+  if self.services then
+    self.services:close()
+  end
+  if self.fds[4] then
+    execution.calls, execution.reduced = calls.read(self.fds[2]), reduction.of(execution, self.fds[4])
+  end
+  for _, file in ipairs(self.fds) do
+    execution.evidence:account_for(file)
+    file:close()
+  end
+end
+
+---@param execution execution.Execution
+---@return execution.Tools
+function M.new(execution)
+  return setmetatable({ execution = execution, token = crypto.random_hex(32), fds = {} }, Tools)
+end
+
+return M

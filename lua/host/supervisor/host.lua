@@ -1,0 +1,33 @@
+--- What the supervisor asks of the host: whatever needs a sandbox. `host.execution.services` answers.
+local buffer = require("string.buffer")
+local task = require("host.task")
+
+local M = {}
+
+---@type native.Channel
+M.channel = nil
+
+---@type table<string, task.Future>
+local replies, count = {}, 0
+
+---@param execution_id string
+---@param kind string
+---@param arguments table
+---@return any value, string? message, native.Fd[]? fds
+function M.ask(execution_id, kind, arguments)
+  count = count + 1
+  local id, reply = tostring(count), task.future()
+  replies[id] = reply
+  local body = buffer.encode(arguments)
+  M.channel:send({ type = "ask", id = id, execution_id = execution_id, kind = kind, body = body })
+  return reply:wait()
+end
+
+---@param message table
+function M.take_reply(message)
+  local reply, body = replies[message.id], buffer.decode(message.body) --[[@as table]]
+  replies[message.id] = nil
+  reply:resolve(body.value, body.message, message.fds)
+end
+
+return M

@@ -1,0 +1,1 @@
+"""The trusted worker that runs an app's Python tools."""
