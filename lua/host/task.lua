@@ -9,13 +9,23 @@ local function pack(...)
   return { n = select("#", ...), ... }
 end
 
---- An error that reaches the top of a task is a bug, and ends the process.
+---@type fun(problem: any, traceback: string)
+local on_error = function(_, traceback)
+  error(traceback, 0)
+end
+
+--- An error that reaches the top of a task or timer ends the process, unless `report` is set to take it.
+---@param report fun(problem: any, traceback: string)
+function M.on_error(report)
+  on_error = report
+end
+
 ---@param thread thread
 ---@param ... any
 local function resume(thread, ...)
   local ok, problem = coroutine.resume(thread, ...)
   if not ok then
-    error(debug.traceback(thread, tostring(problem)), 0)
+    on_error(problem, debug.traceback(thread, tostring(problem)))
   end
 end
 
@@ -81,7 +91,7 @@ function M.await_fs(operation, ...)
   return value, message
 end
 
---- Calls `callback` once after a delay. Returns a function that cancels it.
+--- Starts `callback` as a task after a delay. Returns a function that cancels it.
 ---@param seconds number
 ---@param callback fun()
 ---@return fun()
@@ -95,9 +105,15 @@ function M.after(seconds, callback)
   uv.update_time()
   timer:start(math.ceil(seconds * 1000), 0, function()
     cancel()
-    callback()
+    M.start(callback)
   end)
   return cancel
+end
+
+--- Waits that long.
+---@param seconds number
+function M.sleep(seconds)
+  M.await(M.after, seconds)
 end
 
 return M

@@ -13,4 +13,10 @@ function M.new()
   return table.concat(parts, "-")
 end
 
+--- A version 4 UUID, for ids that people shorten: those of `new` begin alike for a minute.
+---@return string
+function M.random()
+  return (crypto.random_hex(16):gsub("^(........)(....).(...).(...)", "%1-%2-4%3-8%4-"))
+end
+
 return M

@@ -23,7 +23,7 @@ local patterns = {}
 ---@return boolean
 local function matches_any(name, globs)
   for _, glob in ipairs(globs) do
-    patterns[glob] = patterns[glob] or "^" .. glob:gsub("[^%w*]", "%%%0"):gsub("%*", ".*") .. "$"
+    patterns[glob] = patterns[glob] or ("^" .. glob:gsub("[^%w*]", "%%%0"):gsub("%*", ".*") .. "$")
     if name:find(patterns[glob]) then
       return true
     end

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "base/io.h"
 #include "script/binding.h"
@@ -73,9 +74,25 @@ static int adopt(lua_State *L)
     return 1;
 }
 
+static int limit(lua_State *L)
+{
+    lua_pushinteger(L, getdtablesize());
+    return 1;
+}
+
+/* The kernel hands out the lowest free number, so free ones are found soonest from the top. */
+static int has_room(lua_State *L)
+{
+    int missing = luaL_checkint(L, 1);
+    for (int fd = getdtablesize() - 1; fd >= 0 && missing > 0; fd--)
+        missing -= fcntl(fd, F_GETFD) < 0;
+    lua_pushboolean(L, missing <= 0);
+    return 1;
+}
+
 int luaopen_native_fd(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"adopt", adopt}, {0}};
+    static const luaL_Reg functions[] = {{"adopt", adopt}, {"limit", limit}, {"has_room", has_room}, {0}};
     binding_module(L, functions);
     binding_set_number(L, "DIRECTORY", O_RDONLY | O_DIRECTORY);
     binding_set_number(L, "READ_NO_FOLLOW", O_RDONLY | O_NOFOLLOW | O_NONBLOCK);

@@ -181,6 +181,8 @@ static int start_worker(struct cell *cell, int directory, int channel)
         .directory = directory,
         .channel = channel,
     };
+    /* A host that replaces a worker may have seen it end before it is reaped. */
+    kill_child(cell->worker);
     pid_t pid = worker_start(&worker);
     if (pid < 0)
         return -1;
@@ -203,7 +205,7 @@ static int obey(struct cell *cell, struct message *request, struct error *err)
 {
     if (message_is(request, "plan"))
         return accept_plan(cell, request, err);
-    if (message_is(request, "worker") && request->fd_count == 2 && !cell->worker)
+    if (message_is(request, "worker") && request->fd_count == 2)
         return start_worker(cell, request->fds[1], request->fds[0]) < 0
                    ? error_errno(err, "start a file worker")
                    : 0;

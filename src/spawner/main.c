@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -47,6 +48,9 @@ static void serve_host(struct server *server)
     auto_message struct message request = {0};
     struct field unused;
     bool is_whole = message_read(server->host, &request, PLAN_MAX_BYTES) == TRANSFER_DONE;
+    /* There was no room for the request's descriptors. The host sees those channels close. */
+    if (!is_whole && errno == EMFILE && message_read(server->host, &request, PLAN_MAX_BYTES) == TRANSFER_DONE)
+        return;
     if (is_whole && message_is(&request, "open") && request.fd_count == 2)
         cell_open(&server->spawner, message_take_fd(&request, 0), request.fds[1],
                   message_find(&request, "share_net", &unused));
@@ -60,7 +64,8 @@ static void serve_signal(struct server *server)
 {
     struct signalfd_siginfo signal;
     if (read(server->signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD) {
-        close_fd(&server->host);
+        /* The host takes this for the end, but can still have the uppers cleared. */
+        shutdown(server->host, SHUT_WR);
         for (struct cell *cell = server->spawner.cells; cell; cell = cell->next)
             cell_destroy(cell);
     }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from file_client import LAST_BOUNDARY, MULTIPART, Files, pair, part, part_head
+from file_client import LAST_BOUNDARY, MULTIPART, Answer, Files, pair, part, part_head
 from harness import wait_until
 
 INVALID = (400, "INVALID_REQUEST_BODY")
@@ -567,7 +567,7 @@ def test_deleting_the_session_during_an_upload_leaves_nothing(files):
     wait_until(lambda: nameless_files(files.server), "the upload is being written")
     files.session.delete()
     connection.send(b"\r\n" + LAST_BOUNDARY)
-    assert b"the session ended" in connection.getresponse().read()
+    assert Answer(connection.getresponse()).refusal == (404, "SESSION_NOT_FOUND")
     assert sorted(os.listdir(files.root)) == ["hello.txt", "pkg"]
 
 

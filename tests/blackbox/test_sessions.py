@@ -96,6 +96,13 @@ class TestLifecycle:
         assert session.run("true").last["error"]["ename"] == "RuntimeError"
         session.delete()
 
+    def test_ids_begin_differently_and_the_list_is_oldest_first(self, server):
+        ids = [server.session().id for _ in range(12)]
+        assert len({name[:8] for name in ids}) == 12 and {uuid.UUID(name).version for name in ids} == {4}
+        assert [
+            row["session_id"] for row in server.request("GET", f"{BASE}/sessions").json["sessions"]
+        ] == ids
+
     def test_the_number_of_sessions_is_limited(self, start_server):
         server = start_server("--max-sessions", 2)
         first, _ = server.session(), server.session()
@@ -268,6 +275,30 @@ class TestTheView:
         assert session.output("cd /shown; find app state open").split() == ["app", "state", "open"]
         assert session.output(f"ls {server.workspaces}") == session.workspace.name
 
+    @pytest.mark.parametrize("mode", ["rw", "overlay", "ro"])
+    def test_state_directly_in_a_workspace_is_masked_and_cannot_be_moved(
+        self, start_server, public_directory, mode
+    ):
+        server = start_server("--allow-workspace", public_directory)
+        (server.state / "canary").touch()
+        session = server.session(public_directory, mode)
+        assert session.output("find state; mv state moved || echo stays") == "state\nstays"
+        assert session.request("GET", "/files/download", query={"path": "state/canary"}).status == 404
+
+    def test_a_writable_share_in_which_state_could_be_moved_is_refused(self, start_server, public_directory):
+        outer = public_directory / "outer"
+        allowed = ("--allow-workspace", outer, "--allow-writable", outer)
+        server = start_server("--state", outer / "movable/state", *allowed)
+        other = {"workspace": {"path": str(server.new_workspace())}}
+        for body in (
+            {"workspace": {"path": str(outer), "mode": "rw"}},
+            {**other, "extra_writable": [str(outer)]},
+            {**other, "binds": [{"source": str(outer), "dest": "/shown"}]},
+        ):
+            response = server.create(body)
+            assert response.error == INVALID and "movable/state" in response.json["message"]
+        assert server.session(outer, "ro").output("find movable/state") == "movable/state"
+
     def test_workspaces_under_a_shown_directory_are_masked(self, start_server):
         server = start_server("--allow-workspace", "/usr/share/doc")
         assert os.listdir("/usr/share/doc")
@@ -286,7 +317,8 @@ class TestTheView:
 
     def test_a_resolver_file_under_run_is_readable(self, start_server):
         script = """
-            mount -t tmpfs tmpfs /run && mkdir /run/resolve /run/etc /run/work && echo '# mine' >/run/resolve/conf &&
+            mount -t tmpfs tmpfs /run && mkdir /run/resolve /run/etc /run/work &&
+            echo '# mine' >/run/resolve/conf &&
             mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/work overlay /etc &&
             ln -sf ../run/resolve/conf /etc/resolv.conf && exec "$@"
             """
@@ -351,7 +383,7 @@ class TestIdentity:
         assert session.output("id -u; test -w /proc/sys/kernel/core_pattern; echo $?").split() == ["0", "1"]
 
     def test_sessions_with_one_uid_share_no_process_budget(self, server):
-        threads = "import threading, time; [threading.Thread(target=time.sleep, args=[600]).start() for _ in range(32)]"
+        threads = "import threading as t, time; [t.Thread(target=time.sleep, args=[600]).start() for _ in range(32)]"
         script = f"/usr/bin/python3 -S -c '{threads}; print(1, flush=True)' >/tmp/out 2>&1 & "
         script += "until test -s /tmp/out; do sleep 0.05; done; cat /tmp/out"
         sessions = [server.session(uid=54321) for _ in range(50)]
@@ -410,7 +442,8 @@ class TestLimits:
     @pytest.fixture
     def session(self, start_server, airlock):
         profile = """return { extends = "strict", session = { upper_bytes = "8m" },
-            limits = { max_memory_bytes = "96m", max_processes = 32, max_exec_workspace_delta_bytes = "8m" } }"""
+            limits = { max_memory_bytes = "96m", max_processes = 32,
+                       max_exec_workspace_delta_bytes = "8m" } }"""
         server = start_server("--app", airlock.app({"app.yaml": "", "profiles/small.lua": profile}))
         return server.session(profile="small")
 
@@ -419,7 +452,8 @@ class TestLimits:
         assert session.output("echo alive") == "alive"
 
     def test_threads_beyond_the_limit_are_refused(self, session):
-        hog = "import threading as t, time; [t.Thread(target=time.sleep, args=[9], daemon=True).start() for _ in range(99)]"
+        hog = "import threading as t, time\n"
+        hog += "[t.Thread(target=time.sleep, args=[9], daemon=True).start() for _ in range(99)]"
         assert "can't start new thread" in session.run(f"/usr/bin/python3 -c '{hog}'").stderr
 
     @pytest.mark.parametrize("place", [".", "/tmp"])

@@ -1,44 +1,25 @@
---- Refusals. A handler raises one, and the client gets its status and `{code, message}`.
-local M = {}
+--- The refusals of host.errors, and how anything that a handler raises reaches the client.
+local descriptors = require("host.descriptors")
+local errors = require("host.errors")
+local log = require("host.log")
 
----@class api.Error
----@field status integer
----@field code string
----@field message string
----@field extra table? further members of the body
----@field headers table<string, string>?
-local Error = {}
+local M = { new = errors.new, raise = errors.raise, invalid = errors.invalid, is = errors.is }
 
-function Error:__tostring()
-  return self.code .. ": " .. self.message
-end
-
----@param status integer
----@param code string
----@param message string
----@param extra table?
+--- Runs where the error was raised, so that the log gets its traceback and the client does not.
+---@param problem any
 ---@return api.Error
-function M.new(status, code, message, extra)
-  return setmetatable({ status = status, code = code, message = message, extra = extra }, Error)
-end
-
----@param status integer
----@param code string
----@param message string
----@param extra table?
-function M.raise(status, code, message, extra)
-  error(M.new(status, code, message, extra))
-end
-
----@param message string
-function M.invalid(message)
-  M.raise(400, "INVALID_REQUEST_BODY", message)
-end
-
----@param value any
----@return boolean
-function M.is(value)
-  return getmetatable(value) == Error
+function M.as_refusal(problem)
+  local message = errors.message_of(problem)
+  if errors.is(problem) and problem.status ~= 500 then
+    return problem
+  elseif descriptors.is_shortage(message) then
+    return descriptors.refusal()
+  elseif errors.is(problem) then
+    return problem
+  end
+  log.error("handler_failed", { message = message, traceback = debug.traceback("", 2) })
+  local is_explained = type(problem) == "table" and problem.reason and problem.reason ~= "internal_error"
+  return errors.new(500, "RUNTIME_ERROR", is_explained and message or "internal error; see the server's log")
 end
 
 ---@param refusal api.Error

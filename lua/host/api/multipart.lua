@@ -10,7 +10,8 @@ local M = {}
 ---@field name string
 ---@field filename string?
 
----@alias api.OnPart fun(part: api.Part): native.Fd|"text"|nil
+--- With a file may come a function that is told the size of each piece before it is written, and may raise.
+---@alias api.OnPart fun(part: api.Part): native.Fd|"text"|nil, fun(count: integer)?
 ---@alias api.OnPartEnd fun(part: api.Part, text_or_size: any)
 
 ---@param message string
@@ -120,9 +121,13 @@ end
 
 ---@param delimiter string
 ---@param file native.Fd
+---@param admit fun(count: integer)?
 ---@return integer size
-function Reader:save_until(delimiter, file)
+function Reader:save_until(delimiter, file, admit)
   return self:read_until(delimiter, function(count)
+    if admit then
+      admit(count)
+    end
     local problem, is_full = task.await(self.exchange.save, self.exchange, count, file)
     if problem then
       local message = "cannot write the uploaded file: " .. problem
@@ -160,14 +165,15 @@ end
 
 ---@param delimiter string
 ---@param destination native.Fd|"text"|nil
+---@param admit fun(count: integer)?
 ---@return string|integer text_or_size
-function Reader:part_body(delimiter, destination)
+function Reader:part_body(delimiter, destination, admit)
   if not destination then
     return self:skip_until(delimiter)
   elseif destination == "text" then
     return self:text_until(delimiter, limits.part_text_bytes, "a text part")
   end
-  return self:save_until(delimiter, destination --[[@as native.Fd]])
+  return self:save_until(delimiter, destination --[[@as native.Fd]], admit)
 end
 
 ---@param request api.Request

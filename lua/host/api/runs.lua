@@ -1,6 +1,7 @@
 --- The routes that start a run, and that tell of a background one.
 local background = require("host.session.background")
 local clock = require("host.clock")
+local descriptors = require("host.descriptors")
 local errors = require("host.api.errors")
 local run_request = require("host.api.run_request")
 local run_stream = require("host.api.run_stream")
@@ -15,6 +16,7 @@ local SESSION = "/v1/isolated/session/{id}"
 ---@field shell session.Shell
 ---@field default_run_timeout_s number
 ---@field dead_reason string?
+---@field check_exists fun(self: api.RunSession)
 
 ---@param session api.RunSession
 ---@param run session.BackgroundRun
@@ -43,6 +45,8 @@ end
 ---@param session api.RunSession
 local function start_run(request, session)
   local wanted = run_request.read(request:json())
+  session:check_exists()
+  descriptors.need()
   if wanted.background then
     return start_background(request, session, wanted)
   elseif session.shell:is_queue_full() then

@@ -1,5 +1,6 @@
 --- The HTTP server: listeners, tokens, and a task for each request.
 local errors = require("host.api.errors")
+local fd = require("native.fd")
 local http = require("native.http")
 local limits = require("host.api.limits")
 local log = require("host.log")
@@ -86,20 +87,6 @@ local function dispatch(server, request, has_token)
   assert(request.status or request.exchange:state().gone, "the handler sent no response")
 end
 
---- Runs where the error was raised, so that the log gets its traceback and the client does not.
----@param problem any
----@return api.Error
-local function as_refusal(problem)
-  if errors.is(problem) then
-    return problem
-  end
-  local is_failure = type(problem) == "table" and problem.reason ~= nil
-  local message = tostring(is_failure and problem.message or problem)
-  log.error("handler_failed", { message = message, traceback = debug.traceback("", 2) })
-  local is_explained = is_failure and problem.reason ~= "internal_error"
-  return errors.new(500, "RUNTIME_ERROR", is_explained and message or "internal error; see the server's log")
-end
-
 ---@param request api.Request
 ---@param refusal api.Error
 local function refuse(request, refusal)
@@ -118,7 +105,7 @@ end
 local function serve(server, request, has_token)
   local started_ms = uv.now()
   server.active = server.active + 1
-  local ok, refusal = xpcall(dispatch, as_refusal, server, request, has_token)
+  local ok, refusal = xpcall(dispatch, errors.as_refusal, server, request, has_token)
   if not ok then
     refuse(request, refusal --[[@as api.Error]])
   elseif request.response_stream then
@@ -146,7 +133,10 @@ end
 local function open_door(server, listener, secret)
   assert(secret ~= "" and (secret or listener.path), "a TCP listener needs a token")
   local has_token = secret and token.checker(secret)
-  local native = assert(http.serve(listener.socket, limits, function(exchange, head)
+  -- Peers who only hold connections open must not be able to take the descriptors that sessions need.
+  local connections = math.min(limits.connections, math.floor(fd.limit() / 4))
+  local fitted = setmetatable({ connections = connections }, { __index = limits })
+  local native = assert(http.serve(listener.socket, fitted, function(exchange, head)
     task.start(serve, server, requests.new(exchange, head, listener.address), has_token)
   end))
   listener.socket:close()

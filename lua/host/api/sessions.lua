@@ -31,8 +31,11 @@ local function main_workspace(spec)
   return {
     path = spec.workspaces[1].path,
     mode = spec.workspaces[1].mode,
-    persist = persist
-      and { enabled = true, retain_seconds = persist.retain_seconds, max_size_bytes = persist.max_size_bytes },
+    persist = persist and {
+      enabled = true,
+      retain_seconds = persist.retain_seconds,
+      max_size_bytes = persist.max_size_bytes,
+    },
   }
 end
 

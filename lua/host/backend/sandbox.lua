@@ -49,10 +49,14 @@ function Sandbox:build(plan, rules, rules_name)
   )
 end
 
---- Sends a request to the file worker, which the first one starts.
+--- Sends a request to the file worker, which the first one starts. A session's is replaced if it has ended.
 ---@param request table
 ---@return task.Future answer of type "done" or "failed"
 function Sandbox:send_to_worker(request)
+  if self.worker_in_root and self.worker and self.worker.gone.values then
+    self.worker:close()
+    self.worker = nil
+  end
   self.worker = self.worker
     or workers.connect(failure.check("sandbox_failed", self.handle:start_worker(self.worker_in_root)))
   return self.worker:send(request)

@@ -1,5 +1,6 @@
 --- `airlock serve`: sessions over HTTP, until SIGTERM.
 local builders = require("host.session.builder")
+local errors = require("host.errors")
 local failure = require("host.failure")
 local log = require("host.log")
 local policies = require("host.session.policies")
@@ -16,6 +17,8 @@ local uv = require("luv")
 local M = {}
 
 local EXIT_FAILED = 125
+--- A service manager signals every process at once, and the spawner may react first.
+local SIGNAL_GRACE_S = 0.1
 
 --- A filesystem that cannot hold an upper only takes persistence away.
 ---@param sessions session.Registry
@@ -56,6 +59,7 @@ local function watch_for_the_end(spawner)
   task.start(function()
     if spawner then
       spawner.gone:wait()
+      task.sleep(SIGNAL_GRACE_S)
       ending:resolve("the spawner ended unexpectedly", EXIT_FAILED)
     end
   end)
@@ -83,6 +87,10 @@ local function serve(arguments)
   if sessions.unavailable then
     log.error("isolation_unavailable", { message = sessions.unavailable })
   end
+
+  task.on_error(function(problem, traceback)
+    log.error("task_failed", { message = errors.message_of(problem), traceback = traceback })
+  end)
 
   local context =
     { sessions = sessions, findings = findings, profiles = policy:profile_names(), token = setup.token }

@@ -83,6 +83,7 @@ function M.parse(arguments)
   if not parsed then
     failure.raise("usage", (options:gsub("\nDid", "; did")))
   end
+  ---@cast options table
   for _, word in ipairs(arguments) do
     failure.check("usage", word:find("[^=]$"), "an option's value must not be empty")
   end

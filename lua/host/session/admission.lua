@@ -1,6 +1,6 @@
 --- Holds a session's request against what the server allows. The spawner checks again, but cannot say as well
 --- what to change.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local task = require("host.task")
 local uv = require("luv")
@@ -69,6 +69,21 @@ local function admit_path(path, rules, is_workspace)
   return source
 end
 
+--- A mask cannot be renamed, but a directory above it can. Through a writable share that would move what is
+--- hidden to where the next session's masks are not.
+---@param source string
+---@param rules session.Rules
+local function refuse_movable_secrets(source, rules)
+  for _, path in ipairs(rules.closed_paths) do
+    local top = fs.is_within(path, source) and path:match("^.?[^/]*", #source + 1)
+    if top and not root_of(source .. top, rules.private_paths) then
+      local message = "'%s' cannot be writable, because it holds '%s', which is Airlock's state, "
+        .. "an app's code or a secret"
+      errors.invalid(message:format(source, path))
+    end
+  end
+end
+
 ---@param spec session.Spec
 ---@param rules session.Rules
 ---@return session.Share[]
@@ -80,6 +95,9 @@ function M.shares(spec, rules)
     end
     targets[target] = true
     local source = admit_path(path, rules, workspace ~= nil)
+    if mode == "rw" then
+      refuse_movable_secrets(source, rules)
+    end
     shares[#shares + 1] = { source = source, target = target, mode = mode, workspace = workspace }
     return source
   end

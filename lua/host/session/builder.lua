@@ -1,7 +1,7 @@
 --- From a session's request to a sandbox that is ready. Whatever can be refused is refused before anything is
 --- made.
 local admission = require("host.session.admission")
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local failure = require("host.failure")
 local filters = require("host.session.filter")
 local plans = require("host.session.plan")

@@ -2,7 +2,7 @@
 --- one.
 local bundle = require("native.bundle")
 local command = require("host.execution.command")
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local failure = require("host.failure")
 local suggest = require("policy.suggest")
 

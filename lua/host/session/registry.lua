@@ -1,7 +1,8 @@
 --- The sessions of a server: creating, finding and deleting them.
 local admission = require("host.session.admission")
 local clock = require("host.clock")
-local errors = require("host.api.errors")
+local descriptors = require("host.descriptors")
+local errors = require("host.errors")
 local limits = require("policy.limits")
 local log = require("host.log")
 local monitor = require("host.session.monitor")
@@ -12,6 +13,8 @@ local uuid = require("host.uuid")
 local M = {}
 
 M.DEFAULT_UPPER_BYTES = 2 * 1024 ^ 3
+--- Descriptors: what a session takes, and what is left for those that exist to work with.
+local PER_SESSION, KEPT_FOR_WORK = 10, 32
 
 ---@class session.RegistryParts
 ---@field builder session.Builder?
@@ -25,6 +28,8 @@ M.DEFAULT_UPPER_BYTES = 2 * 1024 ^ 3
 ---@class session.Registry: session.RegistryParts
 ---@field private by_id table<string, session.Session>
 ---@field private count integer also those being created or cleaned up
+---@field private starting integer
+---@field private last_number integer
 ---@field private emptied task.Future?
 local Registry = {}
 Registry.__index = Registry
@@ -32,7 +37,7 @@ Registry.__index = Registry
 ---@param parts session.RegistryParts
 ---@return session.Registry
 function M.new(parts)
-  local registry = { by_id = {}, count = 0 }
+  local registry = { by_id = {}, count = 0, starting = 0, last_number = 0 }
   for name, part in pairs(parts) do
     registry[name] = part
   end
@@ -53,7 +58,7 @@ function Registry:list()
     all[#all + 1] = session
   end
   table.sort(all, function(a, b)
-    return a.id < b.id
+    return a.number < b.number
   end)
   return all
 end
@@ -99,7 +104,9 @@ function Registry:look_after(session, record)
   if record then
     local wanted = session.spec.persist and session.spec.persist.max_size_bytes
     local max_bytes = wanted or math.min(M.DEFAULT_UPPER_BYTES, self.upper_max_bytes)
-    monitor.watch(session, self.uppers:worker(session.id, false), max_bytes)
+    session.monitor = monitor.new(session, self.uppers, max_bytes)
+    local _, problem = pcall(session.monitor.watch, session.monitor)
+    session:stop("its upper cannot be measured: " .. errors.message_of(problem))
     session.gone:wait()
     self.uppers:retain(record)
   end
@@ -115,22 +122,25 @@ function Registry:start(id, spec)
   local blueprint = self.builder:design(spec, self.rules)
   local record = self:name_uppers(id, spec)
   local warnings = admission.warnings(blueprint.shares)
-  local built, sandbox = pcall(function()
+  local started, session = pcall(function()
     if record and spec.persist then
-      assert(self.uppers:save(record))
+      local saved, problem = self.uppers:save(record)
+      if not saved then
+        errors.unavailable("cannot record the session's upper: " .. problem)
+      end
     end
-    return self.builder:build(blueprint)
+    return sessions.start(id, blueprint, self.builder:build(blueprint), self.shell_program, function()
+      self:delete(id, "it was idle")
+    end)
   end)
-  if not built then
+  if not started then
     if record then
       self.uppers:remove(id, "its session did not start")
     end
-    error(sandbox, 0)
+    error(session, 0)
   end
-  local session = sessions.start(id, blueprint, sandbox, self.shell_program, function()
-    task.start(self.delete, self, id, "it was idle")
-  end)
-  session.warnings, self.by_id[id] = warnings, session
+  self.last_number = self.last_number + 1
+  session.warnings, session.number, self.by_id[id] = warnings, self.last_number, session
   task.start(self.look_after, self, session, record)
   return session
 end
@@ -139,13 +149,15 @@ end
 ---@return session.Session
 function Registry:create(spec)
   if self.unavailable then
-    errors.raise(503, "SERVICE_UNAVAILABLE", self.unavailable)
+    errors.unavailable(self.unavailable)
   elseif self.count >= self.max_sessions then
     local message = "the server has its %d sessions; delete one, or raise --max-sessions"
-    errors.raise(503, "SERVICE_UNAVAILABLE", message:format(self.max_sessions))
+    errors.unavailable(message:format(self.max_sessions))
   end
-  self.count = self.count + 1
-  local started, session = pcall(self.start, self, uuid.new(), spec)
+  descriptors.need(KEPT_FOR_WORK + (self.starting + 1) * PER_SESSION)
+  self.count, self.starting = self.count + 1, self.starting + 1
+  local started, session = pcall(self.start, self, uuid.random(), spec)
+  self.starting = self.starting - 1
   if not started then
     self:release_place()
     error(session, 0)
@@ -156,7 +168,7 @@ function Registry:create(spec)
   )
   if self.unavailable then
     self:delete(session.id, self.unavailable)
-    errors.raise(503, "SERVICE_UNAVAILABLE", self.unavailable)
+    errors.unavailable(self.unavailable)
   end
   return session
 end
@@ -166,9 +178,10 @@ end
 ---@param reason string
 function Registry:delete(id, reason)
   local session = self:get(id)
-  self.by_id[id], session.on_idle = nil, nil
+  self.by_id[id], session.on_idle, session.is_deleted = nil, nil, true
   session:stop_idle_timer()
   session:stop(reason)
+  session.shell:forget_runs()
   session.gone:wait()
   session.deleted:resolve()
 end

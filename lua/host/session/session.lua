@@ -1,7 +1,8 @@
 --- One live session: its sandbox, its shell and its idle clock.
 local accounts = require("host.backend.accounts")
 local clock = require("host.clock")
-local errors = require("host.api.errors")
+local descriptors = require("host.descriptors")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local locks = require("host.session.lock")
 local log = require("host.log")
@@ -25,6 +26,9 @@ local M = {}
 ---@field dead_reason string? set once its processes are gone, or have been told to go
 ---@field gone task.Future resolves when no process is left
 ---@field deleted task.Future resolves when the registry has let go of it
+---@field is_deleted boolean? set as soon as it can no longer be found
+---@field number integer? its place in the order of creation
+---@field monitor session.Monitor? if it has uppers on disk
 ---@field on_idle fun()? called when the idle timeout has passed
 ---@field private sandbox backend.Sandbox
 ---@field private lock session.Lock
@@ -44,6 +48,9 @@ end
 --- Returns after that long, or sooner if a run or a file call begins or the session ends.
 ---@param seconds number
 function Session:wait_for_activity(seconds)
+  if self.dead_reason then
+    return
+  end
   self.activity = task.future()
   local cancel = task.after(seconds, function()
     self:note_activity()
@@ -92,16 +99,32 @@ function Session:stop(reason)
   self:note_activity()
 end
 
+--- A request that has found its session can be overtaken by a DELETE, and then gets what a later one would.
+function Session:check_exists()
+  if self.is_deleted then
+    errors.raise(404, "SESSION_NOT_FOUND", "the session ended: " .. self.dead_reason)
+  end
+end
+
+function Session:check_alive()
+  self:check_exists()
+  if self.dead_reason then
+    errors.raise(500, "RUNTIME_ERROR", "the session ended: " .. self.dead_reason)
+  end
+end
+
 --- Sends a request of src/workspace/calls.h to the session's file worker, and waits for the answer.
 ---@param request table
 ---@return table answer
 function Session:file_call(request)
+  self:check_alive()
+  descriptors.need()
   self:note_activity()
-  local answer = not self.dead_reason and self.sandbox:send_to_worker(request):wait()
-  if not answer or answer.type == "failed" and self.dead_reason then
-    errors.raise(500, "RUNTIME_ERROR", "the session ended: " .. self.dead_reason)
+  local answer = self.sandbox:send_to_worker(request):wait()
+  if answer.type == "failed" then
+    self:check_alive()
   end
-  return answer --[[@as table]]
+  return answer
 end
 
 --- Runs `body` under the lock that file calls share.
@@ -115,6 +138,7 @@ end
 ---@param shell_program native.Fd
 ---@param environment table<string, string>
 function Session:start_shell(shell_program, environment)
+  descriptors.need()
   local ends = assert(uv.socketpair())
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   self.sandbox.handle:hand_over({ type = "become", fds = { shell_program, theirs } })
@@ -133,7 +157,7 @@ function Session:start_shell(shell_program, environment)
   })
 end
 
---- Takes over a sandbox that is ready.
+--- Takes over a sandbox that is ready, also if it raises.
 ---@param id string
 ---@param blueprint session.Blueprint
 ---@param sandbox backend.Sandbox
@@ -157,7 +181,13 @@ function M.start(id, blueprint, sandbox, shell_program, on_idle)
     lock = locks.new(),
   }, Session)
   sandbox.worker_in_root = true
-  session:start_shell(shell_program, blueprint.decision.environment)
+  local started, problem = pcall(session.start_shell, session, shell_program, blueprint.decision.environment)
+  if not started then
+    sandbox.handle:stop("stopped")
+    sandbox.ended:wait()
+    sandbox:close()
+    error(problem, 0)
+  end
   session:set_busy(false)
   task.start(function()
     local outcome = sandbox.ended:wait()

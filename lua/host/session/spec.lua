@@ -1,5 +1,5 @@
 --- Reads the body that creates a session, flat or nested. Unknown fields are skipped, and null is absent.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local json = require("host.json")
 
 local M = {}

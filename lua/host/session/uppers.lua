@@ -2,6 +2,8 @@
 --- host keeps `<id>.json` beside it if the upper is to be retained; without that, it is removed once its
 --- session is gone.
 local clock = require("host.clock")
+local descriptors = require("host.descriptors")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
@@ -14,6 +16,7 @@ local workers = require("host.backend.worker")
 local M = {}
 
 local FORMAT = 1
+local QUICK_TRIES, QUICK_PAUSE_S, LATER_S = 4, 0.05, 5
 local SESSION_ID = "^" .. ("x"):rep(8) .. "-xxxx-xxxx-xxxx-" .. ("x"):rep(12) .. "$"
 SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 
@@ -66,11 +69,12 @@ function Uppers:save(record)
   return nil, problem
 end
 
---- Starts a file worker in a session's uppers.
+--- Starts a file worker in a session's uppers. Raises if it cannot.
 ---@param id string
 ---@param clear boolean
 ---@return backend.Worker
 function Uppers:worker(id, clear)
+  descriptors.need()
   local ends = assert(uv.socketpair())
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   self.spawner.channel:send({ type = "upper", name = "/" .. id, clear = clear, fds = { theirs } })
@@ -78,20 +82,43 @@ function Uppers:worker(id, clear)
   return workers.connect(ours)
 end
 
---- The record goes first, so that a half-removed upper is an orphan and never looks whole.
+---@private
+---@param id string
+---@return string? problem
+function Uppers:try_to_remove(id)
+  local started, worker = pcall(self.worker, self, id, true)
+  local cause = not started and errors.message_of(worker) or nil
+  if started then
+    worker.gone:wait()
+    worker:close()
+  end
+  local removed, problem = task.await_fs(uv.fs_rmdir, self:path(id))
+  if not removed and not tostring(problem):find("^ENOENT") then
+    return cause or problem
+  end
+end
+
+--- The record goes first, so that a half-removed upper is an orphan and never looks whole. The session's own
+--- file worker may still be writing, or descriptors may be short, so a failure is tried again: at once, then
+--- at growing intervals, and at the next start.
 ---@param id string
 ---@param why string
-function Uppers:remove(id, why)
+---@param later_s number?
+function Uppers:remove(id, why, later_s)
   task.await_fs(uv.fs_unlink, self:path(id .. ".json"))
-  local worker = self:worker(id, true)
-  worker.gone:wait()
-  worker:close()
-  local removed, problem = task.await_fs(uv.fs_rmdir, self:path(id))
-  if removed then
-    log.info("upper_removed", { session_id = id, reason = why })
-  elseif not tostring(problem):find("^ENOENT") then
-    log.warn("upper_not_removed", { session_id = id, message = problem })
+  local problem
+  for try = 1, QUICK_TRIES do
+    problem = self:try_to_remove(id)
+    if not problem then
+      return log.info("upper_removed", { session_id = id, reason = why })
+    end
+    task.sleep(try * QUICK_PAUSE_S)
   end
+  local wait_s = later_s or LATER_S
+  log.warn("upper_not_removed", { session_id = id, message = problem, retry_in_s = wait_s })
+  task.after(wait_s, function()
+    self:remove(id, why, 2 * wait_s)
+  end)
 end
 
 --- Keeps the uppers of a session that has ended, until they expire.
@@ -110,7 +137,7 @@ function Uppers:retain(record)
     return self:remove(id, "expired")
   end
   task.after(left_s, function()
-    task.start(self.remove, self, id, "expired")
+    self:remove(id, "expired")
   end)
 end
 

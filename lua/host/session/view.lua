@@ -1,5 +1,5 @@
 --- What a session sees of the host: the root read-only, its shares, and masks over what is private.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local system_views = require("host.backend.view")
 local uv = require("luv")

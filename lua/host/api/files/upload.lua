@@ -54,9 +54,10 @@ function Upload:publish()
     self.files:release(call.fds[1])
   end
   self.waiting = {}
+  self.files:release_bytes()
 end
 
----@return native.Fd draft
+---@return native.Fd draft, fun(count: integer) admit
 function Upload:begin_file()
   local call = table.remove(self.described, 1)
   if not call then
@@ -69,7 +70,9 @@ function Upload:begin_file()
     self.files:call({ type = "live.draft", path = call.path, owner = call.owner, group = call.group }).fds
   table.insert(self.waiting, call)
   self.has_files = true
-  return call.fds[1]
+  return call.fds[1], function(count)
+    self.files:admit_bytes(call.path, count)
+  end
 end
 
 function Upload:finish()
@@ -86,7 +89,10 @@ end
 function M.handle(request, files)
   local upload = setmetatable({ files = files, described = {}, waiting = {} }, Upload)
   request:multipart(function(part)
-    return part.name == "metadata" and "text" or part.name == "file" and upload:begin_file() or nil
+    if part.name == "file" then
+      return upload:begin_file()
+    end
+    return part.name == "metadata" and "text" or nil
   end, function(part, text)
     if part.name == "metadata" then
       upload:describe(text)

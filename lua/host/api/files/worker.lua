@@ -2,6 +2,7 @@
 local closer = require("native.closer")
 local errors = require("host.api.errors")
 local fields = require("host.api.files.fields")
+local fs = require("host.fs")
 local json = require("host.json")
 
 local M = {}
@@ -18,6 +19,7 @@ local OTHER_PROBLEM = { 500, "RUNTIME_ERROR" }
 ---@field base string where relative paths start
 ---@field private session table
 ---@field private workspaces string[]
+---@field private claimed_bytes number
 ---@field private held table<native.Fd, true>
 local Worker = {}
 Worker.__index = Worker
@@ -105,6 +107,39 @@ function Worker:release(fd)
   closer.close(fd)
 end
 
+--- The innermost workspace that holds `path` decides.
+---@param workspaces session.Workspace[]
+---@param path string
+---@return boolean
+local function is_on_disk_upper(workspaces, path)
+  local innermost
+  for _, workspace in ipairs(workspaces) do
+    if fs.is_within(path, workspace.path) and (not innermost or #workspace.path > #innermost.path) then
+      innermost = workspace
+    end
+  end
+  return innermost ~= nil and innermost.upper ~= nil
+end
+
+--- Raises unless the session can still take `count` more bytes of an upload to `path`.
+---@param path string
+---@param count integer
+function Worker:admit_bytes(path, count)
+  self.session:check_alive()
+  if is_on_disk_upper(self.session.workspaces, path) then
+    self.session.monitor:claim(count)
+    self.claimed_bytes = self.claimed_bytes + count
+  end
+end
+
+--- For when what was admitted has got its name, or is given up.
+function Worker:release_bytes()
+  if self.claimed_bytes > 0 then
+    self.session.monitor:release(self.claimed_bytes)
+  end
+  self.claimed_bytes = 0
+end
+
 ---@param session table
 ---@param body fun(files: files.Worker)
 function M.using(session, body)
@@ -112,14 +147,17 @@ function M.using(session, body)
   for index, workspace in ipairs(session.workspaces) do
     workspaces[index] = workspace.path
   end
-  local files =
-    setmetatable({ session = session, base = workspaces[1], workspaces = workspaces, held = held }, Worker)
+  local files = setmetatable(
+    { session = session, base = workspaces[1], workspaces = workspaces, held = held, claimed_bytes = 0 },
+    Worker
+  )
   local ok, problem = xpcall(body, function(raised)
     return type(raised) == "string" and debug.traceback(raised, 2) or raised
   end, files)
   for fd in pairs(held) do
     files:release(fd)
   end
+  files:release_bytes()
   if not ok then
     error(problem, 0)
   end

@@ -1,0 +1,174 @@
+"""The server when descriptors run out, helpers die, or requests race."""
+
+import json
+import os
+import resource
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from file_client import Files
+from harness import wait_until
+from observer import family_of
+from running import BackgroundRun
+from serving import BASE, TOKEN
+
+MIB = 2**20
+UNAVAILABLE = (503, "SERVICE_UNAVAILABLE")
+PASSING = {"enabled": True, "retain_seconds": 0}
+
+
+def with_descriptors(count):
+    return ("prlimit", f"--nofile={count}")
+
+
+def descriptors_of(pid):
+    return {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
+
+
+def leave_descriptors(pid, count):
+    """Lowers a process's limit until it can open only that many more. Returns the old limits."""
+    taken = descriptors_of(pid)
+    free = [number for number in range(len(taken) + count + 1) if number not in taken]
+    _, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    return resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[count], hard))
+
+
+def named(server, name):
+    return [process for process in family_of(server.pid) if process.name == name]
+
+
+def uppers(server):
+    return os.listdir(server.state / "uppers")
+
+
+def complaints(server):
+    return [line for line in server.log if line["level"] != "info"]
+
+
+def create_on_disk(server):
+    return server.create({"workspace": {"path": str(server.workspaces / "w"), "persist": PASSING}})
+
+
+class TestOutOfDescriptors:
+    def test_creating_is_refused_with_the_cause_while_sessions_go_on(self, start_server):
+        server = start_server(wrapper=with_descriptors(200))
+        first = server.session(persist=PASSING)
+        with ThreadPoolExecutor(12) as pool:
+            responses = list(pool.map(create_on_disk, [server] * 60))
+        refused = [response for response in responses if response.status != 201]
+        assert refused and {response.error for response in refused} == {UNAVAILABLE}
+        assert all("file descriptors" in response.json["message"] for response in refused)
+        assert first.output("echo alive") == "alive" and Files(first).upload("a").status == 200
+        for row in server.request("GET", f"{BASE}/sessions").json["sessions"]:
+            assert row["status"] == "active"
+            assert server.request("DELETE", f"{BASE}/session/{row['session_id']}").status == 200
+        wait_until(lambda: create_on_disk(server).status == 201, "there is room again")
+        assert (server.stop(), uppers(server), complaints(server)) == (0, [], [])
+
+    @pytest.mark.parametrize("left", [2, 3, 4])
+    def test_a_session_outlives_the_shortage(self, server, left):
+        session = server.session()
+        session.output("kept=yes")
+        limits = leave_descriptors(server.pid, left)
+        assert session.request("POST", "/run", {"code": "true"}).error == UNAVAILABLE
+        assert session.request("POST", "/run", {"code": "true", "background": True}).error == UNAVAILABLE
+        assert Files(session).upload("a").refusal == UNAVAILABLE
+        assert create_on_disk(server).error == UNAVAILABLE
+        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, limits)
+        assert session.output("echo $kept") == "yes"
+
+    def test_an_upper_that_could_not_be_removed_goes_later(self, server):
+        session = server.session(persist=PASSING)
+        limits = leave_descriptors(server.pid, 2)
+        session.delete()
+        wait_until(lambda: complaints(server), "the removal fails")
+        assert "file descriptors" in complaints(server)[0]["message"]
+        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, limits)
+        wait_until(lambda: uppers(server) == [], "the upper is removed")
+
+    def test_the_spawner_outlives_its_own_shortage(self, server):
+        (spawner,) = named(server, "airlock-spawner")
+        session = server.session()
+        wait_until(
+            lambda: named(server, "airlock-init") or len(named(server, "airlock-spawner")) > 1, "a spare"
+        )
+        limits = leave_descriptors(spawner.pid, 0)
+        assert (
+            server.create({"workspace": {"path": str(server.workspaces)}, "share_net": False}).error
+            == UNAVAILABLE
+        )
+        resource.prlimit(spawner.pid, resource.RLIMIT_NOFILE, limits)
+        assert session.output("echo alive") == server.session().output("echo alive") == "alive"
+
+    def test_idle_connections_cannot_take_them(self, start_server):
+        server = start_server(wrapper=with_descriptors(300))
+        host, port = server.address.split(":")
+        idle = [socket.create_connection((host, int(port))) for _ in range(400)]
+        assert server.session().output("echo alive") == "alive"
+        for connection in idle:
+            connection.close()
+
+
+def test_sigterm_to_every_process_is_a_clean_stop(start_server):
+    """As a service manager sends it."""
+    server = start_server()
+    for _ in range(3):
+        server.session(persist=PASSING).output("echo a >a")
+    spawner = named(server, "airlock-spawner")[0]
+    for pid in (spawner.pid, server.pid):
+        os.kill(pid, signal.SIGTERM)
+    assert (server.process.wait(), uppers(server), complaints(server)) == (0, [], [])
+
+
+def test_file_workers_that_die_are_replaced(server):
+    session = server.session(persist={**PASSING, "max_size_bytes": 4 * MIB})
+    files = Files(session)
+    for _ in range(3):
+        files.upload("a", b"text").ok()
+        wait_until(lambda: len(named(server, "airlock-files")) == 2, "both workers run")
+        workers = named(server, "airlock-files")
+        for worker in workers:
+            os.kill(worker.pid, signal.SIGKILL)
+        wait_until(lambda dying=workers: not any(worker.alive for worker in dying), "they end")
+        assert session.output("cat a") == "text"
+    session.run("head -c 8M /dev/zero >big; sleep 60")
+    assert "max_size_bytes" in session.state["dead_reason"]
+
+
+def test_an_upload_past_the_uppers_limit_is_refused_and_the_session_lives(server):
+    files = Files(server.session(persist={**PASSING, "max_size_bytes": 4 * MIB}))
+    assert files.upload("big", bytes(32 * MIB)).refusal == (413, "TOO_LARGE")
+    files.upload("first", bytes(3 * MIB)).ok()
+    assert files.upload("second", bytes(3 * MIB)).refusal == (413, "TOO_LARGE")
+    files.remove("first").ok()
+    files.upload("second", bytes(3 * MIB)).ok()
+    assert files.sh("ls") == "second"
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_run_that_a_delete_overtakes_finds_no_session(server, background):
+    session, connection = server.session(), server.connect()
+    body = json.dumps({"code": "true", "background": background}).encode()
+    headers = {"X-EXECD-ACCESS-TOKEN": TOKEN, "Content-Length": len(body)}
+    connection.request("POST", f"{session.path}/run", body[:1], headers)
+    assert session.state["status"] == "active"
+    session.delete()
+    connection.send(body[1:])
+    response = connection.getresponse()
+    assert (response.status, json.load(response)["code"]) == (404, "SESSION_NOT_FOUND")
+
+
+def test_deleting_frees_the_logs_of_background_runs(server):
+    def logs():
+        links = (os.path.realpath(path) for path in Path(f"/proc/{server.pid}/fd").iterdir())
+        return [link for link in links if "memfd:" in link]
+
+    session = server.session()
+    BackgroundRun(session, "echo a").wait()
+    assert logs()
+    session.delete()
+    assert logs() == []
