@@ -86,6 +86,8 @@ static int read_field(struct plan *plan, const struct field *field, struct error
         plan->space_on_disk = true;
     } else if (strcmp(field->name, "bridge") == 0) {
         plan->bridge = true;
+    } else if (strcmp(field->name, "awaits_shares") == 0) {
+        plan->awaits_shares = true;
     } else if (read_id(field, "uid", &plan->pinned.uid)) {
         plan->pins_uid = true;
     } else if (read_id(field, "gid", &plan->pinned.gid)) {
@@ -131,6 +133,15 @@ const char *entry_upper_name(const struct plan_entry *entry)
 {
     size_t source_length = strlen(entry->content);
     return source_length < entry->content_length ? entry->content + source_length + 1 : "";
+}
+
+bool plan_is_addition(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->entry_count; i++)
+        if (!entry_is_share(&plan->entries[i]) && plan->entries[i].kind != ENTRY_MASK)
+            return false;
+    return !plan->awaits_shares && !plan->pins_uid && !plan->pins_gid && !plan->space_on_disk &&
+           !plan->bridge;
 }
 
 struct ids plan_ids(const struct plan *plan, uint32_t leased)

@@ -61,7 +61,8 @@ struct plan {
     bool best_effort[CONTROL_COUNT];
     bool space_on_disk;
     bool bridge;
-    bool pins_uid; /* without a pin, an id is the leased one */
+    bool awaits_shares; /* they come in a second plan; see spawner/mounter.h */
+    bool pins_uid;      /* without a pin, an id is the leased one */
     bool pins_gid;
     struct ids pinned;
     struct plan_entry entries[PLAN_MAX_ENTRIES]; /* each directory before what is beneath it */
@@ -69,5 +70,8 @@ struct plan {
 };
 
 MUST_CHECK int plan_read(struct plan *plan, const struct message *message, struct error *err);
+
+/* Whether it could be a second plan, which brings only shares and masks. */
+bool plan_is_addition(const struct plan *plan);
 
 struct ids plan_ids(const struct plan *plan, uint32_t leased);

@@ -94,7 +94,7 @@ static void announce_if_ended(struct sandbox *sandbox)
 
 static void read_acceptance(struct sandbox *sandbox, const struct message *message)
 {
-    sandbox->accepted = true;
+    sandbox->accepted = message_is(message, "accepted");
     for (struct field field = {0}; message_next(message, &field);)
         for (int i = 0; i < CONTROL_COUNT; i++)
             if (strcmp(field.name, "missing") == 0 && strcmp(field.value, control_names[i]) == 0)
@@ -114,7 +114,7 @@ static void on_control(void *data, struct message *message)
     } else if (message_is(message, "leased")) {
         sandbox->uid = (uid_t)message_number(message, "uid");
         sandbox->events->leased(sandbox);
-    } else if (message_is(message, "accepted")) {
+    } else if (message_is(message, "prepared") || message_is(message, "accepted")) {
         read_acceptance(sandbox, message);
         announce_if_ready(sandbox);
     } else if (message_is(message, "usage") && !sandbox->ended) {

@@ -73,7 +73,8 @@ struct sandbox {
 struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net,
                              const struct sandbox_events *events, void *data, struct error *err);
 
-/* It becomes ready once it has both a plan, which this takes over, and a compiled filter. */
+/* It becomes ready once it has both a plan, which this takes over, and a compiled filter. After a plan
+ * that awaits its shares it can be handed over, but is ready only with the second. */
 void sandbox_build(struct sandbox *sandbox, struct message plan);
 void sandbox_set_filter(struct sandbox *sandbox, const void *program, size_t length);
 

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "spawner/lease.h"
+#include "spawner/mounter.h"
 #include "spawner/scratch.h"
 #include "spawner/setup.h"
 #include "spawner/shares.h"
@@ -22,6 +23,7 @@ void cell_destroy(struct cell *cell)
     close_fd(&cell->plan_channel);
     message_free(&cell->incoming);
     kill_child(cell->init);
+    kill_child(cell->mounter);
     if (!cell->clearing_started)
         kill_child(cell->worker);
 }
@@ -126,9 +128,7 @@ static int do_without(const struct plan *plan, enum control control, const char 
     return 0;
 }
 
-/* Adds the shares' mounts to `request`. */
-static int provide_for(struct cell *cell, const struct plan *plan, struct message *request,
-                       struct message *answer, struct error *err)
+static int provide_for(struct cell *cell, const struct plan *plan, struct message *answer, struct error *err)
 {
     struct ids ids = plan_ids(plan, cell->uid);
     if (plan->pins_uid && lease_pin(cell->lease, ids.uid, err) < 0)
@@ -140,13 +140,42 @@ static int provide_for(struct cell *cell, const struct plan *plan, struct messag
             do_without(plan, control, cause.text, answer, err) < 0)
             return -1;
     }
+    return plan->space_on_disk ? scratch_create(cell->uid, err) : 0;
+}
+
+/* Adds the shares' mounts to `request`. */
+static int provide_shares(struct cell *cell, const struct plan *plan, struct message *request,
+                          struct message *answer, struct error *err)
+{
     bool unmapped = false;
-    if ((plan->space_on_disk && scratch_create(cell->uid, err) < 0) ||
-        shares_prepare(&cell->spawner->ceiling, plan, ids, request, &unmapped, err) < 0)
+    if (shares_prepare(&cell->spawner->ceiling, plan, cell->ids, request, &unmapped, err) < 0)
         return -1;
     return unmapped
                ? do_without(plan, CONTROL_IDMAP, "a workspace's filesystem cannot be idmapped", answer, err)
                : 0;
+}
+
+/* If the receiver is gone, the host learns why from it or from the sandbox's end. */
+static int pass_on(int channel, struct message *message, struct error *err)
+{
+    bool passed =
+        fcntl(channel, F_SETFL, O_NONBLOCK) == 0 && message_write(channel, message) == TRANSFER_DONE;
+    return passed || errno == ECONNRESET ? 0 : error_errno(err, "pass the plan on");
+}
+
+static int start_mounter(struct cell *cell, int init_channel, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno(err, "create a socket pair");
+    cell->plan_channel = ends[0];
+    auto_close int mounter_end = ends[1];
+    pid_t pid = mounter_start(
+        &(struct mounter){.ids = cell->ids, .init_channel = init_channel, .plan_channel = mounter_end});
+    if (pid < 0)
+        return error_errno(err, "start the mounter");
+    cell->mounter = pid;
+    return 0;
 }
 
 static int accept_plan(struct cell *cell, struct message *request, struct error *err)
@@ -155,19 +184,22 @@ static int accept_plan(struct cell *cell, struct message *request, struct error 
     if (channel < 0 || request->fd_count > 0)
         return error_set(err, EINVAL, "a sandbox takes one plan, without descriptors");
     struct plan plan;
-    auto_message struct message answer = message_new("accepted");
-    auto_message struct message entrances = message_new("cgroups");
-    if (plan_read(&plan, request, err) < 0 || ceiling_check(&cell->spawner->ceiling, &plan, err) < 0 ||
-        provide_for(cell, &plan, request, &answer, err) < 0 ||
-        cgroup_add_entrances(&cell->cgroup, &entrances, err) < 0)
+    if (plan_read(&plan, request, err) < 0 || ceiling_check(&cell->spawner->ceiling, &plan, err) < 0)
         return -1;
+    bool is_first = !cell->has_plan;
+    cell->has_plan = true;
+    if (!is_first && !plan_is_addition(&plan))
+        return error_set(err, EINVAL, "a second plan may bring only shares and masks");
 
-    bool passed = fcntl(channel, F_SETFL, O_NONBLOCK) == 0 &&
-                  message_write(channel, &entrances) == TRANSFER_DONE &&
-                  message_write(channel, request) == TRANSFER_DONE;
-    /* If init is gone, it has told the host why. */
-    if (!passed && errno != ECONNRESET)
-        return error_errno(err, "pass the plan on");
+    auto_message struct message answer = message_new(plan.awaits_shares ? "prepared" : "accepted");
+    auto_message struct message entrances = message_new("cgroups");
+    if (is_first &&
+        (provide_for(cell, &plan, &answer, err) < 0 ||
+         cgroup_add_entrances(&cell->cgroup, &entrances, err) < 0 || pass_on(channel, &entrances, err) < 0))
+        return -1;
+    if (provide_shares(cell, &plan, request, &answer, err) < 0 || pass_on(channel, request, err) < 0 ||
+        (plan.awaits_shares && start_mounter(cell, channel, err) < 0))
+        return -1;
     return message_write(cell->control, &answer) == TRANSFER_DONE ? 0 : error_errno(err, "reach the host");
 }
 
@@ -240,8 +272,14 @@ static uint64_t microseconds(struct timeval time)
     return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
 }
 
-bool cell_reaped(struct cell *cell, pid_t pid, const struct rusage *rusage)
+bool cell_reaped(struct cell *cell, pid_t pid, int status, const struct rusage *rusage)
 {
+    if (pid == cell->mounter) {
+        cell->mounter = 0;
+        if (status != 0)
+            kill_child(cell->init);
+        return true;
+    }
     if (pid == cell->worker) {
         cell->worker = 0;
         return true;
@@ -251,6 +289,7 @@ bool cell_reaped(struct cell *cell, pid_t pid, const struct rusage *rusage)
     /* The kernel lets a PID 1 be reaped only after every other process in its namespace. These figures stand
      * where there is no cgroup to give better ones. */
     cell->init = 0;
+    kill_child(cell->mounter);
     cell->usage.cpu_us = microseconds(rusage->ru_utime) + microseconds(rusage->ru_stime);
     cell->usage.peak_memory_bytes = (uint64_t)rusage->ru_maxrss * 1024;
     report_usage(cell, "ended");
@@ -270,7 +309,7 @@ static bool start_clearing(struct cell *cell)
 
 bool cell_collect(struct cell *cell)
 {
-    if (cell->control >= 0 || cell->init || cell->worker || start_clearing(cell))
+    if (cell->control >= 0 || cell->init || cell->mounter || cell->worker || start_clearing(cell))
         return false;
     cgroup_remove(&cell->cgroup);
     if (cell->lease >= 0 && cell->uid > cell->spawner->next_uid)

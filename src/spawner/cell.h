@@ -2,7 +2,8 @@
  *
  * Each has its own control socket. The spawner first sends "leased", with the "uid". The host may send:
  *
- *   "plan"    once; answered "accepted", with each "missing" control
+ *   "plan"    once; answered "accepted", with each "missing" control. With "awaits_shares" the answer is
+ *             "prepared", and one more plan follows
  *   "usage"   answered "usage"
  *   "kill"    ends every process in the sandbox
  *   "worker"  with a channel and a directory; starts the file worker there
@@ -35,8 +36,10 @@ struct cell {
     struct ids ids; /* those that its processes have */
     struct cgroup cgroup;
     struct usage usage;
-    int plan_channel; /* -1 once the plan has gone to init */
+    bool has_plan;
+    int plan_channel; /* to init, then to the mounter if there is one, then -1 */
     pid_t init;       /* pids are 0 when there is no such process */
+    pid_t mounter;
     pid_t worker;
     bool clearing_started;
 };
@@ -47,7 +50,7 @@ void cell_serve(struct cell *cell);
 void cell_destroy(struct cell *cell);
 
 /* Tells the cell that a child of the spawner has ended. Returns whether it was one of its own. */
-bool cell_reaped(struct cell *cell, pid_t pid, const struct rusage *rusage);
+bool cell_reaped(struct cell *cell, pid_t pid, int status, const struct rusage *rusage);
 
 /* Takes a destroyed cell's clean-up as far as it can go. Returns true once the cell is freed. */
 bool cell_collect(struct cell *cell);

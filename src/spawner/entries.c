@@ -13,18 +13,15 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "spawner/mounts.h"
-#include "spawner/overlay.h"
 #include "spawner/space.h"
 
 static const uint64_t harmless = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 static const uint64_t read_only = harmless | MOUNT_ATTR_RDONLY;
 
-/* What lands in the sandbox's writable space must be its own. The secure bit keeps root's access meanwhile.
- */
-static int create_files_as(struct ids ids)
+int entries_act_as(struct ids ids, struct error *err)
 {
     if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
-        return -1;
+        return error_errno(err, "act as the sandbox's uid");
     setfsgid(ids.gid);
     setfsuid(ids.uid);
     return 0;
@@ -59,9 +56,8 @@ static int copy_of(int directory, const char *path, uint64_t restrictions)
     return source < 0 ? -1 : mount_copy(source, restrictions);
 }
 
-/* A directory's mask stays writable for now, since a later entry may lie beneath it. It is left in `cover`.
- */
-static int mask(const struct root *root, const char *target_path, int *cover)
+/* A directory's mask stays writable for now, since a later entry may lie beneath it. */
+static int mask(const struct root *root, const char *target_path, struct materials *materials)
 {
     auto_close int target = open_beneath(root->fd, target_path, O_PATH, 0);
     struct stat status;
@@ -69,8 +65,11 @@ static int mask(const struct root *root, const char *target_path, int *cover)
         return errno == ENOENT ? 0 : -1;
     if (!S_ISDIR(status.st_mode))
         return attach(root, copy_of(root->fd, "dev/null", read_only), target_path);
-    *cover = mount_new_tmpfs("0755", 0, 0);
-    return *cover < 0 ? -1 : mount_attach(*cover, target);
+    int cover = mount_new_tmpfs("0755", 0, 0);
+    if (cover < 0)
+        return -1;
+    materials->masks[materials->mask_count++] = cover;
+    return mount_attach(cover, target);
 }
 
 /* A file that a bind already shows cannot be replaced, so it is covered. */
@@ -88,16 +87,7 @@ static int place_file(const struct root *root, const struct plan_entry *entry)
     return attach(root, copy_of(root->fd, path, read_only), entry->target + 1);
 }
 
-static int next_share(const struct root *root, const struct plan_entry *entry, struct materials *materials)
-{
-    int mount = *materials->shares++;
-    if (entry->kind != ENTRY_OVERLAY)
-        return fcntl(mount, F_DUPFD_CLOEXEC, 0);
-    return overlay_new(root, mount, *materials->shares++);
-}
-
-static int place(const struct root *root, const struct plan_entry *entry, struct materials *materials,
-                 int *cover)
+static int place(const struct root *root, const struct plan_entry *entry, struct materials *materials)
 {
     const char *target = entry->target + 1;
     const char *name;
@@ -108,7 +98,7 @@ static int place(const struct root *root, const struct plan_entry *entry, struct
     case ENTRY_HOST_TMP:
         return attach(root, copy_of(root->host, "tmp", harmless), target);
     case ENTRY_MASK:
-        return mask(root, target, cover);
+        return mask(root, target, materials);
     case ENTRY_SPACE:
         return attach(root, space_new_area(materials->space, entry->content, 0755), target);
     case ENTRY_TEMP:
@@ -116,7 +106,7 @@ static int place(const struct root *root, const struct plan_entry *entry, struct
     case ENTRY_READABLE:
     case ENTRY_WRITABLE:
     case ENTRY_OVERLAY:
-        return attach(root, next_share(root, entry, materials), target);
+        return attach(root, fcntl(*materials->shares++, F_DUPFD_CLOEXEC, 0), target);
     case ENTRY_LINK:
         directory = make_parent_beneath(root->fd, target, &name);
         return directory < 0 ? -1 : symlinkat(entry->content, directory, name);
@@ -131,21 +121,11 @@ static int place(const struct root *root, const struct plan_entry *entry, struct
 int entries_place(const struct root *root, const struct plan *plan, struct materials *materials,
                   struct error *err)
 {
-    int covers[PLAN_MAX_ENTRIES];
-    size_t cover_count = 0;
-    if (create_files_as(materials->ids) < 0)
-        return error_errno(err, "act as the sandbox's uid");
-    for (size_t i = 0; i < plan->entry_count; i++) {
-        int cover = -1;
-        if (place(root, &plan->entries[i], materials, &cover) < 0)
+    for (size_t i = 0; i < plan->entry_count; i++)
+        if (place(root, &plan->entries[i], materials) < 0)
             return error_errno(err, "place '%s' in the sandbox", plan->entries[i].target);
-        if (cover >= 0)
-            covers[cover_count++] = cover;
-    }
-    for (size_t i = 0; i < cover_count; i++) {
-        if (mount_make_read_only(covers[i]) < 0)
+    for (size_t i = 0; i < materials->mask_count; i++)
+        if (mount_make_read_only(materials->masks[i]) < 0)
             return error_errno(err, "make a mask read-only");
-        close_fd(&covers[i]);
-    }
     return 0;
 }

@@ -4,10 +4,14 @@
 #include "spawner/root.h"
 
 struct materials {
-    struct ids ids;
     int space;
-    const int *shares; /* the mounts from `shares_prepare` that are not placed yet */
+    const int *shares;           /* one mount for each share that is not placed yet */
+    int masks[PLAN_MAX_ENTRIES]; /* the mounts that were made to hide directories; left open */
+    size_t mask_count;
 };
+
+/* From here on, what this process creates belongs to `ids`. It keeps root's access. */
+MUST_CHECK int entries_act_as(struct ids ids, struct error *err);
 
 MUST_CHECK int entries_place(const struct root *root, const struct plan *plan, struct materials *materials,
                              struct error *err);

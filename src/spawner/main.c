@@ -69,9 +69,10 @@ static void serve_signal(struct server *server)
         for (struct cell *cell = server->spawner.cells; cell; cell = cell->next)
             cell_destroy(cell);
     }
+    int status;
     struct rusage rusage;
-    for (pid_t pid; (pid = wait4(-1, NULL, WNOHANG, &rusage)) > 0;)
-        for (struct cell *cell = server->spawner.cells; cell && !cell_reaped(cell, pid, &rusage);)
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG, &rusage)) > 0;)
+        for (struct cell *cell = server->spawner.cells; cell && !cell_reaped(cell, pid, status, &rusage);)
             cell = cell->next;
 }
 

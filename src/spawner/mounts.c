@@ -49,3 +49,9 @@ int mount_make_read_only(int mount)
     struct mount_attr attributes = {.attr_set = MOUNT_ATTR_RDONLY};
     return mount_setattr(mount, "", AT_EMPTY_PATH, &attributes, sizeof attributes);
 }
+
+int mount_make_writable(int mount)
+{
+    struct mount_attr attributes = {.attr_clr = MOUNT_ATTR_RDONLY};
+    return mount_setattr(mount, "", AT_EMPTY_PATH, &attributes, sizeof attributes);
+}

@@ -17,5 +17,6 @@ MUST_CHECK int mount_set_idmap(int mount, int user_namespace);
 
 MUST_CHECK int mount_attach(int mount, int target);
 
-/* Affects this mount alone, not those beneath it. */
+/* These affect this mount alone, not those beneath it. */
 MUST_CHECK int mount_make_read_only(int mount);
+MUST_CHECK int mount_make_writable(int mount);

@@ -24,7 +24,7 @@ static int attach_as(int shelf, const char *name, int mount)
     return target < 0 ? -1 : mount_attach(mount, target);
 }
 
-int overlay_new(const struct root *root, int lower, int layers)
+static int overlay_new(const struct root *root, int lower, int layers)
 {
     auto_close int shelf = mount_new_tmpfs("0700", 0, 0);
     if (shelf < 0 || root_park(root, shelf) < 0 || attach_as(shelf, "lower", lower) < 0 ||
@@ -37,4 +37,24 @@ int overlay_new(const struct root *root, int lower, int layers)
     if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
     return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+}
+
+int overlays_assemble(const struct root *root, const struct plan *plan, struct message *shares,
+                      struct error *err)
+{
+    size_t taken = 0;
+    size_t kept = 0;
+    for (size_t i = 0; i < plan->entry_count; i++) {
+        const struct plan_entry *entry = &plan->entries[i];
+        if (!entry_is_share(entry))
+            continue;
+        auto_close int source = message_take_fd(shares, taken++);
+        auto_close int layers = entry->kind == ENTRY_OVERLAY ? message_take_fd(shares, taken++) : -1;
+        int mount = entry->kind == ENTRY_OVERLAY ? overlay_new(root, source, layers) : take_fd(&source);
+        if (mount < 0)
+            return error_errno(err, "place '%s' in the sandbox", entry->target);
+        shares->fds[kept++] = mount;
+    }
+    shares->fd_count = kept;
+    return 0;
 }

@@ -1,6 +1,8 @@
-/* Copy-on-write views of a workspace. */
 #pragma once
+#include "plan/plan.h"
 #include "spawner/root.h"
 
-/* Merges two unattached mounts from `shares_prepare`. Returns an unattached mount, or -1 with errno set. */
-MUST_CHECK int overlay_new(const struct root *root, int lower, int layers);
+/* `shares` holds the mounts from `shares_prepare`. Replaces the two of each overlay with one unattached
+ * overlay, which leaves one mount for each share, in the plan's order. */
+MUST_CHECK int overlays_assemble(const struct root *root, const struct plan *plan, struct message *shares,
+                                 struct error *err);

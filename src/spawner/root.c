@@ -45,16 +45,23 @@ static int make_nodes(struct error *err)
     return 0;
 }
 
-int root_begin(struct root *root, uid_t uid, struct error *err)
+int root_open_host(struct root *root, struct error *err)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_errno(err, "stop mounts from reaching the host");
+    root->host = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return root->host < 0 ? error_errno(err, "open the host's root") : 0;
+}
+
+int root_begin(struct root *root, uid_t uid, struct error *err)
+{
+    if (root_open_host(root, err) < 0)
+        return -1;
     /* The new root goes on top of "/". Absolute paths still start beneath it, so they name host files, while
      * relative paths name the sandbox's. */
     root->uid = uid;
-    root->host = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     root->fd = mount_new_tmpfs("0755", 0, 0);
-    if (root->host < 0 || root->fd < 0 || mount_attach(root->fd, root->host) < 0 || fchdir(root->fd) < 0)
+    if (root->fd < 0 || mount_attach(root->fd, root->host) < 0 || fchdir(root->fd) < 0)
         return error_errno(err, "mount the sandbox's root");
 
     if (make_nodes(err) < 0)

@@ -11,6 +11,9 @@ struct root {
     uid_t uid; /* the leased one */
 };
 
+/* Cuts a new namespace off from the host's, and sets `host`. `root_begin` does this too. */
+MUST_CHECK int root_open_host(struct root *root, struct error *err);
+
 /* Makes the part that is the same for every plan: /dev and /proc. */
 MUST_CHECK int root_begin(struct root *root, uid_t uid, struct error *err);
 

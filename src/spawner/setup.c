@@ -19,6 +19,8 @@
 #include "init/init.h"
 #include "spawner/entries.h"
 #include "spawner/identity.h"
+#include "spawner/mounter.h"
+#include "spawner/overlay.h"
 #include "spawner/space.h"
 
 enum { MAX_OPEN_FILES = 8192, SPARE_PROCESSES = 16 };
@@ -129,9 +131,13 @@ static int build(const struct setup *setup, struct root *root, struct error *err
     struct ids ids = plan_ids(&plan, setup->uid);
     auto_close int space = space_create(root, &plan, err);
     auto_close int bridge = space >= 0 && plan.bridge ? root_add_bridge(err) : -1;
-    struct materials materials = {.ids = ids, .space = space, .shares = message.fds};
-    if (space < 0 || (plan.bridge && bridge < 0) || entries_place(root, &plan, &materials, err) < 0 ||
-        root_enter(root, ids.uid, err) < 0)
+    struct materials materials = {.space = space, .shares = message.fds};
+    if (space < 0 || (plan.bridge && bridge < 0) || entries_act_as(ids, err) < 0 ||
+        overlays_assemble(root, &plan, &message, err) < 0 ||
+        entries_place(root, &plan, &materials, err) < 0 || root_enter(root, ids.uid, err) < 0)
+        return -1;
+    if (plan.awaits_shares &&
+        mounter_admit(setup->plan_channel, setup->host_channel, root, &materials, err) < 0)
         return -1;
     if (set_rlimits(&plan, err) < 0 || identity_assume(ids, setup->spawner, err) < 0 ||
         load_filter(setup->host_channel, err) < 0)
@@ -142,7 +148,8 @@ static int build(const struct setup *setup, struct root *root, struct error *err
     message_add_fd(&ready, take_fd(&root->fd));
     if (plan.bridge)
         message_add_fd(&ready, take_fd(&bridge));
-    return message_send(setup->host_channel, ready) < 0 ? error_errno(err, "reach the host") : 0;
+    int listener = plan.awaits_shares ? setup->plan_channel : setup->host_channel;
+    return message_send(listener, ready) < 0 ? error_errno(err, "reach the host") : 0;
 }
 
 static _Noreturn void become_init(const struct setup *setup)

@@ -9,7 +9,7 @@ struct setup {
     uid_t uid;
     bool shares_network;
     int spawner;      /* a pidfd */
-    int plan_channel; /* brings the cgroups to join, then the checked plan with its shares */
+    int plan_channel; /* brings the cgroups to join, then the checked plan with its shares; see mounter.h */
     int host_channel; /* brings the filter; gets "failed", or "ready" with the space, root and bridge */
 };
 
