@@ -177,6 +177,7 @@ paths:
         "400": {$ref: "#/components/responses/Invalid"}
         "404": {$ref: "#/components/responses/NotFound"}
         "429": {$ref: "#/components/responses/TooMany"}
+        "503": {$ref: "#/components/responses/Unavailable"}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/isolated/session/{id}/runs/{run}:
@@ -538,7 +539,9 @@ components:
       description: TOO_MANY_RUNS, queued or in the background.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Unavailable:
-      description: SERVICE_UNAVAILABLE if isolation does not work here; NOT_SUPPORTED if one setting does not.
+      description: >-
+        SERVICE_UNAVAILABLE if isolation does not work here, or the server has no room for sessions or descriptors;
+        NOT_SUPPORTED if one setting does not work.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Error:
       description: Any other refusal or failure, such as 401 UNAUTHORIZED or 500 RUNTIME_ERROR.
