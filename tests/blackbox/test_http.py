@@ -251,6 +251,7 @@ def test_bodies_are_limited_in_total_until_their_clients_leave(start):
     holder = layer.send("POST /hold", TOKEN_LINE, "Content-Length: 600", body=b" " * 600)
     layer.await_event("holding")
     assert layer.refusal("POST", "/json", b"1".ljust(600)) == (503, "SERVICE_UNAVAILABLE")
+    layer.await_event("request")
     holder.close()
     assert layer.await_event("request", 2)["client_left"]
     assert layer.call("POST", "/json", b"1".ljust(600))[0] == 200

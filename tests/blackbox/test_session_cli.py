@@ -193,3 +193,10 @@ def test_without_a_server_it_says_how_to_start_one(tmp_path, monkeypatch):
     with socket.socket(socket.AF_UNIX) as stale:
         stale.bind("airlock.sock")
     assert "airlock serve" in Cli(tmp_path).complaint("list")
+
+
+def test_open_shows_the_servers_warnings(server):
+    workspace = server.new_workspace()
+    (workspace / ".git").write_text("gitdir: /elsewhere/.git/worktrees/linked\n")
+    done = Cli(server.state)("open", workspace)
+    assert (done.returncode, len(done.stdout.split())) == (0, 1) and b"'/elsewhere/.git'" in done.stderr

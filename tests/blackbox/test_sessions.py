@@ -96,6 +96,10 @@ class TestLifecycle:
         assert session.run("true").last["error"]["ename"] == "RuntimeError"
         session.delete()
 
+    def test_an_empty_choice_is_left_to_the_server(self, server):
+        state = server.session(mode="", app="", profile="", uid_mode="").state
+        assert (state["workspace"]["mode"], state["profile"], state.get("app")) == ("overlay", "strict", None)
+
     def test_ids_begin_differently_and_the_list_is_oldest_first(self, server):
         ids = [server.session().id for _ in range(12)]
         assert len({name[:8] for name in ids}) == 12 and {uuid.UUID(name).version for name in ids} == {4}
@@ -383,7 +387,8 @@ class TestIdentity:
         assert session.output("id -u; test -w /proc/sys/kernel/core_pattern; echo $?").split() == ["0", "1"]
 
     def test_sessions_with_one_uid_share_no_process_budget(self, server):
-        threads = "import threading as t, time; [t.Thread(target=time.sleep, args=[600]).start() for _ in range(32)]"
+        threads = "import threading as t, time; "
+        threads += "[t.Thread(target=time.sleep, args=[600]).start() for _ in range(32)]"
         script = f"/usr/bin/python3 -S -c '{threads}; print(1, flush=True)' >/tmp/out 2>&1 & "
         script += "until test -s /tmp/out; do sleep 0.05; done; cat /tmp/out"
         sessions = [server.session(uid=54321) for _ in range(50)]

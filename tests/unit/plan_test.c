@@ -60,9 +60,9 @@ static void refuses_unknown_and_malformed_fields(void **state)
     (void)state;
     char overlong[PATH_MAX + 1] = "/";
     memset(overlong + 1, 'a', PATH_MAX - 1);
-    const char *const fields[][2] = {
-        {"uid", "0"},    {"processes", "-1"}, {"processes", ""},   {"best_effort", "disk"},
-        {"bind", "usr"}, {"mask", "/"},       {"file", "/a/../b"}, {"link", overlong}};
+    const char *const fields[][2] = {{"uid", "4294967295"},   {"processes", "-1"}, {"processes", ""},
+                                     {"best_effort", "disk"}, {"bind", "usr"},     {"mask", "/"},
+                                     {"file", "/a/../b"},     {"link", overlong}};
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         auto_message struct message message = message_new("plan");
         message_add_text(&message, fields[i][0], fields[i][1]);

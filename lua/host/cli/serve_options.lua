@@ -83,17 +83,16 @@ function M.parse(arguments)
   if not parsed then
     failure.raise("usage", (options:gsub("\nDid", "; did")))
   end
-  ---@cast options table
   for _, word in ipairs(arguments) do
     failure.check("usage", word:find("[^=]$"), "an option's value must not be empty")
   end
   options.listen[1] = options.listen[1] or "127.0.0.1:44772"
   options.allow_workspace = options.allow_workspace[1] and options.allow_workspace
     or { "/workspace", "/data" }
-  options.upper_max_bytes =
-    parse_amount("--upper-max-bytes", "max_file_bytes", options.upper_max_bytes or "8g")
-  options.max_sessions = parse_amount("--max-sessions", "max_processes", options.max_sessions or "2048")
-  options.uid_range = options.uid_range and parse_range(options.uid_range)
+  local texts = options --[[@as table<string, string?>]]
+  options.upper_max_bytes = parse_amount("--upper-max-bytes", "max_file_bytes", texts.upper_max_bytes or "8g")
+  options.max_sessions = parse_amount("--max-sessions", "max_processes", texts.max_sessions or "2048")
+  options.uid_range = texts.uid_range and parse_range(texts.uid_range)
   options.state = options.state or require("host.state").default_directory()
   options.upper_root = options.upper_root or options.state .. "/uppers"
   return options

@@ -238,7 +238,7 @@ function M.parse(document)
   local spec = {
     nested = nested ~= nil,
     profile = profile == "" and "strict" or profile,
-    app = app,
+    app = app ~= "" and app or nil,
     workspaces = {},
     overlays = list_field(body, "overlays", "", read_overlay),
     extra_writable = list_field(body, "extra_writable", "", path_field),

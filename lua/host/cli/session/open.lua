@@ -1,6 +1,7 @@
 --- `airlock session open`
 local common = require("host.cli.session.common")
 local failure = require("host.failure")
+local terminal = require("host.cli.session.terminal")
 local uv = require("luv")
 
 local M = { summary = "Open a session over a workspace, and print its id" }
@@ -48,6 +49,9 @@ function M.run(server, options)
     common.print_json(created)
   else
     common.print(created.session_id)
+    for _, warning in ipairs(created.warnings or {}) do
+      io.stderr:write("airlock: ", terminal.harmless(warning), "\n")
+    end
   end
 end
 
