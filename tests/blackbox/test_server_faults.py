@@ -91,18 +91,13 @@ class TestOutOfDescriptors:
         wait_until(lambda: uppers(server) == [], "the upper is removed")
 
     def test_the_spawner_outlives_its_own_shortage(self, server):
-        (spawner,) = named(server, "airlock-spawner")
-        session = server.session()
-        wait_until(
-            lambda: named(server, "airlock-init") or len(named(server, "airlock-spawner")) > 1, "a spare"
-        )
+        session, spawner = server.session(), named(server, "airlock-spawner")[0]
         limits = leave_descriptors(spawner.pid, 0)
-        assert (
-            server.create({"workspace": {"path": str(server.workspaces)}, "share_net": False}).error
-            == UNAVAILABLE
-        )
+        # No spare sandbox waits without a network, so the spawner is asked each time.
+        refused = server.create({"workspace": {"path": str(server.workspaces)}, "share_net": False})
+        assert refused.error == UNAVAILABLE
         resource.prlimit(spawner.pid, resource.RLIMIT_NOFILE, limits)
-        assert session.output("echo alive") == server.session().output("echo alive") == "alive"
+        assert session.output("echo alive") == server.session(share_net=False).output("echo alive") == "alive"
 
     def test_idle_connections_cannot_take_them(self, start_server):
         server = start_server(wrapper=with_descriptors(300))
