@@ -6,4 +6,4 @@ build/native/output.so: build/objects/script/modules/output.o
 build/airlock-local: $(addprefix build/objects/,local/main.o sandbox/privilege.o workspace/calls.o workspace/tree.o) \
 		$(call objects,base local)
 	@echo "link $@"
-	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -lcap
+	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -lcap

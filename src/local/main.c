@@ -22,7 +22,8 @@
 #include "workspace/calls.h"
 #include "workspace/tree.h"
 
-#define DIRECTORY_TEMPLATE "/var/tmp/airlock-local-XXXXXX"
+#define PARENT_DIRECTORY "/var/tmp"
+#define DIRECTORY_TEMPLATE PARENT_DIRECTORY "/airlock-local-XXXXXX"
 
 enum { CONTROL = STDIN_FILENO, FILES = STDOUT_FILENO, REQUEST_MAX_BYTES = 64 * 1024 * 1024 };
 
@@ -142,6 +143,13 @@ static int take_event(struct keeper *keeper)
     return watched[2].revents ? take_order(keeper) : take_file_call(keeper);
 }
 
+static int remove_directory(const struct keeper *keeper)
+{
+    auto_close int parent = open(PARENT_DIRECTORY, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const char *name = keeper->path + sizeof PARENT_DIRECTORY;
+    return parent < 0 || tree_clear(parent, name) < 0 ? -1 : unlinkat(parent, name, AT_REMOVEDIR);
+}
+
 int main(void)
 {
     struct keeper keeper = {.path = DIRECTORY_TEMPLATE};
@@ -150,7 +158,7 @@ int main(void)
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || privilege_drop((uid_t)-1, (gid_t)-1, &err) < 0)
         return EXIT_FAILURE;
     if (!mkdtemp(keeper.path)) {
-        error_format_errno(&err, "create a directory in /var/tmp");
+        error_format_errno(&err, "create a directory in " PARENT_DIRECTORY);
         message_send(CONTROL, message_from_error(&err));
         return EXIT_FAILURE;
     }
@@ -160,5 +168,5 @@ int main(void)
         while (take_event(&keeper) == 0)
             continue;
     program_end_all(keeper.program);
-    return tree_clear(AT_FDCWD, keeper.path) < 0 || rmdir(keeper.path) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return remove_directory(&keeper) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
