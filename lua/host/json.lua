@@ -5,6 +5,10 @@ local values = require("host.json.values")
 
 local M = {}
 
+local NO_OPTIONS = {}
+-- Loaded on first use.
+local decoder, encoder
+
 M.null = native.null
 M.is_utf8 = native.is_utf8
 M.repair = native.repair
@@ -20,14 +24,16 @@ M.tonumber = number.to_double
 ---@param options json.DecodeOptions?
 ---@return any value, string? message
 function M.decode(text, options)
-  return require("host.json.decode").decode(text, options or {})
+  decoder = decoder or require("host.json.decode")
+  return decoder.decode(text, options or NO_OPTIONS)
 end
 
 ---@param value any
 ---@param options json.EncodeOptions?
 ---@return string? text, string? message, "too_large"? code
 function M.encode(value, options)
-  return require("host.json.encode").encode(value, options or {})
+  encoder = encoder or require("host.json.encode")
+  return encoder.encode(value, options or NO_OPTIONS)
 end
 
 return M

@@ -27,6 +27,14 @@ function M.repair(text) end
 ---@return string? literal a JSON string, or nil if `text` is not UTF-8
 function M.quote(text) end
 
+--- The text of a small value whose numbers are integers and whose strings need no escaping or filtering.
+---@param value any
+---@param filter (fun(text: string): string)?
+---@param array_metatable table
+---@param float_keys table
+---@return string? text nil for any other value
+function M.encode_plain(value, filter, array_metatable, float_keys) end
+
 ---@param data string
 ---@return string
 function M.to_base64(data) end

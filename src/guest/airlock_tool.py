@@ -7,6 +7,7 @@ standard input. Bytes are written {"$bytes": "BASE64"}. A refusal is printed on 
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 
@@ -21,7 +22,7 @@ EXIT_USAGE = 2
 def read_params(argument: str) -> object:
     text = sys.stdin.buffer.read() if argument == "-" else os.fsencode(argument)
     try:
-        return decode(text)
+        return decode(text.decode(json.detect_encoding(text)).encode())
     except (ValueError, RecursionError) as error:
         raise ToolError("bad_request", f"the parameters are not valid JSON: {error}") from None
 

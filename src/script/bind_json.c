@@ -1,4 +1,5 @@
 /* native.json: the byte-by-byte parts of lua/host/json. lua/types/native_json.lua describes each function. */
+#include "script/json_plain.h"
 #include "json/scan.h"
 #include "json/utf8.h"
 
@@ -140,8 +141,15 @@ static int to_double(lua_State *L)
 int luaopen_native_json(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"scan", scan},           {"is_utf8", is_utf8},         {"repair", repair},       {"quote", quote},
-        {"to_base64", to_base64}, {"from_base64", from_base64}, {"to_double", to_double}, {NULL, NULL},
+        {"scan", scan},
+        {"is_utf8", is_utf8},
+        {"repair", repair},
+        {"quote", quote},
+        {"to_base64", to_base64},
+        {"from_base64", from_base64},
+        {"to_double", to_double},
+        {"encode_plain", json_encode_plain},
+        {NULL, NULL},
     };
     luaL_newlib(L, functions);
     lua_pushlightuserdata(L, NULL);

@@ -28,6 +28,7 @@ local M = {}
 
 local DEFAULT_MAX_DEPTH = 64
 local DEEPEST = 1000
+local PLAIN_DEPTH = 8
 local PATH_STEPS_SHOWN = 12
 
 ---@param what string
@@ -255,6 +256,11 @@ end
 ---@param options json.EncodeOptions
 ---@return string? text, string? message, "too_large"? code
 function M.encode(value, options)
+  local is_usual = not (options.indent or options.binary) and (options.max_depth or DEEPEST) >= PLAIN_DEPTH
+  local plain = is_usual and native.encode_plain(value, options.filter, values.Array, values.float_keys)
+  if plain and #plain <= (options.max_bytes or #plain) then
+    return plain
+  end
   ---@type json.Encoding
   local encoding = {
     options = options,

@@ -11,6 +11,7 @@ M.BYTES_KEY = "$bytes"
 M.BYTES_LIKE_KEY = "^%$+bytes$"
 
 local Array = {}
+M.Array = Array
 
 ---@class json.Bytes
 ---@field data string

@@ -26,10 +26,10 @@ class HiddenFrames:
 
 def tool_call(tool_id: str, params: Params | None = None, *, reason: str | None = None) -> object:
     """Calls a tool and waits for its value. Raises ToolError."""
-    from airlock.blocking import call
+    import airlock.blocking
 
     with HiddenFrames():
-        return call(tool_id, params, reason)
+        return airlock.blocking.call(tool_id, params, reason)
 
 
 async def await_tool(tool_id: str, params: object, reason: str | None = None) -> object:

@@ -22,6 +22,8 @@ def looks_like_tag(key: str) -> bool:
 
 
 def simplify_key(key: object) -> str:
+    if isinstance(key, str) and "$" not in key:
+        return key
     simple = key if isinstance(key, str) else simplify(key)
     if isinstance(simple, str):
         return "$" + simple if looks_like_tag(simple) else simple
@@ -63,6 +65,10 @@ def restore_object(members: dict[str, object]) -> object:
     return binascii.a2b_base64(encoded)
 
 
+PLAIN_DECODER = json.JSONDecoder()
+RESTORING_DECODER = json.JSONDecoder(object_hook=restore_object)
+
+
 def encode(value: object) -> bytes:
     """Raises TypeError, ValueError or RecursionError for a value that cannot travel."""
     return ENCODER.encode(simplify(value)).encode()
@@ -70,4 +76,5 @@ def encode(value: object) -> bytes:
 
 def decode(payload: bytes | bytearray) -> object:
     """Raises ValueError for text that is not in this form."""
-    return json.loads(payload, object_hook=restore_object if BYTES_TAG.encode() in payload else None)
+    text = payload.decode()
+    return (RESTORING_DECODER if BYTES_TAG in text else PLAIN_DECODER).decode(text)

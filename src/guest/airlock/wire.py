@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import select
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
 
 from airlock import _environment
 from airlock.errors import ToolError
-from airlock.values import decode, encode
+from airlock.values import ENCODER, decode, simplify
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,14 +25,15 @@ def request_frame(tool_id: str, params: object, reason: str | None) -> bytes:
         raise ToolError("bad_request", f"a tool id is a string such as 'alias.name', not {tool_id!r}")
     if "AIRLOCK_BRIDGE_SOCKET" not in _environment:
         raise ToolError("unknown_tool", f"there is no tool '{tool_id}': tools come from an app; pass --app")
-    if params is not None and not isinstance(params, Mapping):
+    if params is not None and not isinstance(params, (dict, Mapping)):
         raise ToolError("bad_request", f"{tool_id} takes a dict of parameters, not {type(params).__name__}")
 
-    request = {"token": _environment.get("AIRLOCK_BRIDGE_TOKEN", ""), "tool": tool_id, "params": params or {}}
+    request: dict[str, object] = {"token": _environment.get("AIRLOCK_BRIDGE_TOKEN", ""), "tool": tool_id}
     if reason is not None:
         request["reason"] = str(reason)
     try:
-        payload = encode(request)
+        request["params"] = simplify(params or {})
+        payload = ENCODER.encode(request).encode()
     except (TypeError, ValueError) as error:
         raise ToolError("bad_request", f"cannot send the parameters of {tool_id}: {error}") from None
     except RecursionError:
@@ -75,6 +77,9 @@ class BridgeSocket(socket.socket):
         self._received = bytearray()
         self.setblocking(True)  # whatever default timeout the program has set
         self.connect(_environment["AIRLOCK_BRIDGE_SOCKET"])
+        self.readiness = select.poll()
+        self.readiness.register(self, select.POLLIN)
+        self.rests_left = self.last_rest = 0  # see blocking.watch_briefly
 
     def __del__(self) -> None:
         self.discard()
