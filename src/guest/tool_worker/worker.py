@@ -18,6 +18,7 @@ from collections.abc import Awaitable
 from typing import Any, BinaryIO, Callable
 
 from airlock.values import decode, encode
+from tool_worker.results import plain
 from tool_worker.signatures import bind, describe, find_tools
 
 MAX_ANSWER_BYTES = 16 * 1024 * 1024 + 1024
@@ -49,6 +50,7 @@ class Context:
         self.call_id: str = request["call_id"]
         self._secrets = secrets
         self._answers = answers
+        self._open_line = ""
 
     def secret(self, name: str) -> str:
         if name not in self._secrets:
@@ -58,14 +60,20 @@ class Context:
     def log(self, text: object) -> None:
         self._notify("log", text=printable(str(text)))
 
+    def print(self, text: str) -> None:
+        """`print` writes a line in pieces, and the log takes it whole."""
+        whole, _, self._open_line = (self._open_line + text).rpartition("\n")
+        if whole.strip():
+            self.log(whole)
+
     def emit(self, type: str, data: object = None) -> None:
-        self._notify("emit", type=type, data=data)
+        self._notify("emit", type=type, data=plain(data))
 
     def delta(self, text: str, marker: str = "answer") -> None:
         self._notify("delta", text=text, marker=marker)
 
     def _notify(self, method: str, **params: object) -> None:
-        self._answers.send(encode({"method": method, "params": {"call_id": self.call_id, **params}}))
+        self._answers.send(encode({"method": method, "params": params | {"call_id": self.call_id}}))
 
 
 current_call: contextvars.ContextVar[Context] = contextvars.ContextVar("current_call")
@@ -82,8 +90,7 @@ class CallLog(io.TextIOWrapper):
         context = current_call.get(None)
         if context is None:
             return super().write(text)
-        if text.strip():
-            context.log(text.rstrip())
+        context.print(text)
         return len(text)
 
 
@@ -155,7 +162,7 @@ class Worker:
             value, exception = asyncio.run_coroutine_threadsafe(awaited(value, context), self.loop).result()
             if exception is not None:
                 raise exception
-        return value
+        return plain(value)
 
     def _call(self, request: Any) -> None:
         context = Context(request["params"], self._secrets, self._answers)
@@ -165,6 +172,7 @@ class Worker:
         except BaseException as exception:
             context.log(traceback.format_exc())
             line = encode({"id": request["id"], "error": error_of(exception)})
+        context.print("\n")
         if len(line) > MAX_ANSWER_BYTES:
             error = {"code": "result_too_large", "message": "the tool returned more than 16 MiB"}
             line = encode({"id": request["id"], "error": error})

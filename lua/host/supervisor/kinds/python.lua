@@ -10,6 +10,9 @@ local signature = require("host.supervisor.signature")
 local M = {}
 
 local DEFAULT_PYTHON = "/usr/bin/python3"
+--- Each after those that it imports.
+local WORKER_MODULES =
+  { "airlock.values", "tool_worker.results", "tool_worker.signatures", "tool_worker.worker" }
 local LOAD_TIMEOUT_S = 60
 local RETIRED = { code = "outcome_unknown", message = "the worker was replaced" }
 
@@ -27,7 +30,7 @@ module.main(requests)]]
 ---@return string
 function M.first_line()
   local modules = {}
-  for index, name in ipairs({ "airlock.values", "tool_worker.signatures", "tool_worker.worker" }) do
+  for index, name in ipairs(WORKER_MODULES) do
     modules[index] = { name, bundle.read("guest/" .. name:gsub("%.", "/") .. ".py") }
   end
   return assert(json.encode(modules))
@@ -48,7 +51,7 @@ function M.call_params(execution, call)
   }
 end
 
---- What a tool logs or emits while it runs. An unusable event can no longer fail in the tool, so it is logged.
+--- What a tool logs or emits while it runs. An unusable event cannot fail in the tool, so it is logged.
 ---@param execution supervisor.Execution
 ---@param call supervisor.Call
 ---@param method string
@@ -91,7 +94,9 @@ local function start(app, entry, worker)
   local connection = rpc.new(true)
   function connection.on_notification(method, params)
     local running = worker.calls[params.call_id or ""]
-    return running and M.take_notification(running[1], running[2], method, params)
+    if running then
+      M.take_notification(running[1], running[2], method, params)
+    end
   end
   processes.attach(connection, { entry.python or DEFAULT_PYTHON, "-B", "-c", M.BOOTSTRAP }, app, entry)
   if not connection.ended then
