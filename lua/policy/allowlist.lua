@@ -5,6 +5,7 @@ local M = {}
 ---@field code string
 ---@field message string
 ---@field details table?
+---@field rule string? the setting or file that decided
 
 --- The descriptor sets the list. A user can only narrow it, by a tool's id or by a whole alias.
 ---@param configured table<string, true>
@@ -14,10 +15,10 @@ local M = {}
 function M.check(configured, disabled, tool_id)
   if not configured[tool_id] then
     local message = tool_id .. " is not among this agent's tools; 'allowed' in app.yaml changes that"
-    return nil, { code = "tool_not_allowed", message = message }
+    return nil, { code = "tool_not_allowed", message = message, rule = "allowed" }
   elseif disabled[tool_id] or disabled[tool_id:match("^[^.]*")] then
     local message = tool_id .. " is turned off for this user; 'disabled_tools' in the context changes that"
-    return nil, { code = "tool_disabled_by_user", message = message }
+    return nil, { code = "tool_disabled_by_user", message = message, rule = "disabled_tools" }
   end
   return true
 end

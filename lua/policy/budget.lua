@@ -29,6 +29,7 @@ local function exceeded(question, scope, key, limit, spent)
   return {
     code = "budget_exceeded",
     message = message:format(question.tool_id, SCOPES[scope], key, limit, spent),
+    rule = (scope == "execution" and "budget." or "budget.per_user_daily.") .. key,
     details = { scope = scope, limit = key, value = limit, spent = spent },
   }
 end

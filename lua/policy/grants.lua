@@ -13,7 +13,7 @@ local M = {}
 local MESSAGES = {
   agent_grant_required = "%s needs the user's consent to %s; `airlock grant add` records it",
   connect_required = "%s needs a connected account (%s); `airlock grant add --account` records it",
-  claim_upgrade_required = "%s needs more of the user's account (%s); `airlock grant add --account` records it",
+  claim_upgrade_required = "%s needs more of the account (%s); `airlock grant add --account` records it",
 }
 
 ---@param text string
@@ -67,11 +67,12 @@ local function ask_consent(question, reason, claims, provider)
     {
       code = "consent_required",
       message = MESSAGES[reason]:format(question.tool_id, wanted),
+      rule = provider and "account" or "grants",
       details = { consent = { reason = reason, claims = claims, provider = provider, url = url } },
     }
 end
 
---- The agent's grants come first. The context's permissions can meet those, but never stand in for an account.
+--- The agent's grants come first. The context's permissions can meet those, but stand in for no account.
 ---@param question policy.GrantQuestion
 ---@return true? ok, policy.Denial? denial
 function M.check(question)

@@ -84,6 +84,14 @@ local function headers_for(ctx, host, given)
   return headers
 end
 
+--- A name must lead to a public address. An address that the descriptor spells out is meant, whatever it is.
+---@param origin string
+---@return string[]
+local function default_networks(origin)
+  local address = origin:match("://%[(.*)%]") or (origin .. ":"):match("://(%d+%.%d+%.%d+%.%d+):")
+  return { address or "public" }
+end
+
 ---@param ctx tools.Context
 ---@param hop {url: tools.Url, method: string, body: string?}
 ---@param headers table<string, any>
@@ -98,7 +106,7 @@ local function send(ctx, hop, headers)
     method = hop.method,
     body = hop.body,
     headers = headers_for(ctx, host, headers),
-    networks = host.networks or { "public" },
+    networks = host.networks or default_networks(hop.url.origin),
     max_bytes = ctx.config.max_bytes or DEFAULT_MAX_BYTES,
   })
 end

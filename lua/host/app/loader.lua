@@ -67,9 +67,8 @@ end
 ---@param app app.App
 ---@param entry app.ToolEntry
 local function read_tool(app, entry)
-  local ref, place =
-    entry.ref, --[[@as string]]
-    app.file .. ":" .. entry.line .. ": "
+  local ref = entry.ref --[[@as string]]
+  local place = app.file .. ":" .. entry.line .. ": "
   local sources = entry.kind == "lua" and app.sources or app.python_sources
   sources[ref] = sources[ref] or read_text(app.directory .. "/" .. ref, MAX_SOURCE_BYTES, place)
   app.own_paths[app.directory .. "/" .. ref:match("^[^/]+")] = true

@@ -35,7 +35,8 @@ local M = {}
 local SHIPPED = { "shipped.hosted", "shipped.http", "shipped.kv", "shipped.sql" }
 -- stylua: ignore
 local IDENTITY_FIELDS = {
-  "user", "tenant", "project", "roles", "permissions", "identity_authority", "session", "conversation", "turn",
+  "user", "tenant", "project", "roles", "permissions", "identity_authority", "session",
+  "conversation", "turn",
 }
 
 local NAMED_SERVICES = "named_services"

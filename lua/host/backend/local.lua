@@ -1,5 +1,5 @@
---- The mode `local`: a plain subprocess behind the interface of `host.backend.sandbox`. It contains crashes and
---- isolates nothing. src/local/main.c holds its processes, its deadline and its files.
+--- The mode `local`: a plain subprocess behind the interface of `host.backend.sandbox`. It contains crashes
+--- and isolates nothing. src/local/main.c holds its processes, its deadline and its files.
 local bundle = require("native.bundle")
 local channel = require("native.channel")
 local failure = require("host.failure")

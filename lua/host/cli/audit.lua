@@ -9,7 +9,7 @@ local uv = require("luv")
 local M = {}
 
 local COLUMNS = {
-  calls = { "at", "execution_id", "app", "agent", "user", "tool_id", "outcome", "code", "cost" },
+  calls = { "at", "execution_id", "app", "agent", "user", "tool_id", "outcome", "code", "rule", "cost" },
   executions = { "at", "execution_id", "app", "agent", "user", "status", "code", "tool_calls", "tool_cost" },
 }
 local FILTERS = {

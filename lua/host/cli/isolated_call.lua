@@ -1,5 +1,5 @@
---- What runs inside the process or sandbox of an isolated Lua tool. `host.supervisor.isolated` writes its file:
---- the app's Lua, the request "load" and the request "call", a line each.
+--- What runs inside the process or sandbox of an isolated Lua tool. `host.supervisor.isolated` writes its
+--- file: the app's Lua, the request "load" and the request "call", a line each.
 local contexts = require("host.supervisor.context")
 local invoke = require("host.supervisor.invoke")
 local json = require("host.json")
@@ -51,7 +51,8 @@ end
 ---@return string? value_json, policy.Denial? denial
 local function perform(sources, ref, request)
   local ctx = new_context(request)
-  require("host.supervisor.runner").current = ctx -- for print
+  local printing = { ctx = ctx }
+  require("host.supervisor.runner").current = printing
   local defined = lua_tools.evaluate(lua_tools.new_environment(sources), ref)[request.name]
   local tool =
     { id = request.name, params = defined.params or {}, param_names = {}, bind = {}, run = defined.run }
@@ -62,7 +63,8 @@ local function perform(sources, ref, request)
   if not bound then
     return nil, denial
   end
-  return invoke.run_lua({ tool = tool, tool_id = tool.id, params = request.arguments, bound = bound }, ctx)
+  local call = { tool = tool, tool_id = tool.id, params = request.arguments, bound = bound }
+  return invoke.run_lua(call, ctx)
 end
 
 ---@param arguments string[]

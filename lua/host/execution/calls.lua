@@ -10,6 +10,7 @@ local MOST_LISTED = 10000
 ---@field tool_id string|lightuserdata null if the request could not be read
 ---@field ok boolean
 ---@field code string|lightuserdata
+---@field rule string? what decided a refusal by policy
 ---@field duration_ms number|lightuserdata
 
 ---@class execution.Calls
@@ -27,6 +28,7 @@ end
 ---@param record table
 local function conclude(call, record)
   call.ok, call.code, call.duration_ms = not record.code, record.code or json.null, record.duration_ms
+  call.rule = record.rule
 end
 
 --- A call that began and never ended was running when its supervisor was killed.

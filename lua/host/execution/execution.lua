@@ -78,9 +78,8 @@ local function program_files(source)
     or {}
 end
 
---- Takes over the sandbox, which must be of the mode of the request and not built yet.
---- Stopping it as "cancelled" is safe at any
---- moment.
+--- Takes over the sandbox, which must be of the mode of the request and not built yet. Stopping it as
+--- "cancelled" is safe at any moment.
 ---@param request execution.Request
 ---@param sandbox backend.Sandbox
 ---@param supervisor execution.Supervisor? needed if any of the Lua is the app's
@@ -166,7 +165,7 @@ function Execution:begin_evidence()
   self.has_evidence = true
 end
 
---- Once before the program starts, so that even a host that is killed leaves a trace, and once with the result.
+--- Once before the program starts, so that a host that is killed leaves a trace, and once with the result.
 ---@private
 ---@param result execution.Result?
 ---@return true? written, string? message

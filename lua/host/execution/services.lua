@@ -87,7 +87,9 @@ function Services:run_isolated(call)
   end
   local sandbox = self.execution.request.open_sandbox(call.mode)
   self.cancels[call.call_id] = function()
-    return not sandbox.ended.values and sandbox.handle:stop("cancelled")
+    if not sandbox.ended.values then
+      sandbox.handle:stop("cancelled")
+    end
   end
   local ran, problem =
     failure.catch(require("host.execution.isolated_call").run, self.execution, sandbox, call)

@@ -12,6 +12,7 @@ local M = {}
 local PING_INTERVAL_MS = 500
 --- Counted in pings and not by the clock, so that suspending the host does not look like a stuck supervisor.
 local MOST_MISSED_PINGS = 10
+--- For one execution.
 local MOST_RESTARTS = 100
 --- A supervisor that nobody else needs is not worth holding up a result for.
 local DETACH_PATIENCE_S = 0.5
@@ -21,13 +22,16 @@ local DETACH_PATIENCE_S = 0.5
 ---@field fds native.Fd[]
 ---@field log fun(text: string)
 ---@field serve fun(kind: string, arguments: table): any, string?, native.Fd[]?
+---@field package restarts integer?
+---@field package taken_over task.Future? the answer to the latest "attach" after a restart
 
 ---@class execution.Supervisor
 ---@field private payload supervisor.Payload
 ---@field private directories native.Fd[]
 ---@field private attached table<string, execution.Attached>
----@field private answers task.Future[]
----@field private restarts integer
+---@field private answers table<string, task.Future> by the request's id
+---@field private request_count integer
+---@field private loaded task.Future
 ---@field private missed_pings integer
 ---@field private pid integer?
 ---@field private channel native.Channel
@@ -43,8 +47,10 @@ Supervisor.__index = Supervisor
 function Supervisor:send(kind, body, fds)
   local answer = task.future()
   if self.pid then
-    table.insert(self.answers, answer)
-    self.channel:send({ type = kind, body = buffer.encode(body), fds = fds })
+    self.request_count = self.request_count + 1
+    local id = tostring(self.request_count)
+    self.answers[id] = answer
+    self.channel:send({ type = kind, id = id, body = buffer.encode(body), fds = fds })
   else
     answer:resolve({
       failure = { reason = "supervisor_failed", message = "the app's supervisor is not running" },
@@ -75,7 +81,7 @@ function Supervisor:stop(why)
   self.channel:close()
   uv.kill(-pid, "sigkill") -- its workers and MCP servers too
   process.wait(pid)
-  for _, answer in ipairs(unanswered) do
+  for _, answer in pairs(unanswered) do
     answer:resolve({
       failure = { reason = "supervisor_failed", message = "the app's supervisor " .. tostring(why) },
     })
@@ -87,15 +93,17 @@ end
 ---@private
 ---@param why string
 function Supervisor:restart(why)
-  self:stop(why)
-  self.restarts = self.restarts + 1
-  if not next(self.attached) then
-    return
-  end
-  local started = self.restarts <= MOST_RESTARTS and failure.catch(self.start, self)
+  local interrupted = {}
   for _, attached in pairs(self.attached) do
+    table.insert(interrupted, attached)
+  end
+  self:stop(why)
+  for _, attached in ipairs(interrupted) do
+    attached.restarts = (attached.restarts or 0) + 1
+    local goes_on = self.attached[attached.attachment.execution_id] and attached.restarts <= MOST_RESTARTS
+    local started = goes_on and (self.pid or failure.catch(self.start, self))
     attached.log("the supervisor " .. why .. (started and ", and was restarted" or ", and was not restarted"))
-    self:send("attach", attached.attachment, attached.fds)
+    attached.taken_over = started and self:send("attach", attached.attachment, attached.fds) or nil
   end
 end
 
@@ -104,9 +112,11 @@ end
 ---@param question table
 function Supervisor:reply(question)
   local asker, attached = self.channel, self.attached[question.execution_id]
-  local value, message, fds = nil, "the execution has ended", nil
+  local value, message, fds
   if attached then
     value, message, fds = attached.serve(question.kind, buffer.decode(question.body) --[[@as table]])
+  else
+    message = "the execution has ended"
   end
   if self.pid and self.channel == asker then
     local body = buffer.encode({ value = value, message = message })
@@ -125,7 +135,9 @@ function Supervisor:receive(message)
   end
   self.missed_pings = 0
   if message.type == "answer" then
-    table.remove(self.answers, 1):resolve(buffer.decode(message.body))
+    local answer = self.answers[message.id]
+    self.answers[message.id] = nil
+    answer:resolve(buffer.decode(message.body))
   elseif message.type == "ask" then
     task.start(self.reply, self, message)
   end
@@ -156,19 +168,19 @@ function Supervisor:start()
   self.watchdog:start(PING_INTERVAL_MS, PING_INTERVAL_MS, function()
     self:check_pulse()
   end)
-  return self:send("load", self.payload, self.directories)
+  self.loaded = self:send("load", self.payload, self.directories)
+  return self.loaded
 end
 
 --- Starts the process if need be.
 ---@private
 ---@param kind string
 ---@param body any
+---@param fds native.Fd[]?
 ---@return any
-function Supervisor:request(kind, body)
-  if not self.pid then
-    value_of(self:start())
-  end
-  return value_of(self:send(kind, body))
+function Supervisor:request(kind, body, fds)
+  value_of(self.pid and self.loaded or self:start())
+  return value_of(self:send(kind, body, fds))
 end
 
 --- Loads the agent's tools too.
@@ -199,19 +211,24 @@ end
 --- Has the supervisor serve an execution's bridge. The descriptors must stay open until `detach`.
 ---@param attached execution.Attached
 function Supervisor:attach(attached)
-  value_of(self:send("attach", attached.attachment, attached.fds))
+  self:request("attach", attached.attachment, attached.fds)
   self.attached[attached.attachment.execution_id] = attached
 end
 
 --- Returns once no tool of the execution is running, and its record is complete.
 ---@param execution_id string
 function Supervisor:detach(execution_id)
+  local attached = self.attached[execution_id]
   self.attached[execution_id] = nil
   local cancel = task.after(DETACH_PATIENCE_S, function()
-    if not next(self.attached) then
+    local has_other_requests = next(self.answers, (next(self.answers))) ~= nil
+    if not next(self.attached) and not has_other_requests then
       self:stop("was stuck in the app's Lua")
     end
   end)
+  if attached and attached.taken_over then
+    attached.taken_over:wait() -- or "detach" could overtake it
+  end
   self:send("detach", execution_id):wait()
   cancel()
 end
@@ -228,7 +245,7 @@ function M.new(app)
     secrets = app.secrets,
   }
   return setmetatable(
-    { payload = payload, directories = app.directories, attached = {}, answers = {}, restarts = 0 },
+    { payload = payload, directories = app.directories, attached = {}, answers = {}, request_count = 0 },
     Supervisor
   )
 end

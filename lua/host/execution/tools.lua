@@ -69,6 +69,9 @@ function Tools:close()
   end
   if self.fds[4] then
     execution.calls, execution.reduced = calls.read(self.fds[2]), reduction.of(execution, self.fds[4])
+    if execution.calls.count == 0 then
+      inbox.unlink_calls(execution.request.store.records, execution.id)
+    end
   end
   for _, file in ipairs(self.fds) do
     execution.evidence:account_for(file)

@@ -69,12 +69,13 @@ function Policy:denial(module, ...)
   if answer and answer.ok == true then
     return nil
   end
-  local denial = answer and answer.denial
+  local denial, file = answer and answer.denial, "policy/" .. module .. ".lua"
   if type(denial) == "table" and type(denial.code) == "string" and type(denial.message) == "string" then
+    denial.rule = type(denial.rule) == "string" and denial.rule or file
     return denial
   end
   message = message or "it returned neither true nor nil, { code = ..., message = ... }"
-  return { code = "policy_error", message = "policy/" .. module .. ".lua failed: " .. message }
+  return { code = "policy_error", message = file .. " failed: " .. message, rule = file }
 end
 
 ---@param sources table<string, string>

@@ -25,6 +25,24 @@ function Database:query(statement)
   return results and results[1], message
 end
 
+--- As `query`, but it gives up its turn if it was cancelled while it waited.
+---@param statement native.Statement
+---@param on_cancel fun(cancel: fun())
+---@return native.Rows? rows, string? message
+function Database:query_unless_cancelled(statement, on_cancel)
+  local is_cancelled = false
+  on_cancel(function()
+    is_cancelled = true
+  end)
+  local results, message = self.turns:take(function()
+    if is_cancelled then
+      return nil, "the query was cancelled"
+    end
+    return task.await(self.native.run, self.native, { statement })
+  end)
+  return results and results[1], message
+end
+
 --- All of the statements or none. With `durable`, it is on the disk before this returns.
 ---@param statements native.Statement[]
 ---@param durable boolean?

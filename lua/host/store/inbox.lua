@@ -39,4 +39,11 @@ function M.link_calls(store, execution_id, path)
   return linked or nil, problem and fs.describe("create", "store/" .. name, problem)
 end
 
+--- For an execution that made no call.
+---@param store native.Fd
+---@param execution_id string
+function M.unlink_calls(store, execution_id)
+  uv.fs_unlink(store:path() .. "/calls-" .. execution_id .. ".jsonl")
+end
+
 return M

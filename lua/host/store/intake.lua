@@ -1,5 +1,5 @@
---- Takes the inbox into the store. Each batch commits with its offset, so this can be interrupted or run twice
---- at once.
+--- Takes the inbox into the store. Each batch commits with its offset, so this can be interrupted or run
+--- twice at once.
 local failure = require("host.failure")
 local fs = require("host.fs")
 local inbox = require("host.store.inbox")

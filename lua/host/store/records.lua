@@ -15,7 +15,7 @@ local EXECUTION_FIELDS = {
   "code", "wall_ms", "tool_calls", "tool_cost",
 }
 
-local CALL = [[INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+local CALL = [[INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
   SET outcome = excluded.outcome, code = excluded.code, duration_ms = excluded.duration_ms
   WHERE excluded.outcome = 'refused']]
 local CALL_END = "UPDATE calls SET outcome = ?, code = ?, duration_ms = ? WHERE call_id = ?"
@@ -48,7 +48,7 @@ function M.call(execution_id, record)
   return {
     CALL, record.call_id, execution_id, record.at_ms, or_null(record.tool_id),
     record.event == "refusal" and "refused" or "unknown", code, record.cost or 0, duration_ms,
-    or_null(record.reason), json_or_null(record.params),
+    or_null(record.reason), json_or_null(record.params), or_null(record.rule),
   }
 end
 

@@ -22,7 +22,7 @@ local MIGRATIONS = {
     "CREATE INDEX executions_by_time ON executions (at_ms)",
     [[CREATE TABLE calls (call_id TEXT PRIMARY KEY, execution_id TEXT NOT NULL, at_ms INTEGER NOT NULL,
       tool_id TEXT, outcome TEXT NOT NULL, code TEXT, cost REAL NOT NULL, duration_ms REAL, reason TEXT,
-      params TEXT)]],
+      params TEXT, rule TEXT)]],
     "CREATE INDEX calls_by_execution ON calls (execution_id)",
     "CREATE INDEX calls_by_time ON calls (at_ms)",
     "CREATE TABLE intake (file TEXT PRIMARY KEY, bytes INTEGER NOT NULL) WITHOUT ROWID",

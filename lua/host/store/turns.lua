@@ -6,6 +6,7 @@ local M = {}
 ---@class store.Turns
 ---@field private free integer
 ---@field private waiting task.Future[]
+---@field private is_handing_over boolean?
 local Turns = {}
 Turns.__index = Turns
 
@@ -14,10 +15,15 @@ Turns.__index = Turns
 ---@param ... any
 ---@return any ...
 function Turns:pass_on(ok, ...)
-  if self.waiting[1] then
-    table.remove(self.waiting, 1):resolve()
-  else
-    self.free = self.free + 1
+  self.free = self.free + 1
+  if not self.is_handing_over then
+    -- A loop, because tasks that finish at once would otherwise resume each other ever deeper.
+    self.is_handing_over = true
+    while self.free > 0 and self.waiting[1] do
+      self.free = self.free - 1
+      table.remove(self.waiting, 1):resolve()
+    end
+    self.is_handing_over = false
   end
   if not ok then
     error((...), 0)
@@ -30,7 +36,7 @@ end
 ---@param ... any
 ---@return any ...
 function Turns:take(body, ...)
-  if self.free > 0 then
+  if self.free > 0 and not self.waiting[1] then
     self.free = self.free - 1
   else
     local turn = task.future()

@@ -34,6 +34,12 @@ function PARTS.with_secrets(execution)
   end
 end
 
+function PARTS.log(execution, call)
+  return function(value)
+    execution.journal:log(call.tool_id, M.log_text(value))
+  end
+end
+
 function PARTS.emit(execution, call)
   return function(kind, data)
     runner.wait(function()
@@ -89,9 +95,6 @@ function M.new(execution, call)
     config = call.tool.config,
     crypto = M.CRYPTO,
     sleep = runner.sleep,
-    log = function(value)
-      execution.journal:log(call.tool_id, M.log_text(value))
-    end,
   }, { __index = make_part })
 end
 

@@ -24,7 +24,12 @@ local function encode_error(denial, scrub)
   local message = json.repair((scrub or tostring)(denial.message):sub(1, MAX_MESSAGE_BYTES))
   local text = assert(json.encode({ code = json.repair(denial.code:sub(1, 100)), message = message }))
   local options = { bytes = true, filter = scrub, max_bytes = MAX_ERROR_BYTES }
-  local details = denial.details and json.encode(denial.details, options)
+  local details = denial.details --[[@as any]]
+  if denial.rule and json.type(details or {}) == "object" then
+    details = details or {}
+    details.rule = denial.rule
+  end
+  details = details and json.encode(details, options)
   return details and text:sub(1, -2) .. ',"details":' .. details .. "}" or text
 end
 
@@ -75,20 +80,28 @@ function Execution:side_files()
 end
 
 ---@private
+---@return supervisor.Call
+function Execution:next_call()
+  self.call_count = self.call_count + 1
+  return pipeline.new_call(self.id_prefix .. self.call_count)
+end
+
+---@private
 ---@param slot integer
 ---@param call supervisor.Call
 ---@param ran boolean
 ---@param value_json string?
 ---@param denial policy.Denial?
 function Execution:conclude(slot, call, ran, value_json, denial)
-  self.journal:conclude(call, ran, denial)
-  if denial then
-    self.journal:log(call.tool and call.tool_id or "bridge", denial.code .. ": " .. denial.message)
-    -- A refusal holds only what the program sent. Scrubbing that would confirm a guess at a secret.
-    self.bridge:answer(slot, '"ok":false,"error":' .. encode_error(denial, ran and self.app.scrub or nil))
-  else
+  if not denial then
+    -- The program need not wait for this line. Were it lost, the record would say "outcome unknown".
     self.bridge:answer(slot, '"ok":true,"value":' .. value_json)
+    return self.journal:conclude(call, ran)
   end
+  self.journal:conclude(call, ran, denial)
+  self.journal:log(call.tool and call.tool_id or "bridge", denial.code .. ": " .. denial.message)
+  -- A refusal holds only what the program sent. Scrubbing that would confirm a guess at a secret.
+  self.bridge:answer(slot, '"ok":false,"error":' .. encode_error(denial, ran and self.app.scrub or nil))
 end
 
 ---@private
@@ -121,8 +134,7 @@ end
 ---@param slot integer
 ---@param text string?
 function Execution:serve(slot, text)
-  self.call_count = self.call_count + 1
-  local call = { id = self.id_prefix .. self.call_count, began_ns = uv.hrtime() }
+  local call = self:next_call()
   local denial = pipeline.screen(self, call, text)
   if not denial and (call.tool.is_guarded or self.budget.per_user_daily or self.is_closing) then
     return task.start(self.serve_through_store, self, slot, call)
@@ -133,8 +145,7 @@ end
 ---@package
 ---@param uid integer of a peer that is not the sandbox
 function Execution:turn_away(uid)
-  self.call_count = self.call_count + 1
-  local call = { id = self.id_prefix .. self.call_count, began_ns = uv.hrtime() }
+  local call = self:next_call()
   self.journal:conclude(call, false, { code = "unauthorized", message = "" })
   self.journal:log("bridge", string.format("unauthorized: uid %d connected", uid))
 end

@@ -117,7 +117,8 @@ end
 ---@param name string
 ---@return any
 local function find(app, entry, key, noun, known, name)
-  local source, line = entry.ref or "the server '" .. entry.alias .. "'", entry[key .. "_line"] or entry.line
+  local source = entry.ref or ("the server '" .. entry.alias .. "'")
+  local line = entry[key .. "_line"] or entry.line
   local message = not known[name]
     and ("%s:%d: %s has no %s '%s'; %s"):format(app.file, line, source, noun, name, suggest.hint(name, known))
   return failure.check("bad_app", known[name], message)

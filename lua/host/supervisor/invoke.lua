@@ -120,7 +120,7 @@ function M.start(execution, call, on_end)
       end
       on_end(value_json, denial)
     end,
-    ctx.log
+    ctx
   )
 end
 

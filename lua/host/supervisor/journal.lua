@@ -13,9 +13,10 @@ local MAX_LOG_BYTES = 8 * 1024 * 1024
 local MAX_LOG_LINE_BYTES = 16 * 1024
 local MAX_PARAMS_BYTES = 2048
 
-local BEGIN = '{"event":"begin","call_id":"%s","cost":%.17g%s}\n'
+local REQUEST = ',"at_ms":%d%s%s%s%s%s'
+local BEGIN = '{"event":"begin","call_id":"%s","cost":%.17g' .. REQUEST .. "}\n"
 local END = '{"event":"end","call_id":"%s","tool_id":%s,"duration_ms":%d.%03d%s}\n'
-local REFUSAL = '{"event":"refusal","call_id":"%s","duration_ms":%d.%03d%s%s}\n'
+local REFUSAL = '{"event":"refusal","call_id":"%s","duration_ms":%d.%03d%s' .. REQUEST .. "}\n"
 
 ---@class supervisor.Journal
 ---@field private records native.Fd
@@ -50,18 +51,18 @@ function Journal:text_member(key, text)
   return text and ',"' .. key .. '":' .. quote(json.repair(self.scrub(text))) or ""
 end
 
---- What was asked, as members of an object. Parameters that are too large are left out.
+--- What was asked, to fill in REQUEST. Parameters that are too large are left out.
 ---@private
 ---@param call supervisor.Call
----@return string
+---@return any ...
 function Journal:request_members(call)
   local params = call.params and json.encode(call.params, self.params_options)
-  return (',"at_ms":%d%s%s%s'):format(
-    clock.now_ms(),
-    call.tool and ',"tool_id":' .. call.tool.id_json or self:text_member("tool_id", call.tool_id),
+  return clock.now_ms(),
+    call.tool and ',"tool_id":' or "",
+    call.tool and call.tool.id_json or self:text_member("tool_id", call.tool_id),
     self:text_member("reason", call.reason),
-    params and ',"params":' .. params or call.params and ',"params_omitted":true' or ""
-  )
+    params and ',"params":' or call.params and ',"params_omitted":true' or "",
+    params or ""
 end
 
 ---@private
@@ -97,7 +98,8 @@ function Journal:conclude(call, ran, denial)
   if ran then
     self:write(END:format(call.id, call.tool.id_json, whole, fraction, code))
   elseif self.record_bytes <= MAX_RECORD_BYTES then
-    self:write(REFUSAL:format(call.id, whole, fraction, code, self:request_members(call)))
+    local rule = self:text_member("rule", denial and denial.rule and denial.rule:sub(1, 200))
+    self:write(REFUSAL:format(call.id, whole, fraction, code .. rule, self:request_members(call)))
   end
 end
 

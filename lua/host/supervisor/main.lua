@@ -1,5 +1,5 @@
 --- The supervisor process: one app's policy, tools and secrets. Standard input is its channel to the host,
---- whose end is `host.execution.supervisor`. Requests are answered in order.
+--- whose end is `host.execution.supervisor`. Each request is a task, so one that waits holds up no other.
 local buffer = require("string.buffer")
 local channel = require("native.channel")
 local executions = require("host.supervisor.execution")
@@ -30,7 +30,7 @@ local M = {}
 ---@field sources table<string, string>
 ---@field directory native.Fd
 ---@field storage_directory native.Fd?
----@field store_directory native.Fd
+---@field store_directory native.Fd? from the first execution on
 ---@field storage tools.Storage?
 ---@field database store.Database?
 ---@field filter (fun(text: string): string)? `scrub`, unless there is nothing to scrub
@@ -40,13 +40,15 @@ local M = {}
 ---@field scrub fun(text: string): string
 ---@field policy script.Policy
 ---@field environment script.Environment
----@field modules table<string, table<string, tools.Definition>>
+---@field modules table<string, table<string, supervisor.Defined>>
 ---@field inventories table<string, supervisor.Inventory> by agent
 
 ---@type supervisor.App
 local app
 ---@type table<string, supervisor.Execution>
 local attached = {}
+---@type table<string, task.Future> by agent
+local loading = {}
 
 local handlers = {}
 
@@ -72,9 +74,24 @@ function handlers.load(payload, fds)
   app.filter = next(app.secrets) and app.scrub
 end
 
+--- Whoever asks meanwhile shares the attempt. One that failed is made again for the next to ask.
 ---@param agent string
 local function load_agent(agent)
-  app.inventories[agent] = app.inventories[agent] or inventory.load(app, agent)
+  if app.inventories[agent] then
+    return
+  end
+  local attempt = loading[agent]
+  if not attempt then
+    attempt = task.future()
+    loading[agent] = attempt
+    local loaded, problem = failure.catch(inventory.load, app, agent)
+    app.inventories[agent], loading[agent] = loaded, nil
+    attempt:resolve(problem)
+  end
+  local problem = attempt:wait()
+  if problem then
+    error(problem)
+  end
 end
 
 ---@param question script.PlanQuestion
@@ -117,27 +134,22 @@ end
 
 ---@param execution_id string
 function handlers.detach(execution_id)
-  if attached[execution_id] then
-    attached[execution_id]:close()
-  end
+  local execution = attached[execution_id]
   attached[execution_id] = nil
+  if execution then
+    execution:close()
+  end
+end
+
+---@param message table
+local function answer(message)
+  local value, problem = failure.catch(handlers[message.type], buffer.decode(message.body), message.fds)
+  local body = buffer.encode({ value = value, failure = problem })
+  host.channel:send({ type = "answer", id = message.id, body = body })
 end
 
 ---@return integer
 function M.main()
-  local previous = task.future()
-  previous:resolve()
-
-  ---@param message table
-  local function answer(message)
-    local turn, mine = previous, task.future()
-    previous = mine
-    turn:wait()
-    local value, problem = failure.catch(handlers[message.type], buffer.decode(message.body), message.fds)
-    host.channel:send({ type = "answer", body = buffer.encode({ value = value, failure = problem }) })
-    mine:resolve()
-  end
-
   host.channel = assert(channel.open(fd.adopt(0), function(message)
     if not message then
       uv.stop()

@@ -1,11 +1,18 @@
 --- The checks that every call passes before its tool may run, in order. The bridge has checked the peer.
-local allowlist = require("policy.allowlist")
 local json = require("host.json")
 local signature = require("host.supervisor.signature")
 local suggest = require("policy.suggest")
+local uv = require("luv")
 
 local M = {}
 
+local SHIPPED = {
+  allowlist = require("policy.allowlist"),
+  budget = require("policy.budget"),
+  grants = require("policy.grants"),
+}
+
+local WITH_BYTES = { bytes = true }
 local LONGEST_TEXT = 200
 local SMALL_REQUEST_BYTES = 16 * 1024
 local MAX_HEAP_KIB = 512 * 1024
@@ -47,7 +54,7 @@ local function read_request(execution, call, text)
       message = "the calls in flight hold too much data; send fewer at once",
     }
   end
-  local request, problem = json.decode(text, { bytes = true })
+  local request, problem = json.decode(text, WITH_BYTES)
   if json.type(request) ~= "object" then
     return {
       code = "bad_request",
@@ -81,14 +88,22 @@ local function check_signature(_, call)
   return denial
 end
 
---- Only the app's own policy needs confining, and crossing into that state would copy the whole inventory.
+--- Only the app's own policy needs confining, and crossing into that state copies every argument.
+---@param policy script.Policy
+---@param module string
+---@param ... any
+---@return policy.Denial?
+local function ask(policy, module, ...)
+  if policy.overrides[module] then
+    return policy:denial(module, ...)
+  end
+  return (select(2, SHIPPED[module].check(...)))
+end
+
 ---@type pipeline.Step
 local function check_allowlist(execution, call)
-  local policy, id, configured = execution.app.policy, call.tool_id, execution.inventory.configured
-  if not policy.overrides.allowlist then
-    return select(2, allowlist.check(configured, execution.disabled, id --[[@as string]]))
-  end
-  return policy:denial("allowlist", configured, execution.disabled, id, execution.identity)
+  local policy, configured = execution.app.policy, execution.inventory.configured
+  return ask(policy, "allowlist", configured, execution.disabled, call.tool_id, execution.identity)
 end
 
 --- Without the field, the tool would fall back on its default or on nobody.
@@ -100,9 +115,25 @@ local function bind_identity(execution, call)
       return {
         code = "policy_error",
         message = call.tool_id .. " needs request." .. field .. " in the context",
+        rule = "bind",
       }
     end
   end
+end
+
+--- With every field in place, so that the table never has to grow.
+---@param id string
+---@return supervisor.Call
+function M.new_call(id)
+  return {
+    id = id,
+    began_ns = uv.hrtime(),
+    tool_id = nil,
+    params = nil,
+    tool = nil,
+    bound = nil,
+    has_ended = nil,
+  }
 end
 
 --- The checks that need no store. Fills in `call` as far as it gets.
@@ -128,7 +159,7 @@ function M.check_grants(execution, call, granted, accounts)
   if not granted and not policy.overrides.grants then
     return nil
   end
-  return policy:denial("grants", {
+  local denial = ask(policy, "grants", {
     tool_id = call.tool_id,
     needed = call.tool.grants,
     account = call.tool.account,
@@ -137,6 +168,12 @@ function M.check_grants(execution, call, granted, accounts)
     accounts = accounts,
     consent_url = execution.app.descriptor.consent_url,
   })
+  local consent = denial and type(denial.details) == "table" and denial.details.consent
+  if type(consent) == "table" and type(consent.claims) == "table" then
+    -- Policy has no way to write null, or an empty list.
+    consent.claims, consent.url = json.array(consent.claims), consent.url or json.null
+  end
+  return denial
 end
 
 --- Asks and spends without waiting in between, so that calls in flight cannot share the last of a budget.
@@ -146,19 +183,18 @@ end
 ---@return policy.Denial?
 function M.reserve(execution, call, today)
   local policy, spent = execution.app.policy, execution.spent
-  local denial = (next(execution.budget) or policy.overrides.budget)
-    and policy:denial("budget", {
-      tool_id = call.tool_id,
-      cost = call.tool.cost,
-      budget = execution.budget,
-      identity = execution.identity,
-      execution = spent,
-      today = today,
-    })
+  local denial = ask(policy, "budget", {
+    tool_id = call.tool_id,
+    cost = call.tool.cost,
+    budget = execution.budget,
+    identity = execution.identity,
+    execution = spent,
+    today = today,
+  })
   if not denial then
     spent.calls, spent.cost = spent.calls + 1, spent.cost + call.tool.cost
   end
-  return denial or nil
+  return denial
 end
 
 ---@type pipeline.Step

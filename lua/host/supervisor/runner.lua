@@ -14,7 +14,7 @@ M.MAX_BYTES = 1024 * 1024 * 1024
 ---@alias runner.Ending "finished"|"failed"|"timed_out"|"out_of_memory"|"abandoned"
 
 ---@class runner.Run
----@field log fun(text: string)?
+---@field ctx tools.Context? for `print`
 ---@field package thread thread? nil once it has ended
 ---@field package deadline number
 ---@field package on_end fun(ending: runner.Ending, problem: any)
@@ -44,8 +44,11 @@ function M.finish(run, ending, problem)
     return
   end
   run.thread = nil
-  for _, cancel in pairs({ run.cancel_deadline, run.cancel_wait }) do
-    cancel()
+  if run.cancel_deadline then
+    run.cancel_deadline()
+  end
+  if run.cancel_wait then
+    run.cancel_wait()
   end
   if ending == "out_of_memory" then
     collectgarbage()
@@ -91,7 +94,7 @@ function step(run)
     return
   end
   local seconds = math.min(run.deadline - now(), LONGEST_UNPAUSED_SECONDS)
-  M.current, run.cancel_wait = run, nil
+  M.current = run
   local state, problem = slice.resume(run.thread, M.MAX_BYTES, SLICE_SECONDS, seconds)
   M.current = nil
   if state == "busy" then
@@ -111,10 +114,10 @@ end
 ---@param body fun()
 ---@param timeout_s number
 ---@param on_end fun(ending: runner.Ending, problem: any)
----@param log fun(text: string)?
+---@param ctx tools.Context?
 ---@return runner.Run
-function M.start(body, timeout_s, on_end, log)
-  local run = { thread = coroutine.create(body), deadline = now() + timeout_s, on_end = on_end, log = log }
+function M.start(body, timeout_s, on_end, ctx)
+  local run = { thread = coroutine.create(body), deadline = now() + timeout_s, on_end = on_end, ctx = ctx }
   step(run)
   return run
 end

@@ -32,8 +32,8 @@ local function open_file(path)
     and json.decode(text, { max_depth = 100 })
   local number = assert(uv.fs_open(path, earlier and "r+" or "w", FILE_MODE))
   if earlier then
-    local offset = #text - ENDING_BYTES
-    return { path = path, number = number, offset = offset, count = #earlier.items, dropped = earlier.dropped }
+    local offset, count = #text - ENDING_BYTES, #earlier.items
+    return { path = path, number = number, offset = offset, count = count, dropped = earlier.dropped }
   end
   assert(uv.fs_write(number, OPENING, 0))
   return { path = path, number = number, offset = #OPENING, count = 0, dropped = 0 }

@@ -32,7 +32,7 @@ function M.new(execution)
       if type(data) ~= "string" or #data > MAX_WRITE_BYTES then
         error("files.write needs a string of at most 32 MiB", 2)
       end
-      return ask("write", name, data)
+      return ask("write", name, execution.app.scrub(data))
     end,
     pull = function(name)
       return ask("pull", name)

@@ -92,7 +92,7 @@ function M.request(options)
       end,
     }, on_cancel)
   end)
-  message = message and refused and "its address is outside the allowed networks" or message
+  message = message and refused and "its address is outside the allowed 'networks'" or message
   return response, message and url.origin .. ": " .. message
 end
 

@@ -85,8 +85,8 @@ function M.new(directory)
     if problem or not directory then
       return nil, problem or "the descriptor has no 'storage'"
     end
-    return runner.wait(function()
-      return operation(directory:path() .. "/" .. name, name)
+    return runner.wait(function(on_cancel)
+      return operation(directory:path() .. "/" .. name, name, on_cancel)
     end)
   end
 
@@ -95,12 +95,12 @@ function M.new(directory)
     for index, value in ipairs(params or {}) do
       statement[index + 1] = to_cell(value)
     end
-    local rows, message = within(name, function(path)
+    local rows, message = within(name, function(path, _, on_cancel)
       if not databases[name] and not task.await_fs(uv.fs_stat, path) then
         return nil, "the storage has no file '" .. name .. "'"
       end
       databases[name] = databases[name] or require("host.store.database").open(path, true)
-      return databases[name]:query(statement)
+      return databases[name]:query_unless_cancelled(statement, on_cancel)
     end)
     return rows and present(rows), message
   end

@@ -17,8 +17,8 @@ local function print_to_log(...)
   for index = 1, select("#", ...) do
     words[index] = tostring((select(index, ...)))
   end
-  if runner.current and runner.current.log then
-    runner.current.log(table.concat(words, "\t"))
+  if runner.current and runner.current.ctx then
+    runner.current.ctx.log(table.concat(words, "\t"))
   end
 end
 

@@ -5,7 +5,7 @@ local task = require("host.task")
 local M = {}
 
 ---@param connect fun(): rpc.Connection raises a failure if it cannot
----@return fun(): rpc.Connection?, failure.Failure? current for tasks; those that arrive together share one try
+---@return fun(): rpc.Connection?, failure.Failure? current for tasks; those that come together share a try
 function M.new(connect)
   local attempt
   return function()

@@ -56,7 +56,8 @@ local function denial_without_answer(response, message)
   elseif message == "the response is too large" then
     return rpc.TOO_LARGE
   end
-  return { code = "outcome_unknown", message = "the MCP server gave no answer: " .. (message or "it hung up") }
+  local cause = message or "it hung up"
+  return { code = "outcome_unknown", message = "the MCP server gave no answer: " .. cause }
 end
 
 ---@private
@@ -85,8 +86,10 @@ function Transport:post(text, id)
     self.cancels[id] = cancel
   end)
   self.cancels[id or 0] = nil
-  -- The server has forgotten the session, so the next call begins another.
-  connection.is_ending = connection.is_ending or had_session and response and response.status == 404 or nil
+  -- The server has forgotten the session, so the next call begins another. Many say 400 where 404 is due.
+  if had_session and response and (response.status == 404 or response.status == 400) then
+    connection.is_ending = true
+  end
   if response and response.status < 300 and #pieces > 0 then
     connection:receive(table.concat(pieces))
   end
@@ -119,7 +122,7 @@ end
 
 function Transport:close()
   while next(self.cancels) do
-    self:forget((next(self.cancels)))
+    self:forget(next(self.cancels) --[[@as integer]])
   end
 end
 
