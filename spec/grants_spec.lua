@@ -23,3 +23,34 @@ describe("a tool's grants", function()
     assert.equal("/consent?claims=mail:send,a%26b%3D%251", denial.details.consent.url)
   end)
 end)
+
+describe("a tool's account", function()
+  local function consent(accounts, granted)
+    local _, denial = grants.check({
+      tool_id = "a.b",
+      needed = { "use" },
+      account = { provider = "post", claims = { "read", "send" } },
+      identity = { permissions = { "read", "send" } },
+      granted = granted or { "use" },
+      accounts = accounts,
+      consent_url = "/{provider}",
+    })
+    return denial and denial.details.consent
+  end
+
+  it("is asked for after the agent's grants", function()
+    assert.equal("agent_grant_required", consent(nil, {}).reason)
+  end)
+
+  it("must be connected, whatever the context's permissions", function()
+    local expected =
+      { reason = "connect_required", claims = { "read", "send" }, provider = "post", url = "/post" }
+    assert.same(expected, consent({ other = { "read", "send" } }))
+  end)
+
+  it("must hold every claim", function()
+    local missing = consent({ post = { "read" } })
+    assert.same({ "claim_upgrade_required", { "send" } }, { missing.reason, missing.claims })
+    assert.is_nil(consent({ post = { "send", "read" } }))
+  end)
+end)

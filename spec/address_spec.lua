@@ -1,0 +1,38 @@
+local address = require("policy.address")
+
+local function allows(networks, text)
+  return address.allows(networks, assert(address.parse(text)).bytes)
+end
+
+describe("an address", function()
+  it("is public only outside the private and reserved ranges", function()
+    for _, text in ipairs({ "1.2.3.4", "172.32.0.1", "100.128.0.1", "2600::1", "::ffff:102:304" }) do
+      assert.is_true(allows({ "public" }, text), text)
+    end
+    -- stylua: ignore
+    local others = {
+      "0.0.0.0", "10.1.2.3", "100.64.0.1", "127.0.0.2", "169.254.1.1", "172.31.255.255", "192.168.0.1",
+      "224.0.0.1", "255.255.255.255", "::", "::1", "fe80::1", "fd00::1", "ff02::1", "::ffff:7f00:1",
+      "64:ff9b::7f00:1", "2002:7f00:1::",
+    }
+    for _, text in ipairs(others) do
+      assert.is_false(allows({ "public" }, text), text)
+    end
+  end)
+
+  it("matches a network to the bit", function()
+    assert.is_true(allows({ "10.0.0.0/9" }, "10.127.255.255"))
+    assert.is_false(allows({ "10.0.0.0/9" }, "10.128.0.0"))
+    assert.is_true(allows({ "public", "fd00::/8" }, "fdff::1"))
+    assert.is_false(allows({ "10.0.0.1" }, "10.0.0.2"))
+    assert.is_false(allows({ "0.0.0.0/0" }, "::1"))
+    assert.is_false(allows({}, "1.2.3.4"))
+  end)
+
+  it("is not guessed from doubtful text", function()
+    local doubtful = { "", "10.1", "010.0.0.1", "256.0.0.1", "10.0.0.0/33", "1::2::3", ":::", "name" }
+    for _, text in ipairs(doubtful) do
+      assert.is_nil(address.parse(text), text)
+    end
+  end)
+end)
