@@ -1,40 +1,14 @@
 """OpenSandbox's own JavaScript SDK against the server. The cases are in tests/sdk/cases.mjs."""
 
-import functools
 import json
-import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import REPOSITORY, scaled
+from nodejs import install_node_packages, search_path
 
 SUITE = REPOSITORY / "tests/sdk"
-LOCK_FILE = SUITE / "package-lock.json"
-INSTALLED_LOCK_FILE = SUITE / "node_modules/.installed-lock.json"
-OLDEST_NODE = (20, 18)
-
-
-def is_new_enough(program):
-    version = subprocess.run([program, "--version"], capture_output=True, text=True, check=True).stdout
-    return tuple(map(int, version.lstrip("v").split(".")[:2])) >= OLDEST_NODE
-
-
-@functools.cache
-def search_path():
-    """A PATH whose Node can run the SDK. Debian 12's cannot, and then conda-forge's goes in front."""
-    if shutil.which("node") and is_new_enough("node"):
-        return os.environ["PATH"]
-    found = subprocess.run(
-        [REPOSITORY / "scripts/conda-tool", "node"], capture_output=True, text=True, check=False
-    )
-    if found.returncode != 0:
-        reason = f"the SDK needs Node {OLDEST_NODE[0]}.{OLDEST_NODE[1]} or later: {found.stderr.strip()}"
-        assert os.environ.get("CI") != "true", reason
-        pytest.skip(reason, allow_module_level=True)
-    return f"{Path(found.stdout.strip()).parent}:{os.environ['PATH']}"
 
 
 def node(*arguments):
@@ -58,15 +32,7 @@ CASES = node("-e", "import('./cases.mjs').then(({cases}) => console.log(JSON.str
 
 @pytest.fixture(scope="session")
 def installed_sdk():
-    if INSTALLED_LOCK_FILE.exists() and INSTALLED_LOCK_FILE.read_bytes() == LOCK_FILE.read_bytes():
-        return
-    options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-    environment = os.environ | {"PATH": search_path()}
-    subprocess.run(["npm", "ci", *options], cwd=SUITE, env=environment, check=True, timeout=scaled(300))
-    shutil.copy(LOCK_FILE, INSTALLED_LOCK_FILE)
-    # The suite runs as root, and the checkout's owner must be able to remove this again.
-    owner = SUITE.stat()
-    subprocess.run(["chown", "-hR", f"{owner.st_uid}:{owner.st_gid}", INSTALLED_LOCK_FILE.parent], check=True)
+    install_node_packages(SUITE)
 
 
 @pytest.fixture

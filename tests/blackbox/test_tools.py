@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+from tooling import PRELUDE, RANDOM_VALUES
+
 SECRET = "9d1c7e52-only-for-the-supervisor"
 
 DESCRIPTOR = """
@@ -124,21 +126,11 @@ APP = {
     "tools/vault.lua": VAULT_TOOLS,
 }
 
-# Precedes every program. `answer` hands a value to the test; `send_raw` speaks the wire format itself.
-PRELUDE = """
-    import json, os, socket
+# `send_raw` speaks the wire format itself.
+RAW_CLIENT = """
+    import os, socket
 
     TOKEN = os.environ["AIRLOCK_BRIDGE_TOKEN"]
-
-    def answer(*values):
-        print(json.dumps(values))
-
-    def failure_of(tool_id, **params):
-        try:
-            tool_call(tool_id, params)
-        except ToolError as error:
-            return {"code": error.code, "message": error.message, "details": error.details}
-        return {"code": None}
 
     def send_raw(payload):
         with socket.socket(socket.AF_UNIX) as bridge, bridge.makefile("rb") as replies:
@@ -150,57 +142,13 @@ PRELUDE = """
         return json.dumps({"token": token, "tool": "stock.lookup", "params": {"sku": "A"}}).encode()
 """
 
-RANDOM_VALUES = r"""
-    import random, struct
-
-    dice = random.Random(20240229)
-    EDGES = [
-        None, True, False, [], {}, [[]], [{}], {"": {}}, [None], [None, 1, None], {"a": None}, {"1": 1},
-        0, -1, 2**31, 2**53, 2**53 + 1, -(2**53) - 1, 2**63 - 1, -(2**63), 2**64 - 1, 10**30,
-        0.1, 0.1 + 0.2, 5e-324, 1.7976931348623157e308, [1.0, -0.0, 2.0**53, 2.0**63, 1e21], {"whole": 3.0},
-        "", "\0", "a\0b", '"\\/\n\x7f', "\u2028\U0001f600", "null", "1", b"", b"text", bytes(range(256)),
-        {"$bytes": "AA=="}, {"$$bytes": b"\0"}, {"$bytes": 1, "$$bytes": 2, "bytes": 3}, {"\0": 0},
-    ]
-
-    def random_text():
-        ranges = dice.choices([(0, 0x80), (0x80, 0xD800), (0xE000, 0x110000)], k=dice.randrange(12))
-        return "".join(chr(dice.randrange(*bounds)) for bounds in ranges)
-
-    def random_bytes():
-        return dice.randbytes(dice.randrange(40))
-
-    def random_fraction():
-        (number,) = struct.unpack("d", dice.randbytes(8))
-        return number if number % 1 > 0 and not number.is_integer() else dice.random()
-
-    def random_object(depth=3):
-        return {random_text(): random_value(depth - 1) for _ in range(dice.randrange(5))}
-
-    def random_value(depth=3):
-        makers = [random_text, random_bytes, random_fraction, lambda: dice.choice(EDGES)]
-        makers.append(lambda: dice.randrange(-(2**63), 2**63) >> dice.randrange(64))
-        if depth > 0:
-            makers.append(lambda: random_object(depth))
-            makers.append(lambda: [random_value(depth - 1) for _ in range(dice.randrange(5))])
-        return dice.choice(makers)()
-
-    def typed(value):
-        if isinstance(value, dict):
-            return {key: typed(item) for key, item in value.items()}
-        return [typed(item) for item in value] if isinstance(value, list) else repr(value)
-
-    def changed_by(echo, values):
-        pairs = ((value, echo(value=value)) for value in values)
-        return [ascii(pair) for pair in pairs if typed(pair[0]) != typed(pair[1])]
-"""
-
 
 def run_in_app(airlock, *parts, context=None, allowlist=None):
     files = APP if allowlist is None else {**APP, "policy/allowlist.lua": allowlist}
     options = ["--app", str(airlock.app(files))]
     if context is not None:
         options += ["--context", str(airlock.write("context.json", json.dumps(context)))]
-    program = "\n".join(textwrap.dedent(part) for part in (PRELUDE, *parts))
+    program = "\n".join(textwrap.dedent(part) for part in (PRELUDE, RAW_CLIENT, *parts))
     run = airlock.run(program, *options, env={"VAULT_KEY": SECRET})
     assert (run.status, run.stderr) == (0, ""), run
     return run

@@ -1,0 +1,51 @@
+"""Node, and the npm packages that the tests drive."""
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY, scaled
+
+OLDEST_NODE = (20, 18)
+
+
+def is_new_enough(program):
+    version = subprocess.run([program, "--version"], capture_output=True, text=True, check=True).stdout
+    return tuple(map(int, version.lstrip("v").split(".")[:2])) >= OLDEST_NODE
+
+
+@functools.cache
+def search_path():
+    """A PATH whose Node can run them. Debian 12's cannot, and then conda-forge's goes in front."""
+    if shutil.which("node") and is_new_enough("node"):
+        return os.environ["PATH"]
+    found = subprocess.run(
+        [REPOSITORY / "scripts/conda-tool", "node"], capture_output=True, text=True, check=False
+    )
+    if found.returncode != 0:
+        reason = f"these tests need Node {OLDEST_NODE[0]}.{OLDEST_NODE[1]} or later: {found.stderr.strip()}"
+        assert os.environ.get("CI") != "true", reason
+        pytest.skip(reason, allow_module_level=True)
+    return f"{Path(found.stdout.strip()).parent}:{os.environ['PATH']}"
+
+
+def give_to_owner(directory):
+    """The suite runs as root, and the checkout's owner must be able to remove this again."""
+    owner = REPOSITORY.stat()
+    subprocess.run(["chown", "-hR", f"{owner.st_uid}:{owner.st_gid}", directory], check=True)
+
+
+def install_node_packages(directory):
+    wanted, installed = directory / "package-lock.json", directory / "node_modules/.installed-lock.json"
+    if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
+        options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+        environment = os.environ | {"PATH": search_path()}
+        subprocess.run(
+            ["npm", "ci", *options], cwd=directory, env=environment, check=True, timeout=scaled(300)
+        )
+        shutil.copy(wanted, installed)
+        give_to_owner(installed.parent)
