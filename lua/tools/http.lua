@@ -24,6 +24,7 @@ local function checked(host)
     assert(HOST_KEYS[key], "config.hosts: unknown key; write origin, methods, headers or networks")
   end
   assert(type(host.origin) == "string", "config.hosts: each needs an origin, such as https://api.example")
+  assert(type(host.methods or {}) == "table", "config.hosts: 'methods' must be a list, such as [GET, POST]")
   return host
 end
 
@@ -51,11 +52,12 @@ local function find_host(ctx, url, method)
   if url.has_credentials then
     return nil, "a URL may not hold credentials"
   end
-  for _, entry in ipairs(ctx.config.hosts or {}) do
+  assert(type(ctx.config.hosts) == "table", "'config.hosts' in app.yaml must list the hosts to fetch from")
+  for _, entry in ipairs(ctx.config.hosts) do
     local host = checked(entry)
     if matches(ctx, host.origin, url.origin) then
       for _, allowed in ipairs(host.methods or { "GET", "HEAD" }) do
-        if allowed == method then
+        if tostring(allowed):upper() == method then
           return host
         end
       end
@@ -107,7 +109,8 @@ local function send(ctx, hop, headers)
     body = hop.body,
     headers = headers_for(ctx, host, headers),
     networks = host.networks or default_networks(hop.url.origin),
-    max_bytes = ctx.config.max_bytes or DEFAULT_MAX_BYTES,
+    max_bytes = tonumber(ctx.config.max_bytes or DEFAULT_MAX_BYTES)
+      or error("config.max_bytes must be a number", 0),
   })
 end
 

@@ -69,8 +69,9 @@ class TestIdentity:
         failure = refusal_of(shop(airlock), "'shop.orders', owner='bob'", context=user("ann"))
         assert failure["code"] == "unknown_param"
 
-    def test_that_is_missing_refuses_the_call(self, airlock):
-        failure = refusal_of(shop(airlock), "'shop.orders'")
+    @pytest.mark.parametrize("context", [None, user("")])
+    def test_that_is_missing_refuses_the_call(self, airlock, context):
+        failure = refusal_of(shop(airlock), "'shop.orders'", context=context)
         assert (failure["code"], failure["details"]["rule"]) == ("policy_error", "bind")
 
     def test_must_fit_a_pinned_tenant(self, airlock):

@@ -92,7 +92,7 @@ class TestContext:
 class TestHttp:
     def fetch(self, airlock, hosts, **params):
         app = App(
-            airlock, [{"ref": "shipped.http", "config": {"hosts": hosts, "max_bytes": 2000}}], **WITH_SECRET
+            airlock, [{"ref": "shipped.http", "config": {"hosts": hosts, "max_bytes": "2000"}}], **WITH_SECRET
         )
         program = f"""
             try:
@@ -107,7 +107,7 @@ class TestHttp:
         return {"origin": site.origin, "headers": {"X-Key": "{secret:key}"}, **host}
 
     def test_adds_credentials_that_the_program_never_sees(self, airlock, site):
-        hosts = [self.with_key(site, methods=["POST"])]
+        hosts = [self.with_key(site, methods=["post"])]
         response = self.fetch(airlock, hosts, url=f"{site.origin}/a", method="POST", body="hello")
         (request,) = site.requests
         assert (request["headers"]["x-key"], request["body"], response["status"]) == (SECRET, "hello", 200)

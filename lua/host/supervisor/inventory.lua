@@ -98,7 +98,9 @@ local function load_entry(app, entry)
       config[key] = value
     end
   end
-  local module = require("host.supervisor.kinds." .. entry.kind).load(app, entry)
+  -- Kept, so that trying again after a later entry has failed starts no second process.
+  local module = app.modules[entry] or require("host.supervisor.kinds." .. entry.kind).load(app, entry)
+  app.modules[entry] = module
   for name, defined in pairs(module) do
     tools[name] = new_tool(entry, name, defined, config)
   end

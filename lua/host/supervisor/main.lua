@@ -40,7 +40,7 @@ local M = {}
 ---@field scrub fun(text: string): string
 ---@field policy script.Policy
 ---@field environment script.Environment
----@field modules table<string, table<string, supervisor.Defined>>
+---@field modules table<string|app.ToolEntry, table<string, supervisor.Defined>> by Lua file, and by entry
 ---@field inventories table<string, supervisor.Inventory> by agent
 
 ---@type supervisor.App

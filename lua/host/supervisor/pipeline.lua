@@ -111,7 +111,7 @@ end
 local function bind_identity(execution, call)
   for name, field in pairs(call.tool.bind) do
     call.bound[name] = execution.identity[field]
-    if call.bound[name] == nil then
+    if (call.bound[name] or "") == "" then
       return {
         code = "policy_error",
         message = call.tool_id .. " needs request." .. field .. " in the context",

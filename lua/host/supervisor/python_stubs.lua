@@ -17,6 +17,7 @@ local TYPES = {
   string = "str", integer = "int", number = "float", boolean = "bool", array = "list[Any]",
   object = "dict[str, Any]", bytes = "bytes", any = "Any",
 }
+local UNITS = { string = " bytes", bytes = " bytes", array = " items" }
 local CONSTANTS = { [true] = "True", [false] = "False", [json.null] = "None" }
 
 ---@param value any
@@ -70,8 +71,9 @@ local function docstring(tool)
   for _, name in ipairs(tool.param_names) do
     local param = tool.params[name]
     local notes = { param.description }
-    notes[#notes + 1] = param.min and ("At least %.14g."):format(param.min)
-    notes[#notes + 1] = param.max and ("At most %.14g."):format(param.max)
+    local unit = UNITS[param.type] or ""
+    notes[#notes + 1] = param.min and ("At least %.14g%s."):format(param.min, unit)
+    notes[#notes + 1] = param.max and ("At most %.14g%s."):format(param.max, unit)
     if notes[1] or not tool_schema.is_python_name(name) then
       lines[#lines + 1] = name .. ": " .. (notes[1] and table.concat(notes, " ") or annotation(param))
     end
