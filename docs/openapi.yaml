@@ -464,9 +464,24 @@ paths:
     get:
       operationId: diff
       summary: Get an overlay's changes
-      description: Always 503 NOT_SUPPORTED, as `diff_supported` in the capabilities says.
+      description: Also for a session that has ended, while its upper is retained.
+      parameters:
+        - {name: format, in: query, schema: {type: string, enum: [tar, patch, json], default: tar}}
+        - {name: workspace, in: query, description: Which overlay. By default the first., schema: {type: string}}
       responses:
+        "200":
+          description: Streamed. If the diff fails part-way, the connection is cut.
+          headers:
+            X-Airlock-Omitted:
+              description: How many changes cannot cross, or cannot be said in this format.
+              schema: {type: integer}
+          content:
+            application/gzip: {schema: {type: string, format: binary}}
+            text/x-diff: {schema: {type: string}}
+            application/json: {schema: {$ref: "#/components/schemas/Changes"}}
+        "400": {$ref: "#/components/responses/Invalid"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "413": {$ref: "#/components/responses/TooLarge"}
         "503": {$ref: "#/components/responses/Unavailable"}
         default: {$ref: "#/components/responses/Error"}
 
@@ -476,9 +491,34 @@ paths:
     post:
       operationId: commit
       summary: Apply an overlay's changes to the workspace
-      description: Always 503 NOT_SUPPORTED, as `commit_supported` in the capabilities says.
+      description: Also for a session that has ended, while its upper is retained.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                strategy: {type: string, enum: [overwrite, skip-existing, fail-on-conflict], default: overwrite}
+                paths: {type: array, items: {type: string}, description: By default everything.}
+                dry_run: {type: boolean, default: false}
+                reset_upper_after: {type: boolean, default: false}
+                workspace: {type: string, description: Which overlay. By default the first.}
       responses:
+        "200":
+          description: Paths are relative to the workspace.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Committed"}}
+        "400": {$ref: "#/components/responses/Invalid"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409":
+          description: CONFLICT. Nothing was written. With fail-on-conflict, `conflicts` lists the paths.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Error"}}
+        "507":
+          description: INSUFFICIENT_STORAGE. Nothing was written.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Error"}}
         "503": {$ref: "#/components/responses/Unavailable"}
         default: {$ref: "#/components/responses/Error"}
 
@@ -583,6 +623,29 @@ components:
             max_size_bytes_limit: {type: integer, format: int64}
             retain_seconds_default: {type: integer}
 
+    Changes:
+      type: object
+      required: [changes]
+      properties:
+        changes:
+          type: array
+          items:
+            type: object
+            required: [path, change, type]
+            properties:
+              path: {type: string}
+              change: {type: string, enum: [added, modified, deleted]}
+              type: {type: string, enum: [file, directory, symlink, other]}
+              withheld: {type: string, description: Why no policy could let this change cross.}
+    Committed:
+      type: object
+      required: [applied, skipped, withheld, reasons, upper_reset]
+      properties:
+        applied: {type: array, items: {type: string}}
+        skipped: {type: array, items: {type: string}}
+        withheld: {type: array, items: {type: string}}
+        reasons: {type: object, additionalProperties: {type: string}}
+        upper_reset: {type: boolean}
     ControlsMissing:
       type: array
       description: Best-effort controls that this host cannot apply.

@@ -117,4 +117,12 @@ function M.open_directory(path, mode, inherit_owner)
   return fd.adopt(number)
 end
 
+--- Whether two absolute paths are the same, or one holds the other.
+---@param one string
+---@param other string
+---@return boolean
+function M.overlap(one, other)
+  return M.is_within(one, other) or M.is_within(other, one)
+end
+
 return M

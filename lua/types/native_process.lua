@@ -38,4 +38,8 @@ function M.ignores_hangup() end
 ---@return string?
 function M.echo_failure() end
 
+--- See src/base/file_time.h.
+---@return string nanoseconds
+function M.file_time() end
+
 return M

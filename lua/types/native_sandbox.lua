@@ -33,6 +33,8 @@
 ---@field start_worker fun(self: native.Sandbox, in_root: boolean?): native.Fd?, string?
 ---@field bridge_listener fun(self: native.Sandbox): native.Fd?, string?
 ---@field space fun(self: native.Sandbox): native.Fd?, string?
+---@field root fun(self: native.Sandbox): native.Fd?, string?
+---@field take_uppers fun(self: native.Sandbox): table<string, native.Fd> those in memory, by target
 ---@field unlinked_bytes fun(self: native.Sandbox): number
 ---@field stop fun(self: native.Sandbox, reason: string)
 ---@field close fun(self: native.Sandbox)

@@ -92,13 +92,17 @@ static void announce_if_ended(struct sandbox *sandbox)
     sandbox->events->ended(sandbox);
 }
 
-static void read_acceptance(struct sandbox *sandbox, const struct message *message)
+static void read_acceptance(struct sandbox *sandbox, struct message *message)
 {
     sandbox->accepted = message_is(message, "accepted");
     for (struct field field = {0}; message_next(message, &field);)
         for (int i = 0; i < CONTROL_COUNT; i++)
             if (strcmp(field.name, "missing") == 0 && strcmp(field.value, control_names[i]) == 0)
                 sandbox->missing[i] = true;
+    if (message->fd_count > 0 && sandbox->acceptance.fd_count == 0) {
+        sandbox->acceptance = *message;
+        *message = (struct message){0};
+    }
 }
 
 static void on_control(void *data, struct message *message)
@@ -319,6 +323,7 @@ void sandbox_close(struct sandbox *sandbox)
     output_close(sandbox->output);
     close_fd(&sandbox->bridge_listener);
     close_fd(&sandbox->root);
+    message_free(&sandbox->acceptance);
     /* The last close frees every file in the space, which is too slow for the loop. */
     if (sandbox->space >= 0)
         uv_fs_close(sandbox->loop, allocate_zeroed(sizeof(uv_fs_t)), sandbox->space, on_space_closed);

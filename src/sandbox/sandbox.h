@@ -47,6 +47,7 @@ struct sandbox {
     int space;
     int root;
     int bridge_listener;
+    struct message acceptance; /* has each "upper" in memory, and its mount */
 
     /* While it runs on disk: see init/unlinked.h. */
     uint64_t unlinked_bytes;

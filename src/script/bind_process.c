@@ -1,9 +1,11 @@
+#include <inttypes.h>
 #include <pwd.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/file_time.h"
 #include "loop/child.h"
 #include "loop/installation.h"
 #include "sandbox/output.h"
@@ -80,6 +82,15 @@ static int echo_failure(lua_State *L)
     return 1;
 }
 
+/* As text, because a Lua number cannot hold it. */
+static int file_time(lua_State *L)
+{
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRId64, file_time_now());
+    lua_pushstring(L, digits);
+    return 1;
+}
+
 int luaopen_native_process(lua_State *L)
 {
     static const luaL_Reg functions[] = {{"start", start},
@@ -88,6 +99,7 @@ int luaopen_native_process(lua_State *L)
                                          {"ignores_hangup", ignores_hangup},
                                          {"echo_failure", echo_failure},
                                          {"wait", wait_for_exit},
+                                         {"file_time", file_time},
                                          {"drop_privileges", drop_privileges},
                                          {0}};
     binding_module(L, functions);

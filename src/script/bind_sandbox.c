@@ -164,6 +164,25 @@ static int space(lua_State *L)
     return share(L, check_open(L)->space);
 }
 
+static int root(lua_State *L)
+{
+    return share(L, check_open(L)->root);
+}
+
+static int take_uppers(lua_State *L)
+{
+    struct message *acceptance = &check_open(L)->acceptance;
+    size_t index = 0;
+    lua_newtable(L);
+    for (struct field field = {0}; message_next(acceptance, &field);)
+        if (strcmp(field.name, "upper") == 0) {
+            fd_push(L, message_take_fd(acceptance, index++));
+            lua_setfield(L, -2, field.value);
+        }
+    message_free(acceptance);
+    return 1;
+}
+
 static int unlinked_bytes(lua_State *L)
 {
     lua_pushnumber(L, (double)check_open(L)->unlinked_bytes);
@@ -197,6 +216,8 @@ static int open_sandbox(lua_State *L)
         {"start_worker", start_worker},
         {"bridge_listener", bridge_listener},
         {"space", space},
+        {"root", root},
+        {"take_uppers", take_uppers},
         {"unlinked_bytes", unlinked_bytes},
         {"stop", stop},
         {"close", close_object},

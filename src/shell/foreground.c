@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/timerfd.h>
 
 #include "shell/bash.h"
@@ -260,4 +262,15 @@ void foreground_child_ended(pid_t child, int wait_status)
 {
     if (child == shell.pid)
         on_shell_gone(exit_code_of(wait_status));
+}
+
+void foreground_leave_deleted_directory(void)
+{
+    char path[32];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/cwd", shell.pid);
+    if (shell.phase == IDLE && shell.pid && stat(path, &status) == 0 && status.st_nlink == 0) {
+        kill(shell.pid, SIGKILL);
+        on_shell_gone(128 + SIGKILL);
+    }
 }

@@ -11,3 +11,7 @@ void foreground_stop(uint64_t id);
 
 /* Call for every child that was reaped. */
 void foreground_child_ended(pid_t child, int wait_status);
+
+/* A commit may have put another directory in the place of the shell's. The next run then gets a new shell,
+ * which goes there by name. */
+void foreground_leave_deleted_directory(void);

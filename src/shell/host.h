@@ -5,6 +5,7 @@
  *   run         id, script, code; a pipe for events     only when no other foreground run is in progress
  *   stop        id                                      kills that foreground run, if it is still going
  *   background  id, script, code
+ *   freeze, thaw, kill  id                              see freeze.h; answered "exited"; not during a run
  * To the host:
  *   started     id; the log                             for a background run
  *   exited      id, code

@@ -12,6 +12,7 @@
 #include "shell/background.h"
 #include "shell/bash.h"
 #include "shell/foreground.h"
+#include "shell/freeze.h"
 #include "shell/host.h"
 #include "shell/watch.h"
 
@@ -49,6 +50,12 @@ static int reserve_shell_descriptors(void)
     return 0;
 }
 
+static void perform(void (*action)(void), const struct message *request)
+{
+    action();
+    host_send_exited(message_number(request, "id"), 0);
+}
+
 static void receive(struct message *message)
 {
     if (message_is(message, "open"))
@@ -59,6 +66,12 @@ static void receive(struct message *message)
         foreground_stop(message_number(message, "id"));
     else if (message_is(message, "background"))
         background_run(message);
+    else if (message_is(message, "freeze"))
+        perform(freeze_all, message);
+    else if (message_is(message, "thaw"))
+        perform(thaw_all, message);
+    else if (message_is(message, "kill"))
+        perform(kill_all, message);
     else
         _exit(EXIT_FAILURE);
 }

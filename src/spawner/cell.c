@@ -148,7 +148,7 @@ static int provide_shares(struct cell *cell, const struct plan *plan, struct mes
                           struct message *answer, struct error *err)
 {
     bool unmapped = false;
-    if (shares_prepare(&cell->spawner->ceiling, plan, cell->ids, request, &unmapped, err) < 0)
+    if (shares_prepare(&cell->spawner->ceiling, plan, cell->ids, request, answer, &unmapped, err) < 0)
         return -1;
     return unmapped
                ? do_without(plan, CONTROL_IDMAP, "a workspace's filesystem cannot be idmapped", answer, err)

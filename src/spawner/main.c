@@ -4,6 +4,7 @@
  *
  *   "open"   with a control socket (see cell.h), the channel for that sandbox's init, and maybe "share_net"
  *   "upper"  with a channel; starts a file worker in the upper `name`, which with "clear" empties it
+ *   "changes" starts a diff or commit worker; see changes.h
  *
  * The spawner exits once the host has closed standard input and the last sandbox is cleaned up. */
 #include <fcntl.h>
@@ -17,11 +18,13 @@
 
 #include "base/io.h"
 #include "spawner/cell.h"
+#include "spawner/changes.h"
 #include "spawner/shares.h"
 #include "spawner/worker.h"
 
 struct server {
     struct spawner spawner;
+    struct changes_programs changes;
     int host;
     int signals;
     struct buffer watched; /* of struct pollfd: the signals, the host, then each cell in order */
@@ -56,6 +59,8 @@ static void serve_host(struct server *server)
                   message_find(&request, "share_net", &unused));
     else if (is_whole && message_is(&request, "upper") && request.fd_count == 1)
         start_upper_worker(&server->spawner, &request);
+    else if (is_whole && message_is(&request, "changes") && request.fd_count > 0)
+        changes_start(&server->spawner.ceiling, server->changes, server->spawner.pidfd, &request);
     else
         close_fd(&server->host);
 }
@@ -153,6 +158,8 @@ int main(void)
         return EXIT_FAILURE;
     server.spawner.next_uid = server.spawner.ceiling.last_uid;
     server.spawner.worker_executable = open(message_text(&ceiling, "worker"), O_PATH | O_CLOEXEC);
+    server.changes.diff = open(message_text(&ceiling, "diff_worker"), O_PATH | O_CLOEXEC);
+    server.changes.commit = open(message_text(&ceiling, "commit_worker"), O_PATH | O_CLOEXEC);
 
     while (server.host >= 0 || server.spawner.cells)
         if (serve_once(&server) < 0)

@@ -4,12 +4,16 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "base/path.h"
 #include "spawner/idmap.h"
 #include "spawner/mounts.h"
 
 static const uint64_t restrictions = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+
+/* Only root can set this, so the host cannot pass another directory off as an upper. */
+static const char memory_mark[] = "trusted.airlock.upper";
 
 static int open_host(const char *path)
 {
@@ -58,6 +62,8 @@ static int new_upper(const struct ceiling *ceiling, const struct plan *plan, con
     if (layers < 0 || mkdirat(layers, "work", 0700) < 0 || mkdirat(layers, "upper", 0700) < 0)
         return -1;
     auto_close int upper = open_beneath(layers, "upper", O_RDONLY | O_DIRECTORY, 0);
+    if (upper >= 0 && !name[0] && fsetxattr(upper, memory_mark, "", 0, 0) < 0)
+        return -1;
     return upper < 0 || fchown(upper, ids.uid, ids.gid) < 0 || fchmod(upper, mode) < 0 ? -1
                                                                                        : take_fd(&layers);
 }
@@ -71,7 +77,7 @@ static int map_owner(int mount, const struct stat *status, struct ids ids)
 }
 
 int shares_prepare(const struct ceiling *ceiling, const struct plan *plan, struct ids ids,
-                   struct message *message, bool *unmapped, struct error *err)
+                   struct message *message, struct message *answer, bool *unmapped, struct error *err)
 {
     for (size_t i = 0; i < plan->entry_count; i++) {
         const struct plan_entry *entry = &plan->entries[i];
@@ -94,6 +100,25 @@ int shares_prepare(const struct ceiling *ceiling, const struct plan *plan, struc
         if (layers < 0)
             return error_errno(err, "create the upper directory for '%s'", entry->content);
         message_add_fd(message, layers);
+        if (!entry_upper_name(entry)[0]) {
+            message_add_text(answer, "upper", entry->target);
+            message_add_fd(answer, fcntl(layers, F_DUPFD_CLOEXEC, 0));
+        }
     }
     return 0;
+}
+
+bool shares_is_memory_upper(int mount)
+{
+    auto_close int upper = open_beneath(mount, "upper", O_RDONLY | O_DIRECTORY, 0);
+    return upper >= 0 && fgetxattr(upper, memory_mark, NULL, 0) == 0;
+}
+
+int shares_mount(const struct ceiling *ceiling, const char *path, bool writable, struct error *err)
+{
+    if (!ceiling_lists(ceiling, "shareable", path))
+        return error_set(err, EPERM, "'%s' is not among the server's workspaces", path);
+    auto_close int source = open_host(path);
+    int mount = source < 0 ? -1 : mount_copy(source, restrictions | (writable ? 0 : MOUNT_ATTR_RDONLY));
+    return mount < 0 ? error_errno(err, "open the workspace '%s'", path) : mount;
 }

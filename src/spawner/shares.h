@@ -4,9 +4,18 @@
 #include "plan/ceiling.h"
 
 /* Adds to `message`, in the plan's order, one mount for each share and a second for each overlay, which holds
- * the directories "upper" and "work". Sets `unmapped` if a filesystem could not be idmapped. */
+ * the directories "upper" and "work". Sets `unmapped` if a filesystem could not be idmapped. For each upper
+ * in memory, `answer` gets that second mount too, and its target as an "upper". */
 MUST_CHECK int shares_prepare(const struct ceiling *ceiling, const struct plan *plan, struct ids ids,
-                              struct message *message, bool *unmapped, struct error *err);
+                              struct message *message, struct message *answer, bool *unmapped,
+                              struct error *err);
 
 /* Opens a directory beneath the ceiling's upper root. Returns -1 with errno set. */
 MUST_CHECK int shares_open_upper(const struct ceiling *ceiling, const char *name, bool create);
+
+/* Whether `mount` is an upper in memory that a spawner made. */
+bool shares_is_memory_upper(int mount);
+
+/* Returns an unattached mount of a shareable directory, with its own ids. */
+MUST_CHECK int shares_mount(const struct ceiling *ceiling, const char *path, bool writable,
+                            struct error *err);

@@ -1,5 +1,4 @@
 --- The routes by which a client finds the server and learns what it can do.
-local errors = require("host.api.errors")
 local json = require("host.json")
 local registries = require("host.session.registry")
 local specs = require("host.session.spec")
@@ -20,8 +19,8 @@ local function capabilities(context)
     version = VERSION,
     setpriv_available = available,
     userns_available = false,
-    commit_supported = false,
-    diff_supported = false,
+    commit_supported = available and not context.changes.cannot_commit,
+    diff_supported = available,
     directory_rename_supported = available,
     controls_missing = json.array(findings.controls_missing),
     profiles = context.profiles,
@@ -56,11 +55,6 @@ function M.routes(context)
     request:reply(200, { endpoint = address, headers = { ["X-EXECD-ACCESS-TOKEN"] = context.token } })
   end
 
-  local function unsupported(request)
-    context.sessions:get(request.params.id)
-    errors.raise(503, "NOT_SUPPORTED", "this version of Airlock can neither diff nor commit")
-  end
-
   return {
     { method = "GET", path = "/ping", handler = ping, public = true },
     { method = "GET", path = "/v1/isolated/capabilities", handler = describe },
@@ -70,8 +64,6 @@ function M.routes(context)
       handler = endpoint,
       token_header = "OPEN-SANDBOX-API-KEY",
     },
-    { method = "GET", path = "/v1/isolated/session/{id}/diff", handler = unsupported },
-    { method = "POST", path = "/v1/isolated/session/{id}/commit", handler = unsupported },
   }
 end
 

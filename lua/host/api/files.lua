@@ -2,6 +2,7 @@
 local changes = require("host.api.files.changes")
 local download = require("host.api.files.download")
 local queries = require("host.api.files.queries")
+local task = require("host.task")
 local upload = require("host.api.files.upload")
 local worker = require("host.api.files.worker")
 
@@ -24,6 +25,17 @@ local ROUTES = {
   { "DELETE", "/directories", changes.remove_directories },
 }
 
+--- A download goes on after its handler has returned.
+---@param session session.Session
+---@param request api.Request
+local function count_until_answered(session, request)
+  session.transfers = session.transfers + 1
+  task.start(function()
+    request.ended:wait()
+    session.transfers = session.transfers - 1
+  end)
+end
+
 ---@param context table
 ---@return table[]
 function M.routes(context)
@@ -33,7 +45,9 @@ function M.routes(context)
       method = route[1],
       path = "/v1/isolated/session/{id}" .. route[2],
       handler = function(request)
-        worker.using(context.sessions:get(request.params.id), function(files)
+        local session = context.sessions:get(request.params.id)
+        worker.using(session, function(files)
+          count_until_answered(session, request)
           route[3](request, files)
         end)
       end,

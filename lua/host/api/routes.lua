@@ -1,10 +1,12 @@
 --- Every route of the server.
 local M = {}
 
-local MODULES = { "discovery", "sessions", "runs", "files" }
+local MODULES = { "discovery", "sessions", "runs", "files", "changes" }
 
 ---@class api.Context
 ---@field sessions session.Registry
+---@field changes changes.Service
+---@field diff_max_bytes number
 ---@field findings session.Findings
 ---@field profiles string[]
 ---@field token string

@@ -1,6 +1,7 @@
 --- The routes that create, describe and delete sessions.
 local clock = require("host.clock")
 local json = require("host.json")
+local overlays = require("host.changes.overlay")
 local specs = require("host.session.spec")
 
 local M = {}
@@ -42,11 +43,11 @@ end
 ---@param session session.Session
 ---@return table
 local function state_of(session)
-  local spec, state, overlays = session.spec, status_of(session), {}
+  local spec, state, further = session.spec, status_of(session), {}
   for index, overlay in ipairs(spec.overlays) do
-    overlays[index] = { path = overlay.path, mode = overlay.mode }
+    further[index] = { path = overlay.path, mode = overlay.mode }
     if overlay.mode == "overlay" then
-      overlays[index].persist = overlay.upper ~= nil
+      further[index].persist = overlay.upper ~= nil
     end
   end
   local passthrough = spec.env_passthrough --[[@as policy.Passthrough]]
@@ -55,9 +56,36 @@ local function state_of(session)
   state.env_passthrough = { mode = passthrough.mode, keys = if_any(passthrough.keys) }
   state.idle_timeout_seconds = spec.idle_timeout_s
   state.binds, state.extra_writable, state.overlays =
-    if_any(spec.binds), if_any(spec.extra_writable), if_any(overlays)
+    if_any(spec.binds), if_any(spec.extra_writable), if_any(further)
   state.controls_missing, state.dead_reason = if_any(session.controls_missing), session.dead_reason
+  state.progress = session.progress
   return state
+end
+
+---@param session session.Session
+---@param can_commit boolean
+---@return table
+local function artifacts_of(session, can_commit)
+  local path = BASE .. "/session/" .. session.id
+  local urls = { diff_url = path .. "/diff", commit_url = can_commit and path .. "/commit" or nil }
+  return #overlays.kept_by(session.spec) > 0 and urls or json.null
+end
+
+--- The sessions that are gone, but whose changes can still be diffed and committed.
+---@param sessions session.Registry
+---@return table[]
+local function retained_by(sessions)
+  local rows = {}
+  for id, record in pairs(sessions.uppers and sessions.uppers.retained or {}) do
+    if not sessions:find(id) then
+      local expires_at = clock.rfc3339(record.ended_at_ms + record.retain_seconds * 1000)
+      rows[#rows + 1] = { session_id = id, workspace = record.workspaces[1].path, expires_at = expires_at }
+    end
+  end
+  table.sort(rows, function(a, b)
+    return a.expires_at < b.expires_at
+  end)
+  return rows
 end
 
 ---@param context api.Context
@@ -75,7 +103,7 @@ function M.routes(context)
       session_id = session.id,
       created_at = clock.rfc3339(session.created_at_ms),
       isolation = { profile = session.spec.profile, workspace = main_workspace(session.spec) },
-      artifacts = json.null,
+      artifacts = artifacts_of(session, not context.changes.cannot_commit),
       controls_missing = if_any(session.controls_missing),
       warnings = if_any(session.warnings),
     })
@@ -87,7 +115,7 @@ function M.routes(context)
       rows[index] = status_of(session)
       rows[index].session_id, rows[index].workspace = session.id, main_workspace(session.spec)
     end
-    request:reply(200, { sessions = rows })
+    request:reply(200, { sessions = rows, retained = if_any(retained_by(sessions)) })
   end
 
   local function describe(request)

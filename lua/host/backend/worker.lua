@@ -7,6 +7,7 @@ local M = {}
 
 ---@class backend.Worker
 ---@field gone task.Future of the failure that every request gets from then on
+---@field on_progress fun(progress: table)?
 ---@field package channel native.Channel
 ---@field private answers task.Future[]
 local Worker = {}
@@ -15,7 +16,9 @@ Worker.__index = Worker
 ---@package
 ---@param message table?
 function Worker:receive(message)
-  if message and #self.answers > 0 then
+  if message and message.type == "progress" then
+    return self.on_progress and self.on_progress(message)
+  elseif message and #self.answers > 0 then
     return table.remove(self.answers, 1):resolve(message)
   end
   self.gone:resolve(message or { type = "failed", text = "the file worker ended" })

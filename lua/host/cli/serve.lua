@@ -1,5 +1,6 @@
 --- `airlock serve`: sessions over HTTP, until SIGTERM.
 local builders = require("host.session.builder")
+local change_services = require("host.changes.service")
 local errors = require("host.errors")
 local failure = require("host.failure")
 local log = require("host.log")
@@ -83,6 +84,12 @@ local function serve(arguments)
     max_sessions = options.max_sessions,
     unavailable = setup.unavailable,
   })
+  local changes = change_services.start({
+    sessions = sessions,
+    policies = policy,
+    spawner = spawner,
+    notes_directory = setup.commit_notes,
+  })
   local findings = find_out(sessions, setup.probe_workspace)
   if sessions.unavailable then
     log.error("isolation_unavailable", { message = sessions.unavailable })
@@ -92,8 +99,14 @@ local function serve(arguments)
     log.error("task_failed", { message = errors.message_of(problem), traceback = traceback })
   end)
 
-  local context =
-    { sessions = sessions, findings = findings, profiles = policy:profile_names(), token = setup.token }
+  local context = {
+    sessions = sessions,
+    changes = changes,
+    diff_max_bytes = options.diff_max_bytes,
+    findings = findings,
+    profiles = policy:profile_names(),
+    token = setup.token,
+  }
   local server = servers.start({ listeners = setup.listeners, routes = routes.all(context) })
   for _, entry in ipairs(setup.listeners) do
     log.info("listening", { address = entry.listener.address })
@@ -101,6 +114,7 @@ local function serve(arguments)
 
   local reason, status = ending:wait()
   log.info("stopping", { reason = reason })
+  changes:stop()
   sessions:stop(reason)
   server:stop()
   policy:stop()

@@ -13,6 +13,7 @@ local M = {}
 ---@field state string
 ---@field upper_root string
 ---@field upper_max_bytes number
+---@field diff_max_bytes number
 ---@field max_sessions integer
 ---@field uid_range {first: integer, last: integer}?
 ---@field allow_root boolean?
@@ -34,6 +35,7 @@ local OPTIONS = {
   { "--state", "DIR", "Default: /var/lib/airlock." },
   { "--upper-root", "DIR", "Where uppers on disk go. Default: uppers in the state directory." },
   { "--upper-max-bytes", "SIZE", "The most that a session may ask for on disk. Default: 8g." },
+  { "--diff-max-bytes", "SIZE", "The largest diff, before compression. Default: 4g." },
   { "--uid-range", "A-B", "The only uids that sessions may have." },
   { "--max-sessions", "COUNT", "Default: 2048." },
 }
@@ -91,6 +93,7 @@ function M.parse(arguments)
     or { "/workspace", "/data" }
   local texts = options --[[@as table<string, string?>]]
   options.upper_max_bytes = parse_amount("--upper-max-bytes", "max_file_bytes", texts.upper_max_bytes or "8g")
+  options.diff_max_bytes = parse_amount("--diff-max-bytes", "max_file_bytes", texts.diff_max_bytes or "4g")
   options.max_sessions = parse_amount("--max-sessions", "max_processes", texts.max_sessions or "2048")
   options.uid_range = texts.uid_range and parse_range(texts.uid_range)
   options.state = options.state or require("host.state").default_directory()

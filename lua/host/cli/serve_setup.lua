@@ -27,6 +27,7 @@ local FIRST_ORDINARY_ID, HIGHEST_ID = 1000, 2 ^ 31 - 1
 ---@field probe_workspace string
 ---@field state native.Fd locked, so that only one server uses it
 ---@field upper_root native.Fd? locked too
+---@field commit_notes native.Fd?
 ---@field spawner backend.Spawner?
 ---@field shell_program native.Fd?
 ---@field unavailable string?
@@ -123,6 +124,8 @@ local function start_spawner(setup, options)
   end
   setup.spawner, setup.unavailable = spawners.start({ "/" }, {
     shareable = shareable,
+    diff_worker = fs.parent(uv.exepath()) .. "/airlock-diff",
+    commit_worker = fs.parent(uv.exepath()) .. "/airlock-commit",
     upper_root = absolute(options.upper_root),
     first_uid = range.first,
     last_uid = range.last,
@@ -188,6 +191,10 @@ function M.perform(options)
     uv.fs_chown(setup.upper_root:path(), uid, gid)
   else
     log.warn("no_upper_root", { message = problem })
+  end
+  setup.commit_notes = fs.open_directory(options.state .. "/commits", PRIVATE_DIRECTORY)
+  if setup.commit_notes then
+    uv.fs_chown(setup.commit_notes:path(), uid, gid)
   end
   setup.rules = rules_for(options, setup.apps, uid)
   setup.probe_workspace = absolute(options.state) .. "/probe"

@@ -30,7 +30,7 @@ local REQUESTS_FAULT = {
 
 ---@class session.Builder
 ---@field private spawner backend.Spawner
----@field private policies session.Policies
+---@field policies session.Policies
 ---@field private spares table<boolean, backend.Sandbox> by whether they share the network
 ---@field private stopped boolean?
 local Builder = {}

@@ -37,6 +37,23 @@ function M.new(apps)
   }, Policies)
 end
 
+---@param app_id string? as a request gives it
+---@return string?
+function Policies:app_id(app_id)
+  return app_id or self.apps[1] and self.apps[1].id
+end
+
+--- Calls a function of a policy module. See `ask` of `script.Policy`.
+---@param app_id string?
+---@param ... any the module, the function and its arguments
+---@return any value, string? message
+function Policies:ask(app_id, ...)
+  if app_id and not self.supervisors[app_id] then
+    return nil, "the policy of the session's app '" .. app_id .. "' is not loaded"
+  end
+  return (app_id and self.supervisors[app_id] or self.shipped):ask(...)
+end
+
 --- Raises a failure if the policy does.
 ---@param profile string
 ---@param app_id string?
@@ -44,7 +61,7 @@ end
 ---@param nested boolean whether the profile chooses a missing `passthrough`
 ---@return script.Decision
 function Policies:decide(profile, app_id, passthrough, nested)
-  app_id = app_id or self.apps[1] and self.apps[1].id
+  app_id = self:app_id(app_id)
   if app_id and not self.supervisors[app_id] then
     errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. suggest.hint(app_id, self.supervisors))
   end

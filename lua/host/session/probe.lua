@@ -30,6 +30,7 @@ function M.run(registry, workspace, upper)
       or answer.text and "a session cannot write to its workspace: " .. answer.text
     session:stop("the probe is over")
     session.gone:wait()
+    session.deleted:resolve()
     return {
       problem = problem,
       controls_missing = session.controls_missing,

@@ -6,6 +6,7 @@ local errors = require("host.errors")
 local limits = require("policy.limits")
 local log = require("host.log")
 local monitor = require("host.session.monitor")
+local process = require("native.process")
 local sessions = require("host.session.session")
 local task = require("host.task")
 local uuid = require("host.uuid")
@@ -44,6 +45,12 @@ function M.new(parts)
   return setmetatable(registry, Registry)
 end
 
+---@param id string
+---@return session.Session?
+function Registry:find(id)
+  return self.by_id[id]
+end
+
 --- Raises the API's 404.
 ---@param id string
 ---@return session.Session
@@ -67,8 +74,9 @@ end
 ---@private
 ---@param id string
 ---@param spec session.Spec
+---@param origin session.Origin
 ---@return session.UpperRecord? record if any is on disk
-function Registry:name_uppers(id, spec)
+function Registry:name_uppers(id, spec, origin)
   if spec.persist and not self.uppers then
     errors.invalid("workspace.persist needs a usable upper root; see the server's --upper-root")
   elseif spec.persist and (spec.persist.max_size_bytes or 0) > self.upper_max_bytes then
@@ -86,6 +94,7 @@ function Registry:name_uppers(id, spec)
   local retain_seconds = spec.persist and spec.persist.retain_seconds or 0
   local record =
     { session_id = id, workspaces = on_disk, created_at_ms = clock.now_ms(), retain_seconds = retain_seconds }
+  record.since, record.app, record.mounts = origin.since, origin.app, origin.mounts
   return #on_disk > 0 and record or nil
 end
 
@@ -110,6 +119,7 @@ function Registry:look_after(session, record)
     session.gone:wait()
     self.uppers:retain(record)
   end
+  session.retained:resolve()
   session.deleted:wait()
   self:release_place()
 end
@@ -120,7 +130,11 @@ end
 ---@return session.Session
 function Registry:start(id, spec)
   local blueprint = self.builder:design(spec, self.rules)
-  local record = self:name_uppers(id, spec)
+  local origin = { since = process.file_time(), app = self.builder.policies:app_id(spec.app), mounts = {} }
+  for index, share in ipairs(blueprint.shares) do
+    origin.mounts[index] = share.target
+  end
+  local record = self:name_uppers(id, spec, origin)
   local warnings = admission.warnings(blueprint.shares)
   local started, session = pcall(function()
     if record and spec.persist then
@@ -141,6 +155,7 @@ function Registry:start(id, spec)
   end
   self.last_number = self.last_number + 1
   session.warnings, session.number, self.by_id[id] = warnings, self.last_number, session
+  session.origin = origin
   task.start(self.look_after, self, session, record)
   return session
 end
@@ -173,7 +188,7 @@ function Registry:create(spec)
   return session
 end
 
---- Returns once every process of the session is gone.
+--- Returns once every process of the session is gone, and what it asked to have kept can be found.
 ---@param id string
 ---@param reason string
 function Registry:delete(id, reason)
@@ -183,6 +198,9 @@ function Registry:delete(id, reason)
   session:stop(reason)
   session.shell:forget_runs()
   session.gone:wait()
+  if session.spec.persist then
+    session.retained:wait()
+  end
   session.deleted:resolve()
 end
 

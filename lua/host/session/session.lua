@@ -1,6 +1,7 @@
 --- One live session: its sandbox, its shell and its idle clock.
 local accounts = require("host.backend.accounts")
 local clock = require("host.clock")
+local closer = require("native.closer")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local fd = require("native.fd")
@@ -11,6 +12,12 @@ local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
+
+--- What diff and commit need to know of how a session began.
+---@class session.Origin
+---@field since string a file time
+---@field app string?
+---@field mounts string[] where the sandbox has a share
 
 ---@class session.Session
 ---@field id string
@@ -25,13 +32,18 @@ local M = {}
 ---@field busy boolean
 ---@field dead_reason string? set once its processes are gone, or have been told to go
 ---@field gone task.Future resolves when no process is left
+---@field retained task.Future resolves when its uppers on disk are retained or removed
 ---@field deleted task.Future resolves when the registry has let go of it
 ---@field is_deleted boolean? set as soon as it can no longer be found
 ---@field number integer? its place in the order of creation
 ---@field monitor session.Monitor? if it has uppers on disk
 ---@field on_idle fun()? called when the idle timeout has passed
+---@field origin session.Origin
+---@field memory_uppers table<string, native.Fd> by path; they outlive the sandbox, until it is deleted
+---@field lock session.Lock shared by file calls and diffs; a commit holds it alone
+---@field transfers integer how many file requests are not yet answered in full
+---@field progress table? of a diff or commit
 ---@field private sandbox backend.Sandbox
----@field private lock session.Lock
 ---@field private idle_since_ns number
 ---@field private cancel_idle_timer fun()?
 ---@field private activity task.Future?
@@ -134,6 +146,16 @@ function Session:with_files(body)
   return self.lock:hold(false, body)
 end
 
+---@return native.Fd? root nil once the sandbox is gone
+function Session:open_root()
+  if self.dead_reason then
+    self.gone:wait()
+    return nil
+  end
+  descriptors.need()
+  return assert(self.sandbox.handle:root())
+end
+
 ---@package
 ---@param shell_program native.Fd
 ---@param environment table<string, string>
@@ -175,10 +197,13 @@ function M.start(id, blueprint, sandbox, shell_program, on_idle)
     created_at_ms = now_ms,
     last_run_at_ms = now_ms,
     gone = task.future(),
+    retained = task.future(),
     deleted = task.future(),
     on_idle = on_idle,
     sandbox = sandbox,
     lock = locks.new(),
+    transfers = 0,
+    memory_uppers = sandbox.handle:take_uppers(),
   }, Session)
   sandbox.worker_in_root = true
   local started, problem = pcall(session.start_shell, session, shell_program, blueprint.decision.environment)
@@ -194,6 +219,12 @@ function M.start(id, blueprint, sandbox, shell_program, on_idle)
     session:stop(outcome.failure or "it was stopped")
     sandbox:close()
     session.gone:resolve()
+    session.deleted:wait()
+    session.lock:hold(true, function()
+      for _, upper in pairs(session.memory_uppers) do
+        closer.close(upper)
+      end
+    end)
   end)
   return session
 end

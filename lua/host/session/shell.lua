@@ -48,6 +48,7 @@ local KILLED = 137
 ---@field private turns session.Turns
 ---@field private queued table<task.Future, true>
 ---@field private pending table<string, session.Pending> what PID 1 has yet to answer
+---@field private held_back table[]? background runs that wait for a thaw
 ---@field private last_id integer
 ---@field private run_count integer
 local Shell = {}
@@ -149,7 +150,11 @@ function Shell:send_run(message)
   self.last_id = self.last_id + 1
   message.id = ("%d"):format(self.last_id)
   self.pending[message.id] = { ended = task.future() }
-  self.channel:send(message)
+  if self.held_back and message.type == "background" then
+    table.insert(self.held_back, message)
+  else
+    self.channel:send(message)
+  end
   return self.pending[message.id]
 end
 
@@ -255,6 +260,35 @@ function Shell:exclusive(body)
     return ...
   end
   return leave(pcall(body))
+end
+
+---@private
+---@param action "freeze"|"thaw"|"kill"
+function Shell:perform(action)
+  if not self.closed_reason then
+    self:send_run({ type = action }).ended:wait()
+  end
+end
+
+--- Runs `body` while the session's processes are stopped. Only inside `exclusive`.
+---@param body fun(): any
+---@return any
+function Shell:while_frozen(body)
+  local held_back = {}
+  self.held_back = held_back
+  self:perform("freeze")
+  local ok, result = pcall(body)
+  self:perform("thaw")
+  self.held_back = nil
+  for _, message in ipairs(self.closed_reason and {} or held_back) do
+    self.channel:send(message)
+  end
+  return ok and result or not ok and error(result, 0) or nil
+end
+
+--- Ends the shell and every job. The next run gets a new shell with the old one's state. Only while frozen.
+function Shell:kill_everything()
+  self:perform("kill")
 end
 
 ---@private

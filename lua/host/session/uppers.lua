@@ -3,11 +3,12 @@
 --- session is gone.
 local clock = require("host.clock")
 local descriptors = require("host.descriptors")
+local durable = require("host.durable")
 local errors = require("host.errors")
 local fd = require("native.fd")
-local files = require("native.files")
 local fs = require("host.fs")
 local json = require("host.json")
+local locks = require("host.session.lock")
 local log = require("host.log")
 local task = require("host.task")
 local uv = require("luv")
@@ -20,7 +21,7 @@ local QUICK_TRIES, QUICK_PAUSE_S, LATER_S = 4, 0.05, 5
 local SESSION_ID = "^" .. ("x"):rep(8) .. "-xxxx-xxxx-xxxx-" .. ("x"):rep(12) .. "$"
 SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 
----@class session.UpperRecord
+---@class session.UpperRecord: session.Origin
 ---@field format integer
 ---@field session_id string
 ---@field workspaces {path: string, source: string, upper: string}[]
@@ -29,6 +30,9 @@ SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 ---@field ended_at_ms integer?
 
 ---@class session.Uppers
+---@field retained table<string, session.UpperRecord> of sessions that have ended
+---@field private locks table<string, session.Lock>
+---@field private removing table<string, true>
 ---@field private directory native.Fd
 ---@field private spawner backend.Spawner
 local Uppers = {}
@@ -38,7 +42,11 @@ Uppers.__index = Uppers
 ---@param spawner backend.Spawner
 ---@return session.Uppers
 function M.new(directory, spawner)
-  return setmetatable({ directory = directory, spawner = spawner }, Uppers)
+  local locks_in_use = setmetatable({}, { __mode = "v" })
+  return setmetatable(
+    { directory = directory, spawner = spawner, retained = {}, removing = {}, locks = locks_in_use },
+    Uppers
+  )
 end
 
 ---@private
@@ -53,20 +61,31 @@ end
 ---@return true? saved, string? message
 function Uppers:save(record)
   record.format = FORMAT
-  local name = record.session_id .. ".json"
-  local draft = self:path(name .. ".new")
-  task.await_fs(uv.fs_unlink, draft)
   local text = assert(json.encode(record, { bytes = true })) .. "\n"
-  local done, problem = task.await(files.write, self.directory, { name .. ".new", text })
-  local file = done and task.await_fs(uv.fs_open, draft, "r", 0)
-  if file then
-    done, problem = task.await_fs(uv.fs_fsync, file)
-    uv.fs_close(file)
-  end
-  if done then
-    return task.await_fs(uv.fs_rename, draft, self:path(name))
-  end
-  return nil, problem
+  return durable.save(self.directory, record.session_id .. ".json", text)
+end
+
+---@private
+---@param id string
+---@return session.Lock
+function Uppers:lock(id)
+  local lock = self.locks[id] or locks.new()
+  self.locks[id] = lock
+  return lock
+end
+
+--- Runs `body` while a session's uppers cannot be removed. Raises the API's 404 if they have been.
+---@param id string
+---@param alone boolean
+---@param body function
+---@return any ... what `body` returns
+function Uppers:hold(id, alone, body)
+  return self:lock(id):hold(alone, function()
+    if self.removing[id] or not uv.fs_lstat(self:path(id)) then
+      errors.raise(404, "SESSION_NOT_FOUND", "the session's changes are no longer kept")
+    end
+    return body()
+  end)
 end
 
 --- Starts a file worker in a session's uppers. Raises if it cannot.
@@ -105,11 +124,15 @@ end
 ---@param why string
 ---@param later_s number?
 function Uppers:remove(id, why, later_s)
-  task.await_fs(uv.fs_unlink, self:path(id .. ".json"))
+  self.retained[id], self.removing[id] = nil, true
+  self:lock(id):hold(true, function()
+    task.await_fs(uv.fs_unlink, self:path(id .. ".json"))
+  end)
   local problem
   for try = 1, QUICK_TRIES do
     problem = self:try_to_remove(id)
     if not problem then
+      self.removing[id] = nil
       return log.info("upper_removed", { session_id = id, reason = why })
     end
     task.sleep(try * QUICK_PAUSE_S)
@@ -126,7 +149,7 @@ end
 function Uppers:retain(record)
   local id = record.session_id
   if not record.ended_at_ms and record.retain_seconds > 0 then
-    record.ended_at_ms = clock.now_ms()
+    record.ended_at_ms, self.retained[id] = clock.now_ms(), record
     local saved, problem = self:save(record)
     if not saved then
       log.warn("upper_record_not_saved", { session_id = id, message = problem })
@@ -136,6 +159,7 @@ function Uppers:retain(record)
   if left_s <= 0 then
     return self:remove(id, "expired")
   end
+  self.retained[id] = record
   task.after(left_s, function()
     self:remove(id, "expired")
   end)
@@ -153,6 +177,9 @@ function Uppers:recover(id)
     json.type(record) == "object"
     and record.format == FORMAT
     and type(record.retain_seconds) == "number"
+    and type(record.since) == "string"
+    and type(record.workspaces) == "table"
+    and type(record.mounts) == "table"
   then
     record.session_id = id
     return self:retain(record)

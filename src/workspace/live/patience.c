@@ -18,7 +18,7 @@ void patience_renew(void)
 
 int patience_check(void)
 {
-    if (now() < deadline)
+    if (!deadline || now() < deadline)
         return 0;
     errno = ETIMEDOUT;
     return -1;

@@ -7,5 +7,5 @@ enum { PATIENCE_SECONDS = 120 };
 
 void patience_renew(void);
 
-/* Returns -1 with ETIMEDOUT once the time is up. */
+/* Returns -1 with ETIMEDOUT once the time is up. A process that never renews has no limit. */
 MUST_CHECK int patience_check(void);

@@ -22,7 +22,7 @@ end
 ---@param upper table
 ---@return string
 local function retained_row(upper)
-  local path = (upper.workspace.path or upper.workspace):gsub("%c", "?")
+  local path = upper.workspace:gsub("%c", "?")
   local expiry = upper.expires_at and (" (until %s)"):format((upper.expires_at:gsub("%.%d+", ""))) or ""
   return ROW:format(upper.session_id, "retained", "-", "overlay", path .. expiry)
 end

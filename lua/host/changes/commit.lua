@@ -1,0 +1,181 @@
+--- One commit, from the scan to the answer. The caller holds the locks, and the session is frozen.
+local closer = require("native.closer")
+local errors = require("host.errors")
+local json = require("host.json")
+local log = require("host.log")
+local review = require("host.changes.review")
+local selection = require("host.changes.selection")
+local workers = require("host.changes.worker")
+
+local M = {}
+
+---@class changes.Options
+---@field strategy "overwrite"|"skip-existing"|"fail-on-conflict"
+---@field paths string[] relative
+---@field dry_run boolean?
+---@field reset boolean?
+
+---@class changes.Commit
+---@field overlay changes.Overlay
+---@field options changes.Options
+---@field worker changes.Worker
+---@field notes changes.Notes
+---@field ask fun(name: string, ...): any, string? calls the commit policy
+---@field wrote boolean? set once the workspace may have changed
+
+---@param worker changes.Worker
+---@return changes.Change[]
+local function list_changes(worker)
+  local changes, from = {}, "0"
+  while from do
+    local batch = worker:call({ type = "list", from = from })
+    for row, path in ipairs(batch["path[]"] or {}) do
+      changes[#changes + 1] = {
+        index = tonumber(batch["index[]"][row]),
+        parent = tonumber(batch["parent[]"][row]),
+        path = path,
+        change = batch["change[]"][row],
+        type = batch["kind[]"][row],
+        mode = batch["change[]"][row] ~= "deleted" and tonumber(batch["mode[]"][row]) or nil,
+        was_directory = batch["was_directory[]"][row] == "1",
+        conflicts = batch["conflicts[]"][row] == "1",
+        refusal = batch["refusal[]"][row] ~= "" and batch["refusal[]"][row] or nil,
+      }
+    end
+    from = batch.next
+  end
+  return changes
+end
+
+---@param paths string[]
+local function refuse_conflicts(paths)
+  local shown = json.array()
+  for index, path in ipairs(paths) do
+    shown[index] = json.repair(path)
+  end
+  local others = #paths > 1 and (" and %d more"):format(#paths - 1) or ""
+  local message = "'%s'%s changed both in the session and in the workspace; nothing was written"
+  errors.raise(409, "CONFLICT", message:format(shown[1], others), { conflicts = shown })
+end
+
+---@class changes.Plan
+---@field changes changes.Change[]
+---@field taken string for the worker's "apply"
+---@field writes boolean
+---@field has_redirects boolean
+
+---@param commit changes.Commit
+---@return changes.Plan
+local function make_plan(commit)
+  local worker, options = commit.worker, commit.options
+  local scan = worker:call(commit.overlay:scan_request())
+  local changes = list_changes(worker)
+  commit.overlay:show_progress({ phase = "reviewing", done = 0, total = 0 })
+  selection.choose(changes, options.paths, options.strategy)
+  review.run({ workspace = commit.overlay.source, worker = worker, ask = commit.ask }, changes)
+  selection.close_over_dependencies(changes)
+  local conflicts = options.strategy == "fail-on-conflict" and selection.conflicts(changes) or {}
+  if #conflicts > 0 then
+    refuse_conflicts(conflicts)
+  end
+  local marks = {}
+  for position = 1, tonumber(scan.count) do
+    marks[position] = "0"
+  end
+  for _, change in ipairs(changes) do
+    marks[change.index + 1] = selection.is_written(change) and "1" or "0"
+  end
+  local taken = table.concat(marks)
+  local writes = taken:find("1", 1, true) ~= nil
+  return { changes = changes, taken = taken, writes = writes, has_redirects = scan.redirects ~= nil }
+end
+
+--- Sends a request that names the overlay's mount, if its session still has one.
+---@param worker changes.Worker
+---@param kind "flatten"|"refresh"
+---@param session session.Session?
+---@param path string
+function M.call_on_mount(worker, kind, session, path)
+  local root = session and session:open_root()
+  if root or kind == "flatten" then
+    local answer = worker:try({ type = kind, target = path, fds = { root } })
+    if root then
+      closer.close(root)
+    end
+    return answer.type == "done" or workers.refuse(answer)
+  end
+end
+
+--- A worker that dies or gets stuck is followed at once by one that recovers, as at the next start.
+---@param commit changes.Commit
+---@param plan changes.Plan
+---@param resets boolean
+---@return boolean settled whether the upper has been brought up to date as well
+local function apply(commit, plan, resets)
+  local note = plan.writes and commit.notes:add(commit.overlay.source) or nil
+  commit.wrote = plan.writes
+  local answer =
+    commit.worker:try({ type = "apply", taken = plan.taken, stage = note and note.stage, reset = resets })
+  local ending, is_clean = answer.ending, answer.ending == "applied" or answer.ending == "undone"
+  if note and is_clean then
+    commit.notes:remove(note)
+  elseif note then
+    local recovered, problem = commit.notes:recover(note)
+    if not recovered then
+      local message = "the commit is unfinished, and the next commit or start will finish it: "
+      errors.raise(500, "RUNTIME_ERROR", message .. problem)
+    end
+    -- With no journal left, the worker either had not begun or had finished. Only the files can say which.
+    ending = recovered
+  end
+  if ending ~= "applied" then
+    workers.refuse(
+      answer,
+      is_clean and "nothing was written" or "it was not half done; see the diff for what is left"
+    )
+  end
+  if answer.unsettled then
+    log.warn("commit_not_recorded", { session_id = commit.overlay.session_id, message = answer.unsettled })
+  end
+  return is_clean and not answer.unsettled
+end
+
+---@param changes changes.Change[]
+---@return table
+local function report(changes)
+  local answer = { applied = json.array(), skipped = json.array(), withheld = json.array(), reasons = {} }
+  for _, change in ipairs(changes) do
+    if change.fate then
+      local path = json.repair(change.path)
+      table.insert(answer[change.fate], path)
+      answer.reasons[path] = change.reason and json.repair(change.reason)
+    end
+  end
+  answer.upper_reset = false
+  return answer
+end
+
+---@param commit changes.Commit
+---@return table answer
+function M.run(commit)
+  local overlay, worker, session = commit.overlay, commit.worker, commit.overlay.session
+  worker:call({ type = "probe" })
+  local plan = make_plan(commit)
+  if commit.options.dry_run then
+    return report(plan.changes)
+  end
+  if plan.writes and plan.has_redirects then
+    M.call_on_mount(worker, "flatten", session, overlay.path)
+    plan = make_plan(commit)
+  end
+  -- A download in progress keeps part of the overlay in use, and it could not be made to forget that part.
+  local resets = commit.options.reset and not (session and session.transfers > 0) or false
+  if resets and session then
+    session.shell:kill_everything()
+  end
+  local answer = report(plan.changes)
+  answer.upper_reset = apply(commit, plan, resets) and resets
+  return answer
+end
+
+return M

@@ -1,0 +1,93 @@
+--- Puts a commit's changes before lua/policy/commit. A policy that fails, or says something else, stops it.
+local errors = require("host.errors")
+local selection = require("host.changes.selection")
+
+local M = {}
+
+local BATCH_SIZE = 1000
+
+---@class changes.Reviewer
+---@field workspace string
+---@field worker changes.Worker
+---@field ask fun(name: string, ...): any, string?
+
+---@param problem string
+local function fail(problem)
+  errors.raise(500, "RUNTIME_ERROR", problem .. "; nothing was committed")
+end
+
+---@param change changes.Change
+---@return policy.Change
+local function public_part(change)
+  return { path = change.path, change = change.change, type = change.type, mode = change.mode }
+end
+
+--- The bytes that the policy has seen are the ones written, whatever the session does to the file meanwhile.
+---@param reviewer changes.Reviewer
+---@param change changes.Change
+local function inspect(reviewer, change)
+  local sides = reviewer.worker:call({ type = "read", index = change.index })
+  if sides.too_large then
+    return selection.set_aside(change, "withheld", "it is too large for the commit policy to check")
+  end
+  local answer, problem =
+    reviewer.ask("inspect", reviewer.workspace, public_part(change), sides.new, sides.old)
+  local content = type(answer) == "table" and answer.content
+  local reason = type(answer) == "table" and answer.withhold
+  if
+    content and type(content) ~= "string"
+    or reason and type(reason) ~= "string"
+    or not (content or reason)
+  then
+    fail(problem or "policy/commit.lua: inspect must return { content = TEXT } or { withhold = REASON }")
+  end
+  local is_whole = content == sides.new and not reason
+  if not is_whole then
+    selection.set_aside(change, "withheld", reason or "the commit policy rewrote it")
+    change.is_partial = content and content ~= sides.old or nil
+  end
+  if selection.is_written(change) then
+    local request = { type = "rewrite", index = change.index, content = content, partial = not is_whole }
+    reviewer.worker:call(request)
+  end
+end
+
+---@param reviewer changes.Reviewer
+---@param batch changes.Change[]
+local function review_batch(reviewer, batch)
+  local shown = {}
+  for position, change in ipairs(batch) do
+    shown[position] = public_part(change)
+  end
+  local verdicts, problem = reviewer.ask("review", reviewer.workspace, shown)
+  for position, change in ipairs(batch) do
+    local verdict = type(verdicts) == "table" and verdicts[position]
+    local details = type(verdict) == "table" and verdict or {}
+    if type(details.withhold) == "string" then
+      selection.set_aside(change, "withheld", details.withhold)
+    elseif details.inspect == true and change.type == "file" and change.change ~= "deleted" then
+      inspect(reviewer, change)
+    elseif verdict ~= true then
+      fail(
+        problem
+          or "policy/commit.lua: review must give each change true, { withhold = REASON } or, for a file "
+            .. "that is written, { inspect = true }"
+      )
+    end
+  end
+end
+
+---@param reviewer changes.Reviewer
+---@param changes changes.Change[]
+function M.run(reviewer, changes)
+  local batch = {}
+  for position, change in ipairs(changes) do
+    batch[#batch + 1] = change.fate == "applied" and change or nil
+    if #batch == BATCH_SIZE or #batch > 0 and position == #changes then
+      review_batch(reviewer, batch)
+      batch = {}
+    end
+  end
+end
+
+return M

@@ -1,0 +1,117 @@
+--- Which changes a commit takes. Pure: the list is in the order of a walk, each directory before its entries.
+local M = {}
+
+---@class changes.Change: policy.Change
+---@field index integer the worker's name for it
+---@field parent integer the index of its directory, which need not be a change
+---@field was_directory boolean
+---@field conflicts boolean
+---@field refusal string?
+---@field fate "applied"|"skipped"|"withheld"|nil nil if it was not asked for
+---@field reason string?
+---@field is_partial boolean? it is withheld, but what the policy left of it is written
+
+---@param changes changes.Change[]
+---@return table<integer, changes.Change>
+local function by_index(changes)
+  local found = {}
+  for _, change in ipairs(changes) do
+    found[change.index] = change
+  end
+  return found
+end
+
+---@param change changes.Change?
+---@return boolean
+local function makes_directory(change)
+  return change ~= nil
+    and change.change ~= "deleted"
+    and change.type == "directory"
+    and not change.was_directory
+end
+
+---@param change changes.Change?
+---@return boolean
+local function removes_directory(change)
+  return change ~= nil and change.was_directory and (change.change == "deleted" or change.type ~= "directory")
+end
+
+---@param path string
+---@param wanted table<string, true>
+---@return boolean
+local function is_wanted(path, wanted)
+  local prefix = path
+  while prefix and not wanted[prefix] do
+    prefix = prefix:match("^(.*)/")
+  end
+  return prefix ~= nil
+end
+
+---@param change changes.Change
+---@return boolean
+function M.is_written(change)
+  return change.fate == "applied" or change.is_partial == true
+end
+
+---@param change changes.Change
+---@param fate "skipped"|"withheld"
+---@param reason string
+function M.set_aside(change, fate, reason)
+  change.fate, change.reason, change.is_partial = fate, reason, nil
+end
+
+--- Gives a fate to each change at or beneath `paths`, and to the new directories that lead to them.
+---@param changes changes.Change[]
+---@param paths string[] relative; none means all
+---@param strategy string
+function M.choose(changes, paths, strategy)
+  local wanted, directories = {}, by_index(changes)
+  for _, path in ipairs(paths) do
+    wanted[path] = true
+  end
+  for position = #changes, 1, -1 do
+    local change = changes[position]
+    if change.fate or #paths == 0 or wanted[""] or is_wanted(change.path, wanted) then
+      change.fate = "applied"
+      if makes_directory(directories[change.parent]) then
+        directories[change.parent].fate = "applied"
+      end
+      if change.refusal then
+        M.set_aside(change, "withheld", change.refusal)
+      elseif strategy == "skip-existing" and change.change ~= "added" then
+        M.set_aside(change, "skipped", "the workspace has it already")
+      end
+    end
+  end
+end
+
+--- Sets aside what depends on a change that stays behind, and shares that change's fate with it.
+---@param changes changes.Change[]
+function M.close_over_dependencies(changes)
+  local directories = by_index(changes)
+  for position = #changes, 1, -1 do
+    local change, directory = changes[position], directories[changes[position].parent]
+    if change.fate ~= "applied" and removes_directory(directory) and directory.fate == "applied" then
+      M.set_aside(directory, change.fate == "withheld" and "withheld" or "skipped", "something in it stays")
+    end
+  end
+  for _, change in ipairs(changes) do
+    local directory = directories[change.parent]
+    if M.is_written(change) and makes_directory(directory) and directory.fate ~= "applied" then
+      local fate = directory.fate == "withheld" and "withheld" or "skipped"
+      M.set_aside(change, fate, "its directory is not committed")
+    end
+  end
+end
+
+---@param changes changes.Change[]
+---@return string[]
+function M.conflicts(changes)
+  local paths = {}
+  for _, change in ipairs(changes) do
+    paths[#paths + 1] = change.conflicts and M.is_written(change) and change.path or nil
+  end
+  return paths
+end
+
+return M

@@ -1,0 +1,212 @@
+--- Diff and commit for a server's sessions: who waits for whom, and who has to be told afterwards.
+local commits = require("host.changes.commit")
+local errors = require("host.errors")
+local fs = require("host.fs")
+local log = require("host.log")
+local notes = require("host.changes.notes")
+local task = require("host.task")
+local uv = require("luv")
+local workers = require("host.changes.worker")
+
+local M = {}
+
+---@class changes.ServiceParts
+---@field sessions session.Registry
+---@field policies session.Policies
+---@field spawner backend.Spawner?
+---@field notes_directory native.Fd?
+
+---@class changes.Service
+---@field cannot_commit string? why
+---@field private sessions session.Registry
+---@field private policies session.Policies
+---@field private spawner backend.Spawner
+---@field private notes changes.Notes
+---@field private committing table<string, task.Future> by workspace
+local Service = {}
+Service.__index = Service
+
+--- A workspace root that does not exist yet, or that is not read-only, can be committed to.
+---@private
+---@return string? problem
+function Service:probe()
+  local problem
+  for _, root in ipairs(self.sessions.rules.workspace_roots) do
+    local answer = workers.using(
+      { spawner = self.spawner, layers = { source = root }, writes = true },
+      function(worker)
+        return worker:try({ type = "probe" })
+      end
+    )
+    if answer.type == "done" or root == "/" or not uv.fs_stat(root) then
+      return nil
+    end
+    problem = ("this server cannot commit to '%s': %s"):format(root, answer.text)
+  end
+  return problem
+end
+
+--- Finishes the commits that the last server left, so call it before any upper is removed or any client
+--- served.
+---@param parts changes.ServiceParts
+---@return changes.Service
+function M.start(parts)
+  local service = setmetatable(
+    { sessions = parts.sessions, policies = parts.policies, spawner = parts.spawner, committing = {} },
+    Service
+  )
+  if parts.spawner and parts.notes_directory then
+    service.notes = notes.new(parts.notes_directory, parts.spawner)
+    service.notes:recover_all()
+    service.cannot_commit = service:probe()
+  else
+    service.cannot_commit = parts.sessions.unavailable or "the state directory cannot record commits"
+  end
+  return service
+end
+
+---@private
+---@param overlay changes.Overlay
+---@param writes boolean
+---@param body fun(worker: changes.Worker): any
+---@return any
+function Service:with_worker(overlay, writes, body)
+  local function on_progress(progress)
+    overlay:show_progress(progress)
+  end
+  local job = { spawner = self.spawner, layers = overlay, writes = writes, on_progress = on_progress }
+  local worked, result = pcall(workers.using, job, body)
+  overlay:show_progress(nil)
+  return worked and result or not worked and error(result, 0) or nil
+end
+
+--- Scans, and hands the diff worker and its answer to `send`.
+---@param overlay changes.Overlay
+---@param format string
+---@param send fun(worker: changes.Worker, scan: table)
+function Service:diff(overlay, format, send)
+  overlay:hold(false, function()
+    self:with_worker(overlay, false, function(worker)
+      send(worker, worker:call(overlay:scan_request(format)))
+    end)
+  end)
+end
+
+--- An overlay keeps what it has seen of its layers until it is told to look again.
+---@private
+---@param overlay changes.Overlay
+---@param others boolean whether the workspace has changed
+---@param own boolean whether the upper has
+function Service:refresh(overlay, others, own)
+  local stale = {}
+  for _, session in ipairs(self.sessions:list()) do
+    for _, workspace in ipairs(session.workspaces) do
+      local is_own = session == overlay.session and workspace.path == overlay.path
+      local is_other = not is_own
+        and workspace.mode == "overlay"
+        and fs.overlap(workspace.source, overlay.source)
+      stale[#stale + 1] = (is_own and own or is_other and others) and { session, workspace.path } or nil
+    end
+  end
+  if #stale == 0 then
+    return
+  end
+  workers.using(
+    { spawner = self.spawner, layers = { source = overlay.source }, writes = true },
+    function(worker)
+      for _, mount in ipairs(stale) do
+        local worked, problem = pcall(commits.call_on_mount, worker, "refresh", mount[1], mount[2])
+        if not worked then
+          log.warn("overlay_stale", { session_id = mount[1].id, message = errors.message_of(problem) })
+        end
+      end
+    end
+  )
+end
+
+---@private
+---@param workspace string?
+---@return task.Future? other a commit in progress at, above or beneath it, or anywhere
+function Service:commit_near(workspace)
+  for other, done in pairs(self.committing) do
+    if not workspace or fs.overlap(other, workspace) then
+      return done
+    end
+  end
+end
+
+---@private
+---@param workspace string?
+function Service:wait_for_commits(workspace)
+  while self:commit_near(workspace) do
+    self:commit_near(workspace):wait()
+  end
+end
+
+---@private
+---@param overlay changes.Overlay
+---@param options changes.Options
+---@return table answer
+function Service:commit_alone(overlay, options)
+  local done = task.future()
+  self:wait_for_commits(overlay.source)
+  self.committing[overlay.source] = done
+  local commit = { overlay = overlay, options = options, notes = self.notes }
+  function commit.ask(name, ...)
+    return self.policies:ask(overlay.app, "commit", name, ...)
+  end
+  local worked, answer = pcall(function()
+    self.notes:require_finished(overlay.source)
+    return self:with_worker(overlay, true, function(worker)
+      commit.worker = worker
+      return commits.run(commit)
+    end)
+  end)
+  local refreshed, problem =
+    pcall(self.refresh, self, overlay, commit.wrote or false, options.reset and not options.dry_run or false)
+  if not refreshed then
+    log.warn("overlay_stale", { session_id = overlay.session_id, message = errors.message_of(problem) })
+  end
+  self.committing[overlay.source] = nil
+  done:resolve()
+  return worked and answer or error(answer, 0)
+end
+
+--- Waits for the session's foreground runs and file calls, and for commits to the same files.
+---@param overlay changes.Overlay
+---@param options changes.Options
+---@param abandoned task.Future if this resolves while the commit waits its turn, it is not made
+---@return table? answer
+function Service:commit(overlay, options, abandoned)
+  if self.cannot_commit then
+    errors.raise(503, "NOT_SUPPORTED", self.cannot_commit)
+  end
+  local session = overlay.session
+  local function with_lock()
+    return overlay:hold(true, function()
+      if abandoned.values then
+        return nil
+      elseif not session then
+        return self:commit_alone(overlay, options)
+      end
+      return session.shell:while_frozen(function()
+        return self:commit_alone(overlay, options)
+      end)
+    end)
+  end
+  local answer = session and session.shell:exclusive(with_lock) or not session and with_lock() or nil
+  if answer and not options.dry_run then
+    local counts = { applied = #answer.applied, skipped = #answer.skipped, withheld = #answer.withheld }
+    counts.session_id, counts.workspace = overlay.session_id, overlay.source
+    log.info("committed", counts)
+  end
+  return answer
+end
+
+--- Returns when no commit is in progress.
+function Service:stop()
+  self.cannot_commit = "the server is stopping"
+  self:wait_for_commits(nil)
+end
+
+return M

@@ -1,0 +1,91 @@
+--- The host's end of airlock-diff and airlock-commit. Their main.c files list the requests.
+local descriptors = require("host.descriptors")
+local errors = require("host.errors")
+local fd = require("native.fd")
+local uv = require("luv")
+local workers = require("host.backend.worker")
+
+local M = {}
+
+local CONFLICT, FULL = { 409, "CONFLICT" }, { 507, "INSUFFICIENT_STORAGE" }
+local REFUSALS = {
+  [7] = { 413, "TOO_LARGE" }, -- E2BIG
+  [16] = CONFLICT, -- EBUSY
+  [27] = FULL, -- EFBIG
+  [28] = FULL, -- ENOSPC
+  [30] = { 503, "NOT_SUPPORTED" }, -- EROFS
+  [116] = CONFLICT, -- ESTALE
+  [122] = FULL, -- EDQUOT
+}
+
+---@class changes.Layers
+---@field source string the workspace, on the host
+---@field upper string? its name beneath the upper root
+---@field memory native.Fd? or the upper itself
+
+---@class changes.Worker
+---@field private connection backend.Worker
+local Worker = {}
+Worker.__index = Worker
+
+--- Raises the refusal that fits a worker's failure.
+---@param answer table
+---@param consequence string?
+function M.refuse(answer, consequence)
+  local refusal = REFUSALS[tonumber(answer.errno)] or { 500, "RUNTIME_ERROR" }
+  errors.raise(refusal[1], refusal[2], answer.text .. (consequence and "; " .. consequence or ""))
+end
+
+---@param request table
+---@return table answer of type "done" or "failed"
+function Worker:try(request)
+  return self.connection:send(request):wait()
+end
+
+---@param request table
+---@return table answer
+function Worker:call(request)
+  local answer = self:try(request)
+  return answer.type == "done" and answer or M.refuse(answer) --[[@as table]]
+end
+
+---@param connection backend.Worker
+---@param ok boolean
+---@param ... any
+---@return any ...
+local function close_after(connection, ok, ...)
+  connection:close()
+  if not ok then
+    error((...), 0)
+  end
+  return ...
+end
+
+---@class changes.Job
+---@field spawner backend.Spawner
+---@field layers changes.Layers
+---@field writes boolean? whether it is the commit worker
+---@field on_progress fun(progress: table)?
+
+--- Starts a worker for as long as `body` runs.
+---@param job changes.Job
+---@param body fun(worker: changes.Worker): ...any
+---@return any ... what `body` returns
+function M.using(job, body)
+  descriptors.need()
+  local ends, layers = assert(uv.socketpair()), job.layers
+  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
+  job.spawner.channel:send({
+    type = "changes",
+    workspace = layers.source,
+    upper = layers.upper,
+    writes = job.writes,
+    fds = { theirs, layers.memory },
+  })
+  theirs:close()
+  local connection = workers.connect(ours)
+  connection.on_progress = job.on_progress
+  return close_after(connection, pcall(body, setmetatable({ connection = connection }, Worker)))
+end
+
+return M

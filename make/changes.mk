@@ -1,0 +1,15 @@
+# The two workers that read an upper. Only the one that cannot write to the workspace links large libraries.
+programs: build/airlock-commit build/airlock-diff
+
+CHANGES_OBJECTS = $(call objects,base changes)
+LIVE_TREE_OBJECTS = $(patsubst %,build/objects/workspace/live/%.o,copy directory draft mode patience place remove)
+
+build/airlock-commit: build/objects/changes/commit/main.o $(call objects,changes/commit) $(CHANGES_OBJECTS) \
+		$(LIVE_TREE_OBJECTS)
+	@echo "link $@"
+	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^
+
+build/airlock-diff: build/objects/changes/diff/main.o $(call objects,changes/diff) $(CHANGES_OBJECTS) \
+		build/objects/json/utf8.o
+	@echo "link $@"
+	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -larchive -lgit2 -lz -lcap

@@ -1,0 +1,200 @@
+/* airlock-commit: applies a session's changes to its workspace. The host chooses which. Requests:
+ *
+ *   scan       see scan.h; answers whether there are "redirects"
+ *   list       from; a batch of changes, and the "next" index if there may be more
+ *   read       index; the "new" and "old" bytes of a file, or "too_large"
+ *   rewrite    index, content, maybe "partial"; what to write for that file
+ *   flatten    maybe a mounted overlay (see mounted.h); to be followed by another scan
+ *   apply      stage, taken (a "1" at each chosen index), maybe "reset"; answers with the "ending"
+ *   recover    stage; answers with the "ending"
+ *   refresh    a mounted overlay
+ *   probe      fails with EROFS if the workspace is read-only
+ */
+#include <string.h>
+#include <sys/statvfs.h>
+
+#include "changes/commit/flatten.h"
+#include "changes/commit/mounted.h"
+#include "changes/commit/settle.h"
+#include "changes/commit/stage.h"
+#include "changes/scan.h"
+#include "changes/worker.h"
+
+enum { BATCH_SIZE = 1000, READ_MAX_BYTES = 1024 * 1024 };
+
+static struct scan scan;
+static struct choice *choices;
+
+static int run_scan(struct message *request, struct message *answer, struct error *err)
+{
+    for (size_t i = 0; choices && i < scan.count; i++)
+        buffer_free(&choices[i].content);
+    free(choices);
+    choices = NULL;
+    if (scan_run(&scan, request, err) < 0)
+        return -1;
+    if (!(choices = calloc(scan.count, sizeof *choices))) {
+        scan_clear(&scan);
+        return error_errno(err, "scan the upper");
+    }
+    bool has_redirects = false;
+    for (size_t i = 0; i < scan.count; i++)
+        has_redirects |= scan.nodes[i].is_redirect;
+    message_add_number(answer, "count", scan.count);
+    if (has_redirects)
+        message_add_text(answer, "redirects", "");
+    return 0;
+}
+
+static void describe(struct message *answer, size_t index)
+{
+    const struct node *node = &scan.nodes[index];
+    message_add_number(answer, "index[]", index);
+    message_add_number(answer, "parent[]", node->parent);
+    message_add_text(answer, "path[]", node->path);
+    message_add_text(answer, "change[]", node_change_name(node));
+    message_add_text(answer, "kind[]", node_type_name(node));
+    message_add_number(answer, "mode[]", crossing_mode(node->view.mode));
+    message_add_number(answer, "was_directory[]", S_ISDIR(node->base.mode));
+    message_add_number(answer, "conflicts[]", node->conflicts);
+    message_add_text(answer, "refusal[]", node->refusal ? node->refusal : "");
+}
+
+static int list(struct message *request, struct message *answer, struct error *err)
+{
+    (void)err;
+    size_t index = message_number(request, "from");
+    for (size_t listed = 0; index < scan.count && listed < BATCH_SIZE; index++)
+        if (scan.nodes[index].state == NODE_CHANGE) {
+            describe(answer, index);
+            listed++;
+        }
+    if (index < scan.count)
+        message_add_number(answer, "next", index);
+    return 0;
+}
+
+static const struct node *requested_file(const struct message *request, struct error *err)
+{
+    size_t index = message_number(request, "index");
+    if (index < scan.count && node_crosses(&scan.nodes[index]) && S_ISREG(scan.nodes[index].view.mode))
+        return &scan.nodes[index];
+    error_format(err, EINVAL, "change %zu is not a file", index);
+    return NULL;
+}
+
+static int read_sides(struct message *request, struct message *answer, struct error *err)
+{
+    const struct node *node = requested_file(request, err);
+    if (!node)
+        return -1;
+    struct location source = node_source(&scan, node);
+    auto_buffer struct buffer new = {0};
+    auto_buffer struct buffer old = {0};
+    if (read_start(source.root, source.path, READ_MAX_BYTES + 1, &new) < 0 ||
+        (S_ISREG(node->base.mode) && read_start(scan.layers.lower, node->path, READ_MAX_BYTES + 1, &old) < 0))
+        return error_errno(err, "read '%s'", node->path);
+    if (new.length > READ_MAX_BYTES || old.length > READ_MAX_BYTES) {
+        message_add_number(answer, "too_large", READ_MAX_BYTES);
+        return 0;
+    }
+    message_add(answer, "new", new.data, new.length);
+    if (S_ISREG(node->base.mode))
+        message_add(answer, "old", old.data, old.length);
+    return 0;
+}
+
+static int rewrite(struct message *request, struct message *answer, struct error *err)
+{
+    (void)answer;
+    const struct node *node = requested_file(request, err);
+    struct field field = {0};
+    if (!node)
+        return -1;
+    struct choice *choice = &choices[node - scan.nodes];
+    choice->is_partial = message_find(request, "partial", &field);
+    choice->has_content = true;
+    buffer_free(&choice->content);
+    if (message_find(request, "content", &field))
+        buffer_append(&choice->content, field.value, field.length);
+    return choice->content.failed ? error_set(err, ENOMEM, "there is no memory for '%s'", node->path) : 0;
+}
+
+static int flatten(struct message *request, struct message *answer, struct error *err)
+{
+    (void)answer;
+    auto_close int merged = request->fd_count ? mounted_open(request, &scan.layers, err) : -1;
+    return request->fd_count && merged < 0 ? -1 : flatten_redirects(&scan, merged, err);
+}
+
+static int probe(struct message *request, struct message *answer, struct error *err)
+{
+    (void)request, (void)answer;
+    struct statvfs filesystem;
+    if (fstatvfs(scan.layers.lower, &filesystem) < 0)
+        return error_errno(err, "look at the workspace");
+    return filesystem.f_flag & ST_RDONLY ? error_set(err, EROFS, "the workspace is mounted read-only") : 0;
+}
+
+static void add_ending(struct message *answer, enum ending ending, const struct error *cause)
+{
+    message_add_text(answer, "ending",
+                     ending == ENDING_APPLIED  ? "applied"
+                     : ending == ENDING_UNDONE ? "undone"
+                                               : "stuck");
+    if (ending != ENDING_APPLIED) {
+        message_add_text(answer, "text", cause->text);
+        message_add_number(answer, "errno", (uint64_t)cause->number);
+    }
+}
+
+static int apply(struct message *request, struct message *answer, struct error *err)
+{
+    const char *taken = message_text(request, "taken");
+    if (scan.count == 0 || strlen(taken) != scan.count)
+        return error_set(err, EINVAL, "the choices are not those of the last scan");
+    bool writes = false;
+    bool has_redirects = false;
+    for (size_t i = 0; i < scan.count; i++) {
+        choices[i].is_taken = taken[i] == '1' && node_crosses(&scan.nodes[i]);
+        writes |= choices[i].is_taken;
+        has_redirects |= scan.nodes[i].is_redirect;
+    }
+    if (writes && has_redirects)
+        return error_set(err, EBUSY, "the session renamed a directory during the commit");
+    if (settle_new_directories(&scan, choices, err) < 0)
+        return -1;
+    enum ending ending =
+        writes ? stage_commit(&scan, choices, message_text(request, "stage"), err) : ENDING_APPLIED;
+    add_ending(answer, ending, err);
+
+    struct field unused;
+    struct settlement settlement = {.choices = choices, .is_applied = ending == ENDING_APPLIED};
+    settlement.resets = settlement.is_applied && message_find(request, "reset", &unused);
+    if (ending != ENDING_STUCK && settle(&scan, &settlement, err) < 0)
+        message_add_text(answer, "unsettled", err->text);
+    return 0;
+}
+
+static int recover(struct message *request, struct message *answer, struct error *err)
+{
+    add_ending(answer, stage_recover(scan.layers.lower, message_text(request, "stage"), err), err);
+    return 0;
+}
+
+static int refresh(struct message *request, struct message *answer, struct error *err)
+{
+    (void)answer;
+    auto_close int overlay = mounted_open(request, NULL, err);
+    return overlay < 0 ? -1 : mounted_refresh(overlay, err);
+}
+
+int main(void)
+{
+    static const struct call calls[] = {
+        {"scan", run_scan},   {"list", list},       {"read", read_sides},
+        {"rewrite", rewrite}, {"flatten", flatten}, {"apply", apply},
+        {"probe", probe},     {"recover", recover}, {"refresh", refresh},
+    };
+    return worker_serve("airlock-commit", &scan.layers, calls, COUNT_OF(calls));
+}

@@ -1,0 +1,76 @@
+#include "changes/commit/stage.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "changes/commit/steps.h"
+#include "workspace/live/remove.h"
+
+static void journal_close(struct journal *journal)
+{
+    close_fd(&journal->stage);
+    buffer_free(&journal->steps);
+}
+
+static int check_name(const char *name, struct error *err)
+{
+    bool is_reserved = strncmp(name, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0 && !strchr(name, '/');
+    return is_reserved ? 0 : error_set(err, EINVAL, "'%s' is not the name of a stage", name);
+}
+
+/* The lock makes a recovery wait for a worker that is still on its way out. */
+static int open_stage(struct journal *journal, const char *name)
+{
+    struct look look;
+    journal->stage = open_within(journal->workspace, name, O_RDONLY | O_DIRECTORY);
+    if (journal->stage < 0 || look_at(journal->stage, "", &look) < 0)
+        return -1;
+    errno = EPERM;
+    return look.uid == geteuid() ? flock(journal->stage, LOCK_EX) : -1;
+}
+
+static enum ending remove_stage(int workspace, const char *name, enum ending ending, struct error *err)
+{
+    if (ending != ENDING_STUCK && (remove_tree(workspace, name) < 0 || fsync(workspace) < 0))
+        return error_errno(err, "remove '%s' from the workspace", name);
+    return ending;
+}
+
+enum ending stage_commit(const struct scan *scan, const struct choice *choices, const char *name,
+                         struct error *err)
+{
+    __attribute__((cleanup(journal_close))) struct journal journal = {.workspace = scan->layers.lower,
+                                                                      .stage = -1};
+    if (check_name(name, err) < 0)
+        return ENDING_UNDONE;
+    if (mkdirat(journal.workspace, name, 0700) < 0) {
+        error_format_errno(err, "write to the workspace");
+        return ENDING_UNDONE;
+    }
+    bool is_ready = (open_stage(&journal, name) == 0 && fsync(journal.workspace) == 0) ||
+                    error_errno(err, "prepare the commit") == 0;
+    is_ready =
+        is_ready && steps_prepare(&journal, scan, choices, err) == 0 && journal_save(&journal, err) == 0;
+    if (is_ready)
+        return remove_stage(journal.workspace, name, journal_run(&journal, err), err);
+    /* Saving may have failed after the journal got its name. */
+    if (journal.stage >= 0 && unlinkat(journal.stage, journal_format.name, 0) < 0 && errno != ENOENT)
+        return ENDING_STUCK;
+    return remove_stage(journal.workspace, name, ENDING_UNDONE, err);
+}
+
+enum ending stage_recover(int workspace, const char *name, struct error *err)
+{
+    __attribute__((cleanup(journal_close))) struct journal journal = {.workspace = workspace, .stage = -1};
+    auto_buffer struct buffer text = {0};
+    if (check_name(name, err) < 0)
+        return ENDING_STUCK;
+    error_format(err, 0, "it had no unfinished steps");
+    if (open_stage(&journal, name) < 0)
+        return errno == ENOENT ? ENDING_UNDONE : error_errno(err, "open '%s' in the workspace", name);
+    int found = records_load(&journal_format, journal.stage, &text, journal_take_step, &journal, err);
+    if (found < 0)
+        return ENDING_STUCK;
+    return remove_stage(workspace, name, found ? journal_run(&journal, err) : ENDING_UNDONE, err);
+}

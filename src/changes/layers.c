@@ -1,0 +1,150 @@
+#include "changes/layers.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+
+#define MARK(name) "trusted.overlay." name
+
+/* An origin mark is a version, a magic byte, a length, flags, the handle's type, a UUID, and the handle. */
+enum { ORIGIN_TYPE_AT = 4, ORIGIN_HANDLE_AT = 21, CHUNK_BYTES = 64 * 1024 };
+
+static int64_t nanoseconds(struct statx_timestamp time)
+{
+    /* A session can set any modification time, so this may wrap. */
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
+}
+
+int look_at(int directory, const char *name, struct look *look)
+{
+    struct statx status;
+    *look = (struct look){0};
+    if (directory < 0)
+        return 0;
+    const int flags = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT;
+    if (statx(directory, name, flags, STATX_BASIC_STATS | STATX_BTIME, &status) < 0)
+        return errno == ENOENT ? 0 : -1;
+    *look = (struct look){
+        .mode = status.stx_mode,
+        .links = status.stx_nlink,
+        .inode = status.stx_ino,
+        .size = (int64_t)status.stx_size,
+        .disk_bytes = (int64_t)status.stx_blocks * S_BLKSIZE,
+        .modified = nanoseconds(status.stx_mtime),
+        .changed = nanoseconds(status.stx_ctime),
+        .born = status.stx_mask & STATX_BTIME ? nanoseconds(status.stx_btime) : 0,
+        .uid = status.stx_uid,
+        .gid = status.stx_gid,
+        .is_mount = status.stx_attributes & STATX_ATTR_MOUNT_ROOT,
+        .is_whiteout = S_ISCHR(status.stx_mode) && status.stx_rdev_major == 0 && status.stx_rdev_minor == 0,
+    };
+    return 0;
+}
+
+mode_t crossing_mode(mode_t mode)
+{
+    return mode & (S_ISDIR(mode) ? ACCESSPERMS | S_ISVTX : ACCESSPERMS);
+}
+
+int open_within(int root, const char *path, int flags)
+{
+    struct open_how how = {
+        .flags = (unsigned)(flags | O_CLOEXEC),
+        .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV,
+    };
+    return (int)syscall(SYS_openat2, root, path[0] ? path : ".", &how, sizeof how);
+}
+
+int open_parent(int root, const char *path, const char **name)
+{
+    const char *slash = strrchr(path, '/');
+    *name = slash ? slash + 1 : path;
+    auto_free char *parent = strndup(path, slash ? (size_t)(slash - path) : 0);
+    return parent ? open_within(root, parent, O_RDONLY | O_DIRECTORY) : -1;
+}
+
+int open_regular(int root, const char *path)
+{
+    /* O_NONBLOCK: it may have become a FIFO. */
+    auto_close int fd = open_within(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -1;
+    errno = ESTALE;
+    return S_ISREG(status.st_mode) ? take_fd(&fd) : -1;
+}
+
+int read_target(int root, const char *path, struct buffer *target)
+{
+    const char *name;
+    auto_close int parent = open_parent(root, path, &name);
+    char *end = parent < 0 ? NULL : buffer_reserve(target, PATH_MAX + 1);
+    ssize_t length = end ? readlinkat(parent, name, end, PATH_MAX) : -1;
+    if (length < 0)
+        return -1;
+    end[length] = '\0';
+    target->length += (size_t)length;
+    return 0;
+}
+
+int read_start(int root, const char *path, size_t most, struct buffer *content)
+{
+    auto_close int fd = open_regular(root, path);
+    if (fd < 0)
+        return -1;
+    for (size_t left = most; left > 0;) {
+        size_t step = left < CHUNK_BYTES ? left : CHUNK_BYTES;
+        char *end = buffer_reserve(content, step);
+        ssize_t count = end ? read(fd, end, step) : -1;
+        if (count <= 0)
+            return (int)count;
+        content->length += (size_t)count;
+        left -= (size_t)count;
+    }
+    return 0;
+}
+
+int mark_is_opaque(int directory)
+{
+    char value = 0;
+    if (fgetxattr(directory, MARK("opaque"), &value, 1) < 0 && errno != ENODATA)
+        return -1;
+    return value == 'y';
+}
+
+int mark_opaque(int directory)
+{
+    return fsetxattr(directory, MARK("opaque"), "y", 1, 0);
+}
+
+int mark_redirect(int directory, char *redirect, size_t size)
+{
+    ssize_t length = fgetxattr(directory, MARK("redirect"), redirect, size - 1);
+    if (length < 0 && errno != ENODATA)
+        return -1;
+    redirect[length < 0 ? 0 : length] = '\0';
+    return 0;
+}
+
+int mark_origin(const struct layers *layers, const char *path, struct look *origin)
+{
+    unsigned char mark[ORIGIN_HANDLE_AT + MAX_HANDLE_SZ];
+    *origin = (struct look){0};
+    auto_close int file = open_within(layers->upper, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    ssize_t length = file < 0 ? -1 : fgetxattr(file, MARK("origin"), mark, sizeof mark);
+    if (length <= ORIGIN_HANDLE_AT)
+        return length >= 0;
+
+    size_t handle_bytes = (size_t)length - ORIGIN_HANDLE_AT;
+    auto_free struct file_handle *handle = allocate_zeroed(sizeof *handle + handle_bytes);
+    handle->handle_bytes = (unsigned)handle_bytes;
+    handle->handle_type = mark[ORIGIN_TYPE_AT];
+    memcpy(handle->f_handle, mark + ORIGIN_HANDLE_AT, handle_bytes);
+    auto_close int found = open_by_handle_at(layers->lower, handle, O_PATH | O_CLOEXEC);
+    if (look_at(found, "", origin) < 0 || origin->links == 0)
+        *origin = (struct look){0};
+    return 1;
+}

@@ -1,0 +1,63 @@
+/* The result of a scan: each path where a session's view may differ from its workspace. */
+#pragma once
+#include "changes/layers.h"
+#include "changes/ledger.h"
+
+enum node_state {
+    NODE_UNTOUCHED, /* the session has not changed it since it was committed, or never saw it */
+    NODE_EQUAL,     /* both sides are the same */
+    NODE_CHANGE,
+};
+
+struct node {
+    char *path;       /* relative; empty for the first node, which is the workspace itself */
+    char *origin;     /* where the view's side is in the workspace, if it is not in the upper */
+    size_t parent;    /* an index */
+    size_t end;       /* the nodes from here up to that index lie beneath it */
+    size_t group;     /* the first of the view's names for the same file; 0 if this is the only one */
+    struct look view; /* what the session sees */
+    struct look base; /* what the workspace has */
+    enum node_state state;
+    const char *refusal; /* why this change cannot cross */
+    int64_t since;       /* as in the ledger */
+    bool existed;        /* likewise */
+    bool sealed;         /* likewise */
+    bool newly_sealed;
+    bool is_recorded; /* it has an entry in the ledger */
+    bool in_upper;    /* maybe as a whiteout */
+    bool is_redirect; /* a directory whose lower entries come from another path */
+    bool is_pinned;   /* the sandbox has a mount at it or beneath it */
+    bool conflicts;
+};
+
+struct scan {
+    struct layers layers;
+    struct node *nodes; /* each directory before its entries, and those sorted by name */
+    size_t count;
+    int64_t since; /* the last commit, or else when the session opened */
+};
+
+static inline bool node_crosses(const struct node *node)
+{
+    return node->state == NODE_CHANGE && !node->refusal;
+}
+
+/* "added", "modified" or "deleted" */
+const char *node_change_name(const struct node *node);
+/* "file", "directory", "symlink" or "other": the view's, or for a deletion the workspace's. */
+const char *node_type_name(const struct node *node);
+
+/* Whether the workspace's side has changed since the node's `since`. */
+bool node_has_diverged(const struct node *node);
+bool changed_since(const struct look *look, int64_t since);
+
+struct location {
+    int root;
+    const char *path;
+};
+
+/* Where the view's side can be read. */
+struct location node_source(const struct scan *scan, const struct node *node);
+
+/* Compares the type, the mode and every byte. Returns 1 if both sides are the same, 0 if not, or -1. */
+MUST_CHECK int node_compare(const struct scan *scan, const struct node *node, struct error *err);

@@ -1,0 +1,320 @@
+#include "changes/scan.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "changes/links.h"
+#include "changes/names.h"
+#include "changes/progress.h"
+
+/* Each level holds three descriptors. */
+enum { MAX_DEPTH = 256 };
+
+struct walk {
+    struct scan *scan;
+    const struct message *request;
+    struct ledger ledger;
+    struct buffer nodes;
+    struct error *err;
+};
+
+/* One directory, in its three places. Each descriptor is -1 if there is no directory there. */
+struct level {
+    size_t node;
+    int depth;
+    int upper;
+    int base;   /* the workspace's, at the same path */
+    int origin; /* the workspace's whose entries show through the upper */
+    char *origin_path;
+    bool shows_base;           /* `origin` and `base` are the same */
+    bool was_sealed;           /* the session has not seen `base` since before the last commit */
+    bool is_removed;           /* the session has removed `base` */
+    struct look nearest_above; /* `base`, or else the nearest directory above it that the workspace has */
+};
+
+static void level_close(struct level *level)
+{
+    close_fd(&level->upper);
+    close_fd(&level->base);
+    close_fd(&level->origin);
+    free(level->origin_path);
+}
+
+static char *join(const char *directory, const char *name)
+{
+    char *path;
+    if (asprintf(&path, "%s%s%s", directory, directory[0] ? "/" : "", name) < 0)
+        abort();
+    return path;
+}
+
+static bool is_private(const struct walk *walk, const char *path)
+{
+    for (struct field field = {0}; message_next(walk->request, &field);)
+        if (strcmp(field.name, "private") == 0 && path_is_within(path, field.value))
+            return true;
+    return false;
+}
+
+static bool holds_mount(const struct walk *walk, const char *path)
+{
+    for (struct field field = {0}; message_next(walk->request, &field);)
+        if ((strcmp(field.name, "mount") == 0 || strcmp(field.name, "private") == 0) &&
+            path_is_within(field.value, path))
+            return true;
+    return false;
+}
+
+static const char *find_refusal(const struct walk *walk, const struct level *level, const struct node *node)
+{
+    mode_t mode = node->view.mode;
+    if (is_private(walk, node->path) || (node->origin && is_private(walk, node->origin)))
+        return "it is private to the server";
+    if (node->base.is_mount || node->view.is_mount)
+        return "something is mounted there on the host";
+    if (strncmp(node->path, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
+        return "commits use names that start with " RESERVED_PREFIX;
+    if (strlen(node->path) >= PATH_MAX - sizeof TWIN_NAME || level->depth == MAX_DEPTH)
+        return "its path is too long or too deep";
+    if (mode && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
+        return "sockets, pipes and devices are not committed";
+    return NULL;
+}
+
+static int look_at_both_sides(const struct walk *walk, const struct level *level, const char *name,
+                              struct node *node)
+{
+    if (look_at(level->upper, name, &node->view) < 0 || look_at(level->base, name, &node->base) < 0)
+        return error_errno(walk->err, "look at '%s'", node->path);
+    node->in_upper = node->view.mode != 0;
+    if (!node->in_upper && look_at(level->origin, name, &node->view) < 0)
+        return error_errno(walk->err, "look at the source of '%s'", node->path);
+    if (node->view.is_whiteout)
+        node->view = (struct look){0};
+    else if (!node->in_upper && node->view.mode)
+        node->origin = join(level->origin_path, name);
+    return 0;
+}
+
+static bool is_as_recorded(const struct node *node, const struct ledger_entry *entry)
+{
+    if (entry->pending || entry->mode != node->view.mode)
+        return false;
+    if (!node->view.mode || S_ISDIR(node->view.mode))
+        return true;
+    return !node->origin && entry->inode == node->view.inode && entry->changed == node->view.changed;
+}
+
+static bool is_touched(const struct level *level, const struct node *node, const struct ledger_entry *entry)
+{
+    if (level->is_removed)
+        return true;
+    if (entry)
+        return !is_as_recorded(node, entry);
+    if (node->is_pinned && node->in_upper && !node->base.mode)
+        return false; /* made for the sandbox's mount, not by the session */
+    /* What the session could not see, it has not deleted. */
+    return node->view.mode || !level->was_sealed;
+}
+
+/* Whether the session has edited a file that someone else has deleted. One that it merely renamed has an
+ * origin too, but that is still there and unchanged. */
+static bool has_lost_origin(const struct walk *walk, const struct level *level, const struct node *node)
+{
+    struct look origin;
+    return node->in_upper && changed_since(&level->nearest_above, node->since) &&
+           (node->view.born == 0 || node->view.born >= walk->ledger.since) &&
+           mark_origin(&walk->scan->layers, node->path, &origin) == 1 &&
+           (!origin.mode || changed_since(&origin, node->since));
+}
+
+static int judge(const struct walk *walk, const struct level *level, struct node *node,
+                 const struct ledger_entry *entry)
+{
+    node->is_recorded = entry != NULL;
+    node->since = entry ? entry->since : level->was_sealed && node->base.mode ? 0 : walk->scan->since;
+    node->existed = entry && entry->existed;
+    bool touched = is_touched(level, node, entry);
+    if (!touched && !S_ISDIR(node->view.mode))
+        return 0;
+    int same = node->refusal && S_ISREG(node->view.mode) ? 0 : node_compare(walk->scan, node, walk->err);
+    if (same < 0)
+        return -1;
+    node->state = same ? NODE_EQUAL : touched ? NODE_CHANGE : NODE_UNTOUCHED;
+    if (node->state == NODE_CHANGE && !entry && !node->base.mode)
+        node->existed = has_lost_origin(walk, level, node);
+    return 0;
+}
+
+/* Something that is no directory, or has just stopped being one, has no entries. */
+static int open_directory(int parent, const char *path, int *directory)
+{
+    *directory = parent < 0 ? -1 : open_within(parent, path, O_RDONLY | O_DIRECTORY);
+    bool is_absent = parent < 0 || errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
+    return *directory >= 0 || is_absent ? 0 : -1;
+}
+
+/* Follows the same marks as overlayfs does. */
+static int open_origin(const struct walk *walk, const struct level *above, const char *name,
+                       struct level *level, struct node *node)
+{
+    char redirect[PATH_MAX] = "";
+    int is_opaque = level->upper >= 0 ? mark_is_opaque(level->upper) : 0;
+    if (is_opaque != 0)
+        return is_opaque < 0 ? -1 : 0;
+    if (level->upper >= 0 && mark_redirect(level->upper, redirect, sizeof redirect) < 0)
+        return -1;
+    if (redirect[0] != '/' && above->origin < 0)
+        return 0;
+    level->origin_path =
+        redirect[0] == '/' ? join("", redirect + 1) : join(above->origin_path, redirect[0] ? redirect : name);
+    node->is_redirect = strcmp(level->origin_path, node->path) != 0;
+    if (!is_private(walk, level->origin_path) &&
+        open_directory(walk->scan->layers.lower, level->origin_path, &level->origin) < 0)
+        return errno == EXDEV ? 0 : -1;
+    /* Someone has deleted the directory that the session renamed. */
+    if (redirect[0] && level->origin < 0 && !node->base.mode) {
+        node->existed = true;
+        node->is_redirect = false;
+    }
+    level->shows_base = !node->is_redirect && level->origin >= 0;
+    return 0;
+}
+
+static int open_level(const struct walk *walk, const struct level *above, const char *name,
+                      struct level *level, struct node *node)
+{
+    bool is_directory = S_ISDIR(node->view.mode);
+    level->is_removed = node->state == NODE_CHANGE && !is_directory;
+    if ((is_directory && node->in_upper && open_directory(above->upper, name, &level->upper) < 0) ||
+        (is_directory && open_origin(walk, above, name, level, node) < 0) ||
+        (S_ISDIR(node->base.mode) && (is_directory || level->is_removed) &&
+         open_directory(above->base, name, &level->base) < 0))
+        return error_errno(walk->err, "open the directory '%s'", node->path);
+    if (level->base >= 0)
+        level->nearest_above = node->base;
+    return 0;
+}
+
+static int add_node(struct walk *walk, struct node *node)
+{
+    struct scan *scan = walk->scan;
+    if (scan->count < SCAN_MAX_NODES)
+        buffer_append(&walk->nodes, node, sizeof *node);
+    if (scan->count == SCAN_MAX_NODES || walk->nodes.failed)
+        return error_set(walk->err, E2BIG, "the session has changed more than %zu paths", scan->count);
+    scan->nodes = (struct node *)walk->nodes.data;
+    *node = (struct node){0};
+    progress_tell("scanning", ++scan->count, 0);
+    return 0;
+}
+
+static void node_free(struct node *node)
+{
+    free(node->path);
+    free(node->origin);
+}
+
+/* A change needs the directories above it, even one that was committed once and has been removed since. */
+static void require_if_needed(struct scan *scan, size_t index)
+{
+    struct node *node = &scan->nodes[index];
+    if (node->state != NODE_UNTOUCHED || S_ISDIR(node->base.mode))
+        return;
+    for (size_t child = index + 1; child < node->end; child = scan->nodes[child].end)
+        if (scan->nodes[child].state == NODE_CHANGE)
+            node->state = NODE_CHANGE;
+}
+
+static int visit_entries(struct walk *walk, const struct level *level);
+
+static int visit(struct walk *walk, const struct level *above, const char *name)
+{
+    struct scan *scan = walk->scan;
+    __attribute__((cleanup(node_free))) struct node node = {.path = join(scan->nodes[above->node].path, name),
+                                                            .parent = above->node};
+    __attribute__((cleanup(level_close))) struct level level = {.node = scan->count,
+                                                                .depth = above->depth + 1,
+                                                                .upper = -1,
+                                                                .base = -1,
+                                                                .origin = -1,
+                                                                .nearest_above = above->nearest_above};
+    if (look_at_both_sides(walk, above, name, &node) < 0)
+        return -1;
+    if (!node.in_upper && !node.view.mode && !node.base.mode)
+        return 0;
+    const struct ledger_entry *entry = ledger_find(&walk->ledger, node.path);
+    node.is_pinned = holds_mount(walk, node.path);
+    node.refusal = find_refusal(walk, above, &node);
+    if (judge(walk, above, &node, entry) < 0 ||
+        (!node.refusal && open_level(walk, above, name, &level, &node) < 0))
+        return -1;
+    node.sealed = !level.shows_base;
+    level.was_sealed = node.sealed && (entry ? entry->sealed : above->was_sealed);
+    node.newly_sealed = node.sealed && !level.was_sealed;
+    if (add_node(walk, &node) < 0 || visit_entries(walk, &level) < 0)
+        return -1;
+    scan->nodes[level.node].end = scan->count;
+    require_if_needed(scan, level.node);
+    return 0;
+}
+
+static int visit_entries(struct walk *walk, const struct level *level)
+{
+    auto_names struct names names = {0};
+    bool listed = names_add(&names, level->upper) == 0 &&
+                  (level->shows_base ||
+                   (names_add(&names, level->origin) == 0 && names_add(&names, level->base) == 0)) &&
+                  names_sort(&names) == 0;
+    if (!listed)
+        return error_errno(walk->err, "list '%s'", walk->scan->nodes[level->node].path);
+    for (size_t i = 0; i < names.count; i++)
+        if (strcmp(names.sorted[i], TWIN_NAME) != 0 && visit(walk, level, names.sorted[i]) < 0)
+            return -1;
+    return 0;
+}
+
+static int walk_from_top(struct walk *walk)
+{
+    const struct layers *layers = &walk->scan->layers;
+    __attribute__((cleanup(node_free))) struct node top = {
+        .path = join("", ""), .state = NODE_EQUAL, .in_upper = true, .is_pinned = true};
+    if (look_at(layers->upper, "", &top.view) < 0 || look_at(layers->lower, "", &top.base) < 0)
+        return error_errno(walk->err, "look at the workspace");
+    struct level level = {.upper = layers->upper,
+                          .base = layers->lower,
+                          .origin = layers->lower,
+                          .origin_path = top.path,
+                          .shows_base = true,
+                          .nearest_above = top.base};
+    return add_node(walk, &top) < 0 ? -1 : visit_entries(walk, &level);
+}
+
+int scan_run(struct scan *scan, const struct message *request, struct error *err)
+{
+    scan_clear(scan);
+    struct walk walk = {.scan = scan, .request = request, .err = err};
+    int result = ledger_load(&walk.ledger, &scan->layers, err);
+    scan->since = walk.ledger.since ? walk.ledger.since : (int64_t)message_number(request, "since");
+    result = result < 0 || walk_from_top(&walk) < 0 ? -1 : links_find(scan, err);
+    ledger_free(&walk.ledger);
+    if (result < 0) {
+        scan_clear(scan);
+        return -1;
+    }
+    scan->nodes[0].end = scan->count;
+    for (struct node *node = scan->nodes; node < scan->nodes + scan->count; node++)
+        node->conflicts = node->state == NODE_CHANGE && node_has_diverged(node);
+    return 0;
+}
+
+void scan_clear(struct scan *scan)
+{
+    for (size_t i = 0; i < scan->count; i++)
+        node_free(&scan->nodes[i]);
+    free(scan->nodes);
+    *scan = (struct scan){.layers = scan->layers};
+}

@@ -1,0 +1,9 @@
+/* Keeps a session still for a commit. A process can arrange its own SIGCONT, so nothing that protects the
+ * workspace relies on this: it only gives an ordinary job a consistent snapshot. */
+#pragma once
+
+void freeze_all(void);
+void thaw_all(void);
+
+/* Kills every process but PID 1, and returns once they are gone. */
+void kill_all(void);

@@ -1,0 +1,77 @@
+"""Diff and commit, as a client asks for them and as it would use the answers."""
+
+import io
+import os
+import subprocess
+import tarfile
+from pathlib import Path
+
+import trees
+
+
+def fill(directory, files):
+    for name, text in files.items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(text)
+    return directory
+
+
+def texts(directory):
+    return {
+        str(path.relative_to(directory)): path.read_text() for path in directory.rglob("*") if path.is_file()
+    }
+
+
+def try_commit(session, **fields):
+    return session.request("POST", "/commit", fields)
+
+
+def commit(session, **fields):
+    response = try_commit(session, **fields)
+    assert response.status == 200, response
+    return response.json
+
+
+def diff(session, form):
+    response = session.request("GET", "/diff", query={"format": form})
+    assert response.status == 200, response
+    return response
+
+
+def changes(session):
+    return {change["path"]: change["change"] for change in diff(session, "json").json["changes"]}
+
+
+def open_tar(session):
+    return tarfile.open(fileobj=io.BytesIO(diff(session, "tar").body))
+
+
+def apply_tar(archive, directory):
+    """As a container runtime applies an image layer."""
+    for member in archive:
+        path = Path(directory, member.name)
+        if path.name == ".wh..wh..opq":
+            for entry in path.parent.iterdir():
+                trees.remove(entry)
+        elif path.name.startswith(".wh."):
+            deleted = path.with_name(path.name.removeprefix(".wh."))
+            assert os.path.lexists(deleted)
+            trees.remove(deleted)
+        else:
+            if not member.isdir() or path.is_symlink() or not path.is_dir():
+                trees.remove(path)
+            archive.extract(member, directory)
+
+
+def apply_patch(patch, directory):
+    if patch:
+        environment = os.environ | {"GIT_CEILING_DIRECTORIES": str(directory.parent)}
+        done = subprocess.run(
+            ["git", "apply", "--whitespace=nowarn"],
+            input=patch,
+            cwd=directory,
+            env=environment,
+            capture_output=True,
+            check=False,
+        )
+        assert done.returncode == 0, (done.stderr, patch)

@@ -1,0 +1,183 @@
+"""A commit under kills and a full disk. strace stops or fails the real worker at each of its system calls."""
+
+import collections
+import contextlib
+import http.client
+import os
+import re
+import signal
+import subprocess
+import threading
+
+import pytest
+
+import trees
+from committing import changes, commit, fill, texts, try_commit
+from harness import wait_until
+from observer import family_of
+
+CALLS = "mkdirat,linkat,symlinkat,unlinkat,renameat,renameat2,fchmod,fsetxattr,sendfile,write,fsync,syncfs"
+BEFORE = {"edited": "1", "gone/a": "2", "pkg/a": "3", "to-file/a": "4", "to-directory": "5", "closed/a": "6"}
+CHANGE = (
+    "echo 7 >edited; rm -r gone to-file to-directory; mv pkg lib; echo 8 >to-file; mkdir to-directory;"
+    "ln edited to-directory/link; ln -s edited symlink; chmod 700 closed"
+)
+
+
+def changed_session(server):
+    session = server.session(fill(server.new_workspace(), BEFORE), persist={"enabled": True})
+    session.output(CHANGE)
+    return session
+
+
+def pid_of(server, name):
+    return next(process.pid for process in family_of(server.pid) if process.name == name)
+
+
+class Tracer:
+    """Follows the first commit worker that the server starts from now on."""
+
+    def __init__(self, server, log, *options):
+        self.log = log
+        spawner = pid_of(server, "airlock-spawner")
+        words = ["strace", "-f", "-o", log, f"--trace={CALLS},execveat", *options, "-p", str(spawner)]
+        self.process = subprocess.Popen(words, stderr=subprocess.PIPE)
+        assert b"attached" in self.process.stderr.readline()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.communicate()
+
+    def lines(self):
+        text = self.log.read_text()
+        worker = re.search(r'^(\d+) +execveat.*"airlock-commit"', text, re.MULTILINE)
+        return re.findall(rf"^{worker[1]} +(.*)", text, re.MULTILINE) if worker else []
+
+
+@pytest.fixture
+def rehearsal(start_server, tmp_path):
+    """A server, both ends of the commit, and its steps as (call, which one of that name)."""
+    server = start_server()
+    session = changed_session(server)
+    before = trees.snapshot(session.workspace)
+    with Tracer(server, tmp_path / "trace") as tracer:
+        commit(session)
+    session.delete()
+    seen, steps = collections.Counter(), []
+    for call in (line.split("(")[0] for line in tracer.lines()):
+        seen[call] += 1
+        steps += [(call, seen[call])] if call in CALLS.split(",") else []
+    assert seen["renameat2"] > 10
+    return server, before, trees.snapshot(session.workspace), steps
+
+
+def commit_quietly(session):
+    with contextlib.suppress(OSError, http.client.HTTPException):
+        try_commit(session)
+
+
+def check_one_end(session, before, after, step):
+    """Returns whether the commit has happened. If not, it still can, so the upper has lost nothing either."""
+    found = trees.snapshot(session.workspace)
+    assert found in (before, after), step
+    assert os.listdir(session.server.state / "commits") == [], step
+    commit(session)
+    assert trees.snapshot(session.workspace) == after, step
+    return found == after
+
+
+def test_the_server_is_killed_at_every_step(rehearsal, start_server, tmp_path):
+    server, before, after, steps = rehearsal
+    ends, mixed = [], 0
+    for call, count in steps:
+        session = changed_session(server)
+        with Tracer(server, tmp_path / "trace", f"--inject={call}:signal=STOP:when={count}") as tracer:
+            asking = threading.Thread(target=commit_quietly, args=[session])
+            asking.start()
+            wait_until(lambda: "--- stopped by SIGSTOP ---" in tracer.lines(), f"{call} {count} is reached")
+            for process in family_of(server.pid):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGKILL)
+        server.process.wait()
+        asking.join()
+        visible = {
+            p: e for p, e in trees.snapshot(session.workspace).items() if not p.startswith(b".airlock")
+        }
+        mixed += visible not in (before, after)
+        session.server = server = start_server()
+        ends.append(check_one_end(session, before, after, (call, count)))
+    assert mixed > 5 and not ends[0] and ends == sorted(ends) and ends[-1]
+
+
+@pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOSPC"])
+def test_the_worker_dies_or_fails_at_every_step(rehearsal, tmp_path, fault):
+    """The worker that recovers is traced too, and meets the same fault if it gets that far."""
+    server, before, after, steps = rehearsal
+    refusals = 0
+    for call, count in steps:
+        session = changed_session(server)
+        with Tracer(server, tmp_path / "trace", f"--inject={call}:{fault}:when={count}"):
+            response = try_commit(session)
+        refusals += response.status != 200
+        if "unfinished" in response.json.get("message", ""):
+            commit(session, dry_run=True)
+        happened = check_one_end(session, before, after, (call, count, response))
+        if response.status == 200 or "nothing was written" in response.json["message"]:
+            assert happened == (response.status == 200), (call, count, response)
+        assert session.output("cat lib/a; ls -A | wc -l").split() == ["36"]
+        session.delete()
+    assert refusals > 10
+
+
+@pytest.fixture
+def small_disk(server):
+    workspace = server.new_workspace()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m,nr_inodes=40", "test", workspace], check=True)
+    yield workspace
+    subprocess.run(["umount", "--lazy", workspace], check=True)
+
+
+@pytest.mark.parametrize("filler", ["head -c 2000000 /dev/urandom >z-big", "touch z-{1..50}"])
+def test_a_full_disk(server, small_disk, filler):
+    session = server.session(fill(small_disk, BEFORE))
+    session.output(f"{CHANGE}; {filler}")
+    before = trees.snapshot(small_disk)
+    refusal = try_commit(session)
+    assert refusal.error == (507, "INSUFFICIENT_STORAGE") and "No space left" in refusal.json["message"]
+    assert trees.snapshot(small_disk) == before and os.listdir(server.state / "commits") == []
+    session.output("rm z-*")
+    commit(session, strategy="fail-on-conflict")
+    assert texts(small_disk)["lib/a"] == "3" and changes(session) == {}
+
+
+def test_a_path_that_the_filesystem_refuses(server):
+    session = server.session(fill(server.new_workspace(), BEFORE))
+    session.output(CHANGE)
+    before, immutable = trees.snapshot(session.workspace), session.workspace / "to-directory"
+    subprocess.run(["chattr", "+i", immutable], check=True)
+    try:
+        message = try_commit(session).json["message"]
+    finally:
+        subprocess.run(["chattr", "-i", immutable], check=True)
+    assert "'to-directory'" in message and "nothing was written" in message
+    assert trees.snapshot(session.workspace) == before
+    # Moving files away and back has changed their times, and that is nobody else's doing.
+    response = try_commit(session, strategy="fail-on-conflict")
+    assert response.json["conflicts"] == ["to-directory"]
+
+
+def test_someone_writes_in_the_middle_of_a_commit(server, tmp_path):
+    session, answers = changed_session(server), []
+    with Tracer(server, tmp_path / "trace", "--inject=renameat2:signal=STOP:when=3") as tracer:
+        asking = threading.Thread(target=lambda: answers.append(try_commit(session)))
+        asking.start()
+        wait_until(lambda: "--- stopped by SIGSTOP ---" in tracer.lines(), "the commit is under way")
+        assert session.state["progress"]["phase"]
+        (session.workspace / "edited").write_text("theirs")
+    os.kill(pid_of(server, "airlock-commit"), signal.SIGCONT)
+    asking.join()
+    assert answers[0].error == (409, "CONFLICT") and "'edited'" in answers[0].json["message"]
+    assert texts(session.workspace) == BEFORE | {"edited": "theirs"}
