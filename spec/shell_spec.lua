@@ -20,8 +20,8 @@ describe("a session's shell", function()
       end
     end))
     theirs:close()
-    shell = shells.open(fd.adopt(ends[1]), {
-      environment = {},
+    shell = shells.open(fd.adopt(ends[1]), {})
+    shell:settle({
       directory = "/",
       on_busy = function(is_busy)
         table.insert(story, is_busy and "busy" or "idle")

@@ -3,6 +3,8 @@ local uv = require("luv")
 
 local M = {}
 
+local last_second, last_text
+
 ---@return integer
 function M.now_ms()
   local seconds, microseconds = uv.gettimeofday()
@@ -13,8 +15,11 @@ end
 ---@param milliseconds number
 ---@return string
 function M.rfc3339(milliseconds)
-  return os.date("!%Y-%m-%dT%H:%M:%S", math.floor(milliseconds / 1000))
-    .. (".%03dZ"):format(milliseconds % 1000)
+  local second = math.floor(milliseconds / 1000)
+  if second ~= last_second then
+    last_second, last_text = second, os.date("!%Y-%m-%dT%H:%M:%S", second)
+  end
+  return ("%s.%03dZ"):format(last_text, milliseconds % 1000)
 end
 
 return M

@@ -8,6 +8,13 @@ BASH_ARGV0=bash
 # Code that takes back the last run's `envs` and `cwd`. Being a variable, it survives with the rest of the state.
 __airlock_undo=
 
+# The first shell starts before the session has a workspace. This makes it as if it had just started there.
+__airlock_settle() {
+    builtin cd -P -- "$1" || { builtin trap - EXIT && builtin exit; }
+    builtin unset -v OLDPWD && builtin export OLDPWD
+    __airlock_workspace=$PWD SECONDS=0
+}
+
 # Sets a variable for one run.
 __airlock_override() {
     builtin set -- "$1" "$2" "$1[@]"
@@ -39,6 +46,14 @@ __airlock_return() {
     builtin cd -- "$1" 2>/dev/null && builtin return
     builtin printf 'bash: cannot return to %s; now in %s\n' "$1" "$__airlock_workspace" >&2
     builtin cd -- "$__airlock_workspace" || builtin return
+}
+
+# shellcheck disable=SC2154 # set by the caller
+# Follows an attempt to report $__airlock_status. If that did not reach the pipe, the shell's exit status does.
+__airlock_confirm() {
+    builtin set +euxv +o pipefail -- "$?" "$__airlock_status"
+    builtin unset -v __airlock_status
+    [[ $1 == 0 && -p /airlock/run/report ]] || builtin exit "$2"
 }
 
 # Reports $? as the run's status. If the run has removed the pipe, the shell's own exit status does that.
@@ -106,5 +121,5 @@ exit() {
     builtin exit "$@"
 }
 
-readonly -f __airlock_{override,visit,return,finish,describe,resume,drop_locals,save}
+readonly -f __airlock_{settle,override,visit,return,confirm,finish,describe,resume,drop_locals,save}
 __airlock_workspace=$PWD

@@ -11,12 +11,28 @@
 
 static struct message settings;
 static struct buffer state;
+static char *workspace;
 
 void bash_configure(struct message *message)
 {
     message_free(&settings);
     settings = *message;
     *message = (struct message){0};
+    bash_set_workspace("/");
+}
+
+const char *bash_setting(const char *name)
+{
+    return message_text(&settings, name);
+}
+
+int bash_set_workspace(const char *path)
+{
+    free(workspace);
+    workspace = strdup(path);
+    if (!workspace)
+        _exit(EXIT_FAILURE);
+    return access(workspace, X_OK);
 }
 
 void bash_keep_state(const char *text, size_t length)
@@ -96,7 +112,7 @@ static int spawn(pid_t *pid, const int *descriptors)
     int failure = place_descriptors(&actions, descriptors);
     /* A saved state enters its own directory, even if the first one has become unusable. */
     if (!failure && state.length == 0)
-        failure = posix_spawn_file_actions_addchdir_np(&actions, message_text(&settings, "directory"));
+        failure = posix_spawn_file_actions_addchdir_np(&actions, workspace);
     if (!failure)
         failure = posix_spawn(pid, "/bin/bash", &actions, &attributes, arguments, environment);
     posix_spawn_file_actions_destroy(&actions);
@@ -114,5 +130,5 @@ pid_t bash_start(int script, int output, int code, struct error *err)
     errno = spawn(&pid, (const int[BASH_DESCRIPTORS]){-1, output, output, startup, script, code});
     if (errno == EAGAIN)
         return error_set(err, EAGAIN, "cannot start /bin/bash: the session is at its limit of processes");
-    return errno ? error_errno(err, "start /bin/bash in '%s'", message_text(&settings, "directory")) : pid;
+    return errno ? error_errno(err, "start /bin/bash in '%s'", workspace) : pid;
 }

@@ -9,6 +9,10 @@ enum { BASH_DESCRIPTORS = 6 };
 
 /* Keeps the host's "open" message, and leaves `message` empty. */
 void bash_configure(struct message *message);
+const char *bash_setting(const char *name);
+
+/* Where shells start from now on, in place of "/". Returns -1 if it cannot be entered. */
+int bash_set_workspace(const char *path);
 
 /* `text` is shell code that brings a new bash to where the old one was. */
 void bash_keep_state(const char *text, size_t length);

@@ -1,7 +1,7 @@
 #include "shell/fifos.h"
 
 #include <fcntl.h>
-#include <stdbool.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -47,18 +47,38 @@ static int make_fifo(const char *path, int access, int *fd, struct error *err)
     return *fd < 0 ? error_errno(err, "open the run's pipe '%s'", path) : 0;
 }
 
+int fifos_make_code(int *code, struct error *err)
+{
+    auto_close int reader = -1;
+    if (make_fifo(DIRECTORY "/code", O_RDONLY, &reader, err) < 0)
+        return -1;
+    *code = open(DIRECTORY "/code", O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    return fcntl(*code, F_SETPIPE_SZ, 1) < 0 ? error_errno(err, "set up the pipe for the run's code") : 0;
+}
+
 int fifos_make(struct fifos *fifos, struct error *err)
 {
     /* The directory belongs to the session, which may have done anything to it. */
     if (chmod(DIRECTORY, 0700) < 0)
         mkdir(DIRECTORY, 0700);
-    if (make_fifo(DIRECTORY "/code", O_RDWR, &fifos->code, err) < 0 ||
+    if (fifos_make_code(&fifos->code, err) < 0 ||
         make_fifo(DIRECTORY "/report", O_RDWR, &fifos->report, err) < 0 ||
         make_fifo(DIRECTORY "/stdout", O_RDONLY, &fifos->standard_output, err) < 0 ||
         make_fifo(DIRECTORY "/stderr", O_RDONLY, &fifos->standard_error, err) < 0)
         return -1;
     hold_spares();
-    return fcntl(fifos->code, F_SETPIPE_SZ, 1) < 0 ? error_errno(err, "size the pipe for the run's code") : 0;
+    return 0;
+}
+
+int fifos_hold_code(int *code, bool *has_reader, struct error *err)
+{
+    /* The writing end of a pipe without a reader reports an error. */
+    *has_reader = poll(&(struct pollfd){.fd = *code}, 1, 0) == 0;
+    if (*has_reader)
+        return 0;
+    auto_close int writer = take_fd(code);
+    *code = open(DIRECTORY "/code", O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    return *code < 0 ? error_errno(err, "open the pipe for the run's code") : 0;
 }
 
 void fifos_remove_code(void)

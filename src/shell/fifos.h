@@ -1,6 +1,8 @@
 /* The FIFOs through which bash reaches one run. It can open only what has a name, and a descriptor that it
  * inherited instead would leak into every program. Unlike files, FIFOs work on a full filesystem. */
 #pragma once
+#include <stdbool.h>
+
 #include "base/error.h"
 
 /* Our ends, all non-blocking. */
@@ -11,7 +13,6 @@ struct fifos {
     int standard_error;
 };
 
-#define auto_fifos __attribute__((cleanup(fifos_close)))
 #define NO_FIFOS                                                                                             \
     {                                                                                                        \
         -1, -1, -1, -1                                                                                       \
@@ -19,6 +20,10 @@ struct fifos {
 
 /* Replaces whatever has these names, so the jobs of earlier runs keep pipes of their own. */
 MUST_CHECK int fifos_make(struct fifos *fifos, struct error *err);
+MUST_CHECK int fifos_make_code(int *code, struct error *err);
+
+/* Makes `code` take writes even if bash has yet to open it, and tells whether it has. */
+MUST_CHECK int fifos_hold_code(int *code, bool *has_reader, struct error *err);
 
 /* For when bash has read the code: a program that opened $BASH_SOURCE would wait for ever. */
 void fifos_remove_code(void);

@@ -17,6 +17,10 @@
 
 enum { SAVE_MS = 10000, LAST_WORDS_MS = 300, SWEEP_PAUSE_MS = 2, MAX_SWEEPS = 750 };
 
+/* Saving the state would compete for a core with the run's answer, so the shell gets that part of its script
+ * late: just after the status, or without one, since it also reports for a run that could not. */
+enum { HEAD_START_MS = 1, STATUS_OVERDUE_MS = 10 };
+
 /* Bash runs its EXIT trap, which saves the state, before it dies of this. Scripts trap SIGTERM and go on. */
 enum { STOP_SIGNAL = SIGVTALRM };
 
@@ -38,15 +42,20 @@ static struct {
     enum phase phase;
     pid_t pid;   /* 0 while there is no shell */
     bool is_new; /* started for the current run */
-    char *first_script;
+    bool is_due_to_arm;
+    bool is_due_to_save;
+    struct fifos next;       /* open while the shell is armed: it is, or will be, waiting for code in these */
+    struct message deferred; /* the request, while the shell gets through an empty run to make way for it */
     struct feed script;
     struct feed code;
     struct report report;
     struct watch deadline;
     uint64_t run_id;
     struct output *output;
+    bool is_code_open; /* bash is known to have opened the FIFO */
     unsigned sweeps;
 } shell = {
+    .next = NO_FIFOS,
     .script.pipe = {.fd = -1, .ready = send_script},
     .code.pipe = {.fd = -1, .ready = send_code},
     .report = {.pipe.fd = -1, .on_status = on_status, .on_state = on_state},
@@ -69,16 +78,34 @@ static void send_script(void *unused)
         buffer_free(&shell.script.bytes);
 }
 
-/* Closing the FIFO before bash has opened it would lose the code, so that waits until it has been read. */
+static void close_code(void)
+{
+    fifos_remove_code();
+    feed_close(&shell.code);
+}
+
+/* Closing the FIFO before bash has opened it would lose the code. In doubt, that waits until it is read. */
 static void send_code(void *unused)
 {
     (void)unused;
-    if (shell.code.bytes.length == 0) {
-        fifos_remove_code();
-        feed_close(&shell.code);
-    } else if (feed_flush(&shell.code)) {
+    bool was_sent = shell.code.bytes.length == 0;
+    if (!was_sent && !feed_flush(&shell.code))
+        return;
+    if (was_sent || shell.is_code_open)
+        close_code();
+    else
         watch_for(&shell.code.pipe, EPOLLOUT);
-    }
+}
+
+static int load(struct feed *feed, const char *text, struct error *err)
+{
+    if (!*text)
+        return error_set(err, EINVAL, "the run has no code");
+    buffer_append(&feed->bytes, text, strlen(text));
+    if (!feed->bytes.failed)
+        return 0;
+    feed_close(feed);
+    return error_set(err, ENOMEM, "the session has no memory for the run's code");
 }
 
 static int start_shell(struct error *err)
@@ -95,7 +122,29 @@ static int start_shell(struct error *err)
     shell.pid = pid;
     feed_close(&shell.script);
     shell.script.pipe.fd = take_fd(&writer);
-    buffer_append(&shell.script.bytes, shell.first_script, strlen(shell.first_script));
+    buffer_append(&shell.script.bytes, bash_setting("opening"), strlen(bash_setting("opening")));
+    send_script(NULL);
+    return 0;
+}
+
+static void discard_shell(void)
+{
+    if (shell.pid)
+        kill(shell.pid, SIGKILL);
+    shell.pid = 0;
+    fifos_close(&shell.next);
+}
+
+/* The part of a run that needs no request. It is tried ahead, while the session would be idle. */
+static int arm(struct error *err)
+{
+    if (shell.next.code >= 0)
+        return 0;
+    if (fifos_make(&shell.next, err) < 0 || load(&shell.script, bash_setting("arming"), err) < 0) {
+        fifos_close(&shell.next);
+        return -1;
+    }
+    report_listen(&shell.report, take_fd(&shell.next.report));
     send_script(NULL);
     return 0;
 }
@@ -105,68 +154,94 @@ static int prepare_shell(struct error *err)
     shell.is_new = !shell.pid || mark_next_run(shell.pid) < 0;
     if (!shell.is_new)
         return 0;
-    if (shell.pid)
-        kill(shell.pid, SIGKILL);
-    shell.pid = 0;
+    discard_shell();
     if (start_shell(err) < 0)
         return -1;
     return mark_next_run(shell.pid) < 0 ? error_errno(err, "mark the run's processes") : 0;
 }
 
-static int load(struct feed *feed, const struct message *request, const char *name, struct error *err)
+/* `fifo` is taken over. An empty `script` leaves the shell waiting for one. */
+static int feed_shell(int fifo, const char *code, const char *script, struct error *err)
 {
-    const char *text = message_text(request, name);
-    if (!*text)
-        return error_set(err, EINVAL, "the run has no %s", name);
-    buffer_append(&feed->bytes, text, strlen(text));
-    if (!feed->bytes.failed)
-        return 0;
-    feed_close(feed);
-    return error_set(err, ENOMEM, "the session has no memory for the run's %s", name);
+    feed_close(&shell.code);
+    shell.code.pipe.fd = fifo;
+    if (fifos_hold_code(&shell.code.pipe.fd, &shell.is_code_open, err) < 0 ||
+        load(&shell.code, code, err) < 0 || (*script && load(&shell.script, script, err) < 0)) {
+        feed_close(&shell.code);
+        discard_shell();
+        return -1;
+    }
+    send_code(NULL);
+    send_script(NULL);
+    return 0;
 }
 
 static int begin_run(struct message *request, struct error *err)
 {
     auto_close int events = message_take_fd(request, 0);
+    bool is_deferred = *message_text(request, "script");
     if (fcntl(events, F_SETFL, O_NONBLOCK) < 0)
         return error_errno(err, "use the pipe for the run's events");
-    auto_fifos struct fifos fifos = NO_FIFOS;
-    feed_close(&shell.code);
-    if (prepare_shell(err) < 0 || fifos_make(&fifos, err) < 0 ||
-        load(&shell.code, request, "code", err) < 0 || load(&shell.script, request, "script", err) < 0)
+    if (prepare_shell(err) < 0 || arm(err) < 0 ||
+        feed_shell(take_fd(&shell.next.code), is_deferred ? "#" : message_text(request, "code"), "", err) < 0)
         return -1;
-
-    shell.code.pipe.fd = take_fd(&fifos.code);
-    send_code(NULL);
-    send_script(NULL);
-    report_listen(&shell.report, take_fd(&fifos.report));
-    shell.output =
-        output_start(take_fd(&fifos.standard_output), take_fd(&fifos.standard_error), take_fd(&events));
+    if (is_deferred) {
+        shell.deferred = *request;
+        *request = (struct message){0};
+    }
+    shell.output = output_start(take_fd(&shell.next.standard_output), take_fd(&shell.next.standard_error),
+                                take_fd(&events));
     return 0;
 }
 
 static void end_run(void)
 {
+    message_free(&shell.deferred);
     feed_close(&shell.code);
     output_finish(shell.output);
     shell.output = NULL;
 }
 
+static void begin_deferred_run(void)
+{
+    struct error err;
+    int fifo = -1;
+    if (fifos_make_code(&fifo, &err) == 0 && feed_shell(take_fd(&fifo), message_text(&shell.deferred, "code"),
+                                                        message_text(&shell.deferred, "script"), &err) == 0) {
+        message_free(&shell.deferred);
+        enter(RUNNING, STATUS_OVERDUE_MS);
+        return;
+    }
+    close_fd(&fifo);
+    end_run();
+    host_send_failed(shell.run_id, &err);
+    enter(IDLE, 0);
+}
+
 static void on_status(unsigned code)
 {
+    /* Without a run, something in the session has made the shell stop waiting for code. */
+    if (shell.phase == IDLE)
+        fifos_close(&shell.next);
     if (shell.phase != RUNNING)
         return;
-    end_run();
+    if (shell.pid && shell.deferred.bytes.length > 0) {
+        begin_deferred_run();
+        return;
+    }
     host_send_exited(shell.run_id, code);
-    enter(SAVING, SAVE_MS);
+    end_run();
+    enter(SAVING, shell.is_due_to_save ? HEAD_START_MS : SAVE_MS);
 }
 
 static void on_state(const char *text, size_t length)
 {
     if (text)
         bash_keep_state(text, length);
-    if (shell.phase == SAVING)
-        enter(IDLE, 0);
+    if (shell.phase != SAVING || shell.is_due_to_save)
+        return;
+    enter(IDLE, 0);
+    shell.is_due_to_arm = true;
 }
 
 /* Repeats, since a process may fork while the list is read. One that is stuck in the kernel will still die.
@@ -197,6 +272,7 @@ static void on_shell_gone(unsigned code)
 {
     shell.pid = 0;
     feed_close(&shell.script);
+    fifos_close(&shell.next);
     report_close(&shell.report);
     bool is_code_unread = shell.code.pipe.fd >= 0;
     if (shell.phase == RUNNING && shell.is_new && is_code_unread)
@@ -209,9 +285,23 @@ static void on_shell_gone(unsigned code)
         enter(IDLE, 0);
 }
 
+static void send_ending(void)
+{
+    struct error ignored;
+    if (shell.deferred.bytes.length == 0 && load(&shell.script, bash_setting("ending"), &ignored) == 0) {
+        shell.is_due_to_save = false;
+        send_script(NULL);
+    }
+    enter(shell.phase, shell.phase == SAVING ? SAVE_MS : shell.is_due_to_save ? STATUS_OVERDUE_MS : 0);
+}
+
 static void on_deadline(void *unused)
 {
     (void)unused;
+    if (shell.is_due_to_save && (shell.phase == RUNNING || shell.phase == SAVING)) {
+        send_ending();
+        return;
+    }
     if (shell.phase == SWEEPING) {
         sweep();
         return;
@@ -222,9 +312,8 @@ static void on_deadline(void *unused)
 
 void foreground_open(struct message *settings)
 {
-    shell.first_script = strdup(message_text(settings, "script"));
     shell.deadline.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (!shell.first_script || shell.deadline.fd < 0)
+    if (shell.deadline.fd < 0)
         _exit(EXIT_FAILURE);
     watch_for(&shell.deadline, EPOLLIN);
     bash_configure(settings);
@@ -233,18 +322,41 @@ void foreground_open(struct message *settings)
     start_shell(&ignored);
 }
 
+void foreground_settle(const struct message *request)
+{
+    struct error ignored;
+    if (shell.deadline.fd < 0)
+        _exit(EXIT_FAILURE);
+    /* Without a shell, the first run tries to start one, and has someone to tell why that fails. */
+    if (bash_set_workspace(message_text(request, "directory")) < 0 || !shell.pid ||
+        load(&shell.script, message_text(request, "script"), &ignored) < 0)
+        discard_shell();
+    send_script(NULL);
+    shell.is_due_to_arm = true;
+}
+
+void foreground_work_ahead(void)
+{
+    /* If this fails, the next run tries again and has someone to tell. */
+    struct error ignored;
+    if (shell.is_due_to_arm && shell.pid && shell.phase == IDLE)
+        arm(&ignored);
+    shell.is_due_to_arm = false;
+}
+
 void foreground_run(struct message *request)
 {
     struct error err;
     uint64_t id = message_number(request, "id");
-    if (shell.phase != IDLE || !shell.first_script) {
+    if (shell.phase != IDLE || shell.deadline.fd < 0) {
         error_format(&err, EBUSY, "the shell is not ready for a run");
         host_send_failed(id, &err);
     } else if (begin_run(request, &err) < 0) {
         host_send_failed(id, &err);
     } else {
         shell.run_id = id;
-        enter(RUNNING, 0);
+        shell.is_due_to_save = true;
+        enter(RUNNING, STATUS_OVERDUE_MS);
     }
 }
 

@@ -6,8 +6,12 @@
 
 /* Starts the first shell, so that it is ready by the time a run arrives. Takes over `settings`. */
 void foreground_open(struct message *settings);
+void foreground_settle(const struct message *request);
 void foreground_run(struct message *request);
 void foreground_stop(uint64_t id);
+
+/* Call between events. */
+void foreground_work_ahead(void);
 
 /* Call for every child that was reaped. */
 void foreground_child_ended(pid_t child, int wait_status);

@@ -1,8 +1,11 @@
 /* The socket to the host. A session's PID 1 exits when it closes, and that ends every other process.
  *
  * From the host:
- *   open        driver, script, directory, variable...  first and once; `script` starts each session shell
- *   run         id, script, code; a pipe for events     only when no other foreground run is in progress
+ *   open        driver, opening, arming, ending,        first and once. These scripts start each session
+ *               variable...                             shell, have it source a run's code, and save after it
+ *   settle      directory, script                       second and once; `script` moves the first shell there
+ *   run         id, code, script; a pipe for events     only when no other foreground run is in progress;
+ *                                                       a `script` is optional, and sources the code itself
  *   stop        id                                      kills that foreground run, if it is still going
  *   background  id, script, code
  *   freeze, thaw, kill  id                              see freeze.h; answered "exited"; not during a run

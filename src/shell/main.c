@@ -56,10 +56,25 @@ static void perform(void (*action)(void), const struct message *request)
     host_send_exited(message_number(request, "id"), 0);
 }
 
+/* The two names let `ps` on the host tell a session from a sandbox that is waiting to become one. */
+static void open_spare(struct message *message)
+{
+    prctl(PR_SET_NAME, "airlock-spare");
+    foreground_open(message);
+}
+
+static void settle(const struct message *message)
+{
+    prctl(PR_SET_NAME, "airlock-shell");
+    foreground_settle(message);
+}
+
 static void receive(struct message *message)
 {
     if (message_is(message, "open"))
-        foreground_open(message);
+        open_spare(message);
+    else if (message_is(message, "settle"))
+        settle(message);
     else if (message_is(message, "run"))
         foreground_run(message);
     else if (message_is(message, "stop"))
@@ -91,6 +106,8 @@ int main(void)
         watch_setup() < 0 || watch_children() < 0)
         return EXIT_FAILURE;
     host_listen(receive);
-    for (;;)
+    for (;;) {
         watch_dispatch();
+        foreground_work_ahead();
+    }
 }

@@ -5,7 +5,7 @@
 
 #include "shell/drain.h"
 
-enum { CHUNK_BYTES = 16 * 1024 };
+enum { CHUNK_BYTES = 16 * 1024, GATHER_US = 100 };
 
 static void handle_record(struct report *report)
 {
@@ -36,9 +36,12 @@ static size_t read_chunk(struct report *report)
     return count > 0 ? (size_t)count : 0;
 }
 
-static void on_readable(void *report)
+/* Bash writes its state a line at a time. Waking for each would take longer than the writing does. */
+static void on_readable(void *data)
 {
-    read_chunk(report);
+    struct report *report = data;
+    if (read_chunk(report) < CHUNK_BYTES && report->record.length > 0)
+        usleep(GATHER_US);
 }
 
 static void forget_pipe(struct report *report)

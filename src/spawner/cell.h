@@ -2,9 +2,11 @@
  *
  * Each has its own control socket. The spawner first sends "leased", with the "uid". The host may send:
  *
- *   "plan"    once; answered "accepted", with each "missing" control and "upper" (see shares.h). With
- * "awaits_shares" the answer is "prepared", and one more plan follows "usage"   answered "usage" "kill" ends
- * every process in the sandbox "worker"  with a channel and a directory; starts the file worker there
+ *   "plan"    once; answered "accepted", with each "missing" control and "upper" (see shares.h).
+ *             One that "awaits_shares" is answered "prepared", and a second follows (see mounter.h)
+ *   "usage"   answered "usage"
+ *   "kill"    ends every process in the sandbox
+ *   "worker"  with a channel and a directory; starts the file worker there
  *
  * The spawner sends "ended", with the final usage, once no process is left, and "failed" if it refuses or
  * cannot do something. Closing the socket destroys the sandbox, so a host that dies leaves nothing behind. */

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,10 +19,26 @@ from serving import BASE, TOKEN, Server
 
 ROUNDS = 300
 IDLE_SESSIONS = 1000
+PINNED_UID = 54321
 MIB = 2**20
 TRANSFER_MIB = 1024
 HEADERS = {"X-EXECD-ACCESS-TOKEN": TOKEN}
 KERNEL_MEMORY = ("Slab", "KernelStack", "PageTables", "Percpu", "VmallocUsed", "Shmem")
+
+
+def encode(method, path, body=None):
+    """Requests are written before the clock starts, as bubblewrap's arguments are."""
+    text = json.dumps(body) if body else ""
+    head = f"{method} {BASE}{path} HTTP/1.1\r\nHost: a\r\nX-EXECD-ACCESS-TOKEN: {TOKEN}\r\n"
+    return f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode()
+
+
+def creation(workspace, **fields):
+    return encode("POST", "/session", {"workspace": {"path": str(workspace)}, **fields})
+
+
+RUN = encode("POST", "/session/%s/run", {"code": "/bin/true"})
+DELETE = encode("DELETE", "/session/%s")
 
 
 class Client:
@@ -32,31 +49,26 @@ class Client:
         self.socket = socket.create_connection((host, int(port)))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def _ask(self, method, path, body, is_whole):
-        text = json.dumps(body) if body else ""
-        head = f"{method} {BASE}{path} HTTP/1.1\r\nHost: a\r\nX-EXECD-ACCESS-TOKEN: {TOKEN}\r\n"
-        self.socket.sendall(f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode())
+    def _ask(self, request, end):
+        self.socket.sendall(request)
         answer = b""
-        while not is_whole(answer):
+        while not answer.endswith(end):
             answer += self.socket.recv(65536) or sys.exit("the server closed the connection")
             if not answer.startswith(b"HTTP/1.1 20"):
                 sys.exit(answer.decode())
-        return answer.partition(b"\r\n\r\n")[2]
+        return answer
 
-    def create(self, workspace):
-        body = {"workspace": {"path": str(workspace)}}
-        return json.loads(self._ask("POST", "/session", body, lambda so_far: so_far.endswith(b"}")))[
-            "session_id"
-        ]
+    def create(self, request):
+        """`request` is from `creation`."""
+        return self._ask(request, b"}").partition(b'"session_id":"')[2].partition(b'"')[0]
 
     def run(self, session):
-        path, end = f"/session/{session}/run", b"\r\n0\r\n\r\n"
-        events = self._ask("POST", path, {"code": "/bin/true"}, lambda so_far: so_far.endswith(end))
+        events = self._ask(RUN % session, b"\r\n0\r\n\r\n")
         if b"execution_complete" not in events:
             sys.exit(events.decode())
 
     def delete(self, session):
-        self._ask("DELETE", f"/session/{session}", None, lambda so_far: so_far.endswith(b"\r\n\r\n"))
+        self._ask(DELETE % session, b"\r\n\r\n")
 
 
 def milliseconds(work):
@@ -65,25 +77,38 @@ def milliseconds(work):
     return (time.perf_counter_ns() - start) / 1e6
 
 
-def latency(server):
-    client, workspace, made = Client(server), server.new_workspace(), []
-    lasting = client.create(workspace)
+def ask_bare_shell(shell):
+    """The floor for a further run: a live bash with no server and no sandbox."""
+    shell.stdin.write(b"/bin/true; echo\n")
+    shell.stdout.read(1)
 
-    def create_and_run():
-        made.append(client.create(workspace))
+
+def latency(server):
+    client, made = Client(server), []
+    lasting = client.create(creation(server.new_workspace()))
+
+    def create_and_run(request):
+        made.append(client.create(request))
         client.run(made[0])
 
-    def first_run_ms():
-        elapsed = milliseconds(create_and_run)
+    def first_run_ms(**fields):
+        request = creation(server.new_workspace(), **fields)
+        elapsed = milliseconds(lambda: create_and_run(request))
         client.delete(made.pop())
         return elapsed
 
     (server.directory / "layers").mkdir()
-    with contextlib.closing(Bubblewrap(server.directory / "layers")) as bubblewrap:
+    with (
+        contextlib.closing(Bubblewrap(server.directory / "layers")) as bubblewrap,
+        subprocess.Popen(["/bin/bash"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as shell,
+    ):
         contenders = {
             "bubblewrap": lambda: bubblewrap.time_ms(["/bin/bash", "-c", "/bin/true"], private_network=False),
             "first run": first_run_ms,
             "further run": lambda: milliseconds(lambda: client.run(lasting)),
+            # No spare is kept for a session that pins its uid.
+            "no spare": lambda: first_run_ms(uid=PINNED_UID),
+            "bare shell": lambda: milliseconds(lambda: ask_bare_shell(shell)),
         }
         medians = report(interleave(contenders, ROUNDS))
     first, further = (medians["bubblewrap"] / medians[name] for name in ("first run", "further run"))
@@ -103,10 +128,10 @@ def memory_of(server):
 
 
 def idle_cost(server):
-    client, workspace = Client(server), server.new_workspace()
+    client, request = Client(server), creation(server.new_workspace())
     before = memory_of(server)
     for _ in range(IDLE_SESSIONS):
-        client.run(client.create(workspace))
+        client.run(client.create(request))
     pss, kernel = (
         (now - then) / IDLE_SESSIONS / 1e6 for now, then in zip(memory_of(server), before, strict=True)
     )

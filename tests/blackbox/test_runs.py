@@ -271,6 +271,23 @@ class TestShell:
         assert session.output("echo ${#large}; exit") == "20000000"
         assert session.output("echo $small ${#large}") == "1 0"
 
+    def test_a_shell_that_is_killed_between_runs_keeps_its_state(self, session):
+        session.output(f"x=1; ({until_exists('go')}; kill $$; touch sent) &")
+        BackgroundRun(session, f"touch go; {until_exists('sent')}; while kill -0 2; do :; done").wait()
+        assert session.output("echo $x", envs={"y": "2"}) == "1"
+
+    def test_a_trapped_signal_between_runs_does_not_disturb_the_next(self, session):
+        session.output("trap 'x=trapped' USR1")
+        BackgroundRun(session, "sleep 0.1; kill -USR1 2").wait()
+        assert session.output("echo $$ $x") == "2 trapped"
+
+    def test_a_run_works_after_a_job_has_removed_the_shells_files(self, session):
+        session.output("x=1")
+        BackgroundRun(session, "sleep 0.1; rm /airlock/run/*").wait()
+        run = session.run("echo $x; (exit 6)")
+        assert (run.stdout, run.exit_code) == ("1\n", 6)
+        assert session.output("echo $x") == "1"
+
     def test_programs_cannot_reach_into_pid_1(self, session):
         assert session.run("head -c1 /proc/1/environ").exit_code == 1
         assert session.output("kill -KILL 1; kill -STOP 1; kill -TERM 1; echo alive") == "alive"

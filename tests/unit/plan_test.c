@@ -123,6 +123,28 @@ static void neither_shows_nor_covers_kernel_directories(void **state)
     assert_int_equal(refusal_under("/", "link", ENTRY("/proc", "/x")), EPERM);
 }
 
+static bool is_addition_with(const char *name, const char *value, size_t length)
+{
+    auto_message struct message message = message_new("plan");
+    message_add(&message, "overlay", ENTRY("/a", "/a"));
+    message_add(&message, name, value, length);
+    struct plan plan;
+    struct error err;
+    assert_int_equal(plan_read(&plan, &message, &err), 0);
+    return plan_is_addition(&plan);
+}
+
+static void a_second_plan_brings_only_shares_and_masks(void **state)
+{
+    (void)state;
+    assert_true(is_addition_with("mask", ENTRY("/a/b", "")));
+    assert_true(is_addition_with("writable", ENTRY("/b", "/b")));
+    assert_false(is_addition_with("bind", ENTRY("/b", "/b")));
+    assert_false(is_addition_with("program", ENTRY("/b", "")));
+    assert_false(is_addition_with("uid", "1000", 4));
+    assert_false(is_addition_with("awaits_shares", "", 0));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -131,6 +153,7 @@ int main(void)
         cmocka_unit_test(refuses_one_entry_too_many),
         cmocka_unit_test(refuses_a_uid_range_that_could_reach_root),
         cmocka_unit_test(binds_only_what_the_ceiling_makes_readable),
+        cmocka_unit_test(a_second_plan_brings_only_shares_and_masks),
         cmocka_unit_test(neither_shows_nor_covers_kernel_directories),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

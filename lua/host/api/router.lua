@@ -37,14 +37,16 @@ local function match(entry, segments)
   if #segments ~= #entry.segments then
     return nil
   end
-  local params = {}
-  for position, segment in ipairs(segments) do
-    local name = entry.names[position]
-    if name and segment ~= "" then
-      params[name] = segment
-    elseif segment ~= entry.segments[position] then
+  -- From the end, where routes differ.
+  for position = #segments, 1, -1 do
+    local segment = segments[position]
+    if segment ~= entry.segments[position] and not (entry.names[position] and segment ~= "") then
       return nil
     end
+  end
+  local params = {}
+  for position, name in pairs(entry.names) do
+    params[name] = segments[position]
   end
   return params
 end

@@ -13,13 +13,17 @@ local HEADERS = {
   ["Cache-Control"] = "no-cache",
   ["X-Accel-Buffering"] = "no",
 }
+--- Every run sends these, and nothing in them needs escaping.
+local INIT = '{"type":"init","text":"%s","timestamp":%d}' .. FRAME_END
+local COMPLETE = '{"type":"execution_complete","run_id":"%s","exit_code":0,"execution_time":%d,'
+  .. '"started_at":"%s","finished_at":"%s","timestamp":%d}'
+  .. FRAME_END
 
----@param stream api.Stream
 ---@param event table
----@return boolean client_is_there
-local function send(stream, event)
+---@return string
+local function frame(event)
   event.timestamp = clock.now_ms()
-  return stream:write(assert(json.encode(event, { repair = true })) .. FRAME_END)
+  return assert(json.encode(event, { repair = true })) .. FRAME_END
 end
 
 ---@param stream api.Stream
@@ -27,7 +31,9 @@ end
 local function ping_when_silent(stream)
   local cancel, is_stopped
   local function check()
-    if stream.idle_s() >= PING_S and not send(stream, { type = "ping", text = "pong" }) or is_stopped then
+    if
+      stream.idle_s() >= PING_S and not stream:write(frame({ type = "ping", text = "pong" })) or is_stopped
+    then
       return
     end
     cancel = task.after(math.max(PING_S - stream.idle_s(), 0.1), function()
@@ -45,27 +51,28 @@ end
 
 ---@param run_id string
 ---@param outcome session.Outcome
----@return table
-local function last_event(run_id, outcome)
+---@return string
+local function last_frame(run_id, outcome)
   local started_ms = outcome.started_ms or outcome.finished_ms
-  local event = {
-    type = "execution_complete",
+  local duration_ms = math.max(outcome.finished_ms - started_ms, 0)
+  local started_at, finished_at = clock.rfc3339(started_ms), clock.rfc3339(outcome.finished_ms)
+  if not outcome.failure and outcome.exit_code == 0 then
+    return COMPLETE:format(run_id, duration_ms, started_at, finished_at, clock.now_ms())
+  end
+  return frame({
+    type = "error",
     run_id = run_id,
     exit_code = outcome.exit_code,
-    execution_time = math.max(outcome.finished_ms - started_ms, 0),
-    started_at = clock.rfc3339(started_ms),
-    finished_at = clock.rfc3339(outcome.finished_ms),
-  }
-  if outcome.failure or outcome.exit_code ~= 0 then
-    event.type = "error"
-    event.text = outcome.failure or ("command exited with code %d"):format(outcome.exit_code)
-    event.error = {
+    execution_time = duration_ms,
+    started_at = started_at,
+    finished_at = finished_at,
+    text = outcome.failure or ("command exited with code %d"):format(outcome.exit_code),
+    error = {
       ename = outcome.failure and "RuntimeError" or "ExitError",
       evalue = outcome.failure or ("%d"):format(outcome.exit_code),
       traceback = json.array(),
-    }
-  end
-  return event
+    },
+  })
 end
 
 --- Waits until the stream is complete.
@@ -74,26 +81,36 @@ end
 ---@param run session.RunRequest
 ---@param timeout_s number
 function M.serve(request, shell, run, timeout_s)
-  local stream, run_id = request:stream(200, HEADERS), uuid.new()
-  send(stream, { type = "init", text = run_id })
-  local stop_pings = ping_when_silent(stream)
+  local opened, ended = task.future(), task.future()
   local copied ---@type task.Future?
-  local outcome = shell:run(run, {
+  local control = {
     timeout_s = timeout_s,
     cancelled = request.gone,
     on_start = function(events)
       copied = task.future()
+      local stream = opened:wait()
       local ok, result, problem = pcall(stream.pump, stream, events, { delimiter = FRAME_END })
       events:close()
       copied:resolve(problem or not ok and tostring(result))
     end,
-  })
+  }
+  -- The shell comes first, so that it works while the stream is being opened.
+  task.start(function()
+    ended:resolve(pcall(shell.run, shell, run, control))
+  end)
+  local stream, run_id = request:stream(200, HEADERS), uuid.new()
+  stream:write(INIT:format(run_id, clock.now_ms()))
+  opened:resolve(stream)
+  local stop_pings = ping_when_silent(stream)
+  local has_run, outcome = ended:wait()
   local problem = copied and copied:wait()
-  if problem and not outcome.failure then
+  stop_pings()
+  if not has_run then
+    error(outcome, 0)
+  elseif problem and not outcome.failure then
     outcome.failure = "some of the run's output was lost: " .. problem
   end
-  stop_pings()
-  send(stream, last_event(run_id, outcome))
+  stream:write(last_frame(run_id, outcome))
   stream:finish()
 end
 

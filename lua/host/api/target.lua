@@ -28,9 +28,9 @@ end
 ---@param path string
 ---@return string[]
 function M.segments(path)
-  local segments = {}
+  local segments, is_plain = {}, not path:find("[%%%z]")
   for segment in (path .. "/"):gmatch("([^/]*)/") do
-    segments[#segments + 1] = decode(segment)
+    segments[#segments + 1] = is_plain and segment or decode(segment)
   end
   return segments
 end
@@ -39,6 +39,9 @@ end
 ---@return table<string, string[]>
 function M.parse_query(query)
   local values = {}
+  if query == "" then
+    return values
+  end
   for pair in query:gsub("%+", " "):gmatch("[^&]+") do
     local name, value = pair:match("^([^=]*)=?(.*)$")
     name = decode(name)

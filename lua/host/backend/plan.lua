@@ -84,6 +84,7 @@ function M.new(decision, view)
   for control, rule in pairs(decision.profile.controls) do
     plan.best_effort[#plan.best_effort + 1] = rule == "best_effort" and control or nil
   end
+  table.sort(plan.best_effort)
   add_view(plan, view)
   M.add(plan, "space", accounts.HOME, "home")
   M.add(plan, "temp", "/var/tmp", "var-tmp")

@@ -76,9 +76,8 @@ local function serve(arguments)
   local ending = watch_for_the_end(spawner)
   policy:check_all()
   local sessions = registries.new({
-    builder = spawner and builders.new(spawner, policy),
+    builder = spawner and builders.new(spawner, policy, setup.shell_program),
     rules = setup.rules,
-    shell_program = setup.shell_program,
     uppers = spawner and setup.upper_root and uppers.new(setup.upper_root, spawner),
     upper_max_bytes = options.upper_max_bytes,
     max_sessions = options.max_sessions,
@@ -93,6 +92,8 @@ local function serve(arguments)
   local findings = find_out(sessions, setup.probe_workspace)
   if sessions.unavailable then
     log.error("isolation_unavailable", { message = sessions.unavailable })
+  else
+    sessions.builder:keep_spares()
   end
 
   task.on_error(function(problem, traceback)

@@ -1,18 +1,24 @@
 --- From a session's request to a sandbox that is ready. Whatever can be refused is refused before anything is
 --- made.
+local accounts = require("host.backend.accounts")
 local admission = require("host.session.admission")
+local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local failure = require("host.failure")
+local fd = require("native.fd")
 local filters = require("host.session.filter")
 local plans = require("host.session.plan")
 local sandboxes = require("host.backend.sandbox")
+local shells = require("host.session.shell")
+local spares = require("host.session.spares")
 local task = require("host.task")
+local uv = require("luv")
 local views = require("host.session.view")
 
 local M = {}
 
---- Long enough for the session that took the last spare to get through its first run.
-local SPARE_DELAY_S = 0.01
+--- The spawner frees the uid of a sandbox soon after it is closed.
+local UID_RELEASE_S = 0.05
 local ENOTSUP = 95
 --- EPERM, ENOENT, E2BIG, EEXIST, ENOTDIR, EINVAL, EROFS, ENAMETOOLONG and ELOOP come from the request's paths
 --- or ids.
@@ -28,19 +34,31 @@ local REQUESTS_FAULT = {
   [40] = true,
 }
 
+--- All that a sandbox is built from, apart from its shares. Sessions with equal recipes are of one kind.
+---@class session.Recipe
+---@field plan table
+---@field whole_root boolean
+---@field share_net boolean
+---@field filter string
+---@field environment table<string, string>
+
+---@class session.Sandbox: backend.Sandbox
+---@field shell session.Shell
+
 ---@class session.Builder
 ---@field private spawner backend.Spawner
 ---@field policies session.Policies
----@field private spares table<boolean, backend.Sandbox> by whether they share the network
----@field private stopped boolean?
+---@field private shell_program native.Fd
+---@field private spares session.Spares?
 local Builder = {}
 Builder.__index = Builder
 
 ---@param spawner backend.Spawner
 ---@param policies session.Policies
+---@param shell_program native.Fd
 ---@return session.Builder
-function M.new(spawner, policies)
-  return setmetatable({ spawner = spawner, policies = policies, spares = {} }, Builder)
+function M.new(spawner, policies, shell_program)
+  return setmetatable({ spawner = spawner, policies = policies, shell_program = shell_program }, Builder)
 end
 
 --- Fills in the spec's defaults from the profile. Changes nothing outside.
@@ -73,30 +91,101 @@ function Builder:design(spec, rules)
   return ok and blueprint or error(blueprint, 0)
 end
 
---- One sandbox of each kind waits with its uid, cgroups and namespaces already made.
----@private
----@param share_net boolean
----@return backend.Sandbox
-function Builder:take_sandbox(share_net)
-  local spare = self.spares[share_net]
-  self.spares[share_net] = nil
-  task.after(SPARE_DELAY_S, function()
-    if not self.stopped then
-      self.spares[share_net] = self.spares[share_net] or sandboxes.open(self.spawner, share_net)
+---@param blueprint session.Blueprint
+---@return session.Recipe
+local function recipe_for(blueprint)
+  local decision, writes_through = blueprint.decision, false
+  for _, share in ipairs(blueprint.shares) do
+    writes_through = writes_through or share.mode == "rw"
+  end
+  local environment = { HOME = accounts.HOME, USER = accounts.USER, LOGNAME = accounts.USER }
+  for name, value in pairs(decision.environment) do
+    environment[name] = environment[name] or value
+  end
+  return {
+    plan = plans.common(blueprint),
+    whole_root = decision.profile.session.root == "host",
+    share_net = blueprint.spec.share_net --[[@as boolean]],
+    filter = filters.compile(decision.filter, writes_through),
+    environment = environment,
+  }
+end
+
+--- Does not wait. The sandbox goes on by itself until its shell is running.
+---@package
+---@param recipe session.Recipe
+---@param blueprint session.Blueprint? without it, the sandbox is a spare
+---@return session.Sandbox
+function Builder:begin(recipe, blueprint)
+  descriptors.need()
+  local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, recipe.share_net))
+  local ends, problem = uv.socketpair()
+  if not ends then
+    sandbox:close()
+    error(problem, 0)
+  end
+  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
+  ---@cast sandbox session.Sandbox
+  sandbox.handle:set_filter(recipe.filter)
+  sandbox.handle:hand_over({ type = "become", fds = { self.shell_program, theirs } })
+  theirs:close()
+  sandbox.shell = shells.open(ours, recipe.environment)
+  task.start(function()
+    local lease = sandbox.leased:wait()
+    if lease then
+      sandbox.handle:build(plans.first(recipe, lease.uid, blueprint))
     end
   end)
-  if spare and spare.ended.values then
-    spare:close()
-  elseif spare then
-    return spare
+  return sandbox
+end
+
+--- A pinned uid is someone's own, so nothing runs under it before a session asks for that.
+---@private
+---@param recipe session.Recipe
+---@param blueprint session.Blueprint
+---@return session.Sandbox?
+function Builder:take_spare(recipe, blueprint)
+  if not self.spares or blueprint.spec.uid or blueprint.spec.gid then
+    return nil
   end
-  return failure.check("sandbox_failed", sandboxes.open(self.spawner, share_net))
+  for _, share in ipairs(blueprint.shares) do
+    if not plans.may_come_late(recipe.plan, share) then
+      return nil
+    end
+  end
+  local stamp = views.stamp(blueprint.view, blueprint.shares)
+  local spare = stamp and self.spares:take(recipe, stamp .. "\n" .. plans.stamp())
+  if spare and spare.leased:wait() then
+    spare.handle:build(plans.second(recipe.plan, blueprint))
+    return spare
+  elseif spare then
+    spare.shell:close()
+    spare:close()
+  end
+  return nil
+end
+
+---@private
+---@param recipe session.Recipe
+---@param blueprint session.Blueprint
+---@return session.Sandbox
+function Builder:build_whole(recipe, blueprint)
+  local sandbox = self:begin(recipe, blueprint)
+  -- The spares may hold the last uids.
+  if sandbox.leased:wait() or not (self.spares and self.spares:discard_all()) then
+    return sandbox
+  end
+  sandbox.shell:close()
+  sandbox:close()
+  task.sleep(UID_RELEASE_S)
+  return self:begin(recipe, blueprint)
 end
 
 --- Raises why a sandbox did not become ready.
----@param sandbox backend.Sandbox
+---@param sandbox session.Sandbox
 local function refuse(sandbox)
   local outcome = sandbox.ended:wait()
+  sandbox.shell:close()
   sandbox:close()
   if sandbox.leased:wait() and REQUESTS_FAULT[outcome.errno] then
     errors.invalid(outcome.failure)
@@ -105,29 +194,27 @@ local function refuse(sandbox)
 end
 
 ---@param blueprint session.Blueprint
----@return backend.Sandbox
+---@return session.Sandbox
 function Builder:build(blueprint)
-  local writes_through = false
-  for _, share in ipairs(blueprint.shares) do
-    writes_through = writes_through or share.mode == "rw"
-  end
-  local filter = filters.compile(blueprint.decision.filter, writes_through)
-  local sandbox = self:take_sandbox(blueprint.spec.share_net --[[@as boolean]])
-  local lease = sandbox.leased:wait()
-  if lease and not sandbox.ended.values then
-    sandbox.handle:build(plans.build(blueprint, lease.uid))
-    sandbox.handle:set_filter(filter)
-  end
+  local recipe = recipe_for(blueprint)
+  local sandbox = self:take_spare(recipe, blueprint) or self:build_whole(recipe, blueprint)
   if not sandbox.ready:wait() or sandbox.ended.values then
     refuse(sandbox)
   end
   return sandbox
 end
 
+--- From now on, each session has a spare made for the next of its kind.
+function Builder:keep_spares()
+  self.spares = spares.new(function(recipe)
+    local begun, sandbox = pcall(self.begin, self, recipe)
+    return begun and sandbox or nil
+  end)
+end
+
 function Builder:stop()
-  self.stopped = true
-  for _, spare in pairs(self.spares) do
-    spare:close()
+  if self.spares then
+    self.spares:stop()
   end
 end
 

@@ -1,4 +1,4 @@
---- The spawner's plan for a session.
+--- The spawner's plan for a session: the part that sessions of one kind have in common, and its shares.
 local accounts = require("host.backend.accounts")
 local fs = require("host.fs")
 local plans = require("host.backend.plan")
@@ -9,6 +9,9 @@ local M = {}
 local KINDS = { rw = "writable", ro = "readable", overlay = "overlay" }
 --- A larger file is left as the host has it, or left out, so that the plan still fits.
 local MAX_ETC_FILE_BYTES = 32 * 1024
+local ACCOUNT_FILES = { "/etc/passwd", "/etc/group", "/etc/hosts" }
+--- A shell has read from these by the time that it is running.
+local SYSTEM = { "/bin", "/etc", "/lib", "/lib64", "/usr" }
 
 ---@class session.Blueprint
 ---@field spec session.Spec
@@ -38,10 +41,10 @@ local function add_etc(plan, whole_root, uid, gid)
   end
 end
 
+--- Without the shares, and without /etc, which depends on the uid.
 ---@param blueprint session.Blueprint
----@param leased integer the uid
----@return table message
-function M.build(blueprint, leased)
+---@return table
+function M.common(blueprint)
   local spec, profile, limits = blueprint.spec, blueprint.decision.profile, blueprint.decision.limits
   local plan = plans.new(blueprint.decision, blueprint.view)
   plan.uid, plan.gid = spec.uid, spec.gid
@@ -53,13 +56,82 @@ function M.build(blueprint, leased)
   end
   plans.add(plan, "space", "/airlock/run", "run")
   plans.add(plan, profile.session.tmp == "host" and "host_tmp" or "temp", "/tmp", "tmp")
+  return plan
+end
+
+---@param plan table
+---@param blueprint session.Blueprint
+local function add_shares(plan, blueprint)
   for _, share in ipairs(blueprint.shares) do
     local upper = share.workspace and share.workspace.upper
     plans.add(plan, KINDS[share.mode], share.target, share.source .. (upper and "\0" .. upper or ""))
   end
-  local uid = spec.uid or leased
-  add_etc(plan, profile.session.root == "host", uid, spec.gid or uid)
+  for _, target in ipairs(blueprint.view.share_masks) do
+    plans.add(plan, "mask", target)
+  end
+end
+
+---@param recipe session.Recipe
+---@param leased integer the uid
+---@param blueprint session.Blueprint? without it, the sandbox awaits a `second` plan
+---@return table message
+function M.first(recipe, leased, blueprint)
+  local plan = { awaits_shares = not blueprint }
+  for name, value in pairs(recipe.plan) do
+    plan[name] = type(value) == "table" and { unpack(value) } or value
+  end
+  local uid = plan.uid or leased
+  add_etc(plan, recipe.whole_root, uid, plan.gid or uid)
+  if blueprint then
+    add_shares(plan, blueprint)
+  end
   return plan
+end
+
+---@param common table
+---@param blueprint session.Blueprint
+---@return table message
+function M.second(common, blueprint)
+  local plan = {
+    type = "plan",
+    best_effort = common.best_effort,
+    upper_bytes = common.upper_bytes,
+    space_files = common.space_files,
+  }
+  add_shares(plan, blueprint)
+  return plan
+end
+
+--- Whether a share gives the same view if it is mounted last, under a shell that is already running.
+---@param common table
+---@param share session.Share
+---@return boolean
+function M.may_come_late(common, share)
+  for _, directory in ipairs(SYSTEM) do
+    if fs.is_within(share.target, directory) then
+      return false
+    end
+  end
+  local beneath = share.target .. "/"
+  for _, entries in pairs(common) do
+    for _, entry in ipairs(type(entries) == "table" and entries or {}) do
+      if entry:sub(1, #beneath) == beneath then
+        return false
+      end
+    end
+  end
+  return true
+end
+
+--- Text that changes with the host's files that `first` copies.
+---@return string
+function M.stamp()
+  local parts = {}
+  for index, path in ipairs(ACCOUNT_FILES) do
+    local status = uv.fs_stat(path)
+    parts[index] = status and ("%d %d %d"):format(status.ino, status.ctime.sec, status.ctime.nsec) or "-"
+  end
+  return table.concat(parts, "\n")
 end
 
 return M

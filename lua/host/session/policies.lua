@@ -1,5 +1,6 @@
 --- The policies that a server can ask about a session: each app's, in its supervisor, or else the shipped
 --- one.
+local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local command = require("host.execution.command")
 local errors = require("host.errors")
@@ -8,10 +9,14 @@ local suggest = require("policy.suggest")
 
 local M = {}
 
+local MOST_REMEMBERED = 64
+
 ---@class session.Policies
 ---@field private apps app.App[] the first is the default
 ---@field private supervisors table<string, execution.Supervisor> by the app's id
 ---@field private shipped script.Policy
+---@field private remembered table<string, script.Decision> the shipped policy's, which depend on the question alone
+---@field private remembered_count integer
 ---@field private environment table<string, string> the server's, without any app's secrets
 local Policies = {}
 Policies.__index = Policies
@@ -33,6 +38,8 @@ function M.new(apps)
     apps = apps,
     supervisors = supervisors,
     shipped = failure.check("bad_profile", require("host.script.policy").load({})),
+    remembered = {},
+    remembered_count = 0,
     environment = command.caller_environment({ secrets = secrets }),
   }, Policies)
 end
@@ -54,7 +61,7 @@ function Policies:ask(app_id, ...)
   return (app_id and self.supervisors[app_id] or self.shipped):ask(...)
 end
 
---- Raises a failure if the policy does.
+--- Raises a failure if the policy does. Sessions may share a decision.
 ---@param profile string
 ---@param app_id string?
 ---@param passthrough policy.Passthrough?
@@ -77,7 +84,15 @@ function Policies:decide(profile, app_id, passthrough, nested)
   if app_id then
     return self.supervisors[app_id]:plan(question)
   end
-  return failure.check("bad_profile", self.shipped:plan(question))
+  local key = buffer.encode({ profile, question.passthrough })
+  if not self.remembered[key] then
+    if self.remembered_count == MOST_REMEMBERED then
+      self.remembered, self.remembered_count = {}, 0
+    end
+    self.remembered[key] = failure.check("bad_profile", self.shipped:plan(question))
+    self.remembered_count = self.remembered_count + 1
+  end
+  return self.remembered[key]
 end
 
 --- Loads every app's policy, so that a broken one stops the server from starting.

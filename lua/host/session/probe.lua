@@ -23,8 +23,7 @@ function M.run(registry, workspace, upper)
   local worked, findings = pcall(function()
     local blueprint = registry.builder:design(specs.parse({ workspace = { path = workspace } }), rules)
     blueprint.spec.workspaces[1].upper = upper
-    local session =
-      sessions.start("probe", blueprint, registry.builder:build(blueprint), registry.shell_program)
+    local session = sessions.start("probe", blueprint, registry.builder:build(blueprint))
     local answer = session:file_call({ type = "directory", path = workspace:sub(2) .. "/written" })
     local problem = session.dead_reason
       or answer.text and "a session cannot write to its workspace: " .. answer.text

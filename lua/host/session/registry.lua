@@ -20,7 +20,6 @@ local PER_SESSION, KEPT_FOR_WORK = 10, 32
 ---@class session.RegistryParts
 ---@field builder session.Builder?
 ---@field rules session.Rules
----@field shell_program native.Fd?
 ---@field uppers session.Uppers? nil without a usable upper root
 ---@field upper_max_bytes number
 ---@field max_sessions integer
@@ -143,7 +142,7 @@ function Registry:start(id, spec)
         errors.unavailable("cannot record the session's upper: " .. problem)
       end
     end
-    return sessions.start(id, blueprint, self.builder:build(blueprint), self.shell_program, function()
+    return sessions.start(id, blueprint, self.builder:build(blueprint), function()
       self:delete(id, "it was idle")
     end)
   end)

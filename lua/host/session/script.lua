@@ -16,6 +16,12 @@ local CONNECT = [[\command exec </dev/null >|/airlock/run/stdout 2>|/airlock/run
 local DISCONNECT = [[\command exec &>/dev/null; ]]
 -- A run can make redirections fail, with `ulimit -n` or `set -r`. The shell can then only exit.
 local FINISH = [[{ __airlock_finish; } &>/dev/null || \builtin exit]]
+-- The same, but the status is out before bash has to copy and enter a function.
+local REPORT = [[{ \builtin printf '?%s\0' "$((__airlock_status = $?))" >|/airlock/run/report; ]]
+  .. [[__airlock_confirm; } &>/dev/null || \builtin exit]]
+-- This is at the top level, outside any function or loop, so that `declare` makes globals and `break` finds
+-- nothing to leave.
+local START = [[\builtin source /airlock/run/code; ]] .. REPORT .. "\n"
 
 local READ_ONLY =
   { BASHOPTS = true, BASH_VERSINFO = true, EUID = true, PPID = true, SHELLOPTS = true, UID = true }
@@ -23,10 +29,23 @@ local READ_ONLY =
 --- Starts each long-lived shell of a session.
 M.OPENING = LOAD .. [[\command exec 5<&-; ]] .. RESET_TRAPS .. "\n"
 
+--- Brings the shell to where it waits for the next run's code, mostly before that run has arrived.
+M.ARMING = CONNECT .. UNDO .. "\n" .. START
+
+--- Follows each run. Some errors make bash drop the rest of a line, so this one reports again.
+M.ENDING = FINISH .. "; " .. RESET_TRAPS .. DISCONNECT .. "__airlock_save\n"
+
 ---@param text string
 ---@return string
 local function quote(text)
   return "'" .. text:gsub("'", [['\'']]) .. "'"
+end
+
+--- Moves a session's first shell into its workspace.
+---@param directory string
+---@return string
+function M.settling(directory)
+  return "__airlock_settle " .. quote(directory) .. "\n"
 end
 
 --- Whether a run can be given a variable of this name.
@@ -56,13 +75,11 @@ local function preparations(request)
   return table.concat(steps)
 end
 
---- Everything is at the top level, outside any function or loop, so that `declare` makes globals and `break`
---- finds nothing to leave. Some errors make bash drop the rest of a line, so the second one reports again.
 ---@param request session.RunRequest
----@return string
+---@return string? script nil if the start in `ARMING` will do
 function M.foreground(request)
-  local run = CONNECT .. UNDO .. preparations(request) .. [[\builtin source /airlock/run/code; ]] .. FINISH
-  return run .. "\n" .. FINISH .. "; " .. RESET_TRAPS .. DISCONNECT .. "__airlock_save\n"
+  local steps = preparations(request)
+  return steps ~= "" and steps .. START or nil
 end
 
 --- Only what is exported survives the exec.

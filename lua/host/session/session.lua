@@ -1,13 +1,10 @@
 --- One live session: its sandbox, its shell and its idle clock.
-local accounts = require("host.backend.accounts")
 local clock = require("host.clock")
 local closer = require("native.closer")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
-local fd = require("native.fd")
 local locks = require("host.session.lock")
 local log = require("host.log")
-local shells = require("host.session.shell")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -157,17 +154,8 @@ function Session:open_root()
 end
 
 ---@package
----@param shell_program native.Fd
----@param environment table<string, string>
-function Session:start_shell(shell_program, environment)
-  descriptors.need()
-  local ends = assert(uv.socketpair())
-  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
-  self.sandbox.handle:hand_over({ type = "become", fds = { shell_program, theirs } })
-  theirs:close()
-  environment.HOME, environment.USER, environment.LOGNAME = accounts.HOME, accounts.USER, accounts.USER
-  self.shell = shells.open(ours, {
-    environment = environment,
+function Session:settle_shell()
+  self.shell:settle({
     directory = self.workspaces[1].path,
     on_busy = function(busy)
       self.last_run_at_ms = clock.now_ms()
@@ -179,14 +167,13 @@ function Session:start_shell(shell_program, environment)
   })
 end
 
---- Takes over a sandbox that is ready, also if it raises.
+--- Takes over a sandbox that is ready.
 ---@param id string
 ---@param blueprint session.Blueprint
----@param sandbox backend.Sandbox
----@param shell_program native.Fd
+---@param sandbox session.Sandbox
 ---@param on_idle fun()?
 ---@return session.Session
-function M.start(id, blueprint, sandbox, shell_program, on_idle)
+function M.start(id, blueprint, sandbox, on_idle)
   local now_ms = clock.now_ms()
   local session = setmetatable({
     id = id,
@@ -201,18 +188,13 @@ function M.start(id, blueprint, sandbox, shell_program, on_idle)
     deleted = task.future(),
     on_idle = on_idle,
     sandbox = sandbox,
+    shell = sandbox.shell,
     lock = locks.new(),
     transfers = 0,
     memory_uppers = sandbox.handle:take_uppers(),
   }, Session)
   sandbox.worker_in_root = true
-  local started, problem = pcall(session.start_shell, session, shell_program, blueprint.decision.environment)
-  if not started then
-    sandbox.handle:stop("stopped")
-    sandbox.ended:wait()
-    sandbox:close()
-    error(problem, 0)
-  end
+  session:settle_shell()
   session:set_busy(false)
   task.start(function()
     local outcome = sandbox.ended:wait()

@@ -17,7 +17,6 @@ local TIMED_OUT = "context deadline exceeded"
 local KILLED = 137
 
 ---@class session.ShellOptions
----@field environment table<string, string>
 ---@field directory string
 ---@field on_busy fun(is_busy: boolean) when the first run arrives, and when the last one is over
 ---@field on_gone fun() when the session's PID 1 ends, unless `close` came first
@@ -43,7 +42,7 @@ local KILLED = 137
 ---@class session.Shell
 ---@field closed_reason string?
 ---@field background_runs session.BackgroundRuns
----@field private options session.ShellOptions
+---@field private options session.ShellOptions? from `settle`
 ---@field package channel native.Channel?
 ---@field private turns session.Turns
 ---@field private queued table<task.Future, true>
@@ -61,15 +60,15 @@ local function finished(outcome)
   return outcome
 end
 
----@param options session.ShellOptions
+---@param environment table<string, string>
 ---@return table
-local function opening_message(options)
+local function opening_message(environment)
   local variables = {}
-  for name, value in pairs(options.environment) do
+  for name, value in pairs(environment) do
     variables[#variables + 1] = name .. "=" .. value
   end
   local driver = bundle.read("guest/driver.bash")
-  if not options.environment.SHELL then
+  if not environment.SHELL then
     -- Bash would look it up in the user database, which takes a quarter of its start-up.
     variables[#variables + 1] = "SHELL=/bin/bash"
     driver = "export -n SHELL; " .. driver
@@ -77,20 +76,20 @@ local function opening_message(options)
   return {
     type = "open",
     driver = driver,
-    script = script.OPENING,
-    directory = options.directory,
+    opening = script.OPENING,
+    arming = script.ARMING,
+    ending = script.ENDING,
     variable = variables,
   }
 end
 
---- Closes `socket`. Does not wait.
+--- Has bash start, in no workspace yet. Closes `socket`. Does not wait.
 ---@param socket native.Fd
----@param options session.ShellOptions
+---@param environment table<string, string>
 ---@return session.Shell
-function M.open(socket, options)
+function M.open(socket, environment)
   local shell = setmetatable({
     background_runs = background.new(),
-    options = options,
     turns = turns.new(),
     queued = {},
     pending = {},
@@ -102,8 +101,21 @@ function M.open(socket, options)
   end)
   socket:close()
   shell.channel = assert(opened, problem)
-  shell.channel:send(opening_message(options))
+  shell.channel:send(opening_message(environment))
   return shell
+end
+
+--- Gives the shell to a session. Comes once, when the workspace is mounted, and before any run.
+---@param options session.ShellOptions
+function Shell:settle(options)
+  self.options = options
+  if not self.closed_reason then
+    self.channel:send({
+      type = "settle",
+      directory = options.directory,
+      script = script.settling(options.directory),
+    })
+  end
 end
 
 ---@private
@@ -131,7 +143,9 @@ end
 ---@param message table?
 function Shell:receive(message)
   if not message then
-    self.options.on_gone()
+    if self.options then
+      self.options.on_gone()
+    end
     return self:end_runs(ENDED)
   end
   local pending = self.pending[message.id]
@@ -214,10 +228,12 @@ function Shell:run(request, control)
   local ticket = self.turns:join()
   self.queued[ticket] = true
   self:count_runs(1)
-  task.start(function()
-    control.cancelled:wait()
-    ticket:resolve(false)
-  end)
+  if not ticket.values then
+    task.start(function()
+      control.cancelled:wait()
+      ticket:resolve(false)
+    end)
+  end
   local may_start = ticket:wait() and not self.closed_reason and not control.cancelled.values
   self.queued[ticket] = nil
   local outcome = may_start and self:execute(request, control)

@@ -13,6 +13,8 @@ local SCRATCH = { "/tmp", "/var/tmp", "/home/sandbox" }
 
 ---@class session.View: view.View
 ---@field directories string[] empty ones, in place of what is left out
+---@field hidden string[] the host's paths that `masks` are for
+---@field share_masks string[] those that lie within a share
 
 ---@param path string
 ---@param directories string[]
@@ -68,14 +70,14 @@ local function shows_host_at(view, path)
   return shown
 end
 
----@param view session.View
+---@param masks string[]
 ---@param sources {source: string, target: string}[]
 ---@param paths string[]
-local function mask_beneath(view, sources, paths)
+local function mask_beneath(masks, sources, paths)
   for _, shown in ipairs(sources) do
     for _, path in ipairs(paths) do
       if path ~= shown.source and fs.is_within(path, shown.source) then
-        table.insert(view.masks, shown.target .. path:sub(#shown.source + 1))
+        table.insert(masks, shown.target .. path:sub(#shown.source + 1))
       end
     end
   end
@@ -119,8 +121,8 @@ function M.of(profile, shares, rules)
   local whole = settings.root == "host"
   local view = system_views.of(whole and { system_paths = {}, read_only = profile.read_only } or profile, {})
   ---@cast view session.View
-  view.directories = {}
   local hidden = { unpack(settings.hidden) }
+  view.directories, view.hidden, view.share_masks = {}, hidden, {}
   for _, paths in ipairs({ rules.workspace_roots, rules.private_paths }) do
     for _, path in ipairs(paths) do
       hidden[#hidden + 1] = path ~= "/" and path or nil
@@ -132,18 +134,44 @@ function M.of(profile, shares, rules)
 
   local host_tmp = { source = "/tmp", target = "/tmp" }
   table.insert(view.binds, settings.tmp == "host" and host_tmp or nil)
-  mask_beneath(view, view.binds, hidden)
+  mask_beneath(view.masks, view.binds, hidden)
   for _, share in ipairs(shares) do
     settle_target(view, share)
   end
   if settings.tmp == "host" then
     table.remove(view.binds)
   end
-  mask_beneath(view, shares, rules.private_paths)
+  mask_beneath(view.share_masks, shares, rules.private_paths)
   if whole then
     show_resolver(view)
   end
   return view
+end
+
+--- Text that changes when a path that the view shows or hides is replaced, made or removed. A mount stays
+--- with the file that it was made on, so a sandbox that was built before then would show the wrong thing.
+---@param view session.View
+---@param shares session.Share[]
+---@return string? stamp nil if making a share's directory will be such a change
+function M.stamp(view, shares)
+  local parts = {}
+  local function add(path)
+    local status = uv.fs_lstat(path)
+    local born = status and status.birthtime
+    parts[#parts + 1] = status and ("%d %d %d %d"):format(status.dev, status.ino, born.sec, born.nsec) or "-"
+    return status
+  end
+  for _, bind in ipairs(view.binds) do
+    add(bind.source)
+  end
+  for _, path in ipairs(view.hidden) do
+    for _, share in ipairs(add(path) and {} or shares) do
+      if fs.is_within(share.source, path) then
+        return nil
+      end
+    end
+  end
+  return table.concat(parts, "\n")
 end
 
 return M

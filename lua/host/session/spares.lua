@@ -1,0 +1,142 @@
+--- Sandboxes that wait, with their shell running, for a session to give them a workspace. There is one for
+--- each of the kinds of session that were last asked for, and each is used once.
+local fd = require("native.fd")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local MOST_KINDS = 4
+--- Long enough for the session that took a spare to get through its first run.
+local REFILL_DELAY_S = 0.01
+
+---@class session.Spare
+---@field recipe session.Recipe
+---@field stamp string the host's files as they were before it was built
+---@field sandbox session.Sandbox? nil until it is begun
+
+---@class session.Spares
+---@field private prepare fun(recipe: session.Recipe): session.Sandbox?
+---@field private waiting session.Spare[] the oldest first
+---@field package stop_watching fun()? nil if no spares are kept
+local Spares = {}
+Spares.__index = Spares
+
+---@param a any
+---@param b any
+---@return boolean
+local function same(a, b)
+  if a == b or type(a) ~= "table" or type(b) ~= "table" then
+    return a == b
+  end
+  for key, value in pairs(a) do
+    if not same(value, b[key]) then
+      return false
+    end
+  end
+  for key in pairs(b) do
+    if a[key] == nil then
+      return false
+    end
+  end
+  return true
+end
+
+---@param on_change fun()
+---@return fun()? stop
+local function watch_mounts(on_change)
+  local number = uv.fs_open("/proc/self/mountinfo", "r", 0)
+  local file = number and fd.adopt(number)
+  local poll = number and uv.new_poll(number)
+  if not (file and poll) then
+    return nil
+  end
+  poll:start("p", on_change)
+  return function()
+    poll:close()
+    file:close()
+  end
+end
+
+---@param prepare fun(recipe: session.Recipe): session.Sandbox? must not wait
+---@return session.Spares
+function M.new(prepare)
+  local spares = setmetatable({ prepare = prepare, waiting = {} }, Spares)
+  -- A spare has a copy of the host's mounts. It would lack a new one, and keep a removed one busy.
+  spares.stop_watching = watch_mounts(function()
+    spares:discard_all()
+  end)
+  return spares
+end
+
+---@param spare session.Spare?
+local function discard(spare)
+  if spare and spare.sandbox then
+    spare.sandbox.shell:close()
+    spare.sandbox:close()
+  end
+end
+
+--- Returns the spare of this kind, if it is as good as a new sandbox, and has the next one made.
+---@param recipe session.Recipe
+---@param stamp string
+---@return session.Sandbox?
+function Spares:take(recipe, stamp)
+  local taken
+  for index, spare in ipairs(self.waiting) do
+    if same(spare.recipe, recipe) then
+      if not spare.sandbox then
+        return nil
+      end
+      taken = table.remove(self.waiting, index)
+      break
+    end
+  end
+  self:order({ recipe = recipe, stamp = stamp })
+  if taken and taken.stamp == stamp and not taken.sandbox.ended.values then
+    return taken.sandbox
+  end
+  discard(taken)
+  return nil
+end
+
+---@private
+---@param spare session.Spare
+function Spares:order(spare)
+  if not self.stop_watching then
+    return
+  end
+  table.insert(self.waiting, spare)
+  if #self.waiting > MOST_KINDS then
+    discard(table.remove(self.waiting, 1))
+  end
+  task.after(REFILL_DELAY_S, function()
+    for index, other in ipairs(self.waiting) do
+      if other == spare then
+        spare.sandbox = self.prepare(spare.recipe)
+        return spare.sandbox or table.remove(self.waiting, index)
+      end
+    end
+  end)
+end
+
+---@return boolean any_was_begun
+function Spares:discard_all()
+  local discarded, any_was_begun = self.waiting, false
+  self.waiting = {}
+  for _, spare in ipairs(discarded) do
+    any_was_begun = any_was_begun or spare.sandbox ~= nil
+    discard(spare)
+  end
+  return any_was_begun
+end
+
+function Spares:stop()
+  if self.stop_watching then
+    self.stop_watching()
+  end
+  self.stop_watching = nil
+  self:discard_all()
+end
+
+return M
