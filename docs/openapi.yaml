@@ -107,6 +107,15 @@ paths:
                           properties:
                             session_id: {type: string, format: uuid}
                             workspace: {$ref: "#/components/schemas/Workspace"}
+                  retained:
+                    type: array
+                    description: Sessions that have ended, whose changes can still be diffed and committed.
+                    items:
+                      type: object
+                      properties:
+                        session_id: {type: string, format: uuid}
+                        workspace: {type: string}
+                        expires_at: {type: string, format: date-time}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/isolated/session/{id}:
@@ -732,6 +741,13 @@ components:
         created_at: {type: string, format: date-time}
         last_run_at: {type: string, format: date-time}
         idle_remaining_seconds: {type: integer, description: Absent when there is no idle timeout.}
+        progress:
+          type: object
+          description: In a session's own state, during a diff or commit. A `total` of 0 is not known.
+          properties:
+            phase: {type: string}
+            done: {type: integer}
+            total: {type: integer}
 
     StartedRun:
       type: object

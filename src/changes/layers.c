@@ -148,3 +148,13 @@ int mark_origin(const struct layers *layers, const char *path, struct look *orig
         *origin = (struct look){0};
     return 1;
 }
+
+int unmark_origin(const struct layers *layers, const char *path)
+{
+    /* By name from its directory, because a link cannot be opened. */
+    const char *name;
+    auto_close int parent = open_parent(layers->upper, path, &name);
+    if (parent < 0 || fchdir(parent) < 0)
+        return -1;
+    return lremovexattr(name, MARK("origin")) < 0 && errno != ENODATA ? -1 : 0;
+}

@@ -63,3 +63,4 @@ MUST_CHECK int mark_redirect(int directory, char *redirect, size_t size);
 /* Looks at the lower file that the upper `path` was copied from, wherever that is now. Returns 0 if it was
  * not copied from one, and otherwise 1, with an empty `origin` if that file is gone or cannot be told. */
 MUST_CHECK int mark_origin(const struct layers *layers, const char *path, struct look *origin);
+MUST_CHECK int unmark_origin(const struct layers *layers, const char *path);

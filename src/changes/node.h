@@ -27,6 +27,7 @@ struct node {
     bool in_upper;    /* maybe as a whiteout */
     bool is_redirect; /* a directory whose lower entries come from another path */
     bool is_pinned;   /* the sandbox has a mount at it or beneath it */
+    bool holds_twin;  /* left by a commit that was cut short; see commit/flatten.c */
     bool conflicts;
 };
 

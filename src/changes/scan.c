@@ -272,7 +272,9 @@ static int visit_entries(struct walk *walk, const struct level *level)
     if (!listed)
         return error_errno(walk->err, "list '%s'", walk->scan->nodes[level->node].path);
     for (size_t i = 0; i < names.count; i++)
-        if (strcmp(names.sorted[i], TWIN_NAME) != 0 && visit(walk, level, names.sorted[i]) < 0)
+        if (strcmp(names.sorted[i], TWIN_NAME) == 0)
+            walk->scan->nodes[level->node].holds_twin = level->upper >= 0;
+        else if (visit(walk, level, names.sorted[i]) < 0)
             return -1;
     return 0;
 }

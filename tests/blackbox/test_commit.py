@@ -342,6 +342,13 @@ class TestOptions:
         assert seen.split() == ["kept", "x", "y", "theirs", "../later", "ended"]
         assert changes(session) == {"later": "added"}
 
+    @pytest.mark.parametrize("code", ["mv d/a b; cp b d/a", "ln d/a b", "mv d e; cp -r e d; ln e/a b"])
+    def test_a_reset_that_uncovers_the_origin_of_a_pending_file(self, server, code):
+        session = session_over(server, {"d/a": "1"})
+        session.output(code)
+        assert commit(session, paths=["d"], reset_upper_after=True)["upper_reset"]
+        assert session.output("cat d/a b d/a; ls * >/dev/null") == "111"
+
     def test_no_reset_under_a_download(self, server):
         session = server.session()
         session.output("head -c 30000000 /dev/zero >big")

@@ -116,7 +116,7 @@ class Sequence:
             for operation in self.propose(trees.snapshot(self.copy)) or []:
                 trees.perform(self.copy, operation)
                 done.append(operation)
-        self.history += [operation[:2] + (repr(operation[2:])[:40],) for operation in done]
+        self.history += [(*operation[:2], repr(operation[2:])[:40]) for operation in done]
         return done
 
     def in_session(self, operations):
@@ -124,7 +124,7 @@ class Sequence:
         tree = trees.snapshot(self.copy)
         directory = self.random.choice([b".", *(path for path in tree if tree[path][0] == "directory")])
         view = self.session.output(
-            f"/usr/bin/python3 -SI /tmp/trees.py {self.workspace} <<'END'\n{operations!a}\nEND\n"
+            f"/usr/bin/python3 -SI /tmp/trees.py {self.workspace} <<'END' || exit\n{operations!a}\nEND\n"
             f"cd {self.workspace}/$'" + "".join(f"\\x{byte:02x}" for byte in directory) + "'"
         )
         assert ast.literal_eval(view) == tree

@@ -164,7 +164,7 @@ function M.run(commit)
   if commit.options.dry_run then
     return report(plan.changes)
   end
-  if plan.writes and plan.has_redirects then
+  if plan.has_redirects and (plan.writes or commit.options.reset) then
     M.call_on_mount(worker, "flatten", session, overlay.path)
     plan = make_plan(commit)
   end

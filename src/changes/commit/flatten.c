@@ -27,7 +27,7 @@ static int copy_into_upper(const struct scan *scan, const struct node *node)
     const struct layers *layers = &scan->layers;
     const char *name;
     auto_close int parent = open_parent(layers->upper, node->path, &name);
-    if (parent < 0 || remove_tree(parent, TWIN_NAME) < 0)
+    if (parent < 0)
         return -1;
     bool is_further_name = node->group && &scan->nodes[node->group] != node;
     struct replica replica = {.owner = &scan->nodes[0].view};
@@ -90,7 +90,7 @@ static int flatten_mounted(const struct scan *scan, size_t top, int merged)
 {
     const char *name;
     auto_close int parent = open_parent(merged, scan->nodes[top].path, &name);
-    if (parent < 0 || remove_tree(parent, TWIN_NAME) < 0)
+    if (parent < 0)
         return -1;
     bool is_done = build_twin(scan, top, merged, parent, TWIN_NAME) == 0 && syncfs(scan->layers.upper) == 0 &&
                    renameat2(parent, TWIN_NAME, parent, name, RENAME_EXCHANGE) == 0;
@@ -113,8 +113,21 @@ static int check_contents(const struct scan *scan, size_t top, struct error *err
     return 0;
 }
 
+static int remove_old_twins(const struct scan *scan, int root, struct error *err)
+{
+    for (const struct node *node = scan->nodes; node < scan->nodes + scan->count; node++) {
+        auto_close int directory =
+            node->holds_twin ? open_within(root, node->path, O_PATH | O_DIRECTORY) : -1;
+        if (node->holds_twin && (directory < 0 || remove_tree(directory, TWIN_NAME) < 0))
+            return error_errno(err, "remove what an earlier commit left in the upper");
+    }
+    return 0;
+}
+
 int flatten_redirects(const struct scan *scan, int merged, struct error *err)
 {
+    if (remove_old_twins(scan, merged < 0 ? scan->layers.upper : merged, err) < 0)
+        return -1;
     for (size_t i = 0; i < scan->count;) {
         const struct node *node = &scan->nodes[i];
         if (!node->is_redirect) {

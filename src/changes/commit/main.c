@@ -1,6 +1,6 @@
 /* airlock-commit: applies a session's changes to its workspace. The host chooses which. Requests:
  *
- *   scan       see scan.h; answers whether there are "redirects"
+ *   scan       see scan.h; answers with the "count" of nodes, and "redirects" if there is work for "flatten"
  *   list       from; a batch of changes, and the "next" index if there may be more
  *   read       index; the "new" and "old" bytes of a file, or "too_large"
  *   rewrite    index, content, maybe "partial"; what to write for that file
@@ -39,7 +39,7 @@ static int run_scan(struct message *request, struct message *answer, struct erro
     }
     bool has_redirects = false;
     for (size_t i = 0; i < scan.count; i++)
-        has_redirects |= scan.nodes[i].is_redirect;
+        has_redirects |= scan.nodes[i].is_redirect || scan.nodes[i].holds_twin;
     message_add_number(answer, "count", scan.count);
     if (has_redirects)
         message_add_text(answer, "redirects", "");

@@ -63,7 +63,7 @@ function M.display(line, kind, colored)
 end
 
 ---@class cli.FileStat
----@field name string quoted if the patch quotes it
+---@field name string quoted if it has an escape
 ---@field added integer
 ---@field removed integer
 ---@field binary boolean?
@@ -73,7 +73,8 @@ end
 ---@return string
 local function file_name(header)
   local names = header:sub(#FILE_HEADER + 1)
-  return terminal.harmless((names:sub(1, math.floor(#names / 2)):gsub('^("?)a/', "%1")))
+  local name = names:sub(1, math.floor(#names / 2)):gsub('^("?)a/', "%1")
+  return terminal.harmless(name:match('^"([^\\]*)"$') or name)
 end
 
 --- Adds a line to `files`. A file that changes its type has two entries in a row, which count as one.
