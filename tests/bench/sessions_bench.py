@@ -142,7 +142,8 @@ def idle_cost(server):
 def transfer_growth(server):
     session, connection = server.session(mode="rw"), server.connect()
     opening = (
-        '--B\r\nContent-Disposition: form-data; name="metadata"; filename="metadata"\r\n\r\n{"path":"big"}\r\n'
+        '--B\r\nContent-Disposition: form-data; name="metadata"; filename="metadata"\r\n\r\n'
+        '{"path":"big"}\r\n'
         '--B\r\nContent-Disposition: form-data; name="file"; filename="file"\r\n\r\n'
     )
     body = [opening.encode(), *[os.urandom(MIB)] * TRANSFER_MIB, b"\r\n--B--\r\n"]

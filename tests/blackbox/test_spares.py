@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -82,16 +83,26 @@ def test_a_spare_that_has_died_is_not_used(server, victim):
     assert server.session().output("echo alive") == "alive"
 
 
-def test_a_hidden_directory_that_was_replaced_is_still_hidden(server):
+@pytest.fixture
+def shown():
+    """A host directory that sessions see, as they do not see /var/tmp."""
+    with tempfile.TemporaryDirectory(prefix="airlock-test-", dir="/var/lib") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, shown):
+    root = shown / "root"
+    root.mkdir()
+    server = start_server("--allow-workspace", root)
     wait_for_spare(server)
-    server.workspaces.rename(server.directory / "former")
-    server.workspaces.mkdir()
-    (server.workspaces / "another").mkdir()
-    assert "another" not in server.session().output("ls ..")
+    root.rename(shown / "former")
+    (root / "another").mkdir(parents=True)
+    assert server.session().output(f"ls {shown}; ls {root}").split() == ["former", "root"]
 
 
-def test_a_hidden_directory_that_the_workspace_brings_about_is_hidden(start_server, public_directory):
-    root = public_directory / "later"
+def test_a_hidden_directory_that_the_workspace_brings_about_is_hidden(start_server, shown):
+    root = shown / "root"
     server = start_server("--allow-workspace", root)
     wait_for_spare(server)
     session = server.session(root / "mine")

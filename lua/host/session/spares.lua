@@ -114,7 +114,10 @@ function Spares:order(spare)
     for index, other in ipairs(self.waiting) do
       if other == spare then
         spare.sandbox = self.prepare(spare.recipe)
-        return spare.sandbox or table.remove(self.waiting, index)
+        if not spare.sandbox then
+          table.remove(self.waiting, index)
+        end
+        break
       end
     end
   end)
