@@ -53,6 +53,9 @@
 ---@field parse_url fun(text: string, base: string?): tools.Url?, string?
 ---@field escape fun(text: any): string
 
+---@class tools.Smtp
+---@field send fun(server: table, mail: tools.Mail): string?, policy.Denial?
+
 ---@class tools.Files
 ---@field read fun(name: string): string?, string?
 ---@field write fun(name: string, data: string): string?, string?
@@ -84,6 +87,7 @@
 ---@field secret fun(name: string): string
 ---@field with_secrets fun(text: string): string
 ---@field http tools.Http
+---@field smtp tools.Smtp
 ---@field files tools.Files
 ---@field storage tools.Storage
 ---@field kv tools.Kv

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from desk import Desk
 from harness import Airlock
 from serving import Server
 
@@ -43,3 +44,11 @@ def server(start_server):
     started = start_server()
     yield started
     assert started.stop() == 0, started.log_path.read_text()[-4000:]
+
+
+@pytest.fixture
+def desk(airlock):
+    """Two apps for tests of named services, and whatever servers and workers the test starts for them."""
+    made = Desk(airlock)
+    yield made
+    made.close()

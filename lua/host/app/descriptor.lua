@@ -19,7 +19,7 @@ local M = {}
 ---@field tenant string?
 ---@field project string?
 ---@field data_bus {url: string, lease_s: number?}?
----@field services table<string, {ref: string}>?
+---@field services table<string, {ref: string, line: integer}>?
 ---@field agents table<string, app.Agent>
 
 M.MAX_BYTES = 1024 * 1024

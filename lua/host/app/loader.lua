@@ -19,7 +19,7 @@ local M = {}
 ---@field secret_files string[] resolved
 ---@field own_paths table<string, true> the descriptor and the Lua folders, which no sandbox may see
 
-local LUA_FOLDERS = { "profiles", "policy", "seccomp", "tools", "lib" }
+local LUA_FOLDERS = { "profiles", "policy", "seccomp", "tools", "services", "lib" }
 local MAX_SOURCE_BYTES = 4 * 1024 * 1024
 local MAX_SECRET_BYTES = 64 * 1024
 local MAX_FOLDER_DEPTH = 8
@@ -81,6 +81,9 @@ end
 
 ---@param app app.App
 local function read_tools(app)
+  for _, service in pairs(app.descriptor.services or {}) do
+    read_tool(app, { kind = "lua", alias = "", ref = service.ref, line = service.line })
+  end
   for _, agent in pairs(app.descriptor.agents) do
     for _, entry in ipairs(agent.tools) do
       if entry.ref and not entry.is_shipped then
@@ -196,7 +199,7 @@ end
 ---@param agent app.Agent
 function M.check_supported(app, agent)
   for _, entry in ipairs(agent.tools) do
-    local what = entry.kind == "named_service" and "tools of the kind 'named_service'"
+    local what
     for _, mode in pairs(entry.runtime or {}) do
       what = what or (mode == "docker" or mode == "external") and "the mode '" .. mode .. "' for a tool"
     end

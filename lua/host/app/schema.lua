@@ -3,6 +3,7 @@ local fields = require("host.app.fields")
 local json = require("host.json")
 local limits = require("policy.limits")
 local quote = require("host.app.problems").quote
+local service_schema = require("host.app.service_schema")
 local shape = require("host.app.shape")
 local tool_schema = require("host.app.tool_schema")
 
@@ -42,7 +43,7 @@ local M = {}
 local call_count = fields.amount("write a whole number, 0 or more", function(value)
   return value % 1 == 0
 end)
-local cost, seconds = fields.cost, fields.seconds
+local cost = fields.cost
 
 local absolute_path = shape.text(function(text)
   return text:find("^/")
@@ -50,7 +51,7 @@ end, "write an absolute path")
 
 local url = shape.text(function(text)
   return text:find("^%a[%w+.-]*://%S+$")
-end, "write a URL that starts with its scheme, such as https:// or redis://")
+end, "write a URL that starts with its scheme, such as https://")
 
 local limit = shape.scalar(function(text, key)
   return limits.parse(key, text)
@@ -120,7 +121,8 @@ local hosting = shape.record({ directory = fields.text, s3 = s3 }, {
 ---@param lines table<string, integer>
 ---@param _ integer
 ---@param problems app.Problems
-local function check_hosting_secrets(record, lines, _, problems)
+local function check_secret_names(record, lines, _, problems)
+  service_schema.check_password(record, lines, problems)
   local settings = record.hosting and record.hosting.s3 or {}
   for _, key in ipairs({ "access_key", "secret_key" }) do
     if settings[key] and not (record.secrets or {})[settings[key]] then
@@ -142,10 +144,10 @@ local config = shape.record({
   consent_url = url,
   tenant = fields.name,
   project = fields.name,
-  data_bus = shape.record({ url = url, lease_s = seconds }, { required = { "url" } }),
-  services = shape.map(fields.name, shape.record({ ref = fields.ref }, { required = { "ref" } })),
+  data_bus = service_schema.data_bus,
+  services = service_schema.services,
   agents = shape.map(fields.name, agent),
-}, { finish = check_hosting_secrets, also = "values for your own tools go under config.settings" })
+}, { finish = check_secret_names, also = "values for your own tools go under config.settings" })
 
 M.root = shape.record({ id = fields.name, config = config })
 

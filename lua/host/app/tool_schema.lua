@@ -1,7 +1,7 @@
 --- The shape of an agent's list of tools.
 local fields = require("host.app.fields")
-local json = require("host.json")
 local quote = require("host.app.problems").quote
+local service_schema = require("host.app.service_schema")
 local shape = require("host.app.shape")
 local suggest = require("policy.suggest")
 
@@ -15,7 +15,7 @@ local M = {}
 ---@field config table<string, any>? laid over the app's settings
 ---@field runtime table<string, string>? a mode for each tool name
 ---@field command string[]? mcp
----@field namespaces table<string, {allowed: string[]}>? named_service
+---@field namespaces table<string, {allowed: string[], timeout_s: number?}>? named_service
 ---@field line integer
 ---@field is_shipped boolean? `ref` names one of Airlock's own
 ---@field url string? mcp
@@ -182,12 +182,6 @@ local rule = shape.record({
   timeout_s = fields.seconds,
 })
 
-local namespace = shape.record({ allowed = shape.list(fields.text) }, {
-  finish = function(record)
-    record.allowed = record.allowed or json.array()
-  end,
-})
-
 local argument = shape.scalar(function(text)
   return text
 end)
@@ -206,7 +200,7 @@ M.tools = shape.list(shape.record({
   python = fields.text,
   rules = shape.map(fields.text, rule),
   bind = shape.map(fields.text, shape.one_of("field of the identity", IDENTITY_FIELDS)),
-  namespaces = shape.map(fields.name, namespace),
+  namespaces = service_schema.namespaces,
 }, { finish = finish_tool }))
 
 ---@param tools app.ToolEntry[]

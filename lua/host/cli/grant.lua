@@ -23,7 +23,7 @@ local function new_parser()
     command:option("--user", "As in the context's request."):argname("USER"):count(count)
     command:option("--tenant", "Default: the app's, or none."):argname("NAME")
     command:option("--project", "Default: the app's, or none."):argname("NAME")
-    command:option("--agent", "Only for this agent. Default: all."):argname("ID")
+    command:option("--agent", "Only for this agent, or another app's APP/ID. Default: all."):argname("ID")
     command:option("--account", "The claims are those of an account with this provider."):argname("PROVIDER")
     subcommand.add_shared_options(command)
     if action[1] ~= "list" then
@@ -42,7 +42,7 @@ local function read_grant(options)
     grant[key] = options[key]
   end
   apps.pin_identity(app, grant)
-  if options.action == "add" and options.agent then
+  if options.action == "add" and options.agent and not options.agent:find("./.") then
     apps.agent(app, options.agent)
   end
   if options.claims and #grant.claims == 0 and not grant.account then

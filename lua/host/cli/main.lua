@@ -8,6 +8,7 @@ local COMMANDS = {
   { name = "serve", summary = "Serve isolated sessions over HTTP" },
   { name = "session", summary = "Open, list, use and close sessions" },
   { name = "tools", summary = "Describe an agent's tools for a model" },
+  { name = "provider", summary = "Serve an app's named services to other apps" },
   { name = "grant", summary = "Add, list and revoke what users have agreed to" },
   { name = "audit", summary = "Show the record of executions and tool calls" },
   { name = "isolated_call" }, -- without a summary, it is for Airlock's own use

@@ -59,7 +59,7 @@ local CONTEXT_FIELDS = {
   disabled_tools = "array",
   recording = "object",
 }
-local CLIENT_POLICY_FIELDS = { allowed_tools = "array", disabled_tools = "array" }
+local CLIENT_POLICY_FIELDS = { allowed_tools = "array", disabled_tools = "array", namespaces = "object" }
 local RECORDING_FIELDS = { enabled = "boolean", filter = "array", max_events = "integer" }
 local TYPE_NAMES = {
   null = "null",
@@ -166,6 +166,12 @@ local function read_context(errors, document)
   context.request = read_fields(errors, "request.", context.request or {}, REQUEST_FIELDS)
   context.client_policy = context.client_policy
     and read_fields(errors, "client_policy.", context.client_policy, CLIENT_POLICY_FIELDS)
+  local namespaces = (context.client_policy or {}).namespaces or {}
+  for name, namespace in pairs(namespaces) do
+    local path = "client_policy.namespaces." .. json.repair(name:sub(1, 60)):gsub("%c", " ")
+    namespaces[name] = check_type(errors, path, namespace, "object")
+      and read_fields(errors, path .. ".", namespace, { allowed = "array" })
+  end
   context.recording = context.recording
     and read_fields(errors, "recording.", context.recording, RECORDING_FIELDS)
   if type((context.recording or {}).max_events) == "table" then

@@ -4,7 +4,8 @@ local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local environments = require("host.script.environment")
 
-local OVERRIDABLE = { "allowlist", "budget", "commit", "env", "grants", "profile", "reducer", "seccomp" }
+local OVERRIDABLE =
+  { "allowlist", "budget", "commit", "env", "grants", "profile", "reducer", "seccomp", "services" }
 local MOST_EXTENDS = 16
 
 ---@type script.Environment

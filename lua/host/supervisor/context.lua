@@ -60,6 +60,10 @@ function PARTS.http()
   return setmetatable({}, { __index = part_module("http") })
 end
 
+function PARTS.smtp()
+  return setmetatable({}, { __index = part_module("smtp") })
+end
+
 function PARTS.files(execution)
   return part_module("files").new(execution)
 end

@@ -53,6 +53,7 @@ end
 ---@field audit_record table
 ---@field shown_context execution.Context a copy for tools, so that none can change what policy sees
 ---@field disabled table<string, true>
+---@field selected_namespaces policy.Namespaces?
 ---@field references string[]
 ---@field budget app.Budget
 ---@field spent policy.Spent
@@ -96,7 +97,7 @@ function Execution:conclude(slot, call, ran, value_json, denial)
   if not denial then
     -- The program need not wait for this line. Were it lost, the record would say "outcome unknown".
     self.bridge:answer(slot, '"ok":true,"value":' .. value_json)
-    return self.journal:conclude(call, ran)
+    return self.journal:conclude(call, ran, call.refusal)
   end
   self.journal:conclude(call, ran, denial)
   self.journal:log(call.tool and call.tool_id or "bridge", denial.code .. ": " .. denial.message)
@@ -192,6 +193,7 @@ function M.open(app, attachment, fds)
     audit_record = json.decode(attachment.audit_json),
     shown_context = json.decode(attachment.PORTABLE_SPEC_JSON),
     disabled = narrowing.disabled(inventory, context),
+    selected_namespaces = (context.client_policy or {}).namespaces,
     references = attachment.references,
     budget = app.descriptor.agents[attachment.agent].budget or {},
     spent = spent_so_far(fds[2]),

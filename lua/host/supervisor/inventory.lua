@@ -11,6 +11,7 @@ local DEFAULT_TIMEOUT_S = 30
 ---@class supervisor.Defined: tools.Definition
 ---@field run (fun(ctx: tools.Context, params: table): any, any)?
 ---@field forward supervisor.Forward?
+---@field screen pipeline.Step? a check of its own, after the allowlist
 ---@field open_params boolean? it takes parameters besides those declared
 ---@field input_schema table? as an MCP server gave it
 

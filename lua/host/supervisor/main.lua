@@ -54,9 +54,10 @@ local handlers = {}
 
 ---@param payload supervisor.Payload
 ---@param fds native.Fd[] the app's directory, and its storage if it has one
-function handlers.load(payload, fds)
+---@return supervisor.App
+function M.open_app(payload, fds)
   fds = fds or {}
-  app = {
+  local opened = {
     id = payload.id,
     search_path = payload.search_path,
     sources = payload.sources,
@@ -71,7 +72,14 @@ function handlers.load(payload, fds)
     modules = {},
     inventories = {},
   }
-  app.filter = next(app.secrets) and app.scrub
+  opened.filter = next(opened.secrets) and opened.scrub
+  return opened
+end
+
+---@param payload supervisor.Payload
+---@param fds native.Fd[]
+function handlers.load(payload, fds)
+  app = M.open_app(payload, fds)
 end
 
 --- Whoever asks meanwhile shares the attempt. One that failed is made again for the next to ask.

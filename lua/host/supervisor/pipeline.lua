@@ -26,6 +26,7 @@ local MAX_HEAP_KIB = 512 * 1024
 ---@field tool supervisor.Tool?
 ---@field bound table<string, any>? as the tool gets them
 ---@field has_ended boolean?
+---@field refusal policy.Denial? one that the tool returns as its value, for the record
 ---@field event_count integer?
 ---@field chunk_count integer?
 
@@ -146,6 +147,7 @@ function M.screen(execution, call, text)
     or resolve(execution, call)
     or check_signature(execution, call)
     or check_allowlist(execution, call)
+    or call.tool.screen and call.tool.screen(execution, call)
     or bind_identity(execution, call)
 end
 

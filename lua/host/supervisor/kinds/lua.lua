@@ -41,24 +41,26 @@ end
 --- Raises the module's error.
 ---@param environment script.Environment
 ---@param ref string
+---@param check_module (fun(module: any, ref: string): table)? for a module that is not of tools
 ---@return table<string, tools.Definition>
-function M.evaluate(environment, ref)
+function M.evaluate(environment, ref, check_module)
   local module = environment.sources[ref] and environment:compile(ref) or environment.globals.require
-  return definition.check_module(module(ref), ref)
+  return (check_module or definition.check_module)(module(ref), ref)
 end
 
 --- A module runs once, however many agents or aliases use it.
 ---@param app supervisor.App
----@param entry app.ToolEntry
+---@param entry {ref: string?}
+---@param check_module (fun(module: any, ref: string): table)?
 ---@return table<string, supervisor.Defined>
-function M.load(app, entry)
+function M.load(app, entry, check_module)
   local ref = entry.ref --[[@as string]]
   if app.modules[ref] then
     return app.modules[ref]
   end
   local module
   local ending, problem = task.await(runner.start, function()
-    module = M.evaluate(app.environment, ref)
+    module = M.evaluate(app.environment, ref, check_module)
   end, LOAD_TIMEOUT_S)
   if ending == "failed" then
     problem = app.scrub(tostring(problem))
