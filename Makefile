@@ -105,7 +105,7 @@ demo:
 	@$(MAKE) $(JOBS) programs
 	@mkdir -p build/demo
 	RELEASES_SIGNING_KEY=$$(od -An -N16 -tx1 /dev/urandom | tr -d ' ') \
-	$(if $(SUDO),sudo --preserve-env=RELEASES_SIGNING_KEY )build/airlock run --app examples/releases \
+	build/airlock run --app examples/releases \
 		--in /usr/share/distro-info/debian.csv --expect report.md --expect support.svg \
 		--out build/demo examples/releases/report.py
 

@@ -43,6 +43,13 @@ return {
 
   seccomp = "default",
   workspace_storage = "memory",
-  controls = { memory = "required", processes = "required", cpu = "required", idmap = "best_effort" },
+  -- Most users cannot have cgroups or a second uid. Their results name what is missing.
+  controls = {
+    memory = "required_for_root",
+    processes = "required_for_root",
+    cpu = "required_for_root",
+    uid = "required_for_root",
+    idmap = "best_effort",
+  },
   ceiling = { timeout_s = 24 * 60 * 60 },
 }

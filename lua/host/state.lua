@@ -1,4 +1,6 @@
 --- Where Airlock keeps what it stores.
+local failure = require("host.failure")
+local fs = require("host.fs")
 local uv = require("luv")
 
 local M = {}
@@ -12,6 +14,17 @@ function M.default_directory()
   end
   local base = os.getenv("XDG_STATE_HOME") or ""
   return (base:find("^/") and base or uv.os_homedir() .. "/.local/state") .. "/airlock"
+end
+
+--- Makes the directory if need be. Raises a failure if it cannot.
+---@param path string? by default the usual one
+---@return string absolute
+function M.prepare(path)
+  path = path or M.default_directory()
+  local directory = failure.check("evidence_failed", fs.open_directory(path, tonumber("700", 8)))
+  local absolute = failure.check("evidence_failed", uv.fs_realpath(directory:path()))
+  directory:close()
+  return absolute
 end
 
 return M

@@ -32,7 +32,7 @@ local M = {}
 ---@field env policy.EnvRules?
 ---@field seccomp string? a name in seccomp/
 ---@field workspace_storage ("memory"|"disk")?
----@field controls table<string, "required"|"best_effort">?
+---@field controls table<string, "required"|"required_for_root"|"best_effort">?
 ---@field limits table<string, string|number|false>?
 ---@field ceiling table<string, string|number|false>? how far a call may raise each limit
 
@@ -45,7 +45,7 @@ local M = {}
 ---@field env policy.EnvRules
 ---@field seccomp string
 ---@field workspace_storage "memory"|"disk"
----@field controls table<string, "required"|"best_effort">
+---@field controls table<string, "required"|"required_for_root"|"best_effort">
 ---@field limits policy.Limits
 ---@field ceiling policy.Limits
 
@@ -94,7 +94,7 @@ local variables = check.map(function(key, name)
 end)
 
 local name_pattern = check.matching("a variable's name", "^[%w_*]+$")
-local control = check.one_of({ "required", "best_effort" })
+local control = check.one_of({ "required", "required_for_root", "best_effort" })
 
 local PROFILE = check.record({
   extends = check.text,
@@ -120,7 +120,13 @@ local PROFILE = check.record({
   }),
   seccomp = check.text,
   workspace_storage = check.one_of({ "memory", "disk" }),
-  controls = check.record({ memory = control, processes = control, cpu = control, idmap = control }),
+  controls = check.record({
+    memory = control,
+    processes = control,
+    cpu = control,
+    idmap = control,
+    uid = control,
+  }),
   limits = limit_values,
   ceiling = limit_values,
 })

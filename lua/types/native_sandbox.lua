@@ -1,7 +1,7 @@
 ---@meta native.sandbox
 
 ---@class native.Readiness
----@field uid integer
+---@field uid integer as the host sees it
 ---@field controls_missing string[]
 
 ---@class native.Capture

@@ -7,7 +7,8 @@
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 
-#define MARK(name) "trusted.overlay." name
+/* A rootless spawner mounts with "userxattr". */
+#define MARK(name) (geteuid() == 0 ? "trusted.overlay." name : "user.overlay." name)
 
 /* An origin mark is a version, a magic byte, a length, flags, the handle's type, a UUID, and the handle. */
 enum { ORIGIN_TYPE_AT = 4, ORIGIN_HANDLE_AT = 21, CHUNK_BYTES = 64 * 1024 };
@@ -156,5 +157,5 @@ int unmark_origin(const struct layers *layers, const char *path)
     auto_close int parent = open_parent(layers->upper, path, &name);
     if (parent < 0 || fchdir(parent) < 0)
         return -1;
-    return lremovexattr(name, MARK("origin")) < 0 && errno != ENODATA ? -1 : 0;
+    return lremovexattr(name, MARK("origin")) < 0 && errno != ENODATA && errno != EPERM ? -1 : 0;
 }

@@ -6,6 +6,7 @@
 
 #include "spawner/lease.h"
 #include "spawner/mounter.h"
+#include "spawner/rootless.h"
 #include "spawner/scratch.h"
 #include "spawner/setup.h"
 #include "spawner/shares.h"
@@ -112,6 +113,8 @@ void cell_open(struct spawner *spawner, int control, int init_channel, bool shar
     struct error err;
     if (fcntl(control, F_SETFL, O_NONBLOCK) < 0)
         cell_destroy(cell);
+    else if (spawner->handicap.text[0])
+        fail(cell, &spawner->handicap);
     else if (take_clean_uid(cell, &err) < 0 || announce_lease(cell, &err) < 0 ||
              start_init(cell, init_channel, shares_network, &err) < 0)
         fail(cell, &err);
@@ -140,6 +143,9 @@ static int provide_for(struct cell *cell, const struct plan *plan, struct messag
             do_without(plan, control, cause.text, answer, err) < 0)
             return -1;
     }
+    if (is_rootless &&
+        do_without(plan, CONTROL_UID, "without root a sandbox has no uid of its own", answer, err) < 0)
+        return -1;
     return plan->space_on_disk ? scratch_create(cell->uid, err) : 0;
 }
 
@@ -148,11 +154,14 @@ static int provide_shares(struct cell *cell, const struct plan *plan, struct mes
                           struct message *answer, struct error *err)
 {
     bool unmapped = false;
-    if (shares_prepare(&cell->spawner->ceiling, plan, cell->ids, request, answer, &unmapped, err) < 0)
+    if (shares_prepare(&cell->spawner->ceiling, plan, rootless_host_ids(cell->ids), request, answer,
+                       &unmapped, err) < 0)
         return -1;
-    return unmapped
-               ? do_without(plan, CONTROL_IDMAP, "a workspace's filesystem cannot be idmapped", answer, err)
-               : 0;
+    return unmapped ? do_without(plan, CONTROL_IDMAP,
+                                 is_rootless ? "a workspace belongs to someone else"
+                                             : "a workspace's filesystem cannot be idmapped",
+                                 answer, err)
+                    : 0;
 }
 
 /* If the receiver is gone, the host learns why from it or from the sandbox's end. */

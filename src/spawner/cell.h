@@ -20,6 +20,7 @@
 struct spawner {
     struct ceiling ceiling;
     struct hierarchy hierarchy;
+    struct error handicap; /* why no sandbox can be built, if that is known from the start */
     int pidfd;
     int worker_executable;
     uid_t next_uid; /* every uid above it was in use when last tried */

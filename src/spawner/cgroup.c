@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "spawner/rootless.h"
 
 enum { CPU_PERIOD_US = 100000, KERNEL_MAX_PIDS = 4194304 };
 
@@ -84,7 +85,10 @@ static bool get(const struct cgroup *cgroup, enum controller controller, const c
 int cgroup_create(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t uid)
 {
     *cgroup = (struct cgroup){.hierarchy = hierarchy};
-    snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u", uid);
+    if (is_rootless)
+        snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u-%" PRIx64, uid, rootless_realm());
+    else
+        snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u", uid);
     /* The cpu controller is slow to make and seldom wanted, so it waits for a plan that needs it. */
     const enum controller usual[] = {CONTROLLER_MEMORY, CONTROLLER_PIDS, CONTROLLER_CPUACCT};
     for (size_t i = 0; i < COUNT_OF(usual); i++) {
@@ -154,7 +158,7 @@ int cgroup_limit(struct cgroup *cgroup, enum control control, const struct plan_
         result = limit_processes(cgroup, limits->processes);
     else if (control == CONTROL_CPU)
         result = limit_cpu(cgroup, limits);
-    if (result < 0 && errno == ENOENT)
+    if (result < 0 && (errno == ENOENT || errno == EACCES || errno == EROFS))
         return error_set(err, ENOENT, "this machine has no writable cgroup that limits %s",
                          control_names[control]);
     return result < 0 ? error_errno(err, "limit %s with a cgroup", control_names[control]) : 0;

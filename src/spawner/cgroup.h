@@ -7,7 +7,7 @@
 
 struct cgroup {
     const struct hierarchy *hierarchy;
-    char name[32];
+    char name[40];
     bool made[CONTROLLER_COUNT];
 };
 

@@ -13,6 +13,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "spawner/mounts.h"
+#include "spawner/rootless.h"
 #include "spawner/space.h"
 
 static const uint64_t harmless = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
@@ -22,8 +23,8 @@ int entries_act_as(struct ids ids, struct error *err)
 {
     if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)
         return error_errno(err, "act as the sandbox's uid");
-    setfsgid(ids.gid);
-    setfsuid(ids.uid);
+    setfsgid(rootless_host_ids(ids).gid);
+    setfsuid(rootless_host_ids(ids).uid);
     return 0;
 }
 

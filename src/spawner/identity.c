@@ -6,6 +6,8 @@
 #include <sys/capability.h>
 #include <sys/prctl.h>
 
+#include "spawner/rootless.h"
+
 static bool has_only_ids(struct ids wanted)
 {
     uid_t uids[3];
@@ -15,7 +17,8 @@ static bool has_only_ids(struct ids wanted)
     for (size_t i = 0; i < COUNT_OF(uids); i++)
         if (uids[i] != wanted.uid || gids[i] != wanted.gid)
             return false;
-    return getgroups(0, NULL) == 0;
+    /* A user may not give up groups, since some of them deny access. */
+    return is_rootless || getgroups(0, NULL) == 0;
 }
 
 /* libcap reports this mode only when every capability set is empty and the secure bits are locked. */
@@ -35,7 +38,7 @@ static int die_with(int spawner, struct error *err)
 
 int identity_assume(struct ids ids, int spawner, struct error *err)
 {
-    if (cap_setgroups(ids.gid, 0, NULL) < 0 || cap_setuid(ids.uid) < 0)
+    if (!is_rootless && (cap_setgroups(ids.gid, 0, NULL) < 0 || cap_setuid(ids.uid) < 0))
         return error_errno(err, "become uid %u", ids.uid);
     if (cap_set_mode(CAP_MODE_NOPRIV) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_errno(err, "drop capabilities");
@@ -50,9 +53,14 @@ int identity_keep_only(const cap_value_t *kept, int count, int spawner, struct e
 {
     /* With no_new_privs, exec gives root no more than it already has. */
     cap_t wanted = cap_init();
-    bool reduced = wanted && cap_set_flag(wanted, CAP_PERMITTED, count, kept, CAP_SET) == 0 &&
-                   cap_set_flag(wanted, CAP_EFFECTIVE, count, kept, CAP_SET) == 0 &&
-                   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && cap_set_proc(wanted) == 0;
+    bool reduced =
+        wanted && cap_set_flag(wanted, CAP_PERMITTED, count, kept, CAP_SET) == 0 &&
+        cap_set_flag(wanted, CAP_EFFECTIVE, count, kept, CAP_SET) == 0 &&
+        cap_set_flag(wanted, CAP_INHERITABLE, count, kept, is_rootless ? CAP_SET : CAP_CLEAR) == 0 &&
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && cap_set_proc(wanted) == 0;
+    /* Any other uid keeps only its ambient ones. */
+    for (int i = 0; i < count && reduced && is_rootless; i++)
+        reduced = cap_set_ambient(kept[i], CAP_SET) == 0;
     if (!reduced)
         error_format_errno(err, "drop capabilities");
     cap_free(wanted);

@@ -1,18 +1,22 @@
 #include "spawner/lease.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/stat.h>
 
+#include "spawner/rootless.h"
+
 #define LEASE_DIRECTORY "/run/airlock"
-#define LEASE_FILE LEASE_DIRECTORY "/uids"
 
 int lease_uid(uid_t first, uid_t last, uid_t *uid, struct error *err)
 {
-    if (mkdir(LEASE_DIRECTORY, 0755) < 0 && errno != EEXIST)
+    char path[PATH_MAX];
+    rootless_path(path, sizeof path, LEASE_DIRECTORY, "uids");
+    if (!is_rootless && mkdir(LEASE_DIRECTORY, 0755) < 0 && errno != EEXIST)
         return error_errno(err, "create " LEASE_DIRECTORY);
-    auto_close int fd = open(LEASE_FILE, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    auto_close int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (fd < 0)
-        return error_errno(err, "open " LEASE_FILE);
+        return error_errno(err, "open %s", path);
 
     /* The file stays empty: a lock on byte N is the lease of uid N. */
     for (*uid = last; *uid >= first; (*uid)--) {
@@ -20,7 +24,7 @@ int lease_uid(uid_t first, uid_t last, uid_t *uid, struct error *err)
         if (fcntl(fd, F_OFD_SETLK, &lock) == 0)
             return take_fd(&fd);
         if (errno != EAGAIN)
-            return error_errno(err, "lock " LEASE_FILE);
+            return error_errno(err, "lock %s", path);
     }
     return error_set(err, EAGAIN, "every uid for sandboxes, from %u up, is in use", first);
 }

@@ -1,4 +1,5 @@
-/* airlock-spawner: the only process that keeps root's privilege. It has no Lua, threads, network or secrets.
+/* airlock-spawner: the only process that keeps root's privilege, or a user namespace's. It has no Lua,
+ * threads, network or secrets.
  *
  * Standard input is a socket to the host. The first message is the ceiling. The later ones are:
  *
@@ -19,6 +20,7 @@
 #include "base/io.h"
 #include "spawner/cell.h"
 #include "spawner/changes.h"
+#include "spawner/rootless.h"
 #include "spawner/shares.h"
 #include "spawner/worker.h"
 
@@ -156,6 +158,8 @@ int main(void)
     if (message_read(server.host, &ceiling, PLAN_MAX_BYTES) != TRANSFER_DONE ||
         ceiling_read(&server.spawner.ceiling, &ceiling, &err) < 0)
         return EXIT_FAILURE;
+    if (rootless_begin(message_text(&ceiling, "user_directory"), &err) < 0)
+        server.spawner.handicap = err;
     server.spawner.next_uid = server.spawner.ceiling.last_uid;
     server.spawner.worker_executable = open(message_text(&ceiling, "worker"), O_PATH | O_CLOEXEC);
     server.changes.diff = open(message_text(&ceiling, "diff_worker"), O_PATH | O_CLOEXEC);

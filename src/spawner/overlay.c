@@ -4,13 +4,12 @@
 
 #include "base/path.h"
 #include "spawner/mounts.h"
+#include "spawner/rootless.h"
 
 static const char *const options[][2] = {
     {"lowerdir", ROOT_PARKING "/lower"},
     {"upperdir", ROOT_PARKING "/layers/upper"},
     {"workdir", ROOT_PARKING "/layers/work"},
-    /* Without redirects, renaming a directory of the workspace fails with EXDEV. */
-    {"redirect_dir", "on"},
     /* With either of these, the upper alone would no longer say what has changed. */
     {"index", "off"},
     {"metacopy", "off"},
@@ -34,7 +33,11 @@ static int overlay_new(const struct root *root, int lower, int layers)
     for (size_t i = 0; i < COUNT_OF(options); i++)
         if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, options[i][0], options[i][1], 0) < 0)
             return -1;
-    if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+    /* Without redirects, renaming a directory of the workspace fails with EXDEV. They need the marks that
+     * only the host's root can set. */
+    if ((is_rootless ? fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0)
+                     : fsconfig(context, FSCONFIG_SET_STRING, "redirect_dir", "on", 0)) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
     return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
 }

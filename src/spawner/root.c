@@ -31,13 +31,23 @@ static const struct {
     {"dev/stderr", "/proc/self/fd/2"}, {"dev/ptmx", "pts/ptmx"},
 };
 
-static int make_nodes(struct error *err)
+/* Only the host's root may make a device. */
+static int borrow_device(const struct root *root, const char *path)
+{
+    auto_close int source = open_beneath(root->host, path, O_PATH, 0);
+    auto_close int mount = source < 0 ? -1 : mount_copy(source, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID);
+    auto_close int target = mount < 0 ? -1 : open_beneath(root->fd, path, O_RDONLY | O_CREAT | O_EXCL, 0666);
+    return target < 0 ? -1 : mount_attach(mount, target);
+}
+
+static int make_nodes(const struct root *root, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(directories); i++)
         if (mkdir(directories[i], 0755) < 0)
             return error_errno(err, "create /%s", directories[i]);
     for (size_t i = 0; i < COUNT_OF(devices); i++)
-        if (mknod(devices[i].path, S_IFCHR | 0666, makedev(devices[i].major, devices[i].minor)) < 0)
+        if (mknod(devices[i].path, S_IFCHR | 0666, makedev(devices[i].major, devices[i].minor)) < 0 &&
+            (errno != EPERM || borrow_device(root, devices[i].path) < 0))
             return error_errno(err, "create /%s", devices[i].path);
     for (size_t i = 0; i < COUNT_OF(links); i++)
         if (symlink(links[i].target, links[i].path) < 0)
@@ -64,7 +74,7 @@ int root_begin(struct root *root, uid_t uid, struct error *err)
     if (root->fd < 0 || mount_attach(root->fd, root->host) < 0 || fchdir(root->fd) < 0)
         return error_errno(err, "mount the sandbox's root");
 
-    if (make_nodes(err) < 0)
+    if (make_nodes(root, err) < 0)
         return -1;
     if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_errno(err, "mount /proc");

@@ -1,31 +1,41 @@
 #include "spawner/scratch.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
-#define STATE_ROOT "/var/lib/airlock"
-#define SCRATCH_ROOT STATE_ROOT "/scratch"
+#include "spawner/rootless.h"
 
 struct scratch_path {
-    char text[sizeof SCRATCH_ROOT + 16];
+    char text[PATH_MAX];
 };
+
+static struct scratch_path path_to(const char *name)
+{
+    struct scratch_path path;
+    rootless_path(path.text, sizeof path.text, "/var/lib/airlock", name);
+    return path;
+}
 
 static struct scratch_path path_of(uid_t uid)
 {
-    struct scratch_path path;
-    snprintf(path.text, sizeof path.text, SCRATCH_ROOT "/%u", uid);
-    return path;
+    char name[32];
+    snprintf(name, sizeof name, "scratch/%u", uid);
+    return path_to(name);
 }
 
 int scratch_create(uid_t uid, struct error *err)
 {
     struct scratch_path path = path_of(uid);
-    if ((mkdir(STATE_ROOT, 0700) < 0 && errno != EEXIST) ||
-        (mkdir(SCRATCH_ROOT, 0700) < 0 && errno != EEXIST) || mkdir(path.text, 0700) < 0)
+    if ((mkdir(path_to("").text, 0700) < 0 && errno != EEXIST) ||
+        (mkdir(path_to("scratch").text, 0700) < 0 && errno != EEXIST) || mkdir(path.text, 0700) < 0)
         return error_errno(err, "create '%s'", path.text);
+    struct ids owner = rootless_host_ids((struct ids){uid, uid});
     auto_close int fd = scratch_open(uid);
-    return fd < 0 || fchown(fd, uid, uid) < 0 ? error_errno(err, "give '%s' to the sandbox", path.text) : 0;
+    return fd < 0 || fchown(fd, owner.uid, owner.gid) < 0
+               ? error_errno(err, "give '%s' to the sandbox", path.text)
+               : 0;
 }
 
 int scratch_open(uid_t uid)

@@ -1,5 +1,6 @@
-/* Writable space on disk: one directory per uid. Like the leases it is machine-wide, so the next holder of a
- * uid finds what a crash left behind. The spawner only makes and removes the empty directory. */
+/* Writable space on disk: one directory per uid. Like the leases it is machine-wide (see rootless.h), so the
+ * next holder of a uid finds what a crash left behind. The spawner only makes and removes the empty
+ * directory. */
 #pragma once
 #include <stdbool.h>
 #include <sys/types.h>

@@ -21,6 +21,7 @@
 #include "spawner/identity.h"
 #include "spawner/mounter.h"
 #include "spawner/overlay.h"
+#include "spawner/rootless.h"
 #include "spawner/space.h"
 
 enum { MAX_OPEN_FILES = 8192, SPARE_PROCESSES = 16 };
@@ -79,8 +80,9 @@ static int lower_rlimit(int resource, rlim_t value)
 static int set_rlimits(const struct plan *plan, struct error *err)
 {
     const struct plan_limits *limits = &plan->limits;
-    /* The process limit counts by uid, and sandboxes that pin one may share it. */
-    bool counts_processes = limits->processes && !plan->pins_uid;
+    /* The process limit counts by uid, and sandboxes that pin one may share it, unless each has a user
+     * namespace. */
+    bool counts_processes = limits->processes && (!plan->pins_uid || is_rootless);
     const struct {
         int resource;
         rlim_t value;
@@ -134,13 +136,14 @@ static int build(const struct setup *setup, struct root *root, struct error *err
     struct materials materials = {.space = space, .shares = message.fds};
     if (space < 0 || (plan.bridge && bridge < 0) || entries_act_as(ids, err) < 0 ||
         overlays_assemble(root, &plan, &message, err) < 0 ||
-        entries_place(root, &plan, &materials, err) < 0 || root_enter(root, ids.uid, err) < 0)
+        entries_place(root, &plan, &materials, err) < 0 ||
+        root_enter(root, rootless_host_ids(ids).uid, err) < 0)
         return -1;
     if (plan.awaits_shares &&
         mounter_admit(setup->plan_channel, setup->host_channel, root, &materials, err) < 0)
         return -1;
-    if (set_rlimits(&plan, err) < 0 || identity_assume(ids, setup->spawner, err) < 0 ||
-        load_filter(setup->host_channel, err) < 0)
+    if (rootless_appear_as(ids, err) < 0 || set_rlimits(&plan, err) < 0 ||
+        identity_assume(ids, setup->spawner, err) < 0 || load_filter(setup->host_channel, err) < 0)
         return -1;
 
     struct message ready = message_new("ready");

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "spawner/idmap.h"
 #include "spawner/mounts.h"
+#include "spawner/rootless.h"
 
 static const uint64_t restrictions = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
@@ -35,7 +36,7 @@ static int open_or_create(char *path)
     if (parent < 0 || fstat(parent, &above) < 0 || mkdirat(parent, slash + 1, 0755) < 0)
         return -1;
     auto_close int made = open_beneath(parent, slash + 1, O_RDONLY | O_DIRECTORY, 0);
-    return made < 0 || fchown(made, above.st_uid, above.st_gid) < 0 ? -1 : take_fd(&made);
+    return made < 0 || (!is_rootless && fchown(made, above.st_uid, above.st_gid) < 0) ? -1 : take_fd(&made);
 }
 
 int shares_open_upper(const struct ceiling *ceiling, const char *name, bool create)
@@ -47,6 +48,16 @@ int shares_open_upper(const struct ceiling *ceiling, const char *name, bool crea
         return -1;
     return create ? make_directories_beneath(root, name + 1)
                   : open_beneath(root, name + 1, O_PATH | O_DIRECTORY, 0);
+}
+
+/* Overlayfs would mount without its marks, and fail later. Before Linux 6.6 a user cannot set any on tmpfs.
+ */
+static int check_marks(int upper, bool is_in_memory)
+{
+    static const char trial[] = "user.airlock";
+    if (is_rootless)
+        return fsetxattr(upper, trial, "", 0, 0) < 0 ? -1 : fremovexattr(upper, trial);
+    return is_in_memory ? fsetxattr(upper, memory_mark, "", 0, 0) : 0;
 }
 
 /* The top of the merged view takes its owner and mode from the upper, so that has to look like the lower. */
@@ -62,16 +73,18 @@ static int new_upper(const struct ceiling *ceiling, const struct plan *plan, con
     if (layers < 0 || mkdirat(layers, "work", 0700) < 0 || mkdirat(layers, "upper", 0700) < 0)
         return -1;
     auto_close int upper = open_beneath(layers, "upper", O_RDONLY | O_DIRECTORY, 0);
-    if (upper >= 0 && !name[0] && fsetxattr(upper, memory_mark, "", 0, 0) < 0)
-        return -1;
-    return upper < 0 || fchown(upper, ids.uid, ids.gid) < 0 || fchmod(upper, mode) < 0 ? -1
-                                                                                       : take_fd(&layers);
+    return upper < 0 || check_marks(upper, !name[0]) < 0 || fchown(upper, ids.uid, ids.gid) < 0 ||
+                   fchmod(upper, mode) < 0
+               ? -1
+               : take_fd(&layers);
 }
 
 static int map_owner(int mount, const struct stat *status, struct ids ids)
 {
     if (status->st_uid == ids.uid && status->st_gid == ids.gid)
         return 0;
+    if (is_rootless)
+        return status->st_uid == ids.uid ? 0 : -1;
     int namespace = idmap_swapping((struct ids){status->st_uid, status->st_gid}, ids);
     return namespace < 0 ? -1 : mount_set_idmap(mount, namespace);
 }
@@ -111,7 +124,7 @@ int shares_prepare(const struct ceiling *ceiling, const struct plan *plan, struc
 bool shares_is_memory_upper(int mount)
 {
     auto_close int upper = open_beneath(mount, "upper", O_RDONLY | O_DIRECTORY, 0);
-    return upper >= 0 && fgetxattr(upper, memory_mark, NULL, 0) == 0;
+    return upper >= 0 && (is_rootless || fgetxattr(upper, memory_mark, NULL, 0) == 0);
 }
 
 int shares_mount(const struct ceiling *ceiling, const char *path, bool writable, struct error *err)

@@ -5,9 +5,12 @@
 #include "base/io.h"
 #include "base/message.h"
 #include "spawner/identity.h"
+#include "spawner/rootless.h"
 
 static int become_worker(const struct worker *worker, struct error *err)
 {
+    if (worker->ids && rootless_appear_as(*worker->ids, err) < 0)
+        return -1;
     if (fchdir(worker->directory) < 0 || chroot(".") < 0 || unshare(CLONE_NEWNET) < 0)
         return error_errno(err, "confine the file worker");
     static const cap_value_t for_uppers[] = {CAP_DAC_OVERRIDE, CAP_FOWNER};

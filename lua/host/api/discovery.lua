@@ -11,17 +11,17 @@ local VERSION = "0.1.0"
 ---@return table
 local function capabilities(context)
   local sessions, findings = context.sessions, context.findings
-  local available = sessions.unavailable == nil
+  local available, is_root = sessions.unavailable == nil, specs.uid_mode() == "setpriv"
   return {
     available = available,
     message = sessions.unavailable,
     isolator = "airlock",
     version = VERSION,
-    setpriv_available = available,
-    userns_available = false,
+    setpriv_available = available and is_root,
+    userns_available = available and not is_root,
     commit_supported = available and not context.changes.cannot_commit,
     diff_supported = available,
-    directory_rename_supported = available,
+    directory_rename_supported = available and is_root,
     controls_missing = json.array(findings.controls_missing),
     profiles = context.profiles,
     allowed_workspaces = json.array(sessions.rules.workspace_roots),

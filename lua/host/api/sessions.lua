@@ -52,7 +52,7 @@ local function state_of(session)
   end
   local passthrough = spec.env_passthrough --[[@as policy.Passthrough]]
   state.profile, state.app, state.workspace = spec.profile, spec.app, main_workspace(spec)
-  state.share_net, state.uid_mode, state.uid, state.gid = spec.share_net, "setpriv", spec.uid, spec.gid
+  state.share_net, state.uid_mode, state.uid, state.gid = spec.share_net, specs.uid_mode(), spec.uid, spec.gid
   state.env_passthrough = { mode = passthrough.mode, keys = if_any(passthrough.keys) }
   state.idle_timeout_seconds = spec.idle_timeout_s
   state.binds, state.extra_writable, state.overlays =

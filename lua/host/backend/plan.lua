@@ -1,6 +1,7 @@
 --- Writes a policy's decision down as the plan that the spawner builds from (see src/plan/plan.h).
 local accounts = require("host.backend.accounts")
 local bundle = require("native.bundle")
+local spawners = require("host.backend.spawner")
 local views = require("host.backend.view")
 
 local M = {}
@@ -82,7 +83,8 @@ function M.new(decision, view)
     best_effort = {},
   }
   for control, rule in pairs(decision.profile.controls) do
-    plan.best_effort[#plan.best_effort + 1] = rule == "best_effort" and control or nil
+    local may_lack = rule == "best_effort" or rule == "required_for_root" and spawners.is_rootless
+    plan.best_effort[#plan.best_effort + 1] = may_lack and control or nil
   end
   table.sort(plan.best_effort)
   add_view(plan, view)

@@ -2,10 +2,14 @@
 local failure = require("host.failure")
 local filter = require("native.filter")
 local native = require("native.sandbox")
+local spawners = require("host.backend.spawner")
 local task = require("host.task")
+local uv = require("luv")
 local workers = require("host.backend.worker")
 
 local M = {}
+
+local EPERM, EUSERS = 1, 87
 
 ---@class backend.Sandbox
 ---@field handle native.Sandbox
@@ -17,6 +21,18 @@ local M = {}
 local Sandbox = {}
 Sandbox.__index = Sandbox
 
+---@param outcome native.Outcome
+---@return string?
+local function with_remedy(outcome)
+  local remedies, fix = require("host.backend.remedies"), nil
+  if outcome.errno == EUSERS then
+    fix = remedies.user_namespaces()
+  elseif outcome.errno == EPERM and not spawners.is_rootless then
+    fix = remedies.capability()
+  end
+  return fix and outcome.failure .. ": " .. fix or outcome.failure
+end
+
 --- The namespaces are made while the caller works out the plan.
 ---@param spawner backend.Spawner
 ---@param share_net boolean?
@@ -25,6 +41,11 @@ function M.open(spawner, share_net)
   local sandbox = setmetatable({}, Sandbox)
   sandbox.leased, sandbox.ready, sandbox.ended = task.future(), task.future(), task.future()
   local handle, message = native.open(spawner.channel, function(event, details)
+    if event == "ready" and spawners.is_rootless then
+      details.uid = uv.getuid()
+    elseif event == "ended" and details.failure then
+      details.failure = with_remedy(details)
+    end
     sandbox[event]:resolve(details)
     if event == "ended" then
       sandbox.leased:resolve(nil)

@@ -9,15 +9,19 @@ local M = {}
 --- Above the ranges that useradd and systemd hand out, and below 2^31, which some programs mishandle.
 local FIRST_UID, UID_COUNT = 1900000000, 65536
 
+--- Whether the spawner was started without root. The host's own uid does not say, since it may have changed.
+M.is_rootless = false
+
 ---@class backend.Spawner
 ---@field pid integer
 ---@field channel native.Channel
 ---@field gone task.Future
 
 ---@param readable string[] the host directories that a plan may show
----@param ceiling table? more fields of src/plan/ceiling.h
+---@param ceiling table? more fields of src/plan/ceiling.h; without root, also a `user_directory` that exists
 ---@return backend.Spawner? spawner, string? message
 function M.start(readable, ceiling)
+  M.is_rootless = uv.getuid() ~= 0
   local directory = uv.exepath():match("^.*/")
   local pid, socket = process.start(directory .. "airlock-spawner", "airlock-spawner")
   if not pid then

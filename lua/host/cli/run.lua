@@ -20,19 +20,16 @@ local STATUS_FOR_LIMIT = 137
 ---@field options cli.RunOptions?
 ---@field result execution.Result?
 
---- This comes before all else, so that the kernel makes namespaces while the rest of the host is loading.
----@return cli.Run
-local function begin_sandbox()
-  if uv.getuid() ~= 0 then
-    return { unavailable = "building a sandbox needs root; run Airlock with sudo" }
+--- For root this comes before all else, so that the kernel makes namespaces while the rest of the host is
+--- loading.
+---@param run cli.Run
+---@param user_directory string? only without root
+local function begin_sandbox(run, user_directory)
+  -- The spawner has no more rights than the caller, so any directory may be shown.
+  run.spawner, run.unavailable = spawners.start({ "/" }, { user_directory = user_directory })
+  if run.spawner then
+    run.sandbox, run.unavailable = sandboxes.open(run.spawner)
   end
-  -- The caller is root, so any directory may be shown.
-  local spawner, message = spawners.start({ "/" })
-  if not spawner then
-    return { unavailable = message }
-  end
-  local sandbox, problem = sandboxes.open(spawner)
-  return { spawner = spawner, sandbox = sandbox, unavailable = problem }
 end
 
 ---@param request execution.Request
@@ -104,6 +101,9 @@ end
 local function execute(run, arguments)
   local requests = require("host.cli.run_request")
   run.options = require("host.cli.run_options").parse(arguments)
+  if uv.getuid() ~= 0 then
+    begin_sandbox(run, require("host.state").prepare(run.options.state))
+  end
   if not run.options.app and run.options.mode ~= "local" then
     failure.check("unavailable", run.sandbox, run.unavailable)
   end
@@ -164,7 +164,10 @@ end
 function M.main(arguments)
   -- One thread may be held up by a slow reader of the output. More than one other only costs time to start.
   uv.os_setenv("UV_THREADPOOL_SIZE", "2")
-  local run = begin_sandbox()
+  local run = {}
+  if uv.getuid() == 0 then
+    begin_sandbox(run)
+  end
   task.start(function()
     local result, problem = failure.catch(execute, run, arguments)
     run.result = result or require("host.execution.result").refusal(problem --[[@as failure.Failure]])

@@ -30,10 +30,14 @@ local function find_out(sessions, workspace)
     return { controls_missing = {} }
   end
   local findings = probe.run(sessions, workspace)
-  sessions.unavailable = findings.problem
-  if sessions.uppers and not findings.problem then
+  local may_be_memory = findings.problem and findings.problem:find("create the upper directory", 1, true)
+  if sessions.uppers and (may_be_memory or not findings.problem) then
     local id = uuid.new()
-    local problem = probe.run(sessions, workspace, "/" .. id .. "/1").problem
+    local on_disk = probe.run(sessions, workspace, "/" .. id .. "/1")
+    local problem = on_disk.problem
+    if may_be_memory and not problem then
+      findings, sessions.memory_lacks_marks = on_disk, true
+    end
     sessions.uppers:remove(id, "the probe is over")
     sessions.uppers:recover_all()
     if problem then
@@ -41,6 +45,7 @@ local function find_out(sessions, workspace)
       sessions.uppers = nil
     end
   end
+  sessions.unavailable = findings.problem
   return findings
 end
 

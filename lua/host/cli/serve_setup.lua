@@ -94,6 +94,9 @@ local function rules_for(options, loaded, host_uid)
   for _, address in ipairs(options.listen) do
     private[#private + 1] = address:find("^unix:") and absolute(address:sub(#"unix:" + 1)) or nil
   end
+  if uv.getuid() ~= 0 then
+    closed[#closed + 1] = absolute(state.default_directory())
+  end
   for _, path in ipairs(closed) do
     private[#private + 1] = path
   end
@@ -103,9 +106,12 @@ local function rules_for(options, loaded, host_uid)
     writable_roots = all_absolute(options.allow_writable),
     private_paths = private,
     closed_paths = closed,
+    -- Without root a session could read whatever the user can, wherever the home is.
+    hidden_home = uv.getuid() ~= 0 and uv.fs_realpath(os.getenv("HOME") or "") or nil,
     first_pin = range.first,
     last_pin = range.last,
-    host_uid = host_uid,
+    -- Without root, a session's uid is only what it sees.
+    host_uid = uv.getuid() == 0 and host_uid or 0,
     allow_root = options.allow_root or false,
   }
 end
@@ -113,10 +119,6 @@ end
 ---@param setup cli.Setup
 ---@param options cli.ServeOptions
 local function start_spawner(setup, options)
-  if uv.getuid() ~= 0 then
-    setup.unavailable = "building a sandbox needs root; start the server with sudo"
-    return
-  end
   local rules, range = setup.rules, options.uid_range or {}
   local shareable = { setup.probe_workspace, unpack(rules.workspace_roots) }
   for _, root in ipairs(rules.writable_roots) do
@@ -124,6 +126,7 @@ local function start_spawner(setup, options)
   end
   setup.spawner, setup.unavailable = spawners.start({ "/" }, {
     shareable = shareable,
+    user_directory = absolute(options.state),
     diff_worker = fs.parent(uv.exepath()) .. "/airlock-diff",
     commit_worker = fs.parent(uv.exepath()) .. "/airlock-commit",
     upper_root = absolute(options.upper_root),

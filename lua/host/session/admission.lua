@@ -12,6 +12,7 @@ local M = {}
 ---@field writable_roots string[]
 ---@field private_paths string[] hidden from every session
 ---@field closed_paths string[] those of them that cannot be a workspace either
+---@field hidden_home string?
 ---@field first_pin integer
 ---@field last_pin integer
 ---@field host_uid integer

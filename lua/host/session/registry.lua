@@ -26,6 +26,7 @@ local PER_SESSION, KEPT_FOR_WORK = 10, 32
 ---@field unavailable string? why no session can be created
 
 ---@class session.Registry: session.RegistryParts
+---@field memory_lacks_marks boolean? so every upper goes on disk
 ---@field private by_id table<string, session.Session>
 ---@field private count integer also those being created or cleaned up
 ---@field private starting integer
@@ -84,7 +85,8 @@ function Registry:name_uppers(id, spec, origin)
   end
   local on_disk = {}
   for index, workspace in ipairs(spec.workspaces) do
-    if workspace.on_disk and self.uppers then
+    local needs_disk = workspace.on_disk or self.memory_lacks_marks and workspace.mode == "overlay"
+    if needs_disk and self.uppers then
       workspace.upper = "/" .. id .. "/" .. index
       on_disk[#on_disk + 1] =
         { path = workspace.path, source = workspace.source, upper = workspace.upper:sub(2) }

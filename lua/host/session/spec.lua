@@ -1,6 +1,7 @@
 --- Reads the body that creates a session, flat or nested. Unknown fields are skipped, and null is absent.
 local errors = require("host.errors")
 local json = require("host.json")
+local spawners = require("host.backend.spawner")
 
 local M = {}
 
@@ -41,6 +42,12 @@ local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
 ---@field gid integer?
 ---@field idle_timeout_s integer
 ---@field run_timeout_s integer
+
+--- How this server gives a session its ids.
+---@return "setpriv"|"userns"
+function M.uid_mode()
+  return spawners.is_rootless and "userns" or "setpriv"
+end
 
 local TYPE_NAMES =
   { integer = "a whole number", array = "a list", object = "an object", boolean = "true or false" }
@@ -253,8 +260,13 @@ function M.parse(document)
     run_timeout_s = nested and NESTED_RUN_TIMEOUT_S or 0,
   }
   read_workspaces(spec, body)
-  if choice_field(body, "uid_mode", { "setpriv", "userns" }, "") == "userns" then
-    errors.raise(503, "NOT_SUPPORTED", "the uid_mode userns is not available; use setpriv")
+  local uid_mode = choice_field(body, "uid_mode", { "setpriv", "userns" }, "")
+  if uid_mode and uid_mode ~= M.uid_mode() then
+    errors.raise(
+      503,
+      "NOT_SUPPORTED",
+      ("the uid_mode %s is not available; use %s"):format(uid_mode, M.uid_mode())
+    )
   end
   return spec
 end

@@ -123,7 +123,7 @@ function M.of(profile, shares, rules)
   ---@cast view session.View
   local hidden = { unpack(settings.hidden) }
   view.directories, view.hidden, view.share_masks = {}, hidden, {}
-  for _, paths in ipairs({ rules.workspace_roots, rules.private_paths }) do
+  for _, paths in ipairs({ rules.workspace_roots, rules.private_paths, { rules.hidden_home } }) do
     for _, path in ipairs(paths) do
       hidden[#hidden + 1] = path ~= "/" and path or nil
     end

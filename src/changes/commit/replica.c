@@ -24,9 +24,17 @@ static int inherit_attributes(int workspace, const char *path, int copy)
     return 0;
 }
 
+/* Without root there is only one owner to be had. */
+static int give(int directory, const char *name, const struct look *owner)
+{
+    return geteuid() == 0
+               ? fchownat(directory, name, owner->uid, owner->gid, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)
+               : 0;
+}
+
 static int set_status(int copy, const struct node *node, const struct look *owner)
 {
-    return fchown(copy, owner->uid, owner->gid) < 0 ? -1 : fchmod(copy, crossing_mode(node->view.mode));
+    return give(copy, "", owner) < 0 ? -1 : fchmod(copy, crossing_mode(node->view.mode));
 }
 
 static int make_file(const struct scan *scan, const struct node *node, const struct replica *replica,
@@ -64,5 +72,5 @@ int replica_make(const struct scan *scan, const struct node *node, const struct 
     auto_buffer struct buffer target = {0};
     if (read_target(from.root, from.path, &target) < 0 || symlinkat(target.data, directory, name) < 0)
         return -1;
-    return fchownat(directory, name, replica->owner->uid, replica->owner->gid, AT_SYMLINK_NOFOLLOW);
+    return give(directory, name, replica->owner);
 }
