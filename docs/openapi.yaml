@@ -531,6 +531,32 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/executions:
+    post:
+      operationId: execute
+      summary: Run one program or command
+      responses:
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listExecutions
+      summary: List the executions that are under way, and the most recent others
+      responses:
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/executions/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getExecution
+      summary: Get the result so far
+      responses:
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: cancelExecution
+      summary: Cancel an execution
+      responses:
+        default: {$ref: "#/components/responses/Error"}
+
 components:
   securitySchemes:
     accessToken: {type: apiKey, in: header, name: X-EXECD-ACCESS-TOKEN}

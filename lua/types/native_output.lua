@@ -3,6 +3,9 @@
 --- See src/sandbox/output.h.
 ---@class native.Output
 ---@field finish fun(self: native.Output): native.Capture, native.Capture, native.Capture
+---@field captures fun(self: native.Output): native.Capture, native.Capture, native.Capture so far
+---@field tap fun(self: native.Output, tap: fun(stream: "stdout"|"stderr", bytes: string))
+---@field hold fun(self: native.Output, held: boolean)
 ---@field close fun(self: native.Output)
 
 local M = {}

@@ -29,6 +29,9 @@
 ---@field build fun(self: native.Sandbox, plan: table)
 ---@field set_filter fun(self: native.Sandbox, program: string)
 ---@field start fun(self: native.Sandbox, command: table, run: table)
+---@field progress fun(self: native.Sandbox): native.Outcome only its usage and captures
+---@field tap_output fun(self: native.Sandbox, tap: fun(stream: "stdout"|"stderr", bytes: string))
+---@field hold_output fun(self: native.Sandbox, held: boolean)
 ---@field hand_over fun(self: native.Sandbox, become: table)
 ---@field start_worker fun(self: native.Sandbox, in_root: boolean?): native.Fd?, string?
 ---@field bridge_listener fun(self: native.Sandbox): native.Fd?, string?

@@ -24,6 +24,8 @@ struct output {
     struct pipe_reader readers[STREAM_COUNT];
     uv_work_t echo_work;
     bool echo_busy;
+    output_tap_fn *tap;
+    void *tap_data;
     int references; /* the owner, each open reader, and a busy echo */
 };
 
@@ -62,7 +64,7 @@ static void watch_readers(struct output *output, bool watching)
     }
 }
 
-static bool read_chunk(struct pipe_reader *reader)
+static bool read_chunk(struct output *output, struct pipe_reader *reader)
 {
     char chunk[CHUNK_BYTES];
     ssize_t count = reader->fd < 0 ? 0 : TEMP_FAILURE_RETRY(read(reader->fd, chunk, sizeof chunk));
@@ -73,6 +75,9 @@ static bool read_chunk(struct pipe_reader *reader)
     capture_add(&reader->capture, chunk, (size_t)count);
     if (reader->echo)
         buffer_append(&reader->waiting, chunk, (size_t)count);
+    enum stream stream = (enum stream)(reader - output->readers);
+    if (output->tap && stream != STREAM_REPORT)
+        output->tap(output->tap_data, stream, chunk, (size_t)count);
     return true;
 }
 
@@ -131,7 +136,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     (void)events;
     struct output *output = poll->data;
     for (int i = 0; i < STREAM_COUNT; i++)
-        read_chunk(&output->readers[i]);
+        read_chunk(output, &output->readers[i]);
     start_echo(output);
 }
 
@@ -179,12 +184,23 @@ struct output *output_open(uv_loop_t *loop, size_t limit, bool echo, int writers
     return NULL;
 }
 
+void output_tap(struct output *output, output_tap_fn *tap, void *data)
+{
+    output->tap = tap;
+    output->tap_data = data;
+}
+
+void output_hold(struct output *output, bool held)
+{
+    watch_readers(output, !held);
+}
+
 /* Waiting for end of file would not do: the program may have parked a writing end in the bridge's socket. */
 void output_finish(struct output *output)
 {
     for (int i = 0; i < STREAM_COUNT; i++) {
         struct pipe_reader *reader = &output->readers[i];
-        while (read_chunk(reader))
+        while (read_chunk(output, reader))
             ;
         close_reader(reader);
         capture_finish(&reader->capture);

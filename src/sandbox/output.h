@@ -20,6 +20,13 @@ extern int output_echo_errno;
 struct output *output_open(uv_loop_t *loop, size_t limit, bool echo, int writers[STREAM_COUNT],
                            struct error *err);
 
+/* From here on `tap` also gets the first two streams as they are read. */
+typedef void output_tap_fn(void *data, enum stream stream, const char *bytes, size_t length);
+void output_tap(struct output *output, output_tap_fn *tap, void *data);
+
+/* While it is held, nothing is read, so the program waits for whoever the tap feeds. */
+void output_hold(struct output *output, bool held);
+
 /* Call once no process can write any more. The captures are then complete. */
 void output_finish(struct output *output);
 const struct capture *output_capture(const struct output *output, enum stream stream);

@@ -86,7 +86,7 @@ static void announce_if_ended(struct sandbox *sandbox)
     sandbox->ended = true;
     uv_timer_stop(&sandbox->timer);
     if (sandbox->output) {
-        outcome->wall_us = (uv_hrtime() - sandbox->run_began_ns) / 1000;
+        outcome->wall_us = sandbox_running_us(sandbox);
         output_finish(sandbox->output);
     }
     sandbox->events->ended(sandbox);
@@ -281,6 +281,11 @@ void sandbox_start(struct sandbox *sandbox, struct message command, const struct
     message_add_number(&command, "timeout_ms", run->timeout_ms);
     channel_send(sandbox->init, command);
     schedule_check(sandbox);
+}
+
+uint64_t sandbox_running_us(const struct sandbox *sandbox)
+{
+    return sandbox->output ? (uv_hrtime() - sandbox->run_began_ns) / 1000 : 0;
 }
 
 void sandbox_hand_over(struct sandbox *sandbox, struct message become)

@@ -82,6 +82,8 @@ void sandbox_set_filter(struct sandbox *sandbox, const void *program, size_t len
 /* Takes over `command`, which is init's "run" without descriptors. */
 void sandbox_start(struct sandbox *sandbox, struct message command, const struct sandbox_run *run);
 
+uint64_t sandbox_running_us(const struct sandbox *sandbox);
+
 /* In place of a run: takes over init's "become". Limits then end only the processes that hit them. */
 void sandbox_hand_over(struct sandbox *sandbox, struct message become);
 

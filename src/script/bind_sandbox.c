@@ -14,7 +14,10 @@ static const char class[] = "native.Sandbox";
 struct sandbox_object {
     struct sandbox *sandbox;
     struct callback notify;
+    struct callback tap;
 };
+
+static const char *const stream_names[STREAM_COUNT] = {"stdout", "stderr", "report"};
 
 static struct sandbox *check_open(lua_State *L)
 {
@@ -69,6 +72,16 @@ static void set_capture(lua_State *L, const char *key, const struct capture *cap
     lua_setfield(L, -2, key);
 }
 
+static void set_progress(lua_State *L, const struct sandbox *sandbox, uint64_t wall_us)
+{
+    binding_set_number(L, "wall_us", (double)wall_us);
+    binding_set_number(L, "cpu_us", (double)sandbox->outcome.cpu_us);
+    binding_set_number(L, "peak_memory_bytes", (double)sandbox->outcome.peak_memory_bytes);
+    static const struct capture nothing;
+    for (int i = 0; i < STREAM_COUNT; i++)
+        set_capture(L, stream_names[i], sandbox->output ? output_capture(sandbox->output, i) : &nothing);
+}
+
 static void on_ended(struct sandbox *sandbox)
 {
     const struct sandbox_outcome *outcome = &sandbox->outcome;
@@ -82,13 +95,7 @@ static void on_ended(struct sandbox *sandbox)
         binding_set_number(L, "signal", WTERMSIG(outcome->wait_status));
     else if (outcome->wait_status >= 0)
         binding_set_number(L, "exit_code", WEXITSTATUS(outcome->wait_status));
-    binding_set_number(L, "wall_us", (double)outcome->wall_us);
-    binding_set_number(L, "cpu_us", (double)outcome->cpu_us);
-    binding_set_number(L, "peak_memory_bytes", (double)outcome->peak_memory_bytes);
-    static const char *const stream_names[STREAM_COUNT] = {"stdout", "stderr", "report"};
-    static const struct capture nothing;
-    for (int i = 0; i < STREAM_COUNT; i++)
-        set_capture(L, stream_names[i], sandbox->output ? output_capture(sandbox->output, i) : &nothing);
+    set_progress(L, sandbox, outcome->wall_us);
     callback_run(L, 2);
 }
 
@@ -121,6 +128,41 @@ static int start(lua_State *L)
         .with_report = binding_get_flag(L, 3, "with_report"),
     };
     sandbox_start(sandbox, message_from_table(L, 2), &run);
+    return 0;
+}
+
+static int progress(lua_State *L)
+{
+    const struct sandbox *sandbox = check_open(L);
+    lua_newtable(L);
+    set_progress(L, sandbox, sandbox_running_us(sandbox));
+    return 1;
+}
+
+static void on_output(void *data, enum stream stream, const char *bytes, size_t length)
+{
+    lua_State *L = callback_push(data);
+    lua_pushstring(L, stream_names[stream]);
+    lua_pushlstring(L, bytes, length);
+    callback_run(L, 2);
+}
+
+static int tap_output(lua_State *L)
+{
+    struct output *output = check_open(L)->output;
+    struct sandbox_object *object = lua_touserdata(L, 1);
+    callback_release(&object->tap);
+    object->tap = callback_keep(L, 2);
+    if (output)
+        output_tap(output, on_output, &object->tap);
+    return 0;
+}
+
+static int hold_output(lua_State *L)
+{
+    struct output *output = check_open(L)->output;
+    if (output)
+        output_hold(output, lua_toboolean(L, 2));
     return 0;
 }
 
@@ -202,6 +244,7 @@ static int close_object(lua_State *L)
         sandbox_close(object->sandbox);
     object->sandbox = NULL;
     callback_release(&object->notify);
+    callback_release(&object->tap);
     return 0;
 }
 
@@ -212,6 +255,9 @@ static int open_sandbox(lua_State *L)
         {"build", build},
         {"set_filter", set_filter},
         {"start", start},
+        {"progress", progress},
+        {"tap_output", tap_output},
+        {"hold_output", hold_output},
         {"hand_over", hand_over},
         {"start_worker", start_worker},
         {"bridge_listener", bridge_listener},

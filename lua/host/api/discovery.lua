@@ -23,7 +23,7 @@ local function capabilities(context)
     diff_supported = available,
     directory_rename_supported = available and is_root,
     controls_missing = json.array(findings.controls_missing),
-    profiles = context.profiles,
+    profiles = sessions.deployments.current.policies:profile_names(),
     allowed_workspaces = json.array(sessions.rules.workspace_roots),
     allowed_extra_writable_prefixes = json.array(sessions.rules.writable_roots),
     share_net_overridable = true,

@@ -1,14 +1,14 @@
 --- Every route of the server.
 local M = {}
 
-local MODULES = { "discovery", "sessions", "runs", "files", "changes" }
+local MODULES = { "discovery", "sessions", "runs", "files", "changes", "executions" }
 
 ---@class api.Context
 ---@field sessions session.Registry
 ---@field changes changes.Service
 ---@field diff_max_bytes number
 ---@field findings session.Findings
----@field profiles string[]
+---@field executions served.Service
 ---@field token string
 
 ---@param context api.Context

@@ -110,6 +110,27 @@ function Local:start(command, run)
   end
 end
 
+---@return table
+function Local:progress()
+  local nothing = { head = "", tail = "", total = 0 }
+  local progress = { wall_us = 0, cpu_us = 0, peak_memory_bytes = 0, stdout = nothing, stderr = nothing }
+  if self.output then
+    progress.wall_us = math.floor((uv.hrtime() - self.began_ns) / 1000)
+    progress.stdout, progress.stderr = self.output:captures()
+  end
+  return progress
+end
+
+---@param tap fun(stream: string, bytes: string)
+function Local:tap_output(tap)
+  return self.output and self.output:tap(tap)
+end
+
+---@param held boolean
+function Local:hold_output(held)
+  return self.output and self.output:hold(held)
+end
+
 ---@param reason string
 function Local:stop(reason)
   if not self.stop_reason and not self.ended.values then

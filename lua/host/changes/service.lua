@@ -12,14 +12,12 @@ local M = {}
 
 ---@class changes.ServiceParts
 ---@field sessions session.Registry
----@field policies session.Policies
 ---@field spawner backend.Spawner?
 ---@field notes_directory native.Fd?
 
 ---@class changes.Service
 ---@field cannot_commit string? why
 ---@field private sessions session.Registry
----@field private policies session.Policies
 ---@field private spawner backend.Spawner
 ---@field private notes changes.Notes
 ---@field private committing table<string, task.Future> by workspace
@@ -51,10 +49,8 @@ end
 ---@param parts changes.ServiceParts
 ---@return changes.Service
 function M.start(parts)
-  local service = setmetatable(
-    { sessions = parts.sessions, policies = parts.policies, spawner = parts.spawner, committing = {} },
-    Service
-  )
+  local service =
+    setmetatable({ sessions = parts.sessions, spawner = parts.spawner, committing = {} }, Service)
   if parts.spawner and parts.notes_directory then
     service.notes = notes.new(parts.notes_directory, parts.spawner)
     service.notes:recover_all()
@@ -152,8 +148,10 @@ function Service:commit_alone(overlay, options)
   self:wait_for_commits(overlay.source)
   self.committing[overlay.source] = done
   local commit = { overlay = overlay, options = options, notes = self.notes }
+  local live = overlay.session and not overlay.session.is_deleted and overlay.session
+  local deployment = live and live.deployment:hold() or self.sessions.deployments:take()
   function commit.ask(name, ...)
-    return self.policies:ask(overlay.app, "commit", name, ...)
+    return deployment.policies:ask(overlay.app, "commit", name, ...)
   end
   local worked, answer = pcall(function()
     self.notes:require_finished(overlay.source)
@@ -162,6 +160,7 @@ function Service:commit_alone(overlay, options)
       return commits.run(commit)
     end)
   end)
+  deployment:release()
   local refreshed, problem =
     pcall(self.refresh, self, overlay, commit.wrote or false, options.reset and not options.dry_run or false)
   if not refreshed then

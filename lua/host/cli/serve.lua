@@ -1,15 +1,17 @@
---- `airlock serve`: sessions over HTTP, until SIGTERM.
+--- `airlock serve`: executions and sessions over HTTP, until SIGTERM.
 local builders = require("host.session.builder")
 local change_services = require("host.changes.service")
+local deployments = require("host.deployment")
 local errors = require("host.errors")
 local failure = require("host.failure")
 local log = require("host.log")
-local policies = require("host.session.policies")
 local probe = require("host.session.probe")
 local process = require("native.process")
 local registries = require("host.session.registry")
 local routes = require("host.api.routes")
 local servers = require("host.api.server")
+local services = require("host.served.service")
+local supplies = require("host.served.supply")
 local task = require("host.task")
 local uppers = require("host.session.uppers")
 local uuid = require("host.uuid")
@@ -77,11 +79,12 @@ end
 local function serve(arguments)
   local options = require("host.cli.serve_options").parse(arguments)
   local setup = require("host.cli.serve_setup").perform(options)
-  local spawner, policy = setup.spawner, policies.new(setup.apps)
+  local spawner, slot = setup.spawner, deployments.slot(setup.deployment)
   local ending = watch_for_the_end(spawner)
-  policy:check_all()
+  slot.current.policies:check_all()
   local sessions = registries.new({
-    builder = spawner and builders.new(spawner, policy, setup.shell_program),
+    builder = spawner and builders.new(spawner, setup.shell_program),
+    deployments = slot,
     rules = setup.rules,
     uppers = spawner and setup.upper_root and uppers.new(setup.upper_root, spawner),
     upper_max_bytes = options.upper_max_bytes,
@@ -90,7 +93,6 @@ local function serve(arguments)
   })
   local changes = change_services.start({
     sessions = sessions,
-    policies = policy,
     spawner = spawner,
     notes_directory = setup.commit_notes,
   })
@@ -105,12 +107,19 @@ local function serve(arguments)
     log.error("task_failed", { message = errors.message_of(problem), traceback = traceback })
   end)
 
+  local executions = services.new({
+    deployments = slot,
+    supply = supplies.new(spawner, setup.unavailable),
+    store = setup.store,
+    max_running = options.max_executions,
+    max_queued = options.max_queued,
+  })
   local context = {
     sessions = sessions,
     changes = changes,
     diff_max_bytes = options.diff_max_bytes,
     findings = findings,
-    profiles = policy:profile_names(),
+    executions = executions,
     token = setup.token,
   }
   local server = servers.start({ listeners = setup.listeners, routes = routes.all(context) })
@@ -120,10 +129,11 @@ local function serve(arguments)
 
   local reason, status = ending:wait()
   log.info("stopping", { reason = reason })
+  executions:stop()
   changes:stop()
   sessions:stop(reason)
   server:stop()
-  policy:stop()
+  slot.current.policies:stop()
   if spawner then
     sessions.builder:stop()
     spawner.channel:close()

@@ -15,6 +15,8 @@ local M = {}
 ---@field upper_max_bytes number
 ---@field diff_max_bytes number
 ---@field max_sessions integer
+---@field max_executions integer
+---@field max_queued integer
 ---@field uid_range {first: integer, last: integer}?
 ---@field allow_root boolean?
 ---@field user string?
@@ -30,7 +32,7 @@ local OPTIONS = {
     repeats = true,
   },
   { "--allow-writable", "DIR", "Binds and extra_writable may lie here. Repeatable.", repeats = true },
-  { "--app", "DIR", "Load this app's profiles and policy. Repeatable.", repeats = true },
+  { "--app", "DIR", "Load this app. Repeatable; the first is the default.", repeats = true },
   { "--user", "NAME", "Run everything but the spawner as this user." },
   { "--state", "DIR", "Default: /var/lib/airlock." },
   { "--upper-root", "DIR", "Where uppers on disk go. Default: uppers in the state directory." },
@@ -38,6 +40,8 @@ local OPTIONS = {
   { "--diff-max-bytes", "SIZE", "The largest diff, before compression. Default: 4g." },
   { "--uid-range", "A-B", "The only uids that sessions may have." },
   { "--max-sessions", "COUNT", "Default: 2048." },
+  { "--max-executions", "COUNT", "How many run at once. Default: 32." },
+  { "--max-queued", "COUNT", "How many more may wait. Default: 256." },
 }
 
 local EPILOG = [[
@@ -72,7 +76,7 @@ end
 ---@param arguments string[]
 ---@return cli.ServeOptions
 function M.parse(arguments)
-  local parser = argparse("airlock serve", "Serves isolated sessions over HTTP.", EPILOG)
+  local parser = argparse("airlock serve", "Serves executions and isolated sessions over HTTP.", EPILOG)
   parser:usage("Usage: airlock serve [options]"):help_description_margin(28)
   for _, row in ipairs(OPTIONS) do
     local option = parser:option(row[1], row[3]):argname(row[2])
@@ -95,6 +99,9 @@ function M.parse(arguments)
   options.upper_max_bytes = parse_amount("--upper-max-bytes", "max_file_bytes", texts.upper_max_bytes or "8g")
   options.diff_max_bytes = parse_amount("--diff-max-bytes", "max_file_bytes", texts.diff_max_bytes or "4g")
   options.max_sessions = parse_amount("--max-sessions", "max_processes", texts.max_sessions or "2048")
+  options.max_executions = parse_amount("--max-executions", "max_processes", texts.max_executions or "32")
+  options.max_queued = texts.max_queued == "0" and 0
+    or parse_amount("--max-queued", "max_processes", texts.max_queued or "256")
   options.uid_range = texts.uid_range and parse_range(texts.uid_range)
   options.state = options.state or require("host.state").default_directory()
   options.upper_root = options.upper_root or options.state .. "/uppers"

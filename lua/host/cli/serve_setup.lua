@@ -1,7 +1,8 @@
 --- Everything that `airlock serve` does while it still has the caller's privileges. It ends by giving them
 --- up.
-local apps = require("host.app.loader")
 local crypto = require("native.crypto")
+local deployments = require("host.deployment")
+local evidence = require("host.execution.evidence")
 local failure = require("host.failure")
 local fd = require("native.fd")
 local fs = require("host.fs")
@@ -20,7 +21,8 @@ local SEARCHABLE = tonumber("011", 8)
 local FIRST_ORDINARY_ID, HIGHEST_ID = 1000, 2 ^ 31 - 1
 
 ---@class cli.Setup
----@field apps app.App[]
+---@field deployment deployment.Deployment
+---@field store execution.Store
 ---@field token string
 ---@field listeners table[]
 ---@field rules session.Rules
@@ -180,11 +182,10 @@ function M.perform(options)
     uid, gid = process.find_user(options.user) --[[@as integer]]
     failure.check("usage", uid, "--user: there is no user '" .. options.user .. "'")
   end
-  local setup = { apps = {}, listeners = {} }
-  for index, path in ipairs(options.app) do
-    setup.apps[index] = apps.load(path)
-  end
+  local setup = { listeners = {} }
   setup.state = failure.check("unavailable", open_locked(options.state))
+  setup.store = evidence.open_store(options.state, options.user and { uid = uid, gid = gid })
+  setup.deployment = deployments.load(options.app, setup.store)
   setup.token = find_token(options.state .. "/token")
   listen(setup, options)
 
@@ -199,7 +200,7 @@ function M.perform(options)
   if setup.commit_notes then
     uv.fs_chown(setup.commit_notes:path(), uid, gid)
   end
-  setup.rules = rules_for(options, setup.apps, uid)
+  setup.rules = rules_for(options, setup.deployment.apps, uid)
   setup.probe_workspace = absolute(options.state) .. "/probe"
   start_spawner(setup, options)
 

@@ -36,7 +36,7 @@ function M.question(request, agent)
     request = { kind = "execution", app = app.id, agent = request.agent, identity = request.context.request },
     descriptor_limits = {},
     call_limits = request.limits,
-    caller_environment = command.caller_environment(app),
+    caller_environment = request.server and request.server.environment or command.caller_environment(app),
   }
   for _, runtime in ipairs({ app.descriptor.runtime, agent.runtime }) do
     for key, value in pairs(runtime.limits) do

@@ -23,6 +23,9 @@ local FILE_MODE = tonumber("644", 8)
 ---@field path string
 ---@field bytes number roughly how much disk it takes
 ---@field private id string
+---@field private folder string
+---@field private deferred string[] entries that the next write takes along
+---@field private writing task.Future? the latest write
 ---@field private store execution.Store
 ---@field private lines string[] of executor.log
 ---@field private made table<string, true> files that `open_file` has created
@@ -30,15 +33,23 @@ local Evidence = {}
 Evidence.__index = Evidence
 
 ---@param state string the state directory
+---@param owner {uid: integer, gid: integer}? the user that a server is about to become
 ---@return execution.Store
-function M.open_store(state)
-  local directory = location.open(state, "evidence")
+function M.open_store(state, owner)
+  local directory = location.open(state, "evidence", owner)
   return {
     directory = directory,
-    records = location.open(state, "store"),
+    records = location.open(state, "store", owner),
     state_path = failure.check("evidence_failed", uv.fs_realpath(state)),
     path = failure.check("evidence_failed", uv.fs_readlink(directory:path())),
   }
+end
+
+--- An id that a client chose gets a prefix, by which expiry knows the folder as evidence.
+---@param id string
+---@return string
+function M.folder_of(id)
+  return id:find("^%x+%-%x+%-%x+%-%x+%-%x+$") and id or "id-" .. id
 end
 
 --- Nothing is on disk until `begin`.
@@ -46,8 +57,9 @@ end
 ---@param id string
 ---@return execution.Evidence
 function M.new(store, id)
-  local evidence =
-    { store = store, id = id, path = store.path .. "/" .. id, lines = {}, made = {}, bytes = 0 }
+  local evidence = { store = store, id = id, lines = {}, made = {}, deferred = {}, bytes = 0 }
+  evidence.folder = M.folder_of(id)
+  evidence.path = store.path .. "/" .. evidence.folder
   return setmetatable(evidence, Evidence)
 end
 
@@ -58,17 +70,41 @@ end
 
 ---@private
 ---@param entries string[] a path, its content, the next path, and so on
----@return true? written, string? message
-function Evidence:write(entries)
+function Evidence:defer(entries)
+  local deferred = self.deferred
   for index = 1, #entries, 2 do
-    entries[index] = self.id .. "/" .. entries[index]
+    deferred[#deferred + 1] = self.folder .. "/" .. entries[index]
+    deferred[#deferred + 1] = entries[index + 1]
     self.bytes = self.bytes + #entries[index + 1] + BLOCK_BYTES
   end
-  local written, problem = task.await(files.write, self.store.directory, entries)
+end
+
+--- Writes what is deferred. Writes happen in order, and none follows one that has failed.
+---@return true? written, string? message
+function Evidence:flush()
+  local entries, earlier, writing = self.deferred, self.writing, task.future()
+  self.deferred, self.writing = {}, writing
+  local written, problem = true, nil
+  if earlier then
+    written, problem = earlier:wait()
+  end
+  if written and entries[1] then
+    written, problem = task.await(files.write, self.store.directory, entries)
+  end
+  writing:resolve(written, problem)
   return written, problem and "in '" .. self.store.path .. "': " .. problem
 end
 
---- Records what was asked for and the program as it is now, before anything can change it.
+---@private
+---@param entries string[] as for `defer`
+---@return true? written, string? message
+function Evidence:write(entries)
+  self:defer(entries)
+  return self:flush()
+end
+
+--- Records what was asked for and the program as it is now, before anything can change it. It is on disk
+--- after the next write or `flush`.
 ---@param request table
 ---@param programs execution.Input[]
 function Evidence:begin(request, programs)
@@ -78,7 +114,7 @@ function Evidence:begin(request, programs)
     entries[#entries + 1] = "executed_programs/" .. self.id .. "/" .. program.name
     entries[#entries + 1] = program.data
   end
-  failure.check("evidence_failed", self:write(entries))
+  self:defer(entries)
 end
 
 --- Creates a file for the supervisor to append to.
@@ -87,20 +123,20 @@ end
 function Evidence:open_file(name)
   failure.check("evidence_failed", self:write({ name, "" }))
   self.made[name] = true
-  local path = self.store.directory:path() .. "/" .. self.id .. "/" .. name
+  local path = self.store.directory:path() .. "/" .. self.folder .. "/" .. name
   return fd.adopt(failure.check("evidence_failed", task.await_fs(uv.fs_open, path, "a", FILE_MODE)))
 end
 
 ---@return native.Fd
 function Evidence:open_directory()
-  local path = self.store.directory:path() .. "/" .. self.id
-  return fd.adopt(failure.check("evidence_failed", uv.fs_open(path, fd.DIRECTORY, 0)))
+  local path = self.store.directory:path() .. "/" .. self.folder
+  return fd.adopt(failure.check("evidence_failed", task.await_fs(uv.fs_open, path, fd.DIRECTORY, 0)))
 end
 
 --- Counts a file that someone else has written.
 ---@param file native.Fd
 function Evidence:account_for(file)
-  local status = uv.fs_stat(file:path())
+  local status = task.await_fs(uv.fs_stat, file:path())
   self.bytes = self.bytes + (status and status.size or 0)
 end
 
@@ -109,7 +145,7 @@ end
 ---@return true? kept, string? message
 function Evidence:keep_file(name, file)
   self:account_for(file)
-  local kept, problem = task.await(files.export, file, self.store.directory, self.id .. "/" .. name)
+  local kept, problem = task.await(files.export, file, self.store.directory, self.folder .. "/" .. name)
   if not kept then
     self:log(problem)
   end
@@ -132,8 +168,9 @@ end
 
 --- result.json comes last: evidence that has it is complete.
 ---@param result execution.Result
+---@param result_json string? if it has been encoded already
 ---@return true? written, string? message
-function Evidence:finish(result)
+function Evidence:finish(result, result_json)
   self:log(result.error == json.null and "success" or result.error.code .. ": " .. result.error.message)
   local executor_log = table.concat(self.lines)
   -- stylua: ignore
@@ -142,7 +179,7 @@ function Evidence:finish(result)
     "logs/runtime.err.log", result.stderr,
     "logs/executor.log", executor_log,
     "logs/infra.log", infra_log(result, executor_log),
-    "result.json", assert(json.encode(result, { repair = true })) .. "\n",
+    "result.json", (result_json or assert(json.encode(result, { repair = true }))) .. "\n",
   }
   if not self.made["logs/supervisor.log"] then
     table.insert(entries, 1, "")

@@ -15,12 +15,31 @@ local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
 local provision = require("host.execution.provision")
 local quotas = require("host.execution.quota")
+local task = require("host.task")
 local uuid = require("host.uuid")
 local uv = require("luv")
 
 local M = {}
 
+--- How long a served execution may run before its program is written to the evidence.
+local MOST_DEFERRED_S = 0.1
+
+--- By decision, which a server uses again and again.
+local profile_hashes = setmetatable({}, { __mode = "k" })
+
+--- What a long-lived host does in its own way.
+---@class execution.Server
+---@field environment table<string, string> the variables that a policy may choose from
+---@field private_paths string[] of all its apps
+---@field decisions served.Decisions
+---@field supply served.Supply
+---@field audit served.Audit
+---@field defers_evidence boolean? the program may start before it is in the evidence and the audit
+---@field on_event fun(event: served.Event)
+
 ---@class execution.Request
+---@field id string? default: a new one
+---@field server execution.Server? its host calls `settle` after `run`
 ---@field program string? Python source, unless there is an `argv`
 ---@field argv string[]?
 ---@field app app.App
@@ -61,6 +80,10 @@ local M = {}
 ---@field space native.Fd?
 ---@field outcome native.Outcome
 ---@field failure failure.Failure?
+---@field uid integer? once it is launched
+---@field is_watched boolean?
+---@field private is_cancelled boolean?
+---@field private end_of_output fun()?
 ---@field calls execution.Calls
 ---@field collected execution.Collected
 local Execution = {}
@@ -81,11 +104,11 @@ end
 --- Takes over the sandbox, which must be of the mode of the request and not built yet. Stopping it as
 --- "cancelled" is safe at any moment.
 ---@param request execution.Request
----@param sandbox backend.Sandbox
+---@param sandbox backend.Sandbox? a server supplies one later
 ---@param supervisor execution.Supervisor? needed if any of the Lua is the app's
 ---@return execution.Execution
 function M.new(request, sandbox, supervisor)
-  local id = uuid.new()
+  local id = request.id or uuid.new()
   return setmetatable({
     id = id,
     request = request,
@@ -113,7 +136,8 @@ function Execution:decide()
   local request = self.request
   self.agent = apps.agent(request.app, request.agent)
   local question = decisions.question(request, self.agent)
-  self.decision = decisions.ask(question, self.supervisor)
+  self.decision = request.server and request.server.decisions:ask(question)
+    or decisions.ask(question, self.supervisor)
   self.profile.name = fs.base_name(question.profile):gsub("%.lua$", "")
 
   local files = { unpack(self.programs) }
@@ -130,11 +154,18 @@ end
 
 ---@private
 function Execution:build()
-  local quota = self.quota
+  local quota, server = self.quota, self.request.server
   if quota.bytes and quota.input_bytes > quota.bytes then
-    return self.sandbox.handle:stop("space_bytes")
+    self.sandbox = self.sandbox or self.request.open_sandbox(self.mode)
+    self.sandbox.handle:stop("space_bytes")
+  elseif server then
+    server.supply:provide(self)
+  else
+    provision.build(self.sandbox, self, quota)
   end
-  provision.build(self.sandbox, self, quota)
+  if self.is_cancelled then
+    self:cancel()
+  end
 end
 
 ---@private
@@ -150,9 +181,12 @@ end
 ---@private
 function Execution:begin_evidence()
   local request, decision = self.request, self.decision
-  local described = json.encode({ decision.profile, decision.filter }, { repair = true })
-  self.profile.sha256 =
-    crypto.sha256(failure.check("bad_profile", described, "the profile is not plain data"))
+  if not profile_hashes[decision] then
+    local described = json.encode({ decision.profile, decision.filter }, { repair = true })
+    profile_hashes[decision] =
+      crypto.sha256(failure.check("bad_profile", described, "the profile is not plain data"))
+  end
+  self.profile.sha256 = profile_hashes[decision]
   self.evidence:begin({
     argv = request.argv,
     app = request.app.id,
@@ -162,6 +196,9 @@ function Execution:begin_evidence()
     limits = decision.limits,
     contract = request.contract,
   }, self.programs)
+  if not (request.server and request.server.defers_evidence) then
+    failure.check("evidence_failed", self.evidence:flush())
+  end
   self.has_evidence = true
 end
 
@@ -180,7 +217,14 @@ function Execution:add_to_audit(result)
       result.usage.wall_ms, self.calls.count, self.calls.cost
   end
   self.audit_record = record
-  return inbox.append(request.store.records, record)
+  if not request.server then
+    return inbox.append(request.store.records, record)
+  end
+  local written = request.server.audit:append(record)
+  if request.server.defers_evidence and not result then
+    return true
+  end
+  return written:wait()
 end
 
 ---@private
@@ -204,12 +248,63 @@ function Execution:launch(readiness)
     with_report = self.request.program ~= nil,
   })
   self.evidence:log("starting as uid " .. readiness.uid .. " under the profile " .. self.profile.name)
+  self.uid = readiness.uid
+  if self.is_watched then
+    self:watch()
+  end
+end
+
+--- From here on, output and tool events go to the server's `on_event`.
+function Execution:watch()
+  self.is_watched = true
+  if self.uid and not self.end_of_output and not self.outcome and not self.failure then
+    local live = require("host.execution.live")
+    self.end_of_output = live.report_output(self.sandbox.handle, self.request.server.on_event)
+    if self.tools then
+      self.tools:watch()
+    end
+  end
+end
+
+--- While its output is held, the program waits for a slow watcher.
+---@param held boolean
+function Execution:hold_output(held)
+  if self.uid and not self.outcome and not self.failure then
+    self.sandbox.handle:hold_output(held)
+  end
+end
+
+--- Safe at any moment.
+function Execution:cancel()
+  self.is_cancelled = true
+  if self.sandbox and not self.sandbox.ended.values and not self.failure then
+    self.sandbox.handle:stop("cancelled")
+  end
+end
+
+---@private
+function Execution:await_end()
+  local cancel = self.request.server
+    and task.after(MOST_DEFERRED_S, function()
+      self.evidence:flush()
+    end)
+  self.outcome = self.sandbox.ended:wait()
+  if cancel then
+    cancel()
+  end
+  if self.end_of_output then
+    self.end_of_output()
+  end
 end
 
 --- Everything up to the moment when no process is left.
 ---@private
 function Execution:perform()
   self:decide()
+  if self.is_cancelled and not self.sandbox then
+    self.outcome = { started = false, stop_reason = "cancelled" } --[[@as any]]
+    return
+  end
   self:build()
   self:place(self.request.inputs)
   self.request.on_host_files_read()
@@ -227,7 +322,7 @@ function Execution:perform()
       over_quota = quotas.monitor(self.sandbox, self.quota, self.decision.limits.workspace_monitor_interval_s)
     end
   end
-  self.outcome = self.sandbox.ended:wait()
+  self:await_end()
   if self.outcome.failure then
     failure.raise(
       self.outcome.command_refused and "command_not_runnable" or "sandbox_failed",
@@ -257,28 +352,42 @@ end
 
 ---@private
 ---@param result execution.Result
+---@param result_json string?
 ---@return true? written, string? message
-function Execution:finish_evidence(result)
+function Execution:finish_evidence(result, result_json)
   if not self.has_evidence then
     return true
   end
-  return self.evidence:finish(result)
+  return self.evidence:finish(result, result_json)
+end
+
+--- What `run` leaves for a server to do once its client has the result.
+---@param result execution.Result
+---@param result_json string
+---@return true? written, string? message
+function Execution:settle(result, result_json)
+  local finished, problem = self:finish_evidence(result, result_json)
+  local audited, message = self:add_to_audit(result)
+  return finished and audited, problem or message
 end
 
 --- Runs in a task, and always returns a result.
 ---@return execution.Result
 function Execution:run()
   local _, problem = failure.catch(self.perform, self)
+  self.failure = problem
   local _, later_problem = failure.catch(self.collect, self)
   self.failure = problem or later_problem
   if self.space then
     self.space:close()
   end
-  self.sandbox:close()
+  if self.sandbox then
+    self.sandbox:close()
+  end
 
   local results = require("host.execution.result")
   local result = results.of(self)
-  for _, keep in ipairs({ self.finish_evidence, self.add_to_audit }) do
+  for _, keep in ipairs(self.request.server and {} or { self.finish_evidence, self.add_to_audit }) do
     local written, message = keep(self, result)
     if not written then
       self.failure = self.failure or { reason = "evidence_failed", message = message }

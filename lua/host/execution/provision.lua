@@ -33,6 +33,9 @@ end
 ---@param request execution.Request
 ---@return string[]
 local function private_paths(request)
+  if request.server then
+    return { request.store.state_path, unpack(request.server.private_paths) }
+  end
   local paths = { request.store.state_path, unpack(request.app.secret_files) }
   paths[#paths + 1] = request.app.directory
   for path in pairs(request.app.own_paths) do

@@ -16,12 +16,14 @@ local MOST_MISSED_PINGS = 10
 local MOST_RESTARTS = 100
 --- A supervisor that nobody else needs is not worth holding up a result for.
 local DETACH_PATIENCE_S = 0.5
+local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "tool_denied" }
 
 ---@class execution.Attached
 ---@field attachment supervisor.Attachment
 ---@field fds native.Fd[]
 ---@field log fun(text: string)
 ---@field serve fun(kind: string, arguments: table): any, string?, native.Fd[]?
+---@field on_event fun(event: served.Event)? if the attachment `is_watched`
 ---@field package restarts integer?
 ---@field package taken_over task.Future? the answer to the latest "attach" after a restart
 
@@ -29,6 +31,7 @@ local DETACH_PATIENCE_S = 0.5
 ---@field private payload supervisor.Payload
 ---@field private directories native.Fd[]
 ---@field private attached table<string, execution.Attached>
+---@field private detaching table<string, execution.Attached>
 ---@field private answers table<string, task.Future> by the request's id
 ---@field private request_count integer
 ---@field private loaded task.Future
@@ -140,6 +143,13 @@ function Supervisor:receive(message)
     answer:resolve(buffer.decode(message.body))
   elseif message.type == "ask" then
     task.start(self.reply, self, message)
+  elseif message.type == "event" then
+    local attached = self.attached[message.execution_id] or self.detaching[message.execution_id]
+    local event = attached and json.decode(message.body, { max_depth = 200 })
+    if event then
+      event.type, event.event = message.kind or EVENT_TYPES[event.event], nil
+      attached.on_event(event)
+    end
   end
 end
 
@@ -215,11 +225,21 @@ function Supervisor:attach(attached)
   self.attached[attached.attachment.execution_id] = attached
 end
 
+--- Has an execution's tool events sent to its `on_event` from here on.
+---@param execution_id string
+function Supervisor:watch(execution_id)
+  local attached = self.attached[execution_id]
+  if attached and not attached.attachment.is_watched then
+    attached.attachment.is_watched = true
+    self:send("watch", execution_id)
+  end
+end
+
 --- Returns once no tool of the execution is running, and its record is complete.
 ---@param execution_id string
 function Supervisor:detach(execution_id)
   local attached = self.attached[execution_id]
-  self.attached[execution_id] = nil
+  self.attached[execution_id], self.detaching[execution_id] = nil, attached
   local cancel = task.after(DETACH_PATIENCE_S, function()
     local has_other_requests = next(self.answers, (next(self.answers))) ~= nil
     if not next(self.attached) and not has_other_requests then
@@ -230,6 +250,7 @@ function Supervisor:detach(execution_id)
     attached.taken_over:wait() -- or "detach" could overtake it
   end
   self:send("detach", execution_id):wait()
+  self.detaching[execution_id] = nil
   cancel()
 end
 
@@ -245,7 +266,14 @@ function M.new(app)
     secrets = app.secrets,
   }
   return setmetatable(
-    { payload = payload, directories = app.directories, attached = {}, answers = {}, request_count = 0 },
+    {
+      payload = payload,
+      directories = app.directories,
+      attached = {},
+      detaching = {},
+      answers = {},
+      request_count = 0,
+    },
     Supervisor
   )
 end

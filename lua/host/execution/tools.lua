@@ -45,6 +45,7 @@ function Tools:open(uid)
       uid = uid,
       token = self.token,
       references = reference_names(request),
+      is_watched = execution.is_watched,
       audit_json = assert(json.encode(execution.audit_record, { repair = true })),
       PORTABLE_SPEC_JSON = assert(json.encode(request.context)),
       COMM_SPEC = assert(json.encode(contexts.comm_spec(request.context))),
@@ -53,11 +54,17 @@ function Tools:open(uid)
     log = function(text)
       evidence:log(text)
     end,
+    on_event = request.server and request.server.on_event,
     serve = function(kind, arguments)
       self.services = self.services or require("host.execution.services").new(execution)
       return self.services:serve(kind, arguments)
     end,
   })
+end
+
+--- Has the supervisor report each call as it happens.
+function Tools:watch()
+  self.execution.supervisor:watch(self.execution.id)
 end
 
 --- Works however far `open` got.

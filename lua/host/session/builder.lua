@@ -47,27 +47,26 @@ local REQUESTS_FAULT = {
 
 ---@class session.Builder
 ---@field private spawner backend.Spawner
----@field policies session.Policies
 ---@field private shell_program native.Fd
 ---@field private spares session.Spares?
 local Builder = {}
 Builder.__index = Builder
 
 ---@param spawner backend.Spawner
----@param policies session.Policies
 ---@param shell_program native.Fd
 ---@return session.Builder
-function M.new(spawner, policies, shell_program)
-  return setmetatable({ spawner = spawner, policies = policies, shell_program = shell_program }, Builder)
+function M.new(spawner, shell_program)
+  return setmetatable({ spawner = spawner, shell_program = shell_program }, Builder)
 end
 
 --- Fills in the spec's defaults from the profile. Changes nothing outside.
 ---@param spec session.Spec
 ---@param rules session.Rules
+---@param policies session.Policies
 ---@return session.Blueprint
-function Builder:design(spec, rules)
+function Builder:design(spec, rules, policies)
   local ok, blueprint = pcall(function()
-    local decision = self.policies:decide(spec.profile, spec.app, spec.env_passthrough, spec.nested)
+    local decision = policies:decide(spec.profile, spec.app, spec.env_passthrough, spec.nested)
     local settings, main = decision.profile.session, spec.workspaces[1]
     main.mode, spec.env_passthrough = main.mode or settings.workspace_mode, decision.passthrough
     if spec.share_net == nil then

@@ -13,11 +13,11 @@ local MOST_REMEMBERED = 64
 
 ---@class session.Policies
 ---@field private apps app.App[] the first is the default
----@field private supervisors table<string, execution.Supervisor> by the app's id
----@field private shipped script.Policy
+---@field supervisors table<string, execution.Supervisor> by the app's id
+---@field shipped script.Policy
 ---@field private remembered table<string, script.Decision> the shipped policy's, which never vary
 ---@field private remembered_count integer
----@field private environment table<string, string> the server's, without any app's secrets
+---@field environment table<string, string> the server's, without any app's secrets
 local Policies = {}
 Policies.__index = Policies
 

@@ -21,7 +21,8 @@ function M.run(registry, workspace, upper)
     { __index = registry.rules }
   )
   local worked, findings = pcall(function()
-    local blueprint = registry.builder:design(specs.parse({ workspace = { path = workspace } }), rules)
+    local spec = specs.parse({ workspace = { path = workspace } })
+    local blueprint = registry.builder:design(spec, rules, registry.deployments.current.policies)
     blueprint.spec.workspaces[1].upper = upper
     local session = sessions.start("probe", blueprint, registry.builder:build(blueprint))
     local answer = session:file_call({ type = "directory", path = workspace:sub(2) .. "/written" })

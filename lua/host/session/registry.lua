@@ -19,6 +19,7 @@ local PER_SESSION, KEPT_FOR_WORK = 10, 32
 
 ---@class session.RegistryParts
 ---@field builder session.Builder?
+---@field deployments deployment.Slot
 ---@field rules session.Rules
 ---@field uppers session.Uppers? nil without a usable upper root
 ---@field upper_max_bytes number
@@ -122,16 +123,18 @@ function Registry:look_after(session, record)
   end
   session.retained:resolve()
   session.deleted:wait()
+  session.deployment:release()
   self:release_place()
 end
 
 ---@private
 ---@param id string
 ---@param spec session.Spec
+---@param deployment deployment.Deployment
 ---@return session.Session
-function Registry:start(id, spec)
-  local blueprint = self.builder:design(spec, self.rules)
-  local origin = { since = process.file_time(), app = self.builder.policies:app_id(spec.app), mounts = {} }
+function Registry:start(id, spec, deployment)
+  local blueprint = self.builder:design(spec, self.rules, deployment.policies)
+  local origin = { since = process.file_time(), app = deployment.policies:app_id(spec.app), mounts = {} }
   for index, share in ipairs(blueprint.shares) do
     origin.mounts[index] = share.target
   end
@@ -156,7 +159,7 @@ function Registry:start(id, spec)
   end
   self.last_number = self.last_number + 1
   session.warnings, session.number, self.by_id[id] = warnings, self.last_number, session
-  session.origin = origin
+  session.origin, session.deployment = origin, deployment
   task.start(self.look_after, self, session, record)
   return session
 end
@@ -172,9 +175,11 @@ function Registry:create(spec)
   end
   descriptors.need(KEPT_FOR_WORK + (self.starting + 1) * PER_SESSION)
   self.count, self.starting = self.count + 1, self.starting + 1
-  local started, session = pcall(self.start, self, uuid.random(), spec)
+  local deployment = self.deployments:take()
+  local started, session = pcall(self.start, self, uuid.random(), spec, deployment)
   self.starting = self.starting - 1
   if not started then
+    deployment:release()
     self:release_place()
     error(session, 0)
   end

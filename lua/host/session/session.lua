@@ -35,6 +35,7 @@ local M = {}
 ---@field number integer? its place in the order of creation
 ---@field monitor session.Monitor? if it has uppers on disk
 ---@field on_idle fun()? called when the idle timeout has passed
+---@field deployment deployment.Deployment the one that it began under
 ---@field origin session.Origin
 ---@field memory_uppers table<string, native.Fd> by path; they outlive the sandbox, until it is deleted
 ---@field lock session.Lock shared by file calls and diffs; a commit holds it alone

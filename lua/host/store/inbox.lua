@@ -3,6 +3,7 @@ local clock = require("host.clock")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local json = require("host.json")
+local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
@@ -10,22 +11,48 @@ local M = {}
 M.FORMAT = 1
 local FILE_MODE = tonumber("600", 8)
 
---- One write to a file opened for appending, so that concurrent runs need no lock. The leading line break
---- ends a line that a full disk has torn.
+--- The leading line break ends a line that a full disk has torn.
+---@param record table
+---@return string
+function M.line(record)
+  record.format, record.at_ms = M.FORMAT, clock.now_ms()
+  return "\n" .. assert(json.encode(record, { repair = true })) .. "\n"
+end
+
+---@return string
+local function todays_name()
+  return os.date("!executions-%Y-%m-%d.jsonl") --[[@as string]]
+end
+
+--- One write to a file opened for appending, so that concurrent runs need no lock.
 ---@param store native.Fd
 ---@param record table
 ---@return true? written, string? message
 function M.append(store, record)
-  record.format, record.at_ms = M.FORMAT, clock.now_ms()
-  local name = os.date("!executions-%Y-%m-%d.jsonl") --[[@as string]]
+  local name = todays_name()
   local number, problem = uv.fs_open(store:path() .. "/" .. name, "a", FILE_MODE)
   if not number then
     return nil, fs.describe("append to", "store/" .. name, problem)
   end
   local file = fd.adopt(number)
-  local written, message = file:write("\n" .. assert(json.encode(record, { repair = true })) .. "\n")
+  local written, message = file:write(M.line(record))
   file:close()
   return written, message and "store/" .. name .. ": " .. message
+end
+
+--- The same for many records, off the loop.
+---@param store native.Fd
+---@param lines string[]
+---@return true? written, string? message
+function M.append_lines(store, lines)
+  local name, text = todays_name(), table.concat(lines)
+  local number, problem = task.await_fs(uv.fs_open, store:path() .. "/" .. name, "a", FILE_MODE)
+  if number then
+    local count, message = task.await_fs(uv.fs_write, number, text, -1)
+    task.await_fs(uv.fs_close, number)
+    problem = count ~= #text and (message or "the disk is full") or nil
+  end
+  return not problem or nil, problem and fs.describe("append to", "store/" .. name, problem)
 end
 
 --- A second name for an execution's record of calls, which outlives the evidence until it is taken in.
@@ -35,7 +62,7 @@ end
 ---@return true? linked, string? message
 function M.link_calls(store, execution_id, path)
   local name = "calls-" .. execution_id .. ".jsonl"
-  local linked, problem = uv.fs_link(path, store:path() .. "/" .. name)
+  local linked, problem = task.await_fs(uv.fs_link, path, store:path() .. "/" .. name)
   return linked or nil, problem and fs.describe("create", "store/" .. name, problem)
 end
 
@@ -43,7 +70,7 @@ end
 ---@param store native.Fd
 ---@param execution_id string
 function M.unlink_calls(store, execution_id)
-  uv.fs_unlink(store:path() .. "/calls-" .. execution_id .. ".jsonl")
+  task.await_fs(uv.fs_unlink, store:path() .. "/calls-" .. execution_id .. ".jsonl")
 end
 
 return M

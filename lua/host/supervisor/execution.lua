@@ -2,6 +2,7 @@
 local bridge = require("native.bridge")
 local crypto = require("native.crypto")
 local failure = require("host.failure")
+local host = require("host.supervisor.host")
 local invoke = require("host.supervisor.invoke")
 local journal = require("host.supervisor.journal")
 local json = require("host.json")
@@ -39,6 +40,7 @@ end
 ---@field uid integer
 ---@field token string
 ---@field references string[] the names of the inputs that can be pulled
+---@field is_watched boolean?
 ---@field audit_json string the execution's record
 ---@field PORTABLE_SPEC_JSON string the context
 ---@field COMM_SPEC string an execution.CommSpec
@@ -61,6 +63,7 @@ end
 ---@field bridge native.Bridge
 ---@field is_closing boolean?
 ---@field private evidence native.Fd
+---@field private on_item fun(kind: string, item: string)?
 ---@field private comm_json string
 ---@field private emitted supervisor.SideFiles?
 ---@field private id_prefix string
@@ -77,7 +80,21 @@ function Execution:side_files()
   end
   self.emitted = self.emitted
     or require("host.supervisor.side_files").open(self.evidence, json.decode(self.comm_json), self.app.scrub)
+  self.emitted.on_item = self.on_item
   return self.emitted
+end
+
+--- Tells the host of each call as it happens. What tools emit is told too, unless the app has a reducer of
+--- its own, which may be there to hold something back.
+function Execution:watch()
+  function self.journal.on_line(line)
+    host.tell(self.id, nil, line)
+  end
+  if not self.app.policy.overrides.reducer then
+    function self.on_item(kind, item)
+      host.tell(self.id, kind, item)
+    end
+  end
 end
 
 ---@private
@@ -206,6 +223,10 @@ function M.open(app, attachment, fds)
     admitting = {},
     running = {},
   }, Execution)
+
+  if attachment.is_watched then
+    execution:watch()
+  end
 
   local function on_request(slot, text)
     execution:serve(slot, text)

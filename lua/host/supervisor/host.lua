@@ -23,6 +23,25 @@ function M.ask(execution_id, kind, arguments)
   return reply:wait()
 end
 
+--- Events beyond this much between two pings are left out, so that none pile up before a slow host.
+local MOST_EVENT_BYTES = 8 * 1024 * 1024
+local event_bytes = 0
+
+---@param execution_id string
+---@param kind string? absent from a line of the record, which names its own
+---@param body string a JSON object
+function M.tell(execution_id, kind, body)
+  event_bytes = event_bytes + #body
+  if event_bytes <= MOST_EVENT_BYTES then
+    M.channel:send({ type = "event", execution_id = execution_id, kind = kind, body = body })
+  end
+end
+
+function M.answer_ping()
+  event_bytes = 0
+  M.channel:send({ type = "pong" })
+end
+
 ---@param message table
 function M.take_reply(message)
   local reply, body = replies[message.id], buffer.decode(message.body) --[[@as table]]

@@ -19,6 +19,7 @@ local END = '{"event":"end","call_id":"%s","tool_id":%s,"duration_ms":%d.%03d%s}
 local REFUSAL = '{"event":"refusal","call_id":"%s","duration_ms":%d.%03d%s' .. REQUEST .. "}\n"
 
 ---@class supervisor.Journal
+---@field on_line fun(line: string)?
 ---@field private records native.Fd
 ---@field private log_file native.Fd?
 ---@field private record_bytes number
@@ -70,6 +71,9 @@ end
 ---@return true? written, string? message
 function Journal:write(line)
   self.record_bytes = self.record_bytes + #line
+  if self.on_line then
+    self.on_line(line)
+  end
   return self.records:write(line)
 end
 

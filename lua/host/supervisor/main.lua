@@ -141,6 +141,13 @@ function handlers.policy(call)
 end
 
 ---@param execution_id string
+function handlers.watch(execution_id)
+  if attached[execution_id] then
+    attached[execution_id]:watch()
+  end
+end
+
+---@param execution_id string
 function handlers.detach(execution_id)
   local execution = attached[execution_id]
   attached[execution_id] = nil
@@ -162,7 +169,7 @@ function M.main()
     if not message then
       uv.stop()
     elseif message.type == "ping" then
-      host.channel:send({ type = "pong" })
+      host.answer_ping()
     elseif message.type == "reply" then
       host.take_reply(message)
     else

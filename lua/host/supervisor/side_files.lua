@@ -64,6 +64,7 @@ local function passes(filter, kind)
 end
 
 ---@class supervisor.SideFiles
+---@field on_item fun(kind: string, item: string)?
 ---@field private directory native.Fd
 ---@field private comm execution.CommSpec
 ---@field private scrub fun(text: string): string
@@ -106,6 +107,9 @@ function SideFiles:emit(call, kind, data)
   })
   self.events = self.events or open_file(self.directory:path() .. "/" .. layout.EVENTS_FILE)
   append(self.events, item, recording.max_events or DEFAULT_MAX_EVENTS)
+  if self.on_item then
+    self.on_item("tool_event", '{"item":' .. item .. "}")
+  end
 end
 
 --- Raises if the text is unusable.
@@ -127,6 +131,9 @@ function SideFiles:delta(call, text, marker)
   })
   self.deltas = self.deltas or open_file(self.directory:path() .. "/" .. layout.DELTAS_FILE)
   append(self.deltas, item, math.huge)
+  if self.on_item then
+    self.on_item("tool_delta", '{"item":' .. item .. "}")
+  end
 end
 
 --- Until now each chunk was an item. If this fails, that form stays, and it reduces to the same.

@@ -4,18 +4,29 @@
 #include "sandbox/output.h"
 #include "script/bind_fd.h"
 #include "script/binding.h"
+#include "script/callback.h"
 
 int luaopen_native_output(lua_State *L);
 
 static const char class[] = "native.Output";
 
-static int finish(lua_State *L)
+struct output_object {
+    struct output *output;
+    struct callback tap;
+};
+
+static struct output_object *check_open(lua_State *L)
 {
-    struct output **output = luaL_checkudata(L, 1, class);
-    luaL_argcheck(L, *output, 1, "the output is closed");
-    output_finish(*output);
+    struct output_object *object = luaL_checkudata(L, 1, class);
+    luaL_argcheck(L, object->output, 1, "the output is closed");
+    return object;
+}
+
+static int captures(lua_State *L)
+{
+    const struct output *output = check_open(L)->output;
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
-        const struct capture *capture = output_capture(*output, stream);
+        const struct capture *capture = output_capture(output, stream);
         lua_newtable(L);
         binding_set_bytes(L, "head", capture->head.data, capture->head.length);
         binding_set_bytes(L, "tail", capture->tail.data, capture->tail.length);
@@ -24,25 +35,55 @@ static int finish(lua_State *L)
     return STREAM_COUNT;
 }
 
+static int finish(lua_State *L)
+{
+    output_finish(check_open(L)->output);
+    return captures(L);
+}
+
+static void on_output(void *data, enum stream stream, const char *bytes, size_t length)
+{
+    lua_State *L = callback_push(data);
+    lua_pushstring(L, stream == STREAM_OUT ? "stdout" : "stderr");
+    lua_pushlstring(L, bytes, length);
+    callback_run(L, 2);
+}
+
+static int tap(lua_State *L)
+{
+    struct output_object *object = check_open(L);
+    callback_release(&object->tap);
+    object->tap = callback_keep(L, 2);
+    output_tap(object->output, on_output, &object->tap);
+    return 0;
+}
+
+static int hold(lua_State *L)
+{
+    output_hold(check_open(L)->output, lua_toboolean(L, 2));
+    return 0;
+}
+
 static int close_object(lua_State *L)
 {
-    struct output **output = luaL_checkudata(L, 1, class);
-    if (*output)
-        output_close(*output);
-    *output = NULL;
+    struct output_object *object = luaL_checkudata(L, 1, class);
+    output_close(object->output);
+    object->output = NULL;
+    callback_release(&object->tap);
     return 0;
 }
 
 static int open_output(lua_State *L)
 {
-    static const luaL_Reg methods[] = {{"finish", finish}, {"close", close_object}, {0}};
+    static const luaL_Reg methods[] = {{"captures", captures}, {"finish", finish},      {"tap", tap},
+                                       {"hold", hold},         {"close", close_object}, {0}};
     size_t limit = (size_t)luaL_checknumber(L, 1);
     bool echo = lua_toboolean(L, 2);
-    struct output **output = binding_new_object(L, class, sizeof(void *), methods);
+    struct output_object *object = binding_new_object(L, class, sizeof *object, methods);
     int writers[STREAM_COUNT];
     struct error err;
-    *output = output_open(luv_loop(L), limit, echo, writers, &err);
-    if (!*output)
+    object->output = output_open(luv_loop(L), limit, echo, writers, &err);
+    if (!object->output)
         return binding_fail(L, &err);
     lua_newtable(L);
     for (int stream = 0; stream < STREAM_COUNT; stream++) {

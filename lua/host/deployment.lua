@@ -1,0 +1,134 @@
+--- The apps and their supervisors as loaded. Each execution and session holds the deployment that it began
+--- under, so another can take its place at any moment.
+local apps = require("host.app.loader")
+local errors = require("host.errors")
+local policies = require("host.session.policies")
+local suggest = require("policy.suggest")
+
+local M = {}
+
+---@class deployment.App
+---@field app app.App
+---@field supervisor execution.Supervisor? absent from what serves a server without apps
+---@field hosting execution.Hosting?
+---@field decisions served.Decisions
+
+---@class deployment.Deployment
+---@field apps app.App[] the first is the default
+---@field policies session.Policies
+---@field private_paths string[] of every app, which no sandbox may see
+---@field private by_id table<string, deployment.App>
+---@field private default deployment.App
+---@field private holders integer
+local Deployment = {}
+Deployment.__index = Deployment
+
+---@param app app.App
+---@param paths string[]
+local function add_private_paths(app, paths)
+  paths[#paths + 1] = app.directory
+  for _, path in ipairs(app.secret_files) do
+    paths[#paths + 1] = path
+  end
+  for path in pairs(app.own_paths) do
+    paths[#paths + 1] = path
+  end
+end
+
+--- Reads the apps from disk. It starts no process or thread. The caller is its first holder.
+---@param paths string[]
+---@param store execution.Store
+---@return deployment.Deployment
+function M.load(paths, store)
+  local deployment = setmetatable({ apps = {}, by_id = {}, private_paths = {}, holders = 1 }, Deployment)
+  for index, path in ipairs(paths) do
+    deployment.apps[index] = apps.load(path)
+  end
+  deployment.policies = policies.new(deployment.apps)
+  for _, app in ipairs(deployment.apps[1] and deployment.apps or { apps.none() }) do
+    local hosting, supervisor = app.descriptor.hosting, deployment.policies.supervisors[app.id or ""]
+    local served = {
+      app = app,
+      supervisor = supervisor,
+      hosting = hosting
+        and require("host.execution.hosting." .. (hosting.s3 and "s3" or "directory")).open(app, store),
+      decisions = require("host.served.decisions").new(supervisor or deployment.policies.shipped),
+    }
+    deployment.default = deployment.default or served
+    if app.id then
+      deployment.by_id[app.id] = served
+    end
+    add_private_paths(app, deployment.private_paths)
+  end
+  return deployment
+end
+
+--- Raises the API's 400 for an app that is not loaded.
+---@param id string? nil for the default
+---@return deployment.App
+function Deployment:find(id)
+  if id and not self.by_id[id] then
+    local hint = next(self.by_id) and suggest.hint(id, self.by_id) or "the server was started without --app"
+    errors.invalid("unknown app '" .. id:sub(1, 128) .. "'; " .. hint)
+  end
+  return id and self.by_id[id] or self.default
+end
+
+---@return deployment.Deployment self
+function Deployment:hold()
+  self.holders = self.holders + 1
+  return self
+end
+
+--- The last release stops the supervisors.
+function Deployment:release()
+  self.holders = self.holders - 1
+  if self.holders == 0 then
+    self.policies:stop()
+    for _, app in ipairs(self.apps) do
+      for _, directory in ipairs(app.directories) do
+        directory:close()
+      end
+    end
+  end
+end
+
+--- Where a server keeps its current deployment.
+---@class deployment.Slot
+---@field current deployment.Deployment to look at without waiting; otherwise `take` it
+local Slot = {}
+Slot.__index = Slot
+
+---@param first deployment.Deployment whose hold this takes over
+---@return deployment.Slot
+function M.slot(first)
+  return setmetatable({ current = first }, Slot)
+end
+
+--- The caller must `release` it.
+---@return deployment.Deployment
+function Slot:take()
+  return self.current:hold()
+end
+
+--- Holds the current deployment while `body` runs.
+---@param body fun(deployment: deployment.Deployment): any
+---@return any
+function Slot:using(body)
+  local deployment = self:take()
+  local ok, value = pcall(body, deployment)
+  deployment:release()
+  if not ok then
+    error(value, 0)
+  end
+  return value
+end
+
+---@param successor deployment.Deployment whose hold this takes over
+function Slot:swap(successor)
+  local previous = self.current
+  self.current = successor
+  previous:release()
+end
+
+return M

@@ -1,0 +1,147 @@
+--- One execution as a server knows it: waiting, running or finished.
+local clock = require("host.clock")
+local json = require("host.json")
+local live = require("host.execution.live")
+local task = require("host.task")
+
+local M = {}
+
+--- `type` is "stdout" or "stderr" with `text`; "tool_begin", "tool_end" or "tool_denied" with the members of
+--- that line in tool_calls.jsonl; or "tool_event" or "tool_delta" with what a tool emitted.
+---@alias served.Event table<string, any>
+
+---@class served.Summary
+---@field execution_id string
+---@field status "queued"|"running"|"success"|"error"
+---@field code string? of the error
+---@field app string?
+---@field agent string
+---@field user string?
+---@field mode string
+---@field profile string?
+---@field uid integer?
+---@field created_at string
+---@field wall_ms number?
+
+---@class served.Job
+---@field id string
+---@field done task.Future of the result as JSON
+---@field execution execution.Execution? until it has finished
+---@field result_json string?
+---@field number integer in the order of arrival
+---@field turn task.Future? while it is queued
+---@field clients integer that are waiting for it
+---@field private facts served.Summary
+---@field private decision script.Decision?
+---@field private usage table<string, number>?
+---@field private watchers table<fun(event: served.Event), true>
+local Job = {}
+Job.__index = Job
+
+---@param execution execution.Execution
+---@param number integer
+---@return served.Job
+function M.new(execution, number)
+  local request = execution.request
+  return setmetatable({
+    id = execution.id,
+    execution = execution,
+    number = number,
+    done = task.future(),
+    clients = 0,
+    watchers = {},
+    facts = {
+      execution_id = execution.id,
+      app = request.app.id,
+      agent = request.agent,
+      user = request.context.request.user,
+      mode = execution.mode,
+      created_at = clock.rfc3339(clock.now_ms()),
+    },
+  }, Job)
+end
+
+---@return served.Summary summary which must not be changed
+function Job:summary()
+  local facts, execution = self.facts, self.execution
+  if execution then
+    facts.status = self.turn and "queued" or "running"
+    facts.profile = execution.profile.name ~= json.null and execution.profile.name or nil
+    facts.uid, facts.wall_ms = execution.uid, live.usage(execution).wall_ms
+    self.decision = execution.decision
+  end
+  return facts
+end
+
+--- The summary, with the plan that policy decided on, its limits, and what has been used.
+---@return table
+function Job:inspect()
+  local details = {}
+  for key, value in pairs(self:summary()) do
+    details[key] = value
+  end
+  details.plan = self.decision and self.decision.profile
+  details.limits = self.decision and self.decision.limits
+  details.usage = self.usage or live.usage(self.execution)
+  return details
+end
+
+--- `watcher` must not wait.
+---@param watcher fun(event: served.Event)
+---@return fun() unwatch
+function Job:watch(watcher)
+  self.watchers[watcher] = true
+  if self.execution then
+    self.execution:watch()
+  end
+  return function()
+    self.watchers[watcher] = nil
+  end
+end
+
+---@param event served.Event
+function Job:announce(event)
+  for watcher in pairs(self.watchers) do
+    watcher(event)
+  end
+end
+
+--- Safe at any moment.
+function Job:cancel()
+  if self.execution then
+    self.execution:cancel()
+  end
+  if self.turn then
+    self.turn:resolve(false)
+  end
+end
+
+--- Waits for the result on behalf of a client. When the last client has left, the execution is cancelled.
+---@param left task.Future
+---@return string result_json
+function Job:await_for(left)
+  if not self.done.values then
+    self.clients = self.clients + 1
+    task.start(function()
+      left:wait()
+      self.clients = self.clients - 1
+      if self.clients == 0 then
+        self:cancel()
+      end
+    end)
+  end
+  return self.done:wait()
+end
+
+--- From here on it holds little more than the result's text.
+---@param result execution.Result
+function Job:finish(result)
+  local facts = self:summary()
+  facts.status, facts.code = result.status, result.error ~= json.null and result.error.code or nil
+  facts.wall_ms, self.usage = result.usage.wall_ms, result.usage
+  self.result_json = assert(json.encode(result, { repair = true, max_depth = 200 }))
+  self.execution, self.watchers = nil, {}
+  self.done:resolve(self.result_json)
+end
+
+return M
