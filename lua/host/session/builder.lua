@@ -64,7 +64,7 @@ end
 ---@param rules session.Rules
 ---@param policies session.Policies
 ---@return session.Blueprint
-function Builder:design(spec, rules, policies)
+function M.design(spec, rules, policies)
   local ok, blueprint = pcall(function()
     local decision = policies:decide(spec.profile, spec.app, spec.env_passthrough, spec.nested)
     local settings, main = decision.profile.session, spec.workspaces[1]

@@ -1,4 +1,5 @@
 --- Finds out whether sessions work on this machine, by building one.
+local builders = require("host.session.builder")
 local crypto = require("native.crypto")
 local filters = require("host.session.filter")
 local sessions = require("host.session.session")
@@ -22,7 +23,7 @@ function M.run(registry, workspace, upper)
   )
   local worked, findings = pcall(function()
     local spec = specs.parse({ workspace = { path = workspace } })
-    local blueprint = registry.builder:design(spec, rules, registry.deployments.current.policies)
+    local blueprint = builders.design(spec, rules, registry.deployments.current.policies)
     blueprint.spec.workspaces[1].upper = upper
     local session = sessions.start("probe", blueprint, registry.builder:build(blueprint))
     local answer = session:file_call({ type = "directory", path = workspace:sub(2) .. "/written" })

@@ -1,5 +1,6 @@
 --- The sessions of a server: creating, finding and deleting them.
 local admission = require("host.session.admission")
+local builders = require("host.session.builder")
 local clock = require("host.clock")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
@@ -133,7 +134,7 @@ end
 ---@param deployment deployment.Deployment
 ---@return session.Session
 function Registry:start(id, spec, deployment)
-  local blueprint = self.builder:design(spec, self.rules, deployment.policies)
+  local blueprint = builders.design(spec, self.rules, deployment.policies)
   local origin = { since = process.file_time(), app = deployment.policies:app_id(spec.app), mounts = {} }
   for index, share in ipairs(blueprint.shares) do
     origin.mounts[index] = share.target
