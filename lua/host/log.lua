@@ -6,6 +6,9 @@ local uv = require("luv")
 
 local M = {}
 
+--- For a command that borrows the server's parts, and talks to a person.
+M.is_quiet = false
+
 local MAX_BACKLOG_BYTES = 1024 * 1024
 local RETRY_MS = 100
 
@@ -69,6 +72,9 @@ end
 ---@return fun(event: string, fields: table?)
 local function logger(level)
   return function(event, fields)
+    if M.is_quiet and level == "info" then
+      return
+    end
     if backlog_bytes < MAX_BACKLOG_BYTES then
       append(format(level, event, fields))
     else

@@ -22,10 +22,10 @@ static void close_directory(DIR **directory)
 /* `needed` are the owner's permissions that the caller cannot do without. */
 static DIR *open_directory(int parent, const char *name, mode_t needed)
 {
-    /* The root that looks after an upper needs no permission, and must not change what the session sees. */
+    /* The worker that looks after an upper needs no permission, and must not change what the session sees. */
     struct stat status;
-    if (geteuid() != 0 && fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        S_ISDIR(status.st_mode) && (status.st_mode & needed) != needed &&
+    if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode) &&
+        (status.st_mode & needed) != needed && faccessat(parent, name, (int)(needed >> 6), AT_EACCESS) < 0 &&
         fchmodat(parent, name, status.st_mode | needed, 0) < 0)
         return NULL;
     auto_close int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY, 0);

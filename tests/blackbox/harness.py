@@ -11,6 +11,9 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("AIRLOCK_BINARY", REPOSITORY / "build/airlock")).resolve()
 TIME_SCALE = float(os.environ.get("AIRLOCK_TEST_TIME_SCALE", "1"))
+IS_ROOT = os.geteuid() == 0
+# tests/unprivileged delegates cgroups to its user, so that this is all.
+CONTROLS_MISSING = [] if IS_ROOT else ["uid"]
 
 
 def scaled(seconds):

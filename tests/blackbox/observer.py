@@ -10,7 +10,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import wait_until
+from harness import IS_ROOT, wait_until
 
 FIRST_LEASED_UID = 1_900_000_000
 
@@ -83,10 +83,12 @@ class Sandbox:
             self.run = airlock.start(code, *options)
         self.program = wait_until(self._paused_program, "the program pauses")
         self.processes = family_of(self.run.pid)
-        self.uid = int(self.program.status["Uid"].split()[0])
+        # Without root, the leased uid is only what the sandbox sees.
+        inside = Path(f"/proc/{self.program.pid}/uid_map").read_text().split()[0]
+        self.uid = int(self.program.status["Uid"].split()[0] if IS_ROOT else inside)
         self.root = Path(f"/proc/{self.program.pid}/root")
         self.cgroups = self._own_cgroups()
-        scratch = Path(f"/var/lib/airlock/scratch/{self.uid}")
+        scratch = Path("/var/lib/airlock" if IS_ROOT else airlock.state, "scratch", str(self.uid))
         self.scratch = scratch if scratch.exists() else None
         self._directories = {path: inode_of(path) for path in (*self.cgroups, self.scratch) if path}
 
@@ -121,9 +123,7 @@ class Sandbox:
         return None
 
     def _own_cgroups(self):
-        named = [
-            Path(path) for path, _, _ in os.walk("/sys/fs/cgroup") if path.endswith(f"/airlock-{self.uid}")
-        ]
+        named = [Path(path) for path, _, _ in os.walk("/sys/fs/cgroup") if f"/airlock-{self.uid}" in path]
         return [
             path for path in named if str(self.program.pid) in (path / "cgroup.procs").read_text().split()
         ]

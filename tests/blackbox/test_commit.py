@@ -33,6 +33,7 @@ def conflicts(session, **fields):
 
 class TestEveryday:
     @pytest.mark.parametrize("place", [".", "lib", "lib/sub"])
+    @pytest.mark.needs_root("the control directory_rename")
     def test_git_mv_of_a_directory_then_a_second_commit(self, server, place):
         workspace = fill(server.new_workspace(), {"pkg/a": "1", "pkg/sub/b": "2"})
         subprocess.run(
@@ -136,6 +137,7 @@ def open_stream(session, route):
 
 
 class TestWhatCrosses:
+    @pytest.mark.needs_root("the test changes owners or reads locked files")
     def test_files_go_to_the_owner_without_set_id_bits(self, server):
         workspace = fill(server.new_workspace(), {"a": "1"})
         for path in (workspace, workspace / "a"):
@@ -150,6 +152,7 @@ class TestWhatCrosses:
             assert modes[name] == mode
 
     @pytest.mark.parametrize("persist", [False, True])
+    @pytest.mark.needs_root("the test changes owners or reads locked files")
     def test_what_the_session_has_locked_itself_out_of(self, server, persist):
         session = server.session(persist={"enabled": persist})
         session.output("mkdir d; echo 1 >d/f; chmod 0 d/f d")
@@ -213,6 +216,7 @@ class TestWhatCrosses:
         commit(session)
         assert texts(outside) == {"f": "theirs"} and texts(session.workspace) == {"d/f": "2\n", "d/g": ""}
 
+    @pytest.mark.needs_root("the test mounts")
     def test_a_mount_in_the_workspace_is_left_alone(self, server):
         workspace = fill(server.new_workspace(), {"d/a": "1", "d/m/.keep": ""})
         subprocess.run(["mount", "-t", "tmpfs", "test", workspace / "d/m"], check=True)
@@ -226,6 +230,7 @@ class TestWhatCrosses:
         finally:
             subprocess.run(["umount", workspace / "d/m"], check=True)
 
+    @pytest.mark.needs_root("the control directory_rename")
     def test_a_renamed_directory_does_not_carry_the_servers_files(self, start_server, public_directory):
         workspace = public_directory / "workspaces/w"
         fill(workspace, {"up/app/app.yaml": "# confidential", "up/other": "1"})
@@ -258,7 +263,9 @@ class TestConflicts:
             ("echo a >f", "printf 3 >t; touch -r f t; mv t f", ["f"]),
             ("rm -r d", "touch d/theirs", ["d", "d/theirs"]),
             ("mv d e", "echo b >d/g", ["d/g"]),
-            ("mv d e", "rm -r d", ["e"]),
+            pytest.param(
+                "mv d e", "rm -r d", ["e"], marks=pytest.mark.needs_root("the control directory_rename")
+            ),
             ("touch d/n", "rm -r d", ["d"]),
         ],
     )
@@ -276,7 +283,7 @@ class TestConflicts:
             ("echo a >f", "echo a >f"),
             ("rm f", "rm f"),
             ("touch n d/n", "touch m d/m"),
-            ("mv f renamed", "touch m"),
+            pytest.param("mv f renamed", "touch m", marks=pytest.mark.needs_root("file handles")),
             ("mv d e", "touch m"),
             ("echo a >f", "rm -r d"),
         ],
@@ -429,6 +436,7 @@ class TestWhichSessions:
         ledger.write_bytes(b"airlock-ledger 2\nend\n")
         assert "later format" in try_commit(session).json["message"]
 
+    @pytest.mark.needs_root("the test mounts")
     def test_a_host_that_cannot_commit_can_still_diff(self, start_server, public_directory):
         workspace = fill(public_directory / "workspaces/w", {"a": "1"})
         script = f'mount --bind -o ro {workspace.parent} {workspace.parent} && exec "$@"'
@@ -441,6 +449,7 @@ class TestWhichSessions:
         refusal = try_commit(session)
         assert refusal.error == (503, "NOT_SUPPORTED") and "read-only" in refusal.json["message"]
 
+    @pytest.mark.needs_root("the test changes owners or reads locked files")
     def test_under_another_user(self, start_server):
         session = start_server("--user", "nobody").session()
         session.output("touch a")

@@ -12,6 +12,7 @@ import pytest
 
 import trees
 from committing import apply_patch, apply_tar, commit, diff, open_tar
+from harness import IS_ROOT
 
 SEQUENCES, PER_SERVER = int(os.environ.get("AIRLOCK_TEST_SEQUENCES", "300")), 25
 NAMES = [
@@ -40,11 +41,13 @@ class Sequence:
         for operation in self.operations(self.random.randrange(40)):
             trees.perform(self.workspace, operation)
         self.history = []
-        owner = self.random.choice([0, 1234])
+        owner = self.random.choice([0, 1234]) if IS_ROOT else os.getuid()
         subprocess.run(["chown", "-Rh", f"{owner}:{owner}", self.workspace], check=True)
         self.is_retained = self.random.random() < 0.4
         self.session = server.session(self.workspace, persist={"enabled": self.is_retained})
         self.session.output(f"printf %s {shlex.quote(TOOL)} >/tmp/trees.py")
+        if IS_ROOT:
+            self.session.output("export HAS_DIRECTORY_RENAME=1")
         self.note_links_in_the_workspace()
 
     def status(self, path, root=None):

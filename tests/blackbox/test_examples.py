@@ -9,6 +9,8 @@ import zlib
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 from harness import REPOSITORY
 
 EXAMPLE = REPOSITORY / "examples" / "releases"
@@ -107,6 +109,7 @@ def code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.needs_root("the README shows root's output")
 def test_the_readme_shows_what_really_happens(airlock):
     (session,) = code_blocks("README.md", "console")
     _, shown, ran = session.split("$ ")

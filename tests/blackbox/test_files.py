@@ -166,6 +166,7 @@ class TestDelivery:
         airlock.cli("run", "--expect", "report.txt", airlock.program(WRITE_REPORT))
         assert (airlock.directory / "report.txt").read_text() == "all well"
 
+    @pytest.mark.needs_root("the test uses chown")
     def test_a_file_belongs_to_the_owner_of_the_directory(self, airlock):
         os.chown(airlock.out, NOBODY, NOBODY)
         run = airlock.run(WRITE_REPORT, "--expect", "report.txt")

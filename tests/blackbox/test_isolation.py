@@ -11,7 +11,7 @@ import uuid
 
 import pytest
 
-from harness import scaled
+from harness import IS_ROOT, scaled
 from observer import FIRST_LEASED_UID, Sandbox
 
 NOBODY = 65534
@@ -187,13 +187,15 @@ class TestFiles:
 class TestIdentity:
     @pytest.mark.parametrize("process", ["self", "1"])
     def test_it_has_no_privilege_and_can_gain_none(self, airlock, process):
-        lines = evaluate(airlock, f"read('/proc/{process}/status').splitlines()", extra_groups=[4, 6])
+        groups = [4, 6] if IS_ROOT else None
+        lines = evaluate(airlock, f"read('/proc/{process}/status').splitlines()", extra_groups=groups)
         status = {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
         for capabilities in ("CapEff", "CapPrm", "CapInh", "CapBnd", "CapAmb"):
             assert status[capabilities] == ["0" * 16], capabilities
         assert (status["NoNewPrivs"], status["Seccomp"], status["Groups"]) == (["1"], ["2"], [])
         assert min(int(number) for number in status["Uid"] + status["Gid"]) >= FIRST_LEASED_UID
 
+    @pytest.mark.needs_root("the control uid")
     def test_the_uid_is_real_on_the_host_and_has_a_name_inside(self, airlock):
         sandbox = Sandbox(
             airlock,
@@ -335,6 +337,7 @@ class TestBridge:
         assert other.finish().status == 0
 
     @pytest.mark.parametrize("stranger", [NOBODY, 0])
+    @pytest.mark.needs_root("the control uid")
     def test_the_right_token_is_refused_from_another_uid(self, airlock, stranger):
         sandbox = self.start_and_publish_token(airlock)
         refusal = self.call_from_the_host(sandbox, stranger)

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import wait_until
+from harness import CONTROLS_MISSING, wait_until
 from observer import family_of
 from serving import BASE, TOKEN
 
@@ -32,7 +32,7 @@ class TestStarting:
     def test_capabilities_come_from_the_probe_and_the_options(self, start_server):
         server = start_server("--upper-max-bytes", "1g")
         found = capabilities(server)
-        assert (found["available"], found["controls_missing"]) == (True, [])
+        assert (found["available"], found["controls_missing"]) == (True, CONTROLS_MISSING)
         assert (found["allowed_workspaces"], len(found["seccomp_profile_sha256"])) == (
             [str(server.workspaces)],
             64,
@@ -46,6 +46,7 @@ class TestStarting:
         }
 
     @pytest.mark.parametrize(("wrapper", "cause"), [(HIDE_CGROUPS, "cgroup"), (NO_NAMESPACES, "namespaces")])
+    @pytest.mark.needs_root("the test takes root's rights away")
     def test_without_isolation_it_says_why_and_creates_nothing(self, start_server, wrapper, cause):
         server = start_server(wrapper=wrapper)
         found, response = capabilities(server), server.create({"workspace": {"path": str(server.workspaces)}})
@@ -98,6 +99,7 @@ class TestStarting:
         assert server.session().output("echo alive") == "alive"
 
     @pytest.mark.parametrize("user", ["root", "nobody"])
+    @pytest.mark.needs_root("the test takes root's rights away")
     def test_only_the_spawner_keeps_capabilities(self, start_server, airlock, user):
         server = start_server("--user", user, "--app", airlock.app({"app.yaml": ""}))
         session = server.session(persist={"enabled": True, "retain_seconds": 0})

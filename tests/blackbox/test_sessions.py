@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import wait_until
+from harness import CONTROLS_MISSING, IS_ROOT, wait_until
 from observer import FIRST_LEASED_UID, family_of
 from serving import BASE, TOKEN, Session
 
@@ -40,6 +40,7 @@ class TestLifecycle:
         state, workspace = session.state, {"path": str(session.workspace), "mode": "overlay"}
         assert str(uuid.UUID(session.id)) == session.id
         assert session.created["isolation"] == {"profile": "strict", "workspace": workspace}
+        assert state.pop("controls_missing", []) == CONTROLS_MISSING
         assert state == {
             "status": "active",
             "created_at": session.created["created_at"],
@@ -48,7 +49,7 @@ class TestLifecycle:
             "workspace": workspace,
             "share_net": True,
             "env_passthrough": {"mode": "deny"},
-            "uid_mode": "setpriv",
+            "uid_mode": "setpriv" if IS_ROOT else "userns",
             "idle_timeout_seconds": 0,
         }
 
@@ -168,11 +169,12 @@ class TestBadRequests:
         assert list(server.workspaces.iterdir()) == []
 
     def test_an_unavailable_uid_mode_says_so(self, server):
-        body = {"workspace": {"path": str(server.workspaces)}, "uid_mode": "userns"}
+        body = {"workspace": {"path": str(server.workspaces)}, "uid_mode": "userns" if IS_ROOT else "setpriv"}
         assert server.create(body).error == (503, "NOT_SUPPORTED")
 
 
 class TestWorkspaces:
+    @pytest.mark.needs_root("the test uses chown")
     def test_rw_writes_through_as_the_owner(self, server):
         workspace = server.new_workspace()
         os.chown(workspace, NOBODY, NOBODY)
@@ -197,6 +199,7 @@ class TestWorkspaces:
         assert (workspace / "a").exists()
 
     @pytest.mark.parametrize("mode", ["rw", "overlay"])
+    @pytest.mark.needs_root("the control directory_rename")
     def test_git_works_in_a_repository_of_roots(self, server, mode):
         session = server.session(repository_in(server.new_workspace()), mode)
         script = f"git status -s; git mv pkg lib && echo 2 >lib/a && {GIT} commit -qam second && git ls-files"
@@ -319,6 +322,7 @@ class TestTheView:
         server.session().output("sleep 3000 &")
         assert server.session().output("ps -eo comm=").split() == ["airlock-shell", "bash", "ps"]
 
+    @pytest.mark.needs_root("the test mounts")
     def test_a_resolver_file_under_run_is_readable(self, start_server):
         script = """
             mount -t tmpfs tmpfs /run && mkdir /run/resolve /run/etc /run/work &&
@@ -332,6 +336,7 @@ class TestTheView:
         )
         assert server.session().output("cat /etc/resolv.conf; ls /run") == "# mine\nresolve"
 
+    @pytest.mark.needs_root("the test mounts")
     def test_no_mount_leaks_to_a_host_whose_mounts_are_shared(self, start_server):
         server = start_server(
             wrapper=("unshare", "-m", "sh", "-c", 'mount --make-rshared / && exec "$@"', "sh")

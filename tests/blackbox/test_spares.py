@@ -91,6 +91,7 @@ def shown():
         yield Path(name)
 
 
+@pytest.mark.needs_root("the test writes to /var/lib")
 def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, shown):
     root = shown / "root"
     root.mkdir()
@@ -101,6 +102,7 @@ def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, show
     assert server.session().output(f"ls {shown}; ls {root}").split() == ["former", "root"]
 
 
+@pytest.mark.needs_root("the test writes to /var/lib")
 def test_a_hidden_directory_that_the_workspace_brings_about_is_hidden(start_server, shown):
     root = shown / "root"
     server = start_server("--allow-workspace", root)
@@ -110,6 +112,7 @@ def test_a_hidden_directory_that_the_workspace_brings_about_is_hidden(start_serv
     assert session.output("ls ..") == "mine"
 
 
+@pytest.mark.needs_root("the test mounts")
 def test_a_change_to_the_hosts_mounts_discards_the_spares(start_server, public_directory):
     server = start_server(wrapper=("unshare", "--mount"))
     spare, place = wait_for_spare(server), public_directory / "place"

@@ -1,6 +1,7 @@
 """File operations and snapshots. Run as a program, it does the same inside a session."""
 
 import ast
+import errno
 import hashlib
 import os
 import shutil
@@ -48,6 +49,20 @@ def write(path, data, offset=0, truncates=True):
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+def rename(path, new_path):
+    """Without root an overlay cannot rename a directory of the workspace, but can move its entries."""
+    try:
+        os.rename(path, new_path)
+    except OSError as error:
+        if error.errno != errno.EXDEV or os.environ.get("HAS_DIRECTORY_RENAME"):
+            raise
+        os.mkdir(new_path)
+        shutil.copymode(path, new_path)
+        for name in os.listdir(path):
+            rename(path + b"/" + name, new_path + b"/" + name)
+        os.rmdir(path)
+
+
 def perform(root, operation):
     name, path, *rest = operation
     root = os.fsencode(root) + b"/"
@@ -59,7 +74,7 @@ def perform(root, operation):
         "touch": os.utime,
         "symlink": lambda path, target: os.symlink(target, path),
         "link": lambda path, other: os.link(root + other, path),
-        "rename": lambda path, other: os.rename(path, root + other),
+        "rename": lambda path, other: rename(path, root + other),
     }
     actions[name](root + path, *rest)
 

@@ -31,7 +31,9 @@ function M.user_namespaces()
     fix = "they are turned off; run `sudo sysctl kernel.unprivileged_userns_clone=1`"
   elseif setting("kernel/apparmor_restrict_unprivileged_userns") == "1" then
     local spawner = fs.parent(uv.exepath()) .. "/airlock-spawner"
-    fix = "AppArmor restricts them; put `abi <abi/4.0>, profile airlock " .. spawner .. " flags=(unconfined) { userns, }` "
+    fix = "AppArmor restricts them; put `abi <abi/4.0>, profile airlock "
+      .. spawner
+      .. " flags=(unconfined) { userns, }` "
       .. "in /etc/apparmor.d/airlock and load that with `sudo apparmor_parser -r`"
   elseif is_in_container() then
     fix = "this container forbids them; start it as root with " .. CONTAINER_OPTIONS
@@ -41,12 +43,28 @@ function M.user_namespaces()
   return fix .. ", or run Airlock with sudo"
 end
 
+---@param cause string
+---@param fix string?
+---@return string
+function M.join(cause, fix)
+  return fix and cause .. ". To fix it: " .. fix or cause
+end
+
+---@param message string
+---@return string cause, string? fix
+function M.split(message)
+  local cause, fix = message:match("^(.-)%. To fix it: (.*)$")
+  return cause or message, fix
+end
+
 --- For root.
 ---@return string? fix nil if the capability is not what is missing
 function M.capability()
   local bounding = (fs.read("/proc/self/status", 64 * 1024) or ""):match("CapBnd:%s*%x*(%x%x%x%x%x%x%x)\n")
   if bounding and bit.band(tonumber(bounding, 16), 2 ^ CAP_SYS_ADMIN) == 0 then
-    return "root lacks CAP_SYS_ADMIN here; start the container with " .. CONTAINER_OPTIONS .. ", or add it to the service's CapabilityBoundingSet"
+    return "root lacks CAP_SYS_ADMIN here; start the container with "
+      .. CONTAINER_OPTIONS
+      .. ", or add it to the service's CapabilityBoundingSet"
   end
 end
 
@@ -54,14 +72,14 @@ end
 ---@return string
 function M.cgroups(is_rootless)
   local is_unified = uv.fs_stat("/sys/fs/cgroup/cgroup.controllers") ~= nil
-  if is_in_container() then
-    return "this container's cgroups are read-only; make them writable, or limit the container itself"
-  elseif is_rootless and is_unified then
+  if is_rootless and is_unified then
     return "no cgroup is delegated to you; start Airlock under `systemd-run --user --scope -p Delegate=yes`"
   elseif is_rootless then
     return "systemd delegates nothing on cgroup v1; boot with systemd.unified_cgroup_hierarchy=1, or use sudo"
+  elseif is_in_container() then
+    return "give the container a writable /sys/fs/cgroup, or limit the container itself"
   end
-  return "make /sys/fs/cgroup writable, with the memory, pids and cpu controllers; a service needs Delegate=yes"
+  return "make /sys/fs/cgroup writable, with memory, pids and cpu; a service needs Delegate=yes"
 end
 
 return M

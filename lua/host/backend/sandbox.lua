@@ -30,7 +30,7 @@ local function with_remedy(outcome)
   elseif outcome.errno == EPERM and not spawners.is_rootless then
     fix = remedies.capability()
   end
-  return fix and outcome.failure .. ": " .. fix or outcome.failure
+  return remedies.join(outcome.failure, fix)
 end
 
 --- The namespaces are made while the caller works out the plan.

@@ -1,0 +1,210 @@
+--- Tries every control on this machine, in a session that requires none of them.
+local builders = require("host.session.builder")
+local errors = require("host.errors")
+local failure = require("host.failure")
+local fd = require("native.fd")
+local fs = require("host.fs")
+local policies = require("host.session.policies")
+local process = require("native.process")
+local remedies = require("host.backend.remedies")
+local sessions = require("host.session.session")
+local spawners = require("host.backend.spawner")
+local specs = require("host.session.spec")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local PRIVATE_DIRECTORY, RUN_TIMEOUT_S = tonumber("700", 8), 30
+local WITH_SUDO = "run Airlock with sudo"
+
+---@class session.Finding
+---@field control string
+---@field description string
+---@field status "present"|"missing"|"untested"
+---@field cause string?
+---@field fix string?
+
+---@class session.Control
+---@field name string
+---@field description string
+---@field code string? succeeds inside the sandbox if the control is there; otherwise the spawner says
+---@field fix fun(is_rootless: boolean): string
+
+---@param line string of /proc/self/status, as a pattern of bash's
+---@return string
+local function status_has(line)
+  return ("[[ $(</proc/self/status) == *$'%s'* ]]"):format(line)
+end
+
+---@param for_user string
+---@param for_root string
+---@return fun(is_rootless: boolean): string
+local function either(for_user, for_root)
+  return function(is_rootless)
+    return is_rootless and for_user or for_root
+  end
+end
+
+local NEWER_KERNEL = "use a kernel that is 5.12 or later and has seccomp filters and overlayfs"
+
+---@type session.Control[]
+local CONTROLS = {
+  {
+    name = "namespaces",
+    description = "its own processes, mounts, IPC, host name and network",
+    code = "(($$ == 2)) && [[ $HOSTNAME == airlock && $(</proc/net/dev) != *:*:* ]]",
+    fix = either(NEWER_KERNEL, NEWER_KERNEL),
+  },
+  {
+    name = "capabilities",
+    description = "none, and no way to gain any",
+    code = status_has([[CapBnd:\t0000000000000000]]) .. " && " .. status_has([[NoNewPrivs:\t1]]),
+    fix = either(NEWER_KERNEL, NEWER_KERNEL),
+  },
+  {
+    name = "seccomp",
+    description = "a system call filter",
+    code = status_has([[Seccomp:\t2]]),
+    fix = either(NEWER_KERNEL, NEWER_KERNEL),
+  },
+  { name = "uid", description = "a uid on the host that nothing else has", fix = either(WITH_SUDO, "") },
+  { name = "memory", description = "a hard limit on memory", fix = remedies.cgroups },
+  {
+    name = "processes",
+    description = "a limit on processes that names itself in the result",
+    fix = remedies.cgroups,
+  },
+  { name = "cpu", description = "limits on CPU time and on cores", fix = remedies.cgroups },
+  {
+    name = "idmap",
+    description = "a workspace that is writable as its owner, with no chown",
+    fix = either(
+      "use a workspace that you own",
+      "keep workspaces on ext4, xfs or btrfs, and allow user namespaces; or give the session the owner's uid"
+    ),
+  },
+  {
+    name = "overlay",
+    description = "a workspace whose changes are kept apart",
+    code = ": >written && rmdir removed",
+    fix = either(
+      "use Linux 6.6 or later; until then `airlock serve` keeps every upper on disk",
+      NEWER_KERNEL
+    ),
+  },
+  {
+    name = "directory_rename",
+    description = "renaming a directory of an overlay, as `git mv` does",
+    -- Where it cannot be renamed, mv makes a copy, which has another inode.
+    code = "before=$(stat -c %i old) && mv old new && [[ $(stat -c %i new) == $before ]]",
+    fix = either(WITH_SUDO .. ", or use `mv` and `git add`", NEWER_KERNEL),
+  },
+}
+
+--- The shipped policy, asking for every limit and insisting on none.
+---@return session.Policies
+local function lenient_policies()
+  local shipped = policies.new({})
+  local function decide(_, ...)
+    local decision = shipped:decide(...)
+    for control in pairs(decision.profile.controls) do
+      decision.profile.controls[control] = "best_effort"
+    end
+    decision.limits.max_cpu_seconds, decision.limits.cpus = RUN_TIMEOUT_S, 1
+    return decision
+  end
+  return setmetatable({ decide = decide }, { __index = shipped })
+end
+
+---@param session session.Session
+---@param code string
+---@return boolean
+local function succeeds(session, code)
+  local function discard(events)
+    events:close()
+  end
+  local control = { timeout_s = RUN_TIMEOUT_S, cancelled = task.future(), on_start = discard }
+  return session.shell:run({ code = "{ " .. code .. "; } &>/dev/null" }, control).exit_code == 0
+end
+
+---@param builder session.Builder
+---@param workspace string
+---@param mode string
+---@return session.Session
+local function open_session(builder, workspace, mode)
+  local rules =
+    { workspace_roots = { workspace }, private_paths = { fs.parent(workspace) }, closed_paths = {} }
+  local spec = specs.parse({ workspace = { path = workspace, mode = mode }, share_net = false })
+  local blueprint = builder:design(spec, rules --[[@as session.Rules]])
+  return sessions.start("doctor", blueprint, builder:build(blueprint))
+end
+
+--- Returns what is missing, each with its cause or `true`. Raises if there is no sandbox at all.
+---@param builder session.Builder
+---@param workspace string
+---@return table<string, string|true>
+local function find_missing(builder, workspace)
+  local missing = {}
+  local has_overlay, session = pcall(open_session, builder, workspace, "overlay")
+  if not has_overlay then
+    missing.overlay, missing.directory_rename = errors.message_of(session), true
+    session = open_session(builder, workspace, "ro")
+  end
+  for _, name in ipairs(session.controls_missing) do
+    missing[name] = true
+  end
+  for _, control in ipairs(CONTROLS) do
+    missing[control.name] = missing[control.name]
+      or control.code and not succeeds(session, control.code)
+      or nil
+  end
+  session:stop("the check is over")
+  session.gone:wait()
+  session.deleted:resolve()
+  return missing
+end
+
+---@param state_directory string
+---@param workspace string
+---@return table<string, string|true>? missing, string? problem
+local function examine(state_directory, workspace)
+  local spawner = failure.check(
+    "unavailable",
+    spawners.start({ "/" }, { shareable = { workspace }, user_directory = state_directory })
+  )
+  local shell = failure.check("unavailable", uv.fs_open(process.INSTALLATION .. "/airlock-shell", "r", 0))
+  local worked, missing =
+    pcall(find_missing, builders.new(spawner, lenient_policies(), fd.adopt(shell)), workspace)
+  spawner.channel:close()
+  process.wait(spawner.pid)
+  return worked and missing or nil, not worked and errors.message_of(missing) or nil
+end
+
+--- The first finding says whether there can be a sandbox at all.
+---@param state_directory string
+---@return session.Finding[]
+function M.run(state_directory)
+  local workspace = state_directory .. "/checkup"
+  for _, name in ipairs({ "removed", "old" }) do
+    failure.check("unavailable", fs.open_directory(workspace .. "/" .. name, PRIVATE_DIRECTORY)):close()
+  end
+  local missing, problem = examine(state_directory, workspace)
+  local findings = {}
+  for index, control in ipairs(CONTROLS) do
+    local finding, cause =
+      { control = control.name, description = control.description }, missing and missing[control.name]
+    if missing then
+      finding.status, finding.cause = cause and "missing" or "present", cause ~= true and cause or nil
+      finding.fix = cause and control.fix(spawners.is_rootless)
+    elseif index == 1 then
+      finding.status, finding.cause, finding.fix = "missing", remedies.split(problem --[[@as string]])
+    else
+      finding.status = "untested"
+    end
+    findings[index] = finding
+  end
+  return findings
+end
+
+return M

@@ -1,0 +1,157 @@
+"""What is special without root, and `airlock doctor`. tests/unprivileged runs the other suites that way."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BINARY, REPOSITORY, Run
+from serving import BASE, Server
+
+UID = 64001
+AS_USER = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
+WITHOUT_CGROUPS = ["memory", "processes", "uid"]
+
+
+def within(setup):
+    """A wrapper that changes a private copy of the mounts first."""
+    return ["unshare", "--mount", "sh", "-c", f'{setup} && exec "$@"', "sh"]
+
+
+def with_setting(name, value):
+    """Shows another value in /proc/sys, and changes nothing on the machine."""
+    directory = os.path.dirname(f"/proc/sys/{name}")
+    return within(f"mount -t tmpfs test {directory} && echo {value} >/proc/sys/{name}")
+
+
+@pytest.fixture
+def user(public_directory):
+    """Runs airlock as an ordinary user, from a copy that this user can reach."""
+    installed, home = public_directory / "bin", public_directory / "home"
+    shutil.copytree(BINARY.parent / "native", installed / "native")
+    for program in BINARY.parent.glob("airlock*"):
+        shutil.copy(program, installed)
+    home.mkdir()
+    os.chown(home, UID, UID)
+
+    def run(*arguments, wrapper=()):
+        words = [*wrapper, *AS_USER, installed / "airlock", *arguments]
+        environment = {"HOME": str(home), "PATH": os.environ["PATH"], "RELEASES_SIGNING_KEY": "k" * 32}
+        return subprocess.run(words, cwd=home, env=environment, capture_output=True, text=True, check=False)
+
+    run.home, run.installed = home, installed
+    return run
+
+
+@pytest.fixture
+def blocked(public_directory):
+    """The kernel gives no user namespace to a process in a chroot."""
+    (public_directory / "root").mkdir()
+    return [*within(f"mount --rbind / {public_directory}/root"), "chroot", f"{public_directory}/root"]
+
+
+def statuses(done):
+    return {finding["control"]: finding["status"] for finding in json.loads(done.stdout)["controls"]}
+
+
+def missing(done):
+    return [control for control, status in statuses(done).items() if status == "missing"]
+
+
+def test_a_run_works_and_names_what_it_lacks(user):
+    run = Run(user("run", "--json", "--", "sh", "-c", "id -un; grep CapEff /proc/self/status"))
+    assert run.stdout.split() == ["sandbox", "CapEff:", "0" * 16]
+    assert run.result["profile"]["controls_missing"] == WITHOUT_CGROUPS
+    assert "without    memory, processes, uid" in user("run", "--", "true").stderr
+
+
+def test_a_profile_can_insist(user):
+    (user.home / "p.lua").write_text('return { controls = { uid = "required" } }')
+    run = Run(user("run", "--json", "--profile", "p.lua", "--", "echo", "ran"))
+    assert (run.status, run.stdout) == (125, "") and "controls.uid" in run.error["message"]
+
+
+def test_without_a_cgroup_processes_are_still_limited(user):
+    (user.home / "p.lua").write_text("return { limits = { max_processes = 10 } }")
+    code = "i=0; while [ $i -lt 100 ]; do sleep 5 & i=$((i+1)); echo $i; done"
+    run = Run(user("run", "--json", "--profile", "p.lua", "--", "sh", "-c", code))
+    assert 10 <= int(run.stdout.split()[-1]) < 40
+
+
+def test_the_demo_needs_no_root(user):
+    example = shutil.copytree(REPOSITORY / "examples/releases", user.home / "releases")
+    options = ("--in", "/usr/share/distro-info/debian.csv", "--expect", "report.md", "--out", "out")
+    done = user("run", "--app", example, *options, example / "report.py")
+    assert done.returncode == 0, done
+    assert (user.home / "out/report.md").stat().st_uid == UID
+
+
+def test_a_session_sees_neither_the_users_home_nor_the_server(user, monkeypatch):
+    monkeypatch.setattr("serving.BINARY", user.installed / "airlock")
+    home = user.installed.parent / "elsewhere"
+    for directory in (user.home / "workspaces", user.home / "writable", home):
+        directory.mkdir()
+        os.chown(directory, UID, UID)
+    (home / "key").write_text("private")
+    script = f'mount --bind {home} /srv && exec "$@"'
+    server = Server(
+        user.home, wrapper=["unshare", "--mount", "sh", "-c", script, "sh", *AS_USER], env={"HOME": "/srv"}
+    )
+    try:
+        capabilities = server.request("GET", f"{BASE}/capabilities").json
+        assert capabilities["controls_missing"] == WITHOUT_CGROUPS
+        assert capabilities["userns_available"] and not capabilities["directory_rename_supported"]
+        session = server.session(server.workspaces / "made", uid_mode="userns", uid=4242)
+        assert session.output("id -u; touch a; stat -c %u a; ls /srv").split() == ["4242", "4242"]
+        refusal = server.create({"workspace": {"path": str(session.workspace)}, "uid_mode": "setpriv"})
+        assert refusal.error == (503, "NOT_SUPPORTED")
+    finally:
+        assert server.stop() == 0
+
+
+def test_blocked_user_namespaces_name_the_cause_and_the_fix(user, blocked):
+    run = Run(user("run", "--json", "--state", user.home / "s", "--", "true", wrapper=blocked))
+    assert (run.status, run.lane) == (125, "harness")
+    assert "user namespace" in run.error["message"] and "sudo" in run.error["message"]
+
+
+class TestDoctor:
+    def test_root_has_everything(self, airlock, public_directory):
+        done = airlock.cli("doctor", "--state", public_directory / "state", "--json")
+        assert (done.returncode, done.stderr) == (0, "") and set(statuses(done).values()) == {"present"}
+
+    def test_a_user_is_told_what_is_missing_and_why(self, user):
+        assert missing(user("doctor", "--json")) == ["uid", "memory", "processes", "cpu", "directory_rename"]
+        done = user("doctor")
+        assert done.returncode == 0 and "present   seccomp" in done.stdout
+        assert done.stdout.count("\nmissing ") == done.stdout.count("fix: ") == 5
+
+    def test_root_without_cgroups(self, airlock):
+        wrapper = within("umount --recursive --lazy /sys/fs/cgroup")
+        done = airlock.cli("doctor", "--state", airlock.state, "--json", wrapper=wrapper)
+        assert missing(done) == ["memory", "processes", "cpu"] and "/sys/fs/cgroup" in done.stdout
+
+    def test_a_container_without_the_capability(self, airlock):
+        done = airlock.cli(
+            "doctor", "--state", airlock.state, wrapper=["setpriv", "--bounding-set=-sys_admin"]
+        )
+        assert done.returncode == 1 and "fix: root lacks CAP_SYS_ADMIN" in done.stdout
+
+    @pytest.mark.parametrize(
+        ("name", "value", "advice"),
+        [
+            (
+                "kernel/apparmor_restrict_unprivileged_userns",
+                1,
+                "airlock-spawner flags=(unconfined) { userns, }",
+            ),
+            ("kernel/unprivileged_userns_clone", 0, "sysctl kernel.unprivileged_userns_clone=1"),
+            ("user/max_user_namespaces", 0, "sysctl user.max_user_namespaces="),
+        ],
+    )
+    def test_the_fix_follows_the_machines_settings(self, user, blocked, name, value, advice):
+        done = user("doctor", "--json", wrapper=[*with_setting(name, value), *blocked])
+        assert done.returncode == 1 and missing(done) == ["namespaces"]
+        assert advice in json.loads(done.stdout)["controls"][0]["fix"]
