@@ -13,3 +13,5 @@ build/airlock-diff: build/objects/changes/diff/main.o $(call objects,changes/dif
 		build/objects/json/utf8.o
 	@echo "link $@"
 	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -larchive -lgit2 -lz -lcap
+
+build/unit/records_test: $(patsubst %,build/sanitized/changes/%.o,records layers)
