@@ -114,7 +114,7 @@ static int answer_measure(int channel)
     if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
         return -1;
     struct message answer = message_new("unlinked");
-    message_add_number(&answer, "bytes", unlinked_bytes());
+    message_add_number(&answer, "bytes", unlinked_bytes("."));
     return message_send(channel, answer);
 }
 

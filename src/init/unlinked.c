@@ -2,8 +2,10 @@
 
 #include <ctype.h>
 #include <dirent.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "base/buffer.h"
@@ -23,7 +25,20 @@ static int compare_inodes(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void add_files_of(const char *pid, dev_t device, struct buffer *found)
+static int look(int directory, const char *name, struct statx *status)
+{
+    return statx(directory, name, AT_STATX_DONT_SYNC, STATX_BASIC_STATS | STATX_MNT_ID, status);
+}
+
+/* In an overlay, a file can have another device than its directory. */
+static bool is_beside(const struct statx *file, const struct statx *directory)
+{
+    return (file->stx_dev_major == directory->stx_dev_major &&
+            file->stx_dev_minor == directory->stx_dev_minor) ||
+           (file->stx_mask & STATX_MNT_ID && file->stx_mnt_id == directory->stx_mnt_id);
+}
+
+static void add_files_of(const char *pid, const struct statx *directory, struct buffer *found)
 {
     char path[sizeof "/proc//fd" + NAME_MAX];
     snprintf(path, sizeof path, "/proc/%s/fd", pid);
@@ -31,26 +46,26 @@ static void add_files_of(const char *pid, dev_t device, struct buffer *found)
     if (!descriptors)
         return;
     for (const struct dirent *entry; (entry = readdir(descriptors));) {
-        struct stat status;
-        if (fstatat(dirfd(descriptors), entry->d_name, &status, 0) == 0 && status.st_dev == device &&
-            status.st_nlink == 0) {
-            struct file file = {status.st_ino, (uint64_t)status.st_blocks * STAT_BLOCK_BYTES};
+        struct statx status;
+        if (look(dirfd(descriptors), entry->d_name, &status) == 0 && status.stx_nlink == 0 &&
+            is_beside(&status, directory)) {
+            struct file file = {status.stx_ino, MAX(status.stx_blocks, 1) * STAT_BLOCK_BYTES};
             buffer_append(found, &file, sizeof file);
         }
     }
     closedir(descriptors);
 }
 
-uint64_t unlinked_bytes(void)
+uint64_t unlinked_bytes(const char *directory)
 {
-    struct stat here;
-    DIR *processes = stat(".", &here) < 0 ? NULL : opendir("/proc");
+    struct statx here;
+    DIR *processes = look(AT_FDCWD, directory, &here) < 0 ? NULL : opendir("/proc");
     if (!processes)
         return 0;
     auto_buffer struct buffer found = {0};
     for (const struct dirent *entry; (entry = readdir(processes));)
         if (isdigit((unsigned char)entry->d_name[0]))
-            add_files_of(entry->d_name, here.st_dev, &found);
+            add_files_of(entry->d_name, &here, &found);
     closedir(processes);
 
     struct file *files = (struct file *)found.data;

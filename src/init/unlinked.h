@@ -3,5 +3,5 @@
 #pragma once
 #include <stdint.h>
 
-/* Bytes of such files on the filesystem of the current directory. */
-uint64_t unlinked_bytes(void);
+/* Bytes of such files on the filesystem of `directory`. An empty one counts as a block. */
+uint64_t unlinked_bytes(const char *directory);

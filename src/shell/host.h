@@ -9,7 +9,9 @@
  *   stop        id                                      kills that foreground run, if it is still going
  *   background  id, script, code
  *   freeze, thaw, kill  id                              see freeze.h; answered "exited"; not during a run
+ *   measure     id, directory...                        see init/unlinked.h
  * To the host:
+ *   unlinked    id, bytes
  *   started     id; the log                             for a background run
  *   exited      id, code
  *   stopped     id

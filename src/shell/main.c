@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/io.h"
+#include "init/unlinked.h"
 #include "shell/background.h"
 #include "shell/bash.h"
 #include "shell/foreground.h"
@@ -69,6 +71,17 @@ static void settle(const struct message *message)
     foreground_settle(message);
 }
 
+static void measure(const struct message *request)
+{
+    uint64_t bytes = 0;
+    for (struct field field = {0}; message_next(request, &field);)
+        if (strcmp(field.name, "directory") == 0)
+            bytes += unlinked_bytes(field.value);
+    struct message answer = host_message("unlinked", message_number(request, "id"));
+    message_add_number(&answer, "bytes", bytes);
+    host_send(answer);
+}
+
 static void receive(struct message *message)
 {
     if (message_is(message, "open"))
@@ -87,6 +100,8 @@ static void receive(struct message *message)
         perform(thaw_all, message);
     else if (message_is(message, "kill"))
         perform(kill_all, message);
+    else if (message_is(message, "measure"))
+        measure(message);
     else
         _exit(EXIT_FAILURE);
 }

@@ -184,6 +184,13 @@ class TestUppersOnDisk:
         ), run
         assert bystander.output("head -c 32M /dev/zero >big; echo alive") == "alive"
 
+    def test_a_deleted_file_counts_while_it_is_open(self, server):
+        session = server.session(persist={**PERSIST, "max_size_bytes": 4 * 2**20})
+        elsewhere = "exec 8>/tmp/big; rm /tmp/big; head -c 8M /dev/zero >&8"
+        assert session.output(f"{elsewhere}; head -c 3M /dev/zero >f; exec 7<f 6<f; rm f; sleep 0.6") == ""
+        run = session.run("exec 5>big; rm big; head -c 3M /dev/zero >&5; sleep 10")
+        assert "max_size_bytes" in session.state.get("dead_reason", ""), run
+
     def test_measuring_does_not_touch_a_locked_directory(self, server):
         session = server.session(persist=PERSIST)
         assert session.output("mkdir a; chmod 0 a; sleep 0.5; stat -c %a a") == "0"

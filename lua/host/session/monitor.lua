@@ -19,6 +19,8 @@ local MOST_FAILURES = 3
 ---@field private stored_bytes number as last measured, and the uploads since
 ---@field private claimed_bytes number
 ---@field private worker backend.Worker?
+---@field private unlinked number[] the last two measures of files that are deleted but still open
+---@field private is_asking boolean?
 local Monitor = {}
 Monitor.__index = Monitor
 
@@ -27,9 +29,33 @@ Monitor.__index = Monitor
 ---@param max_bytes number
 ---@return session.Monitor
 function M.new(session, uppers, max_bytes)
-  local monitor =
-    { session = session, uppers = uppers, max_bytes = max_bytes, stored_bytes = 0, claimed_bytes = 0 }
-  return setmetatable(monitor, Monitor)
+  return setmetatable({
+    session = session,
+    uppers = uppers,
+    max_bytes = max_bytes,
+    stored_bytes = 0,
+    claimed_bytes = 0,
+    unlinked = { 0, 0 },
+  }, Monitor)
+end
+
+--- The session can delay its answer, so no walk waits for one. The lesser of two counts, or a file that is
+--- deleted right after a walk would count twice.
+---@private
+---@return number
+function Monitor:unlinked_bytes()
+  local directories = {}
+  for _, workspace in ipairs(self.session.workspaces) do
+    directories[#directories + 1] = workspace.upper and workspace.path or nil
+  end
+  if not self.is_asking then
+    self.is_asking = true
+    task.start(function()
+      self.unlinked = { self.unlinked[2], self.session.shell:unlinked_bytes(directories) }
+      self.is_asking = false
+    end)
+  end
+  return math.min(self.unlinked[1], self.unlinked[2])
 end
 
 ---@private
@@ -45,9 +71,11 @@ function Monitor:measure()
     self:close()
     self.worker = worker
   end
+  local unlinked = self:unlinked_bytes()
   local answer = self.worker:send({ type = "measure" }):wait()
-  self.stored_bytes = tonumber(answer.bytes) or self.stored_bytes
-  return tonumber(answer.bytes), answer.text
+  local bytes = answer.bytes and tonumber(answer.bytes) + unlinked
+  self.stored_bytes = bytes or self.stored_bytes
+  return bytes, answer.text
 end
 
 ---@private

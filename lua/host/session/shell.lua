@@ -151,7 +151,7 @@ function Shell:receive(message)
   local pending = self.pending[message.id]
   if pending and message.type ~= "started" then
     self.pending[message.id] = nil
-    pending.ended:resolve(outcome_of(message, pending))
+    pending.ended:resolve(outcome_of(message, pending), tonumber(message.bytes))
   elseif pending and pending.background and message.fds then
     pending.background.log = message.fds[1]
   end
@@ -300,6 +300,17 @@ function Shell:while_frozen(body)
     self.channel:send(message)
   end
   return ok and result or not ok and error(result, 0) or nil
+end
+
+--- Of files that have no name left in those directories, but that the session's processes hold open.
+---@param directories string[]
+---@return number
+function Shell:unlinked_bytes(directories)
+  if self.closed_reason then
+    return 0
+  end
+  local _, bytes = self:send_run({ type = "measure", directory = directories }).ended:wait()
+  return bytes or 0
 end
 
 --- Ends the shell and every job. The next run gets a new shell with the old one's state. Only while frozen.
