@@ -521,7 +521,7 @@ paths:
         "400": {$ref: "#/components/responses/Invalid"}
         "404": {$ref: "#/components/responses/NotFound"}
         "409":
-          description: CONFLICT. Nothing was written. With fail-on-conflict, `conflicts` lists the paths.
+          description: CONFLICT. Nothing was written. With fail-on-conflict, `conflicts` lists up to 10,000 of `conflict_count` paths.
           content:
             application/json: {schema: {$ref: "#/components/schemas/Error"}}
         "507":

@@ -26,6 +26,43 @@ local function fates(changes)
   return found
 end
 
+describe("a long list of changes", function()
+  local task, uv = require("host.task"), require("luv")
+  local rows = {}
+  for index = 1, 5000 do
+    rows[index] = { "file" .. index, "added", "file" }
+  end
+  local changes = changes_of(rows)
+  local reviewer = {
+    workspace = "/work",
+    ask = function(_, workspace, batch)
+      return require("policy.commit").review(workspace, batch)
+    end,
+  }
+
+  for _, step in ipairs({
+    { "chosen from", selection.choose, changes, {}, "overwrite" },
+    { "reviewed", require("host.changes.review").run, reviewer, changes },
+    { "closed over", selection.close_over_dependencies, changes },
+    { "searched for conflicts", selection.conflicts, changes },
+    { "reported", require("host.changes.report").of, changes, false },
+  }) do
+    it("lets the loop turn while it is " .. step[1], function()
+      local turns, is_done = 0, false
+      task.start(function()
+        step[2](unpack(step, 3))
+        is_done = true
+      end)
+      while not is_done do
+        turns = turns + 1
+        uv.run("nowait")
+      end
+      uv.run("nowait")
+      assert.is_true(turns >= 5)
+    end)
+  end
+end)
+
 describe("a commit's selection", function()
   local changes
   before_each(function()

@@ -116,4 +116,11 @@ function M.sleep(seconds)
   M.await(M.after, seconds)
 end
 
+--- Lets the loop turn once.
+function M.pause()
+  local idle = assert(uv.new_idle())
+  M.await(idle.start, idle)
+  idle:close()
+end
+
 return M

@@ -30,6 +30,7 @@ struct level {
     int origin; /* the workspace's whose entries show through the upper */
     char *origin_path;
     bool shows_base;           /* `origin` and `base` are the same */
+    bool is_in_place;          /* the session has not made or renamed it, or any directory above it */
     bool was_sealed;           /* the session has not seen `base` since before the last commit */
     bool is_removed;           /* the session has removed `base` */
     struct look nearest_above; /* `base`, or else the nearest directory above it that the workspace has */
@@ -149,6 +150,19 @@ static int judge(const struct walk *walk, const struct level *level, struct node
     return 0;
 }
 
+/* Overlayfs copies up each directory on the way to a write. If someone has since removed or replaced the
+ * original, the copy is no change of the session's, unless something in it is. */
+static void excuse_if_leftover(const struct walk *walk, const struct level *level, struct node *node)
+{
+    struct look origin;
+    if (node->is_recorded || !level->is_in_place || S_ISDIR(node->base.mode) ||
+        mark_origin(&walk->scan->layers, node->path, &origin) == 0)
+        return;
+    node->state = NODE_UNTOUCHED;
+    node->existed = true;
+    node->since = 0;
+}
+
 /* Something that is no directory, or has just stopped being one, has no entries. */
 static int open_directory(int parent, const char *path, int *directory)
 {
@@ -167,6 +181,7 @@ static int open_origin(const struct walk *walk, const struct level *above, const
         return is_opaque < 0 ? -1 : 0;
     if (level->upper >= 0 && mark_redirect(level->upper, redirect, sizeof redirect) < 0)
         return -1;
+    level->is_in_place = above->is_in_place && !redirect[0];
     if (redirect[0] != '/' && above->origin < 0)
         return 0;
     level->origin_path =
@@ -252,6 +267,7 @@ static int visit(struct walk *walk, const struct level *above, const char *name)
     if (judge(walk, above, &node, entry) < 0 ||
         (!node.refusal && open_level(walk, above, name, &level, &node) < 0))
         return -1;
+    excuse_if_leftover(walk, &level, &node);
     node.sealed = !level.shows_base;
     level.was_sealed = node.sealed && (entry ? entry->sealed : above->was_sealed);
     node.newly_sealed = node.sealed && !level.was_sealed;
@@ -291,6 +307,7 @@ static int walk_from_top(struct walk *walk)
                           .origin = layers->lower,
                           .origin_path = top.path,
                           .shows_base = true,
+                          .is_in_place = true,
                           .nearest_above = top.base};
     return add_node(walk, &top) < 0 ? -1 : visit_entries(walk, &level);
 }

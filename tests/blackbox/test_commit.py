@@ -316,6 +316,36 @@ class TestConflicts:
         assert changes(session) == {"edited": "modified", "new/a": "deleted"}
         assert conflicts(session) == ["edited"]
 
+    def test_after_a_commit_the_session_goes_on_from_the_hosts_files(self, server):
+        session = session_over(server, {"theirs": "old\n"})
+        session.output("cat theirs; touch ours")
+        subprocess.run(["sed", "-i", "s/old/new/", "theirs"], cwd=session.workspace, check=True)
+        commit(session, strategy="fail-on-conflict")
+        session.output("echo more >>theirs")
+        commit(session, strategy="fail-on-conflict")
+        assert texts(session.workspace) == {"ours": "", "theirs": "new\nmore\n"}
+
+    def test_an_edit_to_a_file_that_was_held_open_across_a_commit(self, server):
+        session = session_over(server, {"held": "old\n", "other": "old\n"})
+        session.output("exec 7<held; touch ours")
+        subprocess.run(["sed", "-i", "s/old/new/", "held"], cwd=session.workspace, check=True)
+        commit(session, strategy="fail-on-conflict")
+        assert session.output("echo more | tee -a other >>held; cat held") == "old\nmore"
+        assert conflicts(session) == ["held"]
+
+    @pytest.mark.parametrize("ours", ["touch d/e/lock; rm d/e/lock", "rm d/e/f"])
+    @pytest.mark.parametrize("theirs", ["rm -r d", "rm -r d; echo precious >d", "mv d moved"])
+    def test_a_directory_that_was_only_passed_through_does_not_come_back(self, server, ours, theirs):
+        session = session_over(server, {"d/e/f": ""})
+        session.output(ours)
+        subprocess.run(theirs, shell=True, cwd=session.workspace, check=True)
+        before = trees.snapshot(session.workspace)
+        assert (changes(session), commit(session)["applied"]) == ({}, [])
+        assert trees.snapshot(session.workspace) == before
+        session.output("touch d/e/new")
+        assert conflicts(session) == ["d", "d/e"]
+        assert commit(session)["applied"] == ["d", "d/e", "d/e/new"]
+
     def test_skip_existing(self, server):
         session = session_over(server, {"edited": "1", "deleted": "1", "file": "1"})
         session.output("echo 2 >edited; rm deleted file; mkdir file; touch file/in new")

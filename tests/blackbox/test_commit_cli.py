@@ -156,6 +156,20 @@ class TestCommit:
         assert "overlay" in cli.complaint("commit", server.session(mode="rw").id)
 
 
+def test_a_path_without_changes_is_named(cli, session):
+    session.output("mkdir -p src/lib; touch src/lib/x")
+    done = cli("commit", session.id, "./src/", "scr")
+    assert (done.returncode, b"'scr'" in done.stderr, b"src" in done.stderr) == (0, True, False)
+
+
+def test_a_conflict_in_gits_index_is_explained(cli, session):
+    session.output("mkdir .git; echo ours >.git/index")
+    (session.workspace / ".git").mkdir()
+    (session.workspace / ".git/index").write_text("theirs")
+    done = cli("commit", session.id)
+    assert (done.returncode, b"git reset" in done.stderr) == (1, True)
+
+
 def test_changes_outlive_their_session(cli, session):
     session.output("echo kept >a")
     session.delete()

@@ -125,7 +125,8 @@ function M.routes(context)
       reset = fields.reset_upper_after,
     }
     request.exchange:disable_timeout()
-    request:reply(200, context.changes:commit(overlay, options, request.gone))
+    local report = context.changes:commit(overlay, options, request.gone)
+    request:reply_text(200, report and report.text or "", nil, "application/json")
   end
 
   return {

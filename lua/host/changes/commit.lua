@@ -1,13 +1,18 @@
 --- One commit, from the scan to the answer. The caller holds the locks, and the session is frozen.
+local buffer = require("string.buffer")
 local closer = require("native.closer")
 local errors = require("host.errors")
 local json = require("host.json")
 local log = require("host.log")
+local paced = require("host.changes.paced")
+local reports = require("host.changes.report")
 local review = require("host.changes.review")
 local selection = require("host.changes.selection")
 local workers = require("host.changes.worker")
 
 local M = {}
+
+local MOST_CONFLICTS_LISTED = 10000
 
 ---@class changes.Options
 ---@field strategy "overwrite"|"skip-existing"|"fail-on-conflict"
@@ -22,6 +27,7 @@ local M = {}
 ---@field notes changes.Notes
 ---@field ask fun(name: string, ...): any, string? calls the commit policy
 ---@field wrote boolean? set once the workspace may have changed
+---@field was_tried boolean? set once the upper and its ledger may have
 
 ---@param worker changes.Worker
 ---@return changes.Change[]
@@ -50,12 +56,28 @@ end
 ---@param paths string[]
 local function refuse_conflicts(paths)
   local shown = json.array()
-  for index, path in ipairs(paths) do
-    shown[index] = json.repair(path)
+  for index = 1, math.min(#paths, MOST_CONFLICTS_LISTED) do
+    shown[index] = json.repair(paths[index])
   end
   local others = #paths > 1 and (" and %d more"):format(#paths - 1) or ""
   local message = "'%s'%s changed both in the session and in the workspace; nothing was written"
-  errors.raise(409, "CONFLICT", message:format(shown[1], others), { conflicts = shown })
+  errors.raise(
+    409,
+    "CONFLICT",
+    message:format(shown[1], others),
+    { conflicts = shown, conflict_count = #paths }
+  )
+end
+
+---@param changes changes.Change[]
+---@param node_count integer
+---@return string marks a "1" at the index of each change that is written
+local function marks_of(changes, node_count)
+  local marks = buffer.new(node_count)
+  for _, change in paced.forwards(changes) do
+    marks:put(("0"):rep(change.index - #marks), selection.is_written(change) and "1" or "0")
+  end
+  return marks:put(("0"):rep(node_count - #marks)):get()
 end
 
 ---@class changes.Plan
@@ -78,14 +100,7 @@ local function make_plan(commit)
   if #conflicts > 0 then
     refuse_conflicts(conflicts)
   end
-  local marks = {}
-  for position = 1, tonumber(scan.count) do
-    marks[position] = "0"
-  end
-  for _, change in ipairs(changes) do
-    marks[change.index + 1] = selection.is_written(change) and "1" or "0"
-  end
-  local taken = table.concat(marks)
+  local taken = marks_of(changes, tonumber(scan.count) --[[@as integer]])
   local writes = taken:find("1", 1, true) ~= nil
   return { changes = changes, taken = taken, writes = writes, has_redirects = scan.redirects ~= nil }
 end
@@ -112,10 +127,19 @@ end
 ---@param resets boolean
 ---@return boolean settled whether the upper has been brought up to date as well
 local function apply(commit, plan, resets)
+  -- An overlay goes on showing a file that is open, even if someone has replaced it. An edit to that must
+  -- still conflict after this commit.
+  local session = commit.overlay.session
+  local is_behind = session and session.shell:unlinked_bytes({ commit.overlay.path }) > 0
   local note = plan.writes and commit.notes:add(commit.overlay.source) or nil
-  commit.wrote = plan.writes
-  local answer =
-    commit.worker:try({ type = "apply", taken = plan.taken, stage = note and note.stage, reset = resets })
+  commit.wrote, commit.was_tried = plan.writes, true
+  local answer = commit.worker:try({
+    type = "apply",
+    taken = plan.taken,
+    stage = note and note.stage,
+    reset = resets,
+    behind = is_behind,
+  })
   local ending, is_clean = answer.ending, answer.ending == "applied" or answer.ending == "undone"
   if note and is_clean then
     commit.notes:remove(note)
@@ -140,29 +164,14 @@ local function apply(commit, plan, resets)
   return is_clean and not answer.unsettled
 end
 
----@param changes changes.Change[]
----@return table
-local function report(changes)
-  local answer = { applied = json.array(), skipped = json.array(), withheld = json.array(), reasons = {} }
-  for _, change in ipairs(changes) do
-    if change.fate then
-      local path = json.repair(change.path)
-      table.insert(answer[change.fate], path)
-      answer.reasons[path] = change.reason and json.repair(change.reason)
-    end
-  end
-  answer.upper_reset = false
-  return answer
-end
-
 ---@param commit changes.Commit
----@return table answer
+---@return changes.Report
 function M.run(commit)
   local overlay, worker, session = commit.overlay, commit.worker, commit.overlay.session
   worker:call({ type = "probe" })
   local plan = make_plan(commit)
   if commit.options.dry_run then
-    return report(plan.changes)
+    return reports.of(plan.changes, false)
   end
   if plan.has_redirects and (plan.writes or commit.options.reset) then
     M.call_on_mount(worker, "flatten", session, overlay.path)
@@ -173,9 +182,7 @@ function M.run(commit)
   if resets and session then
     session.shell:kill_everything()
   end
-  local answer = report(plan.changes)
-  answer.upper_reset = apply(commit, plan, resets) and resets
-  return answer
+  return reports.of(plan.changes, apply(commit, plan, resets) and resets)
 end
 
 return M

@@ -39,7 +39,7 @@ local function choose(workspaces, wanted)
   end
   local message = wanted and ("the session keeps no overlay's changes at '%s'"):format(wanted)
     or "only an overlay whose changes are kept has a diff; see workspace.mode and workspace.persist"
-  return errors.raise(404, "SESSION_NOT_FOUND", message)
+  return errors.raise(404, "SESSION_NOT_FOUND", message) --[[@as session.Workspace]]
 end
 
 --- A nested body asks for its changes to be kept with `persist`, and an overlay can decline to.
@@ -62,7 +62,7 @@ end
 function M.find(registry, id, wanted)
   local record = not registry:find(id) and registry.uppers and registry.uppers.retained[id]
   local session = not record and registry:get(id) or nil
-  local workspace = choose(session and M.kept_by(session.spec) or record.workspaces, wanted)
+  local workspace = choose(session and M.kept_by(session.spec) or assert(record).workspaces, wanted)
   local origin = session and session.origin or record --[[@as session.Origin]]
   return setmetatable({
     session_id = id,

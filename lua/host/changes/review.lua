@@ -1,10 +1,13 @@
 --- Puts a commit's changes before lua/policy/commit. A policy that fails, or says something else, stops it.
 local errors = require("host.errors")
+local paced = require("host.changes.paced")
 local selection = require("host.changes.selection")
 
 local M = {}
 
 local BATCH_SIZE = 1000
+local BAD_VERDICT = "policy/commit.lua: review must give each change true, { withhold = REASON } or, for a "
+  .. "file that is written, { inspect = true }"
 
 ---@class changes.Reviewer
 ---@field workspace string
@@ -68,11 +71,7 @@ local function review_batch(reviewer, batch)
     elseif details.inspect == true and change.type == "file" and change.change ~= "deleted" then
       inspect(reviewer, change)
     elseif verdict ~= true then
-      fail(
-        problem
-          or "policy/commit.lua: review must give each change true, { withhold = REASON } or, for a file "
-            .. "that is written, { inspect = true }"
-      )
+      fail(problem or BAD_VERDICT)
     end
   end
 end
@@ -81,7 +80,7 @@ end
 ---@param changes changes.Change[]
 function M.run(reviewer, changes)
   local batch = {}
-  for position, change in ipairs(changes) do
+  for position, change in paced.forwards(changes) do
     batch[#batch + 1] = change.fate == "applied" and change or nil
     if #batch == BATCH_SIZE or #batch > 0 and position == #changes then
       review_batch(reviewer, batch)

@@ -1,4 +1,6 @@
---- Which changes a commit takes. Pure: the list is in the order of a walk, each directory before its entries.
+--- Which changes a commit takes. The list is in the order of a walk, each directory before its entries.
+local paced = require("host.changes.paced")
+
 local M = {}
 
 ---@class changes.Change: policy.Change
@@ -15,7 +17,7 @@ local M = {}
 ---@return table<integer, changes.Change>
 local function by_index(changes)
   local found = {}
-  for _, change in ipairs(changes) do
+  for _, change in paced.forwards(changes) do
     found[change.index] = change
   end
   return found
@@ -69,8 +71,7 @@ function M.choose(changes, paths, strategy)
   for _, path in ipairs(paths) do
     wanted[path] = true
   end
-  for position = #changes, 1, -1 do
-    local change = changes[position]
+  for _, change in paced.backwards(changes) do
     if change.fate or #paths == 0 or wanted[""] or is_wanted(change.path, wanted) then
       change.fate = "applied"
       if makes_directory(directories[change.parent]) then
@@ -89,13 +90,13 @@ end
 ---@param changes changes.Change[]
 function M.close_over_dependencies(changes)
   local directories = by_index(changes)
-  for position = #changes, 1, -1 do
-    local change, directory = changes[position], directories[changes[position].parent]
+  for _, change in paced.backwards(changes) do
+    local directory = directories[change.parent]
     if change.fate ~= "applied" and removes_directory(directory) and directory.fate == "applied" then
       M.set_aside(directory, change.fate == "withheld" and "withheld" or "skipped", "something in it stays")
     end
   end
-  for _, change in ipairs(changes) do
+  for _, change in paced.forwards(changes) do
     local directory = directories[change.parent]
     if M.is_written(change) and makes_directory(directory) and directory.fate ~= "applied" then
       local fate = directory.fate == "withheld" and "withheld" or "skipped"
@@ -108,7 +109,7 @@ end
 ---@return string[]
 function M.conflicts(changes)
   local paths = {}
-  for _, change in ipairs(changes) do
+  for _, change in paced.forwards(changes) do
     paths[#paths + 1] = change.conflicts and M.is_written(change) and change.path or nil
   end
   return paths

@@ -19,13 +19,13 @@ local M = {}
 ---@field cannot_commit string? why
 ---@field private sessions session.Registry
 ---@field private spawner backend.Spawner
----@field private notes changes.Notes
+---@field package notes changes.Notes
 ---@field private committing table<string, task.Future> by workspace
 local Service = {}
 Service.__index = Service
 
 --- A workspace root that does not exist yet, or that is not read-only, can be committed to.
----@private
+---@package
 ---@return string? problem
 function Service:probe()
   local problem
@@ -88,11 +88,12 @@ function Service:diff(overlay, format, send)
   end)
 end
 
---- An overlay keeps what it has seen of its layers until it is told to look again.
+--- An overlay keeps what it has seen of its layers until it is told to look again. From a commit on, earlier
+--- work on the host no longer counts as a conflict, so the session must not go on from older files.
 ---@private
 ---@param overlay changes.Overlay
 ---@param others boolean whether the workspace has changed
----@param own boolean whether the upper has
+---@param own boolean whether the session has committed
 function Service:refresh(overlay, others, own)
   local stale = {}
   for _, session in ipairs(self.sessions:list()) do
@@ -142,7 +143,7 @@ end
 ---@private
 ---@param overlay changes.Overlay
 ---@param options changes.Options
----@return table answer
+---@return changes.Report
 function Service:commit_alone(overlay, options)
   local done = task.future()
   self:wait_for_commits(overlay.source)
@@ -162,7 +163,7 @@ function Service:commit_alone(overlay, options)
   end)
   deployment:release()
   local refreshed, problem =
-    pcall(self.refresh, self, overlay, commit.wrote or false, options.reset and not options.dry_run or false)
+    pcall(self.refresh, self, overlay, commit.wrote or false, commit.was_tried or false)
   if not refreshed then
     log.warn("overlay_stale", { session_id = overlay.session_id, message = errors.message_of(problem) })
   end
@@ -175,7 +176,7 @@ end
 ---@param overlay changes.Overlay
 ---@param options changes.Options
 ---@param abandoned task.Future if this resolves while the commit waits its turn, it is not made
----@return table? answer
+---@return changes.Report?
 function Service:commit(overlay, options, abandoned)
   if self.cannot_commit then
     errors.raise(503, "NOT_SUPPORTED", self.cannot_commit)
@@ -195,7 +196,7 @@ function Service:commit(overlay, options, abandoned)
   end
   local answer = session and session.shell:exclusive(with_lock) or not session and with_lock() or nil
   if answer and not options.dry_run then
-    local counts = { applied = #answer.applied, skipped = #answer.skipped, withheld = #answer.withheld }
+    local counts = answer.counts --[[@as table]]
     counts.session_id, counts.workspace = overlay.session_id, overlay.source
     log.info("committed", counts)
   end

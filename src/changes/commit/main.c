@@ -5,10 +5,9 @@
  *   read       index; the "new" and "old" bytes of a file, or "too_large"
  *   rewrite    index, content, maybe "partial"; what to write for that file
  *   flatten    maybe a mounted overlay (see mounted.h); to be followed by another scan
- *   apply      stage, taken (a "1" at each chosen index), maybe "reset"; answers with the "ending"
- *   recover    stage; answers with the "ending"
- *   refresh    a mounted overlay
- *   probe      fails with EROFS if the workspace is read-only
+ *   apply      stage, taken (a "1" at each chosen index), maybe "reset" or "behind"; answers with the
+ * "ending" recover    stage; answers with the "ending" refresh    a mounted overlay probe      fails with
+ * EROFS if the workspace is read-only
  */
 #include <string.h>
 #include <sys/statvfs.h>
@@ -171,6 +170,7 @@ static int apply(struct message *request, struct message *answer, struct error *
     struct field unused;
     struct settlement settlement = {.choices = choices, .is_applied = ending == ENDING_APPLIED};
     settlement.resets = settlement.is_applied && message_find(request, "reset", &unused);
+    settlement.is_behind = message_find(request, "behind", &unused);
     if (ending != ENDING_STUCK && settle(&scan, &settlement, err) < 0)
         message_add_text(answer, "unsettled", err->text);
     return 0;

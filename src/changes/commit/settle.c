@@ -133,6 +133,6 @@ int settle(const struct scan *scan, const struct settlement *settlement, struct 
             entry.changed = fresh.changed;
         ledger_add(&draft, &entry);
     }
-    return ledger_save(&scan->layers, &draft, settlement->is_applied ? now : scan->since, err) < 0 ? -1
-                                                                                                   : result;
+    int64_t since = settlement->is_applied && !settlement->is_behind ? now : scan->since;
+    return ledger_save(&scan->layers, &draft, since, err) < 0 ? -1 : result;
 }

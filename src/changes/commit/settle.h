@@ -13,6 +13,7 @@ MUST_CHECK int settle_new_directories(const struct scan *scan, const struct choi
 struct settlement {
     const struct choice *choices;
     bool is_applied; /* otherwise it was tried and taken back */
+    bool is_behind;  /* the session may still see files that the workspace has lost */
     bool resets;     /* nothing may be using the overlay, and its caches must be dropped afterwards */
 };
 

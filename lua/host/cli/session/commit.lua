@@ -27,6 +27,11 @@ Next, one of:
   airlock session commit %s --strategy overwrite   replace the workspace's versions
 ]]
 
+local ABOUT_GIT_INDEX = [[
+Even `git status` rewrites .git/index. If you overwrite it, run `git reset` in the workspace afterwards: that
+rebuilds it from HEAD, and leaves your files alone.
+]]
+
 ---@param parser table
 function M.define(parser)
   parser:epilog(EPILOG)
@@ -63,15 +68,17 @@ end
 
 ---@param paths string[]
 ---@param reasons table<string, string>
+---@param total integer? if `paths` are not all
 ---@return string
-local function listing(paths, reasons)
+local function listing(paths, reasons, total)
   local lines = {}
   for index = 1, math.min(#paths, MOST_PATHS_SHOWN) do
     local reason = reasons[paths[index]]
     lines[index] = "  " .. terminal.harmless(paths[index] .. (reason and ": " .. reason or "")) .. "\n"
   end
-  local more = #paths - #lines
-  return table.concat(lines) .. (more > 0 and ("  and %d more; --json lists all\n"):format(more) or "")
+  local more = (total or #paths) - #lines
+  local rest = ("  and %d more; --json lists %s\n"):format(more, total and total > #paths and #paths or "all")
+  return table.concat(lines) .. (more > 0 and rest or "")
 end
 
 --- Git's many files would crowd out the ones that a person wrote.
@@ -106,14 +113,48 @@ local function account(answer, options)
   return table.concat(parts)
 end
 
----@param conflicts string[]
+---@param paths string[]
+---@return boolean
+local function names_git_index(paths)
+  for _, path in ipairs(paths) do
+    if ("/" .. path):find("/%.git/index$") then
+      return true
+    end
+  end
+  return false
+end
+
+---@param answer {conflicts: string[], conflict_count: integer?}
 ---@param id string
 ---@return string
-local function conflict_account(conflicts, id)
+local function conflict_account(answer, id)
+  local count = answer.conflict_count or #answer.conflicts
   local heading = "airlock: nothing was written; %s changed both in the session and in the workspace:\n"
-  return heading:format(terminal.count(#conflicts, "path"))
-    .. listing(conflicts, {})
+  return heading:format(terminal.count(count, "path"))
+    .. listing(answer.conflicts, {}, count)
     .. AFTER_CONFLICT:format(id, id, id)
+    .. (names_git_index(answer.conflicts) and ABOUT_GIT_INDEX or "")
+end
+
+--- A misspelt path would otherwise pass for a commit that worked.
+---@param wanted string[]
+---@param answer table
+local function mention_unchanged(wanted, answer)
+  local named = {}
+  for _, fate in ipairs({ "applied", "skipped", "withheld" }) do
+    for _, path in ipairs(answer[fate]) do
+      while path and not named[path] do
+        named[path], path = true, path:match("^(.*)/")
+      end
+    end
+  end
+  for _, path in ipairs(wanted) do
+    local plain = ("/" .. path .. "/"):gsub("/[./]*/", "/"):sub(2, -2)
+    if not named[plain] and plain ~= "" and path:sub(1, 1) ~= "/" then
+      local message = "airlock: the session has no change at '%s'; paths start at the workspace\n"
+      io.stderr:write(message:format(terminal.harmless(path)))
+    end
+  end
 end
 
 ---@param server cli.Client
@@ -134,9 +175,10 @@ function M.run(server, options)
   if options.json then
     changes.write(terminal.harmless_json(assert(json.encode(answer))) .. "\n")
   elseif answer.conflicts then
-    io.stderr:write(conflict_account(answer.conflicts, options.id))
+    io.stderr:write(conflict_account(answer, options.id))
   else
     changes.write(account(answer, options))
+    mention_unchanged(fields.paths or {}, answer)
   end
   return answer.conflicts and EXIT_CONFLICT or nil
 end

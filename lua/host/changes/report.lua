@@ -1,0 +1,41 @@
+--- A commit's answer, as JSON text. It may name millions of paths, so it is encoded one at a time.
+local json = require("host.json")
+local paced = require("host.changes.paced")
+local quote = require("native.json").quote
+
+local M = {}
+
+local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"upper_reset":%s}'
+
+---@class changes.Report
+---@field text string
+---@field counts {applied: integer, skipped: integer, withheld: integer}
+
+---@param changes changes.Change[]
+---@param upper_reset boolean
+---@return changes.Report
+function M.of(changes, upper_reset)
+  local paths, reasons, explained = { applied = {}, skipped = {}, withheld = {} }, {}, {}
+  for _, change in paced.forwards(changes) do
+    if change.fate then
+      local path = quote(json.repair(change.path))
+      table.insert(paths[change.fate], path)
+      -- Names that are not UTF-8 can come out the same, and a key must not repeat.
+      if change.reason and not explained[path] then
+        reasons[#reasons + 1], explained[path] = path .. ":" .. quote(json.repair(change.reason)), true
+      end
+    end
+  end
+  return {
+    text = SHAPE:format(
+      table.concat(paths.applied, ","),
+      table.concat(paths.skipped, ","),
+      table.concat(paths.withheld, ","),
+      table.concat(reasons, ","),
+      upper_reset
+    ),
+    counts = { applied = #paths.applied, skipped = #paths.skipped, withheld = #paths.withheld },
+  }
+end
+
+return M
