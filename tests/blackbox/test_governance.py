@@ -259,6 +259,7 @@ class TestTheStore:
         assert stored(airlock, "PRAGMA user_version") == [(99,)]
 
     @pytest.mark.parametrize(("tool", "loads"), [(None, False), ("browse", False), ("buy", True)])
+    @pytest.mark.needs_root("it reads the supervisor's memory map")
     def test_is_loaded_only_by_a_call_that_needs_it(self, airlock, tool, loads):
         trace = airlock.directory / "trace"
         options = ["--app", shop(airlock).directory] if tool else []

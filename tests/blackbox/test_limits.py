@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from harness import scaled
+from harness import CONTROLS_MISSING, scaled
 from observer import Sandbox
 
 MIB = 1024 * 1024
@@ -175,7 +175,10 @@ class TestMonitoredDisk:
         sandbox = Sandbox(airlock, "Path('mine').write_text('x'); pause()", *on_disk(airlock, ""))
         assert list(sandbox.scratch.rglob("mine"))
         run = sandbox.finish()
-        assert (run.status, run.result["profile"]["controls_missing"]) == (0, ["hard_quota"]), run
+        assert (run.status, run.result["profile"]["controls_missing"]) == (
+            0,
+            [*CONTROLS_MISSING, "hard_quota"],
+        ), run
 
     def test_a_filler_is_stopped_while_it_runs(self, airlock):
         hog = "fill('/tmp', 32); spin(); print('survived')"
