@@ -1,15 +1,41 @@
 --- Keeps secrets out of whatever leaves the supervisor. It catches a slip, such as a token in an error; a
---- tool that encodes or splits a secret defeats it.
+--- tool that splits a secret, or encodes it in an unusual way, defeats it.
 local M = {}
 
 M.MAX_BYTES = 64 * 1024
 
+local SHORT_ESCAPES = { ["\\"] = "\\\\", ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t" }
+
+---@param character string
+---@return string
+local function percent_escape(character)
+  return ("%%%02X"):format(character:byte())
+end
+
+--- A secret as it is, and as it comes out inside JSON text, a Python literal, a URL or a form.
+---@param value string
+---@return string[]
+local function spellings_of(value)
+  local escaped, in_url = value:gsub(".", SHORT_ESCAPES), value:gsub("[^%w._~-]", percent_escape)
+  local in_json = escaped:gsub('"', '\\"')
+  return {
+    value,
+    escaped,
+    in_json,
+    (in_json:gsub("/", "\\/")),
+    (escaped:gsub("'", "\\'")),
+    in_url,
+    (in_url:gsub("%%2F", "/")),
+    (in_url:gsub("%%20", "+")),
+  }
+end
+
 ---@param text string
----@param secrets table<string, string>
+---@param names table<string, string> by spelling
 ---@return {first: integer, last: integer, name: string}[]? spans in order, the longer first
-local function find_all(text, secrets)
+local function find_all(text, names)
   local spans
-  for name, value in pairs(secrets) do
+  for value, name in pairs(names) do
     local first, last = text:find(value, 1, true)
     while first do
       spans = spans or {}
@@ -29,8 +55,14 @@ end
 ---@param secrets table<string, string>
 ---@return fun(text: string): string
 function M.scrubber(secrets)
+  local names = {}
+  for name, value in pairs(secrets) do
+    for _, spelling in ipairs(spellings_of(value)) do
+      names[spelling] = name
+    end
+  end
   return function(text)
-    local spans = find_all(text, secrets)
+    local spans = find_all(text, names)
     if not spans then
       return text
     end

@@ -61,10 +61,12 @@ class Context:
         self._notify("log", text=printable(str(text)))
 
     def print(self, text: str) -> None:
-        """`print` writes a line in pieces, and the log takes it whole."""
-        whole, _, self._open_line = (self._open_line + text).rpartition("\n")
-        if whole.strip():
-            self.log(whole)
+        """`print` writes in pieces. None is cut, since a secret of several lines is scrubbed only whole."""
+        self._open_line += text
+        if text.endswith("\n"):
+            whole, self._open_line = self._open_line[:-1], ""
+            if whole.strip():
+                self.log(whole)
 
     def emit(self, type: str, data: object = None) -> None:
         self._notify("emit", type=type, data=plain(data))
