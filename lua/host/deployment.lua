@@ -4,6 +4,7 @@ local apps = require("host.app.loader")
 local errors = require("host.errors")
 local policies = require("host.session.policies")
 local suggest = require("policy.suggest")
+local task = require("host.task")
 
 local M = {}
 
@@ -84,7 +85,7 @@ end
 function Deployment:release()
   self.holders = self.holders - 1
   if self.holders == 0 then
-    self.policies:stop()
+    task.start(self.policies.stop, self.policies)
     for _, app in ipairs(self.apps) do
       for _, directory in ipairs(app.directories) do
         directory:close()

@@ -147,7 +147,17 @@ def test_a_server_over_http_that_restarts_gets_a_new_session(airlock):
         running = app.start(program, "answer(first, *(code_of('ref.echo', message='') for _ in range(2)))")
         app.wait_for_call()
     with everything_over_http(port, airlock.directory):
-        assert running.finish("\n").printed_json() == [None, "tool_error", None]
+        assert running.finish("\n").printed_json() == [None, None, None]
+
+
+def test_a_session_over_http_is_ended(airlock):
+    (port,) = free_ports(1)
+    app = everything(airlock, {"url": f"http://127.0.0.1:{port}/mcp"})
+    with everything_over_http(port, airlock.directory):
+        assert app.answer("answer(code_of('ref.echo', message=''))") == [None]
+        app.cli("tools", "--app", app.directory)
+        log = (airlock.directory / "everything.log").read_text()
+    assert (log.count("Session initialized"), log.count("session termination request")) == (2, 2), log
 
 
 class TestAServerOverStdio:

@@ -176,7 +176,7 @@ function M.main(arguments)
     end
     release_spawner(run)
     if run.supervisor then
-      run.supervisor:stop()
+      run.supervisor:retire()
     end
   end)
   uv.run()

@@ -26,7 +26,7 @@ local function perform(options)
   apps.check_supported(app, apps.agent(app, agent))
   local context, supervisor = contexts.read(options.context), supervisors.new(app)
   local text, problem = failure.catch(supervisor.describe, supervisor, agent, context)
-  supervisor:stop()
+  supervisor:retire()
   if problem then
     error(problem)
   end

@@ -16,6 +16,7 @@ local MOST_MISSED_PINGS = 10
 local MOST_RESTARTS = 100
 --- A supervisor that nobody else needs is not worth holding up a result for.
 local DETACH_PATIENCE_S = 0.5
+local LEAVE_PATIENCE_S = 1.5
 local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "tool_denied" }
 
 ---@class execution.Attached
@@ -35,6 +36,7 @@ local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "too
 ---@field private answers table<string, task.Future> by the request's id
 ---@field private request_count integer
 ---@field private loaded task.Future
+---@field private has_remote_tools boolean
 ---@field private missed_pings integer
 ---@field private pid integer?
 ---@field private channel native.Channel
@@ -89,6 +91,19 @@ function Supervisor:stop(why)
       failure = { reason = "supervisor_failed", message = "the app's supervisor " .. tostring(why) },
     })
   end
+end
+
+--- Stops it for good, once it has ended its sessions with MCP servers over HTTP. Call it in a task.
+function Supervisor:retire()
+  if self.has_remote_tools then
+    local left = self:send("leave")
+    local cancel = task.after(LEAVE_PATIENCE_S, function()
+      left:resolve()
+    end)
+    left:wait()
+    cancel()
+  end
+  self:stop("was stopped")
 end
 
 --- The bridges' listeners stay open here, so programs reconnect to the new process. Their calls in flight end
@@ -254,6 +269,19 @@ function Supervisor:detach(execution_id)
   cancel()
 end
 
+---@param descriptor app.Descriptor
+---@return boolean
+local function has_remote_tools(descriptor)
+  for _, agent in pairs(descriptor.agents or {}) do
+    for _, entry in ipairs(agent.tools or {}) do
+      if entry.url then
+        return true
+      end
+    end
+  end
+  return false
+end
+
 ---@param app app.App
 ---@return execution.Supervisor
 function M.new(app)
@@ -265,17 +293,15 @@ function M.new(app)
     sources = app.sources,
     secrets = app.secrets,
   }
-  return setmetatable(
-    {
-      payload = payload,
-      directories = app.directories,
-      attached = {},
-      detaching = {},
-      answers = {},
-      request_count = 0,
-    },
-    Supervisor
-  )
+  return setmetatable({
+    payload = payload,
+    directories = app.directories,
+    attached = {},
+    detaching = {},
+    answers = {},
+    request_count = 0,
+    has_remote_tools = has_remote_tools(app.descriptor),
+  }, Supervisor)
 end
 
 return M

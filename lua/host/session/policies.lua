@@ -119,7 +119,7 @@ end
 
 function Policies:stop()
   for _, supervisor in pairs(self.supervisors) do
-    supervisor:stop("was stopped")
+    supervisor:retire()
   end
 end
 

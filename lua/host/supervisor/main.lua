@@ -140,6 +140,10 @@ function handlers.policy(call)
   return failure.check("bad_app", value, message and app.scrub(message))
 end
 
+function handlers.leave()
+  require("host.supervisor.peers.streamable_http").leave_all()
+end
+
 ---@param execution_id string
 function handlers.watch(execution_id)
   if attached[execution_id] then

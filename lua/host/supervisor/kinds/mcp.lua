@@ -79,7 +79,7 @@ end
 ---@param current fun(): rpc.Connection?, failure.Failure?
 ---@return supervisor.Forward
 local function forwarder(current)
-  return function(_, call, on_cancel)
+  local function attempt(call, on_cancel)
     local connection, problem = current()
     if not connection or call.has_ended then
       return nil, { code = "tool_error", message = problem and problem.message or "" }
@@ -91,7 +91,13 @@ local function forwarder(current)
       connection:send({ method = "notifications/cancelled", params = { requestId = id } })
       task.start(replace_if_stuck, connection)
     end)
-    local result, denial = answer:wait()
+    return answer:wait()
+  end
+  return function(_, call, on_cancel)
+    local result, denial = attempt(call, on_cancel)
+    if denial == rpc.SESSION_EXPIRED then
+      result, denial = attempt(call, on_cancel)
+    end
     if denial then
       return nil, denial
     end

@@ -7,6 +7,8 @@ local M = {}
 --- Room for a value of 16 MiB, which an MCP server may send twice in one message.
 M.MAX_MESSAGE_BYTES = 40 * 1024 * 1024
 M.TOO_LARGE = { code = "result_too_large", message = "the tool returned more than 16 MiB" }
+--- The server turned the request away unread.
+M.SESSION_EXPIRED = { code = "tool_error", message = "the MCP server does not know the session" }
 
 local MAX_DEPTH = 100
 local METHOD_NOT_FOUND = -32601

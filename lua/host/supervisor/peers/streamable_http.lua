@@ -7,7 +7,11 @@ local task = require("host.task")
 
 local M = {}
 
-local NOTIFICATION_TIMEOUT_MS = 10000
+local NOTIFICATION_TIMEOUT_MS, PARTING_TIMEOUT_MS = 10000, 1000
+
+--- Those whose session the server may still hold.
+---@type table<peers.StreamableHttp, true>
+local in_session = {}
 
 --- Returns a function that takes a stream's bytes, and calls `take` with the data of each event.
 ---@param take fun(data: string)
@@ -42,6 +46,7 @@ end
 ---@field headers table<string, string>
 ---@field package connection rpc.Connection
 ---@field package url string
+---@field package parted task.Future?
 ---@field package cancels table<integer, fun()>
 ---@field package notified task.Future? the latest message without an answer, which requests must not overtake
 local Transport = {}
@@ -58,6 +63,14 @@ local function denial_without_answer(response, message)
   end
   local cause = message or "it hung up"
   return { code = "outcome_unknown", message = "the MCP server gave no answer: " .. cause }
+end
+
+--- Many servers say 400 where 404 is due.
+---@param status integer
+---@param body string
+---@return boolean
+local function says_session_is_unknown(status, body)
+  return status == 404 or status == 400 and body:lower():find("session", 1, true) ~= nil
 end
 
 ---@private
@@ -77,6 +90,7 @@ function Transport:post(text, id)
     timeout_ms = not id and NOTIFICATION_TIMEOUT_MS or nil,
     on_body = function(bytes, partial)
       self.headers["Mcp-Session-Id"] = had_session or partial.headers["mcp-session-id"]
+      in_session[self] = not self.parted and self.headers["Mcp-Session-Id"] and true or nil
       if (partial.headers["content-type"] or ""):find("^text/event%-stream") then
         return read_events(bytes)
       end
@@ -86,9 +100,9 @@ function Transport:post(text, id)
     self.cancels[id] = cancel
   end)
   self.cancels[id or 0] = nil
-  -- The server has forgotten the session, so the next call begins another. Many say 400 where 404 is due.
-  if had_session and response and (response.status == 404 or response.status == 400) then
-    connection.is_ending = true
+  if had_session and response and says_session_is_unknown(response.status, table.concat(pieces)) then
+    connection.is_ending, in_session[self] = true, nil
+    return connection:settle(id, nil, rpc.SESSION_EXPIRED)
   end
   if response and response.status < 300 and #pieces > 0 then
     connection:receive(table.concat(pieces))
@@ -120,9 +134,39 @@ function Transport:forget(id)
   return cancel and cancel()
 end
 
+--- Tells the server, once, that it can forget the session.
+---@package
+---@return task.Future told
+function Transport:part()
+  if not self.parted then
+    self.parted = task.future()
+    task.start(function()
+      local lines = client.header_lines(self.headers) or {}
+      client.request({ url = self.url, method = "DELETE", headers = lines, timeout_ms = PARTING_TIMEOUT_MS })
+      in_session[self] = nil
+      self.parted:resolve()
+    end)
+  end
+  return self.parted
+end
+
 function Transport:close()
   while next(self.cancels) do
     self:forget(next(self.cancels) --[[@as integer]])
+  end
+  if in_session[self] then
+    self:part()
+  end
+end
+
+--- Ends every session, and waits about a second at most.
+function M.leave_all()
+  local partings = {}
+  for transport in pairs(in_session) do
+    partings[#partings + 1] = transport:part()
+  end
+  for _, told in ipairs(partings) do
+    told:wait()
   end
 end
 
