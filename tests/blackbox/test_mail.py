@@ -5,6 +5,8 @@ import email
 import email.policy
 import json
 import shutil
+import ssl
+import subprocess
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -72,12 +74,12 @@ def inbox():
 def send(airlock, inbox):
     app = airlock.app({"app.yaml": "config: {agents: {main: {tools: [{ref: m.lua}]}}}", "m.lua": TOOL})
 
-    def perform(mail=None, **server):
+    def perform(mail=None, wrapper=(), **server):
         server = {"url": inbox.url, "allow_plain_text": True} | server
         program = (
             f"import json; print(json.dumps(tools.m.send(server={server!r}, mail={MAIL | (mail or {})!r})))"
         )
-        return airlock.run(program, "--app", app).printed_json()
+        return airlock.run(program, "--app", app, wrapper=wrapper).printed_json()
 
     return perform
 
@@ -171,3 +173,24 @@ def test_nothing_is_sent_without_tls_unless_that_is_allowed(send, inbox):
     answer = send(username="u", password="right", allow_plain_text=False)
     assert (answer["code"], inbox.logins, inbox.envelopes) == ("mail_not_sent", [], [])
     assert "STARTTLS" in answer["message"]
+
+
+@pytest.mark.parametrize(("scheme", "option"), [("smtp", "tls_context"), ("smtps", "ssl_context")])
+def test_tls_needs_a_certificate_that_the_machine_trusts(send, tmp_path, scheme, option):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    request = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    inbox, port = Inbox(), free_port()
+    controller = Controller(inbox, "127.0.0.1", port, server_hostname="localhost", **{option: context})
+    controller.start()
+    try:
+        server = {"url": f"{scheme}://127.0.0.1:{port}", "allow_plain_text": False}
+        assert "certificate" in send(**server)["message"]
+        assert not inbox.envelopes
+        trusting = f'mount --bind {certificate} /etc/ssl/certs/ca-certificates.crt && exec "$@"'
+        assert send(wrapper=("unshare", "--mount", "sh", "-c", trusting, "sh"), **server) == {"code": "sent"}
+        assert len(inbox.envelopes) == 1
+    finally:
+        controller.stop()

@@ -151,6 +151,7 @@ def test_a_call_whose_caller_died_is_not_begun_after_its_deadline(desk, redis):
 
 
 def test_an_answer_recorded_while_the_caller_was_cut_off_reaches_it(desk, redis):
+    desk.write_apps(redis.url, timeout_s=scaled(300))
     worker = desk.start_worker()
     running = desk.start_asking("act(after_s=0.2)")
     wait_until(lambda: desk.witness.actions, "it has begun")
@@ -158,8 +159,8 @@ def test_an_answer_recorded_while_the_caller_was_cut_off_reaches_it(desk, redis)
     redis.call("CLIENT", "KILL", "TYPE", "pubsub")
     wait_until(lambda: worker.events("call"), "it has finished")
     redis.call("ACL", "SETUSER", "default", "+subscribe")
-    run = running.finish()
-    assert run.printed_json()["ok"]
+    running.process.wait(scaled(20))
+    assert answer_of(running)["ok"]
     assert redis.call("INFO", "commandstats").count("cmdstat_xadd:calls=1,") == 1
 
 
@@ -251,6 +252,22 @@ def test_each_obstacle_has_its_code(desk, redis):
 def test_a_discovery_record_of_another_version_is_refused(desk, redis):
     redis.call("HSET", KEYS + "provider", "version", "2")
     assert code_of(desk.ask("act()")) == "unsupported_version"
+
+
+def test_a_full_stream_takes_no_more(desk, redis):
+    desk.start_worker().kill()
+    redis.call("EVAL", "for n = 1, 10000 do redis.call('XADD', KEYS[1], '*', 'n', n) end", 1, REQUESTS)
+    assert code_of(desk.ask("act()")) == "provider_unavailable"
+    assert redis.call("XLEN", REQUESTS) == 10000
+
+
+def test_a_worker_announces_itself_again_after_a_refusal(desk, redis):
+    worker = desk.start_worker()
+    redis.call("ACL", "SETUSER", "default", "-@scripting")
+    wait_until(lambda: worker.events("bus_unavailable"), "it was refused")
+    redis.call("DEL", KEYS + "provider")
+    redis.call("ACL", "SETUSER", "default", "+@scripting")
+    assert desk.ask("act()")["ok"]
 
 
 def test_a_server_that_is_not_redis_is_unavailable(desk):

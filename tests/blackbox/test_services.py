@@ -47,6 +47,7 @@ CASES = {
     "Path('b.bin').write_bytes(b'\\0\\xfd') and call('host_file', name='b.bin')": ok(["b.bin", b"\0\xfd"]),
     "call('host_file', name='../../etc/passwd')": {"raised": "tool_error"},
     "call('host_file', name='absent')": {"raised": "tool_error"},
+    "Path('c').write_bytes(bytes(13 << 20)) and call('host_file', name='c')": {"raised": "tool_error"},
     "act('nothing')": ok(None),
     "act('no')": ok(False),
     "act('raise')": refused("tool_error", "broken"),

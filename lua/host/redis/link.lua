@@ -69,7 +69,12 @@ end
 ---@return task.Future
 local function send(connection, ...)
   local reply = task.future()
-  connection.socket:write(protocol.format(...)) -- reading is what notices a failure
+  local command = protocol.format(...)
+  -- Queueing costs a system call more, so it is only for what does not fit. Reading notices any failure.
+  local written = connection.socket:try_write(command) or 0
+  if written < #command then
+    connection.socket:write(command:sub(written + 1))
+  end
   connection.sent = connection.sent + 1
   connection.replies[connection.sent] = reply
   return reply

@@ -1,5 +1,4 @@
 --- What a worker does with one entry of the stream: reserve, run while renewing, record, acknowledge.
-local crypto = require("native.crypto")
 local log = require("host.log")
 local operations = require("host.services.operations")
 local responses = require("host.services.responses")
@@ -14,6 +13,8 @@ local M = {}
 local MOST_READ_ATTEMPTS = 3
 local RENEWALS_PER_LEASE = 3
 local MOST_DEAD_LETTERS, MAX_DEAD_BODY_BYTES, KEEP_DEAD_MS = 1000, 16 * 1024, 7 * 24 * 3600 * 1000
+
+local delivery_count = 0
 
 ---@class services.Delivery
 ---@field worker services.Worker
@@ -90,7 +91,8 @@ end
 function M.handle(worker, entry, words)
   local fields = as_fields(words)
   local call, denial = wire.read_message(fields, worker.scope, worker.namespace)
-  local id, holder = fields.id or "", crypto.random_hex(8)
+  delivery_count = delivery_count + 1
+  local id, holder = fields.id or "", worker.id .. "-" .. delivery_count
   local delivery = { worker = worker, entry = entry, id = id, body = fields.body or "", holder = holder }
   delivery.record = worker.keys.call .. id
   local may_repeat = call and not operations.HAS_EFFECT[call.request.operation]

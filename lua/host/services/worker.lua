@@ -196,7 +196,7 @@ function Worker:keep_up()
     task.sleep(math.min(self.bus.lease_s / 4, LONGEST_UPKEEP_INTERVAL_S))
     if self.is_stopping then
       return
-    elseif not self.trouble and self:announce() then
+    elseif self:announce() then
       self:reclaim()
     end
   end

@@ -12,6 +12,8 @@ local M = {}
 local DEFAULT_TIMEOUT_S = 60
 --- The pipeline's own deadline must not come before the service's, whose answer says more.
 local MARGIN_S = 5
+--- What a request of 16 MiB could carry as `content`.
+local MAX_FILE_BYTES = 12 * 1024 * 1024
 
 local PARAMS = {
   action = { type = "string", min = 1, max = 128, description = "What to do, such as send." },
@@ -84,6 +86,9 @@ local function attach_content(execution, request)
   local content
   if fds then
     content, message = reading.read(fds[1], request.name)
+  end
+  if content and #content > MAX_FILE_BYTES then
+    return "'" .. request.name .. "' is larger than 12 MiB"
   end
   request.content = content and json.bytes(content)
   return message
