@@ -681,6 +681,7 @@ components:
         withheld: {type: array, items: {type: string}}
         reasons: {type: object, additionalProperties: {type: string}}
         upper_reset: {type: boolean}
+        unchanged: {type: array, items: {type: string}, description: Those of `paths` that hold no change; absent if none.}
     ControlsMissing:
       type: array
       description: Best-effort controls that this host cannot apply.

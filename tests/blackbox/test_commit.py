@@ -354,6 +354,52 @@ class TestConflicts:
         assert texts(session.workspace) == {"edited": "1", "deleted": "1", "file": "1", "new": ""}
 
 
+class TestGitOnBothSides:
+    @pytest.fixture
+    def session(self, server):
+        workspace = fill(server.new_workspace(), {"a": "a\n", "b": "b\n"})
+        self.on_host(workspace, f"git init -q; git add .; {GIT} commit -qm first")
+        session = server.session(workspace)
+        session.output(f"echo second >>a; {GIT} commit -qam second")
+        return session
+
+    @staticmethod
+    def on_host(workspace, code):
+        done = subprocess.run(["sh", "-ec", code], cwd=workspace, capture_output=True, text=True, check=True)
+        return done.stdout.strip()
+
+    @pytest.mark.parametrize("reset", [False, True])
+    def test_looking_at_the_result_is_no_conflict(self, session, reset):
+        for name in ("third", "fourth"):
+            commit(session, strategy="fail-on-conflict", reset_upper_after=reset)
+            assert self.on_host(session.workspace, "git status -s") == ""
+            session.output(f"echo {name} >>a; {GIT} commit -qam {name}")
+        commit(session, strategy="fail-on-conflict")
+        assert self.on_host(session.workspace, "git status -s; git fsck; git log -1 --format=%s") == "fourth"
+
+    def test_a_look_in_the_session_does_not_unstage_the_hosts_work(self, session):
+        commit(session)
+        self.on_host(session.workspace, "echo theirs >>b; git add b")
+        session.output("touch -d 2001-01-01 a; git status")
+        assert commit(session)["skipped"] == [".git/index"]
+        assert self.on_host(session.workspace, "git status -s") == "M  b"
+
+    @pytest.mark.parametrize(
+        "theirs", ["echo theirs >>b; git add b", "git update-index --chmod=+x b", "git mv b c"]
+    )
+    def test_staging_on_both_sides_conflicts(self, session, theirs):
+        commit(session)
+        self.on_host(session.workspace, theirs)
+        session.output("echo ours >>a; git add a")
+        assert conflicts(session) == [".git/index"]
+
+    @pytest.mark.parametrize("length", [9, 12, 40, 80, 150])
+    def test_a_damaged_index_is_an_ordinary_file(self, session, length):
+        session.output(f"truncate -s {length} .git/index")
+        self.on_host(session.workspace, "touch .git/index")
+        assert conflicts(session) == [".git/index"]
+
+
 class TestOptions:
     def test_selected_paths_bring_their_directories(self, server):
         session = session_over(server, {"old/a": "1", "old/b": "2"})

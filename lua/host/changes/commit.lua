@@ -2,6 +2,7 @@
 local buffer = require("string.buffer")
 local closer = require("native.closer")
 local errors = require("host.errors")
+local git_index = require("host.changes.git_index")
 local json = require("host.json")
 local log = require("host.log")
 local paced = require("host.changes.paced")
@@ -85,6 +86,8 @@ end
 ---@field taken string for the worker's "apply"
 ---@field writes boolean
 ---@field has_redirects boolean
+---@field unchanged string[] the chosen paths that hold no change
+---@field git_indexes table<changes.Change, string>
 
 ---@param commit changes.Commit
 ---@return changes.Plan
@@ -93,7 +96,8 @@ local function make_plan(commit)
   local scan = worker:call(commit.overlay:scan_request())
   local changes = list_changes(worker)
   commit.overlay:show_progress({ phase = "reviewing", done = 0, total = 0 })
-  selection.choose(changes, options.paths, options.strategy)
+  local unchanged = selection.choose(changes, options.paths, options.strategy)
+  local git_indexes = git_index.reconcile(commit, changes)
   review.run({ workspace = commit.overlay.source, worker = worker, ask = commit.ask }, changes)
   selection.close_over_dependencies(changes)
   local conflicts = options.strategy == "fail-on-conflict" and selection.conflicts(changes) or {}
@@ -102,7 +106,14 @@ local function make_plan(commit)
   end
   local taken = marks_of(changes, tonumber(scan.count) --[[@as integer]])
   local writes = taken:find("1", 1, true) ~= nil
-  return { changes = changes, taken = taken, writes = writes, has_redirects = scan.redirects ~= nil }
+  return {
+    changes = changes,
+    taken = taken,
+    writes = writes,
+    has_redirects = scan.redirects ~= nil,
+    unchanged = unchanged,
+    git_indexes = git_indexes,
+  }
 end
 
 --- Sends a request that names the overlay's mount, if its session still has one.
@@ -171,7 +182,7 @@ function M.run(commit)
   worker:call({ type = "probe" })
   local plan = make_plan(commit)
   if commit.options.dry_run then
-    return reports.of(plan.changes, false)
+    return reports.of(plan.changes, plan.unchanged, false)
   end
   if plan.has_redirects and (plan.writes or commit.options.reset) then
     M.call_on_mount(worker, "flatten", session, overlay.path)
@@ -182,7 +193,9 @@ function M.run(commit)
   if resets and session then
     session.shell:kill_everything()
   end
-  return reports.of(plan.changes, apply(commit, plan, resets) and resets)
+  local is_settled = apply(commit, plan, resets)
+  git_index.remember(overlay, plan.git_indexes)
+  return reports.of(plan.changes, plan.unchanged, is_settled and resets)
 end
 
 return M

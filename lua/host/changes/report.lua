@@ -5,16 +5,17 @@ local quote = require("native.json").quote
 
 local M = {}
 
-local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"upper_reset":%s}'
+local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"upper_reset":%s%s}'
 
 ---@class changes.Report
 ---@field text string
 ---@field counts {applied: integer, skipped: integer, withheld: integer}
 
 ---@param changes changes.Change[]
+---@param unchanged string[]
 ---@param upper_reset boolean
 ---@return changes.Report
-function M.of(changes, upper_reset)
+function M.of(changes, unchanged, upper_reset)
   local paths, reasons, explained = { applied = {}, skipped = {}, withheld = {} }, {}, {}
   for _, change in paced.forwards(changes) do
     if change.fate then
@@ -32,7 +33,8 @@ function M.of(changes, upper_reset)
       table.concat(paths.skipped, ","),
       table.concat(paths.withheld, ","),
       table.concat(reasons, ","),
-      upper_reset
+      upper_reset,
+      unchanged[1] and ',"unchanged":' .. json.encode(unchanged) or ""
     ),
     counts = { applied = #paths.applied, skipped = #paths.skipped, withheld = #paths.withheld },
   }

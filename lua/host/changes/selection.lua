@@ -39,14 +39,17 @@ local function removes_directory(change)
 end
 
 ---@param path string
----@param wanted table<string, true>
+---@param wanted table<string, "asked"|"found"> each that holds `path` becomes "found"
 ---@return boolean
 local function is_wanted(path, wanted)
-  local prefix = path
-  while prefix and not wanted[prefix] do
-    prefix = prefix:match("^(.*)/")
+  local prefix, is_found = path, false
+  while prefix do
+    if wanted[prefix] then
+      wanted[prefix], is_found = "found", true
+    end
+    prefix = prefix:match("^(.*)/") or prefix ~= "" and "" or nil
   end
-  return prefix ~= nil
+  return is_found
 end
 
 ---@param change changes.Change
@@ -66,13 +69,14 @@ end
 ---@param changes changes.Change[]
 ---@param paths string[] relative; none means all
 ---@param strategy string
+---@return string[] unchanged those of `paths` that hold no change
 function M.choose(changes, paths, strategy)
   local wanted, directories = {}, by_index(changes)
   for _, path in ipairs(paths) do
-    wanted[path] = true
+    wanted[path] = "asked"
   end
   for _, change in paced.backwards(changes) do
-    if change.fate or #paths == 0 or wanted[""] or is_wanted(change.path, wanted) then
+    if #paths == 0 or is_wanted(change.path, wanted) or change.fate then
       change.fate = "applied"
       if makes_directory(directories[change.parent]) then
         directories[change.parent].fate = "applied"
@@ -84,6 +88,11 @@ function M.choose(changes, paths, strategy)
       end
     end
   end
+  local unchanged = {}
+  for _, path in ipairs(paths) do
+    unchanged[#unchanged + 1] = path ~= "" and wanted[path] == "asked" and path or nil
+  end
+  return unchanged
 end
 
 --- Sets aside what depends on a change that stays behind, and shares that change's fate with it.

@@ -137,23 +137,11 @@ local function conflict_account(answer, id)
 end
 
 --- A misspelt path would otherwise pass for a commit that worked.
----@param wanted string[]
----@param answer table
-local function mention_unchanged(wanted, answer)
-  local named = {}
-  for _, fate in ipairs({ "applied", "skipped", "withheld" }) do
-    for _, path in ipairs(answer[fate]) do
-      while path and not named[path] do
-        named[path], path = true, path:match("^(.*)/")
-      end
-    end
-  end
-  for _, path in ipairs(wanted) do
-    local plain = ("/" .. path .. "/"):gsub("/[./]*/", "/"):sub(2, -2)
-    if not named[plain] and plain ~= "" and path:sub(1, 1) ~= "/" then
-      local message = "airlock: the session has no change at '%s'; paths start at the workspace\n"
-      io.stderr:write(message:format(terminal.harmless(path)))
-    end
+---@param paths string[]
+local function mention_unchanged(paths)
+  for _, path in ipairs(paths) do
+    local message = "airlock: the session has no change at '%s'; paths start at the workspace\n"
+    io.stderr:write(message:format(terminal.harmless(path)))
   end
 end
 
@@ -178,7 +166,7 @@ function M.run(server, options)
     io.stderr:write(conflict_account(answer, options.id))
   else
     changes.write(account(answer, options))
-    mention_unchanged(fields.paths or {}, answer)
+    mention_unchanged(answer.unchanged or {})
   end
   return answer.conflicts and EXIT_CONFLICT or nil
 end

@@ -1,0 +1,105 @@
+--- Git rewrites its index whenever a file's inode or times have moved, as they do in every commit from a
+--- session. That alone is nobody's work, so an index is judged by what it stages.
+local crypto = require("native.crypto")
+local paced = require("host.changes.paced")
+local selection = require("host.changes.selection")
+
+local M = {}
+
+local HEADER_BYTES, ID_BYTES = 12, 20
+local MODE_AT, ID_AT, FLAGS_AT, FIXED_BYTES = 24, 40, 60, 62
+local EXTENDED, LONGEST_LENGTH = 0x4000, 0xFFF
+
+--- For each session, what every index staged when it was last committed.
+---@type table<session.Session, table<string, string>>
+local committed = setmetatable({}, { __mode = "k" })
+
+---@param text string
+---@param at integer
+---@param size integer
+---@return integer
+local function number_at(text, at, size)
+  local value = 0
+  for position = at, at + size - 1 do
+    value = value * 256 + (text:byte(position) or 0)
+  end
+  return value
+end
+
+--- An extension whose name starts with a capital is a cache. Any other changes what the entries mean.
+---@param text string
+---@param at integer
+---@return boolean
+local function has_only_caches(text, at)
+  while at + ID_BYTES <= #text and text:find("^%u", at) do
+    at = at + 8 + number_at(text, at + 4, 4)
+  end
+  return at + ID_BYTES == #text + 1
+end
+
+--- A digest of the paths, modes, object ids and flags. Nil unless it is a whole index of version 2 or 3.
+---@param text string?
+---@return string?
+function M.digest(text)
+  if not (text and text:find("^DIRC%z%z%z[\2\3]")) then
+    return nil
+  end
+  local staged, at = {}, HEADER_BYTES + 1
+  for entry = 1, number_at(text, HEADER_BYTES - 3, 4) do
+    local flags = number_at(text, at + FLAGS_AT, 2)
+    local name_at = at + FIXED_BYTES + (bit.band(flags, EXTENDED) ~= 0 and 2 or 0)
+    local stop = name_at <= #text and text:find("\0", name_at, true)
+    if not stop or math.min(stop - name_at, LONGEST_LENGTH) ~= bit.band(flags, LONGEST_LENGTH) then
+      return nil
+    end
+    staged[entry] = text:sub(at + MODE_AT, at + MODE_AT + 3) .. text:sub(at + ID_AT, stop)
+    at = at + math.ceil((stop + 1 - at) / 8) * 8
+  end
+  return has_only_caches(text, at) and crypto.sha256(table.concat(staged)) or nil
+end
+
+---@param change changes.Change
+---@return boolean
+local function is_edited_index(change)
+  return change.fate == "applied"
+    and change.type == "file"
+    and change.change ~= "deleted"
+    and change.path:sub(-6) == "/index"
+    and ("/" .. change.path):find("/.git/", 1, true) ~= nil
+end
+
+--- Where only one side has staged something, that side's index wins without a conflict.
+---@param commit changes.Commit
+---@param changes changes.Change[]
+---@return table<changes.Change, string> digests of the session's side
+function M.reconcile(commit, changes)
+  local known, digests = committed[commit.overlay.session] or {}, {}
+  for _, change in paced.forwards(changes) do
+    local sides = is_edited_index(change) and commit.worker:call({ type = "read", index = change.index })
+    if sides then
+      local ours, theirs = M.digest(sides.new), M.digest(sides.old)
+      local base = known[commit.overlay.path .. "/" .. change.path]
+      digests[change] = ours
+      if theirs and (theirs == ours or theirs == base) then
+        change.conflicts = false
+      elseif change.conflicts and ours and ours == base then
+        selection.set_aside(change, "skipped", "the session has staged nothing, and the workspace has")
+      end
+    end
+  end
+  return digests
+end
+
+---@param overlay changes.Overlay
+---@param digests table<changes.Change, string> from `reconcile`, for a commit that has been applied
+function M.remember(overlay, digests)
+  local session = overlay.session
+  for change, digest in pairs(digests) do
+    if session and change.fate == "applied" then
+      committed[session] = committed[session] or {}
+      committed[session][overlay.path .. "/" .. change.path] = digest
+    end
+  end
+end
+
+return M
