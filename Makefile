@@ -32,6 +32,9 @@ objects = $(patsubst src/%.c,build/objects/%.o,$(call sources,$1))
 SPAWNER_FOLDERS = base plan init spawner
 HOST_FOLDERS = base plan json loop workspace sandbox bridge script
 BUNDLED := $(sort $(shell find lua/host lua/policy lua/tools profiles seccomp src/guest -name '*.lua' -o -name '*.py' -o -name '*.bash'))
+# Kept as text too: to give a shipped rule its line, and for `airlock init` to write out.
+BUNDLED_TEXT := $(sort $(wildcard profiles/* seccomp/* lua/tools/* lua/policy/env.lua lua/policy/limits.lua \
+	lua/types/tools.lua lua/types/profiles.lua lua/types/specs.lua) $(shell find template -type f 2>/dev/null))
 
 # Compiling is always a second make, which sees the packages that the first one has just installed.
 all:
@@ -48,9 +51,9 @@ build/objects/%.o: src/%.c Makefile
 	@$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 # The directories are listed so that removing a file also rebuilds the bundle.
-build/bundle.c: scripts/bundle.lua $(BUNDLED) $(sort $(dir $(BUNDLED)))
+build/bundle.c: scripts/bundle.lua $(BUNDLED) $(BUNDLED_TEXT) $(sort $(dir $(BUNDLED) $(BUNDLED_TEXT)))
 	@mkdir -p $(@D)
-	@luajit scripts/bundle.lua $@ $(BUNDLED) $(ARGPARSE)
+	@luajit scripts/bundle.lua $@ $(BUNDLED) $(ARGPARSE) --text $(BUNDLED_TEXT)
 
 build/objects/bundle.o: build/bundle.c
 	@mkdir -p $(@D)

@@ -1,13 +1,17 @@
 --- Writes the C table that src/script/bundle.h declares. Usage: luajit bundle.lua OUTPUT FILE...
---- Lua files become bytecode under their module names, and files in src/guest are kept as they are.
+--- Lua files become bytecode under their module names, and files in src/guest are kept as they are. So are
+--- those after --text, under "text/" and their path.
 
 ---@param path string
+---@param as_text boolean
 ---@return string name, string data
-local function read_entry(path)
+local function read_entry(path, as_text)
   local file = assert(io.open(path, "rb"))
   local text = file:read("*a")
   file:close()
-  if path:find("^src/guest/") then
+  if as_text then
+    return "text/" .. path:gsub("^lua/", ""), text
+  elseif path:find("^src/guest/") then
     return path:sub(#"src/" + 1), text
   end
   local shown_path = path:gsub("^/.*/", "")
@@ -15,9 +19,15 @@ local function read_entry(path)
   return name, string.dump(assert(loadstring(text, "@" .. shown_path)))
 end
 
-local arrays, rows = {}, {}
+local arrays, rows, first_text = {}, {}, math.huge
+for index = #arg, 2, -1 do
+  if arg[index] == "--text" then
+    first_text = index
+    table.remove(arg, index)
+  end
+end
 for index = 2, #arg do
-  local name, data = read_entry(arg[index])
+  local name, data = read_entry(arg[index], index >= first_text)
   local bytes = data:gsub(".", function(character)
     return character:byte() .. ","
   end)

@@ -23,7 +23,8 @@ local function execution(ending, problem_codes)
   return {
     id = "id",
     outcome = outcome,
-    decision = { limits = LIMITS, profile = {} },
+    decision = { limits = LIMITS, profile = {}, places = {} },
+    request = { app = require("host.app.loader").none(), agent = "main", limits = {} },
     quota = { bytes = 1, bytes_key = "max_exec_workspace_delta_bytes" },
     collected = { artifacts = {}, problems = problems },
     calls = { listed = {}, count = 0, cost = 0 },

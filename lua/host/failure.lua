@@ -17,6 +17,7 @@ local M = {}
 ---@class failure.Failure
 ---@field reason failure.Reason
 ---@field message string
+---@field refusal policy.Denial? the rule that refused, if one did
 
 ---@param reason failure.Reason
 ---@param message string
@@ -29,10 +30,11 @@ end
 ---@param reason failure.Reason
 ---@param value T?
 ---@param message any
+---@param refusal any kept if it is a `policy.Denial`
 ---@return T
-function M.check(reason, value, message)
+function M.check(reason, value, message, refusal)
   if value == nil then
-    M.raise(reason, message)
+    error({ reason = reason, message = message, refusal = type(refusal) == "table" and refusal or nil })
   end
   return value
 end

@@ -6,6 +6,8 @@ local M = {}
 ---@field message string
 ---@field details table?
 ---@field rule string? the setting or file that decided
+---@field rule_at string? where that is written, as "file:line"; Airlock adds it
+---@field policy_file string? the override that gave the denial; Airlock adds it
 
 --- The descriptor sets the list. A user can only narrow it, by a tool's id or by a whole alias.
 ---@param configured table<string, true>

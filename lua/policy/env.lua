@@ -20,15 +20,14 @@ local patterns = {}
 
 ---@param name string
 ---@param globs string[]
----@return boolean
-local function matches_any(name, globs)
-  for _, glob in ipairs(globs) do
+---@return integer? index
+function M.first_match(name, globs)
+  for index, glob in ipairs(globs) do
     patterns[glob] = patterns[glob] or ("^" .. glob:gsub("[^%w*]", "%%%0"):gsub("%*", ".*") .. "$")
     if name:find(patterns[glob]) then
-      return true
+      return index
     end
   end
-  return false
 end
 
 --- A session's own choice among the server's variables.
@@ -36,23 +35,28 @@ end
 ---@field mode "deny"|"allow"
 ---@field keys string[]
 
+--- Whether a variable of the caller is passed on, and the list that decides, with the item if one matched.
 ---@param name string
 ---@param rules policy.EnvRules
 ---@param passthrough policy.Passthrough?
----@return boolean
-local function passes(name, rules, passthrough)
-  local is_blacklisted = matches_any(name:upper(), M.blacklist)
-  if not passthrough then
-    return not is_blacklisted and matches_any(name, rules.pass or {})
-  end
-  for _, key in ipairs(passthrough.keys) do
-    if key == name then
-      return passthrough.mode == "allow"
+---@return boolean passes, "blacklist"|"pass"|"drop"|"keys"|"mode" list, integer? index
+function M.judge(name, rules, passthrough)
+  for index, key in ipairs(passthrough and passthrough.keys or {}) do
+    if passthrough and key == name then
+      return passthrough.mode == "allow", "keys", index
     end
   end
-  local wants_all = passthrough.mode == "allow" and passthrough.keys[1] == "*"
-  return (wants_all or passthrough.mode == "deny" and not is_blacklisted)
-    and not matches_any(name, rules.drop or {})
+  local blacklisted = M.first_match(name:upper(), M.blacklist)
+  if blacklisted and not (passthrough and passthrough.mode == "allow") then
+    return false, "blacklist", blacklisted
+  elseif not passthrough then
+    local passed = M.first_match(name, rules.pass or {})
+    return passed ~= nil, "pass", passed
+  elseif passthrough.mode == "allow" and passthrough.keys[1] ~= "*" then
+    return false, "mode"
+  end
+  local dropped = M.first_match(name, rules.drop or {})
+  return not dropped, dropped and "drop" or "mode", dropped
 end
 
 --- Weakest first: the profile's defaults, what is passed, what the profile sets.
@@ -66,7 +70,7 @@ function M.build(rules, caller, passthrough)
     environment[name] = value or nil
   end
   for name, value in pairs(caller) do
-    if passes(name, rules, passthrough) then
+    if M.judge(name, rules, passthrough) then
       environment[name] = value
     end
   end

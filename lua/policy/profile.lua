@@ -1,4 +1,5 @@
 --- Resolves a profile and what it extends into one table, and decides the limits of a call.
+local ceilings = require("policy.ceiling")
 local check = require("policy.check")
 local limits = require("policy.limits")
 
@@ -34,7 +35,7 @@ local M = {}
 ---@field workspace_storage ("memory"|"disk")?
 ---@field controls table<string, "required"|"required_for_root"|"best_effort">?
 ---@field limits table<string, string|number|false>?
----@field ceiling table<string, string|number|false>? how far a call may raise each limit
+---@field ceiling policy.Ceiling? how far a caller may depart from the profile
 
 ---@class policy.Profile
 ---@field python string
@@ -47,7 +48,7 @@ local M = {}
 ---@field workspace_storage "memory"|"disk"
 ---@field controls table<string, "required"|"required_for_root"|"best_effort">
 ---@field limits policy.Limits
----@field ceiling policy.Limits
+---@field ceiling policy.Ceiling
 
 ---@alias policy.Limits table<string, limits.Value>
 
@@ -58,7 +59,7 @@ local M = {}
 ---@field identity execution.Identity
 
 --- A Lua file that has been run. `parent` loads the one that it extends, which is nil at the root.
----@class policy.Source
+---@class policy.Source: check.Origin
 ---@field file string
 ---@field value any
 ---@field parent fun(extends: string?): policy.Source?
@@ -67,15 +68,17 @@ local path = check.where("an absolute path without '.' or '..'", function(value)
   return type(value) == "string" and value:find("^/%Z+$") and not (value .. "/"):find("/%.%.?/")
 end)
 
-local limit_values = check.map(function(key)
-  return function(value, name)
+---@type table<string, check.Checker>
+local LIMITS = {}
+for _, key in ipairs(limits.keys) do
+  LIMITS[key] = function(value, name)
     local parsed, problem = limits.parse(key, value)
     if parsed == nil then
-      error("in " .. name:match("^[^.]*") .. ", " .. problem, 0)
+      error(name:match("^[^.]*") .. "." .. problem, 0)
     end
     return parsed
   end
-end)
+end
 
 ---@type check.Checker
 local function size(value, name)
@@ -96,40 +99,96 @@ end)
 local name_pattern = check.matching("a variable's name", "^[%w_*]+$")
 local control = check.one_of({ "required", "required_for_root", "best_effort" })
 
-local PROFILE = check.record({
+local boolean = check.of_type("boolean")
+local workspace_mode = check.one_of({ "rw", "overlay", "ro" })
+
+---@param lowest integer
+---@return check.Checker
+local function whole_seconds(lowest)
+  return check.where("a whole number of seconds, at least " .. lowest, function(value)
+    return type(value) == "number" and value >= lowest and value < 2 ^ 31 and value % 1 == 0
+  end)
+end
+
+--- The keys of each part of a profile. `airlock init` ships definitions of the same keys for editors.
+---@type table<string, table<string, check.Checker>>
+M.SECTIONS = {
+  limits = LIMITS,
+  env = {
+    set = variables,
+    default = variables,
+    pass = check.list(name_pattern),
+    drop = check.list(name_pattern),
+  },
+  session = {
+    root = check.one_of({ "host", "system" }),
+    hidden = check.list(path),
+    tmp = check.one_of({ "private", "host" }),
+    share_net = boolean,
+    workspace_mode = workspace_mode,
+    environment = check.one_of({ "filtered", "all" }),
+    upper_bytes = size,
+    allow_root = boolean,
+  },
+  controls = { memory = control, processes = control, cpu = control, idmap = control, uid = control },
+  ceiling = {
+    profiles = check.list(check.text),
+    modes = check.list(check.one_of({ "native", "local", "docker", "external" })),
+    share_net = boolean,
+    workspace_mode = workspace_mode,
+    paths = check.list(path),
+    writable = check.list(path),
+    env = check.list(name_pattern),
+    pin_ids = boolean,
+    idle_timeout_s = whole_seconds(1),
+    retain_s = whole_seconds(0),
+  },
+}
+for key, checker in pairs(LIMITS) do
+  M.SECTIONS.ceiling[key] = checker
+end
+
+---@type table<string, check.Checker>
+M.KEYS = {
   extends = check.text,
   python = path,
   read_only = check.list(path),
   system_paths = check.list(path),
   preload = check.list(check.matching("a Python module's name", "^[%a_][%w_.]*$")),
-  env = check.record({
-    set = variables,
-    default = variables,
-    pass = check.list(name_pattern),
-    drop = check.list(name_pattern),
-  }),
-  session = check.record({
-    root = check.one_of({ "host", "system" }),
-    hidden = check.list(path),
-    tmp = check.one_of({ "private", "host" }),
-    share_net = check.of_type("boolean"),
-    workspace_mode = check.one_of({ "rw", "overlay", "ro" }),
-    environment = check.one_of({ "filtered", "all" }),
-    upper_bytes = size,
-    allow_root = check.of_type("boolean"),
-  }),
   seccomp = check.text,
   workspace_storage = check.one_of({ "memory", "disk" }),
-  controls = check.record({
-    memory = control,
-    processes = control,
-    cpu = control,
-    idmap = control,
-    uid = control,
-  }),
-  limits = limit_values,
-  ceiling = limit_values,
-})
+}
+
+local ELSEWHERE = {
+  network = "an execution never has a network; for sessions, there is session.share_net",
+  tools = "tools are listed in app.yaml",
+  mode = "the mode is set in app.yaml, under runtime",
+}
+
+--- Says where a key belongs that is spelt right but misplaced.
+---@param key string
+---@return string?
+local function advise(key)
+  if M.KEYS[key] then
+    return "it belongs at the top level"
+  end
+  for _, section in ipairs({ "limits", "env", "session", "ceiling", "controls" }) do
+    if M.SECTIONS[section][key] and key ~= "memory" and key ~= "processes" and key ~= "cpu" then
+      return ("it belongs in %s = { ... }"):format(section)
+    end
+  end
+  return ELSEWHERE[key]
+end
+
+for section, fields in pairs(M.SECTIONS) do
+  M.KEYS[section] = check.record(fields, nil, advise)
+end
+
+local PROFILE = check.record(M.KEYS, nil, function(key)
+  local suggest = require("policy.suggest")
+  local limit = not suggest.closest(key, M.KEYS) and suggest.closest(key, LIMITS)
+  return advise(key) or limit and ("did you mean limits = { %s = ... }?"):format(limit) or nil
+end)
 
 --- Lists grow, tables merge key by key, and anything else is replaced.
 ---@param base table
@@ -158,12 +217,17 @@ function M.resolve(source, request)
   if type(value) == "function" then
     value = value(request)
   end
-  local layer = check.file(PROFILE, value, source.file)
+  local layer = check.file(PROFILE, value, source.file, source)
   local parent = source.parent(layer.extends)
   layer.extends = nil
   local base = parent and M.resolve(parent, request)
     or { read_only = {}, preload = {}, limits = merge({}, limits.defaults) }
-  return merge(base, layer)
+  -- A list in a ceiling replaces the extended one, or no profile could be narrower than what it extends.
+  for key in pairs(base.ceiling and layer.ceiling or {}) do
+    base.ceiling[key] = nil
+  end
+  ceilings.lower_defaults(merge(base, layer))
+  return base
 end
 
 ---@param value limits.Value
@@ -178,17 +242,17 @@ end
 ---@param profile policy.Profile
 ---@param from_descriptor policy.Limits
 ---@param from_call policy.Limits
----@return policy.Limits? limits, string? refusal
+---@return policy.Limits? limits, policy.Denial? refusal
 function M.limits(profile, from_descriptor, from_call)
   local chosen = merge(merge({}, profile.limits), from_descriptor)
   for key, value in pairs(from_call) do
-    local ceiling = profile.ceiling[key]
+    local ceiling = profile.ceiling[key] --[[@as limits.Value?]]
     if ceiling == nil then
       ceiling = chosen[key]
     end
     if exceeds(value, ceiling) and exceeds(value, chosen[key]) then
-      local refusal = "%s: %s is above the profile's ceiling of %s; ceiling.%s in the profile changes that"
-      return nil, refusal:format(key, limits.format(key, value), limits.format(key, ceiling), key)
+      local asked = key .. " of " .. limits.format(key, value)
+      return nil, ceilings.refusal(key, asked, "at most " .. limits.format(key, ceiling))
     end
     chosen[key] = value
   end

@@ -35,15 +35,13 @@ local refusal_fields = check.record({
   has_bits = whole,
 }, { "calls" })
 
----@type check.Checker
-local function refusal(value, name)
-  local checked = refusal_fields(value, name)
+local refusal = check.and_then(refusal_fields, function(checked, name)
   local tests = (checked.equals and 1 or 0) + (checked.above and 1 or 0) + (checked.has_bits and 1 or 0)
   if tests ~= (checked.argument and 1 or 0) then
     error(name .. " needs both 'argument' and one of 'equals', 'above' and 'has_bits', or neither", 0)
   end
   return checked
-end
+end)
 
 local RULES = check.record({
   extends = check.text,
@@ -82,16 +80,31 @@ local function remove_rules(rules, call)
   return #rules < count
 end
 
+---@param rules native.FilterRule[]
+---@param call string
+---@return string
+local function advice_on_allowing(rules, call)
+  local refused = {}
+  for _, rule in ipairs(rules) do
+    refused[rule.call] = true
+  end
+  local closest = require("policy.suggest").closest(call, refused)
+  return closest and "did you mean '" .. closest .. "'?" or "remove it"
+end
+
 --- Raises a message that names the file at fault.
 ---@param source policy.Source
 ---@return policy.Filter
 function M.resolve(source)
-  local layer = check.file(RULES, source.value, source.file)
+  local layer = check.file(RULES, source.value, source.file, source)
   local parent = source.parent(layer.extends)
   local filter = parent and M.resolve(parent) or { rules = {}, newest_call = 0 }
-  for _, call in ipairs(layer.allow or {}) do
+  for index, call in ipairs(layer.allow or {}) do
     if not remove_rules(filter.rules, call) then
-      error(source.file .. ": allow names '" .. call .. "', which the extended rules do not refuse", 0)
+      local line = source.line_of and ":" .. source.line_of("allow[" .. index .. "]", call) or ""
+      local message = "%s%s: allow names '%s', which the extended rules do not refuse; %s"
+      local complain = source.report or error
+      complain(message:format(source.file, line, call, advice_on_allowing(filter.rules, call)), 0)
     end
   end
   for _, refused in ipairs(layer.refuse or {}) do

@@ -15,4 +15,13 @@ local M = {}
 ---@return string? program, string? message
 function M.compile(rules, newest_call) end
 
+--- Negative for a call that only other architectures have.
+---@param call string
+---@return integer?
+function M.number_of(call) end
+
+---@param number integer
+---@return string?
+function M.name_of(number) end
+
 return M

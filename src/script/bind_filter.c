@@ -1,3 +1,4 @@
+#include <seccomp.h>
 #include <string.h>
 
 #include "sandbox/filter.h"
@@ -56,8 +57,25 @@ static int compile(lua_State *L)
     return 1;
 }
 
+static int number_of(lua_State *L)
+{
+    int number = seccomp_syscall_resolve_name(luaL_checkstring(L, 1));
+    if (number == __NR_SCMP_ERROR)
+        return 0;
+    lua_pushinteger(L, number);
+    return 1;
+}
+
+static int name_of(lua_State *L)
+{
+    auto_free char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, (int)luaL_checkinteger(L, 1));
+    lua_pushstring(L, name);
+    return 1;
+}
+
 int luaopen_native_filter(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"compile", compile}, {0}};
+    static const luaL_Reg functions[] = {
+        {"compile", compile}, {"number_of", number_of}, {"name_of", name_of}, {0}};
     return binding_module(L, functions);
 }

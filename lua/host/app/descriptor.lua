@@ -21,6 +21,7 @@ local M = {}
 ---@field data_bus {url: string, lease_s: number?}?
 ---@field services table<string, {ref: string, line: integer}>?
 ---@field agents table<string, app.Agent>
+---@field lines table<string, integer>? see `host.app.lines`
 
 M.MAX_BYTES = 1024 * 1024
 
@@ -45,7 +46,7 @@ end
 --- The message has a line for each error: `file:line: what; suggestion`.
 ---@param bytes string
 ---@param file_name string
----@return app.Descriptor? descriptor, string? message
+---@return app.Descriptor? descriptor, string? message, yaml.Node? tree
 function M.parse(bytes, file_name)
   if #bytes > M.MAX_BYTES then
     return nil, file_name .. ":1: the descriptor is larger than 1 MiB; move data to the app's storage"
@@ -61,7 +62,7 @@ function M.parse(bytes, file_name)
   if problems.count > 0 then
     return nil, problems:message()
   end
-  return flatten(document)
+  return flatten(document), nil, tree
 end
 
 return M

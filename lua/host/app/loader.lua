@@ -151,7 +151,9 @@ function M.read_descriptor(path)
   local app = M.none()
   app.file = status and status.type == "directory" and path:gsub("/+$", "") .. "/app.yaml" or path
   local bytes = failure.check("bad_app", fs.read(app.file, descriptor.MAX_BYTES))
-  app.descriptor = failure.check("bad_app", descriptor.parse(bytes, app.file))
+  local parsed, message, tree = descriptor.parse(bytes, app.file)
+  app.descriptor = failure.check("bad_app", parsed, message)
+  app.descriptor.lines = require("host.app.lines").of(tree --[[@as yaml.Node]])
   app.directory = failure.check("bad_app", uv.fs_realpath(fs.parent(app.file)))
   app.id = app.descriptor.id or fs.base_name(app.directory)
   return app

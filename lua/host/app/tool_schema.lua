@@ -24,7 +24,6 @@ local M = {}
 ---@field python string? the interpreter
 ---@field rules table<string, app.ToolRule>? for each tool name, and "*" for all
 ---@field bind table<string, string>? a field of the identity for each parameter
----@field allowed_line integer?
 
 ---@class app.ToolRule
 ---@field grants string[]?
@@ -155,7 +154,7 @@ end
 ---@param line integer
 ---@param problems app.Problems
 local function finish_tool(tool, lines, line, problems)
-  tool.line, tool.allowed_line = line, lines.allowed
+  tool.line = line
   if not lines.kind then
     tool.kind = "lua"
   end

@@ -9,8 +9,31 @@ local uv = require("luv")
 local M = {}
 
 local COLUMNS = {
-  calls = { "at", "execution_id", "app", "agent", "user", "tool_id", "outcome", "code", "rule", "cost" },
-  executions = { "at", "execution_id", "app", "agent", "user", "status", "code", "tool_calls", "tool_cost" },
+  calls = {
+    "at",
+    "execution_id",
+    "app",
+    "agent",
+    "user",
+    "tool_id",
+    "outcome",
+    "code",
+    "rule",
+    "rule_at",
+    "cost",
+  },
+  executions = {
+    "at",
+    "execution_id",
+    "app",
+    "agent",
+    "user",
+    "status",
+    "code",
+    "rule_at",
+    "tool_calls",
+    "tool_cost",
+  },
 }
 local FILTERS = {
   { "--app", "ID|DIR", "Only this app." },

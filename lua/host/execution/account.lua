@@ -77,6 +77,7 @@ local function tool_rows(result)
   for _, call in ipairs(result.tool_calls) do
     local kind = (call.tool_id == json.null and "unreadable request" or call.tool_id) .. "\0"
     kind = kind .. (call.ok and "" or call.code)
+    kind = kind .. (call.rule and " (" .. require("host.script.rules").name(call) .. ")" or "")
     order[#order + 1] = not counts[kind] and kind or nil
     counts[kind] = (counts[kind] or 0) + 1
   end

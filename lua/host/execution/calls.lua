@@ -11,6 +11,7 @@ local MOST_LISTED = 10000
 ---@field ok boolean
 ---@field code string|lightuserdata
 ---@field rule string? what decided a refusal by policy
+---@field rule_at string? where that is written
 ---@field duration_ms number|lightuserdata
 
 ---@class execution.Calls
@@ -28,7 +29,7 @@ end
 ---@param record table
 local function conclude(call, record)
   call.ok, call.code, call.duration_ms = not record.code, record.code or json.null, record.duration_ms
-  call.rule = record.rule
+  call.rule, call.rule_at = record.rule, record.rule_at
 end
 
 --- A call that began and never ended was running when its supervisor was killed.

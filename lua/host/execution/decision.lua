@@ -47,10 +47,32 @@ function M.question(request, agent)
         runtime.profile, app.file .. ":" .. runtime.profile_line .. ": "
     end
   end
+  question.mode = request.mode
+  question.default_mode = agent.runtime.mode or app.descriptor.runtime.mode or "native"
   if request.profile then
+    question.default_profile = question.profile
     question.profile, question.profile_place = request.profile, ""
   end
   return question
+end
+
+--- Where the limit in force was set. Nil if the call set it.
+---@param request {app: app.App, agent: string, limits: policy.Limits}
+---@param decision script.Decision
+---@param key string
+---@return string?
+function M.place_of_limit(request, decision, key)
+  local app = request.app
+  local agent, place = app.descriptor.agents[request.agent], require("host.app.lines").place
+  if request.limits[key] ~= nil then
+    return nil
+  elseif agent.runtime.limits[key] ~= nil then
+    return place(app, "config.agents." .. request.agent .. ".runtime." .. key)
+  elseif app.descriptor.runtime.limits[key] ~= nil then
+    return place(app, "config.execution.runtime." .. key)
+  end
+  return decision.places["limits." .. key]
+    or require("host.script.shipped").place_of_string("policy/limits.lua", key)
 end
 
 --- An app's own Lua runs only in its supervisor. With none, the shipped policy is asked here.

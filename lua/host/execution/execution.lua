@@ -213,6 +213,8 @@ function Execution:add_to_audit(result)
   record.tenant, record.project, record.user = identity.tenant, identity.project, identity.user
   if result then
     record.status, record.code = result.status, result.error ~= json.null and result.error.code or nil
+    local details = record.code and result.error.details or {}
+    record.rule, record.rule_at = details.rule, details.rule_at
     record.wall_ms, record.tool_calls, record.tool_cost =
       result.usage.wall_ms, self.calls.count, self.calls.cost
   end

@@ -69,7 +69,7 @@ end
 local function value_of(answer)
   local body = answer:wait()
   if body.failure then
-    failure.raise(body.failure.reason, body.failure.message)
+    error(body.failure)
   end
   return body.value
 end

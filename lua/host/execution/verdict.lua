@@ -70,6 +70,8 @@ function M.harness(problem, started)
       reason = problem.reason,
       started = started,
       retry_guidance = guidance,
+      rule = problem.refusal and problem.refusal.rule,
+      rule_at = problem.refusal and problem.refusal.rule_at,
     },
   }
 end
@@ -133,10 +135,11 @@ local function limit_error(execution, key)
   elseif key == "max_memory_bytes" and execution.decision.profile.workspace_storage == "memory" then
     hint = hint .. " Files that the program writes count as memory too."
   end
+  local place = require("host.execution.decision").place_of_limit(execution.request, execution.decision, key)
   return program_error(
     limits.codes[key],
-    message .. " (" .. key .. ")",
-    { limit = key, value = value, hint = hint }
+    message .. " (" .. key .. (place and " at " .. place or "") .. ")",
+    { limit = key, value = value, hint = hint, rule = key, rule_at = place }
   )
 end
 

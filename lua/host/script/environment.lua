@@ -45,6 +45,20 @@ local function table_metatable(value)
   return type(value) == "table" and getmetatable(value) or nil
 end
 
+--- Lua cuts a long file name short in its messages, as "...end/of/it.lua:3: ".
+---@param message string
+---@param sources table<string, string>
+---@return string
+function M.with_whole_names(message, sources)
+  local cut, rest = message:match("^%.%.%.([^\n]-)(:%d+: .*)$")
+  for path in pairs(cut and sources or {}) do
+    if path:sub(-#cut) == cut then
+      return path .. rest
+    end
+  end
+  return message
+end
+
 ---@class script.Environment
 ---@field globals table
 ---@field sources table<string, string>

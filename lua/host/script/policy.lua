@@ -15,6 +15,10 @@ local MAX_SECONDS = 1
 ---@field call_limits policy.Limits
 ---@field caller_environment table<string, string>
 ---@field passthrough policy.Passthrough?
+---@field default_profile string? what a caller gets who names none; its ceiling bounds the choice
+---@field mode string? that the caller asked for
+---@field default_mode string?
+---@field is_traced boolean? whether to place every value, and not only limits and ceilings
 
 ---@class script.Decision
 ---@field profile policy.Profile
@@ -22,9 +26,16 @@ local MAX_SECONDS = 1
 ---@field environment table<string, string>
 ---@field filter policy.Filter
 ---@field passthrough policy.Passthrough? what a session asked for, or the profile chose
+---@field places table<string, string> "file:line" by paths such as "limits.cpus"; see `host.script.origins`
+---@field files string[] the profile and those that it extends
+
+---@class script.Inspection
+---@field faults string[] each starts with its place
+---@field decision script.Decision? made of what is sound
 
 ---@class script.Policy
 ---@field overrides table<string, true> the modules that the app replaces
+---@field package sources table<string, string>
 ---@field private state native.Confined
 local Policy = {}
 Policy.__index = Policy
@@ -36,15 +47,34 @@ function Policy:perform(...)
   local request = buffer.encode({ n = select("#", ...), ... })
   local answer, message = self.state:call(request, MAX_BYTES, MAX_SECONDS)
   if not answer then
-    return nil, message
+    return nil, require("host.script.environment").with_whole_names(message --[[@as string]], self.sources)
   end
   return buffer.decode(answer)
 end
 
 ---@param question script.PlanQuestion
----@return script.Decision? decision, string? message
+---@return script.Decision? decision, string? message, policy.Denial? refusal if it is beyond a ceiling
 function Policy:plan(question)
-  return self:perform("plan", question)
+  local decision, message = self:perform("plan", question)
+  if decision and decision.refusal then
+    return nil, require("host.script.rules").sentence(decision.refusal), decision.refusal
+  end
+  return decision, message
+end
+
+--- Like `plan`, but it goes on after a fault, to find the others.
+---@param question script.PlanQuestion
+---@return script.Inspection
+function Policy:inspect(question)
+  local inspection, message = self:perform("inspect", question)
+  if inspection then
+    for index, fault in ipairs(inspection.faults) do
+      inspection.faults[index] = require("host.script.environment").with_whole_names(fault, self.sources)
+    end
+    return inspection
+  end
+  -- Going on after the time has run out hides where that happened.
+  return { faults = { select(2, self:plan(question)) or message } }
 end
 
 --- Calls a function of a policy module with plain data, and returns its first result, which must not be nil.
@@ -72,21 +102,28 @@ function Policy:denial(module, ...)
   local denial, file = answer and answer.denial, "policy/" .. module .. ".lua"
   if type(denial) == "table" and type(denial.code) == "string" and type(denial.message) == "string" then
     denial.rule = type(denial.rule) == "string" and denial.rule or file
+    denial.policy_file, denial.rule_at = file, nil
     return denial
   end
   message = message or "it returned neither true nor nil, { code = ..., message = ... }"
-  return { code = "policy_error", message = file .. " failed: " .. message, rule = file }
+  return { code = "policy_error", message = file .. " failed: " .. message, rule = file, policy_file = file }
 end
 
 ---@param sources table<string, string>
 ---@return script.Policy? policy, string? message
 function M.load(sources)
   local policy = setmetatable({ state = confined.open("host.script.policy_state"), overrides = {} }, Policy)
+  policy.sources = sources
+  local faults = { (select(2, policy:perform("load", sources))) }
   for path in pairs(sources) do
-    policy.overrides[path:match("^policy/(.*)%.lua$") or ""] = true
+    local module = path:match("^policy/(.*)%.lua$")
+    if module then
+      policy.overrides[module] = true
+      faults[#faults + 1] = select(2, policy:perform("load_override", module))
+    end
   end
-  local loaded, message = policy:perform("load", sources)
-  return loaded and policy, message
+  table.sort(faults)
+  return not faults[1] and policy or nil, faults[1] and table.concat(faults, "\n")
 end
 
 return M

@@ -2,6 +2,7 @@
 --- made.
 local accounts = require("host.backend.accounts")
 local admission = require("host.session.admission")
+local ceiling = require("host.session.ceiling")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local failure = require("host.failure")
@@ -67,6 +68,7 @@ end
 function M.design(spec, rules, policies)
   local ok, blueprint = pcall(function()
     local decision = policies:decide(spec.profile, spec.app, spec.env_passthrough, spec.nested)
+    ceiling.check_request(spec, decision)
     local settings, main = decision.profile.session, spec.workspaces[1]
     main.mode, spec.env_passthrough = main.mode or settings.workspace_mode, decision.passthrough
     if spec.share_net == nil then
@@ -77,6 +79,7 @@ function M.design(spec, rules, policies)
     end
     admission.check_ids(spec, decision.profile, rules)
     local shares = admission.shares(spec, rules)
+    ceiling.check_shares(shares, decision)
     return {
       spec = spec,
       decision = decision,
@@ -85,6 +88,7 @@ function M.design(spec, rules, policies)
     }
   end)
   if not ok and type(blueprint) == "table" and blueprint.reason == "bad_profile" then
+    ceiling.refuse_if(blueprint.refusal)
     errors.invalid(blueprint.message)
   end
   return ok and blueprint or error(blueprint, 0)

@@ -75,6 +75,7 @@ function Policies:decide(profile, app_id, passthrough, nested)
   local question = {
     profile = profile,
     profile_place = "",
+    default_profile = "strict",
     request = { kind = "session", app = app_id, identity = { roles = {}, permissions = {} } },
     descriptor_limits = {},
     call_limits = {},

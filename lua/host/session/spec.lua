@@ -25,6 +25,7 @@ local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
 
 ---@class session.Persistence
 ---@field retain_seconds integer
+---@field asked_retain_s integer? unless it is the default
 ---@field max_size_bytes integer?
 
 ---@class session.Spec
@@ -41,6 +42,7 @@ local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
 ---@field uid integer?
 ---@field gid integer?
 ---@field idle_timeout_s integer
+---@field asked_idle_timeout_s integer? unless it is the default
 ---@field run_timeout_s integer
 
 --- How this server gives a session its ids.
@@ -186,8 +188,10 @@ end
 local function read_persistence(workspace)
   local persist, place = field(workspace, "persist", "object", "workspace.") or {}, "workspace.persist."
   local max_size_bytes = number_field(persist, "max_size_bytes", 0, 2 ^ 53, place)
+  local retain_s = number_field(persist, "retain_seconds", 0, LONGEST_S, place)
   local persistence = {
-    retain_seconds = number_field(persist, "retain_seconds", 0, LONGEST_S, place) or M.DEFAULT_RETAIN_S,
+    retain_seconds = retain_s or M.DEFAULT_RETAIN_S,
+    asked_retain_s = retain_s,
     max_size_bytes = max_size_bytes ~= 0 and max_size_bytes or nil,
   }
   return field(persist, "enabled", "boolean", place) and persistence or nil
@@ -242,6 +246,7 @@ function M.parse(document)
   if not profile:find("^[%w_-]*$") or #profile > 128 then
     errors.invalid("profile must be the name of a loaded profile")
   end
+  local idle_timeout_s = number_field(body, "idle_timeout_seconds", 0, LONGEST_S, "")
   local spec = {
     nested = nested ~= nil,
     profile = profile == "" and "strict" or profile,
@@ -254,9 +259,8 @@ function M.parse(document)
     env_passthrough = read_passthrough(body),
     uid = number_field(body, "uid", 0, 2 ^ 32 - 1, ""),
     gid = number_field(body, "gid", 0, 2 ^ 32 - 1, ""),
-    idle_timeout_s = number_field(body, "idle_timeout_seconds", 0, LONGEST_S, "")
-      or nested and NESTED_IDLE_TIMEOUT_S
-      or 0,
+    idle_timeout_s = idle_timeout_s or nested and NESTED_IDLE_TIMEOUT_S or 0,
+    asked_idle_timeout_s = idle_timeout_s,
     run_timeout_s = nested and NESTED_RUN_TIMEOUT_S or 0,
   }
   read_workspaces(spec, body)

@@ -4,18 +4,19 @@ local or_null = require("host.store.database").or_null
 
 local M = {}
 
-local EXECUTION = [[INSERT INTO executions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+local EXECUTION = [[INSERT INTO executions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
   ON CONFLICT DO UPDATE SET at_ms = min(at_ms, excluded.at_ms), mode = coalesce(excluded.mode, mode),
     status = coalesce(excluded.status, status), code = coalesce(excluded.code, code),
     wall_ms = coalesce(excluded.wall_ms, wall_ms), tool_calls = coalesce(excluded.tool_calls, tool_calls),
-    tool_cost = coalesce(excluded.tool_cost, tool_cost)]]
+    tool_cost = coalesce(excluded.tool_cost, tool_cost),
+    rule = coalesce(excluded.rule, rule), rule_at = coalesce(excluded.rule_at, rule_at)]]
 -- stylua: ignore
 local EXECUTION_FIELDS = {
   "execution_id", "at_ms", "app", "agent", "tenant", "project", "user", "accounting", "mode", "status",
-  "code", "wall_ms", "tool_calls", "tool_cost",
+  "code", "wall_ms", "tool_calls", "tool_cost", "rule", "rule_at",
 }
 
-local CALL = [[INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+local CALL = [[INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
   SET outcome = excluded.outcome, code = excluded.code, duration_ms = excluded.duration_ms
   WHERE excluded.outcome = 'refused']]
 local CALL_END = "UPDATE calls SET outcome = ?, code = ?, duration_ms = ? WHERE call_id = ?"
@@ -48,7 +49,7 @@ function M.call(execution_id, record)
   return {
     CALL, record.call_id, execution_id, record.at_ms, or_null(record.tool_id),
     record.event == "refusal" and "refused" or "unknown", code, record.cost or 0, duration_ms,
-    or_null(record.reason), json_or_null(record.params), or_null(record.rule),
+    or_null(record.reason), json_or_null(record.params), or_null(record.rule), or_null(record.rule_at),
   }
 end
 

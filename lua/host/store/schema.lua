@@ -30,6 +30,11 @@ local MIGRATIONS = {
       user TEXT NOT NULL, key TEXT NOT NULL, bytes INTEGER NOT NULL, value TEXT NOT NULL,
       PRIMARY KEY (app, tenant, project, user, key))]],
   },
+  {
+    "ALTER TABLE calls ADD COLUMN rule_at TEXT",
+    "ALTER TABLE executions ADD COLUMN rule TEXT",
+    "ALTER TABLE executions ADD COLUMN rule_at TEXT",
+  },
 }
 
 ---@param version integer what the file has now

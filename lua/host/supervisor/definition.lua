@@ -34,9 +34,7 @@ local param_fields = check.record({
   items = check.one_of(signature.TYPES),
 }, { "type" })
 
----@type check.Checker
-local function param(value, name)
-  local checked = param_fields(value, name)
+local param = check.and_then(param_fields, function(checked, name)
   if (checked.min or checked.max) and not BOUNDED_TYPES[checked.type] then
     error(name .. ": 'min' and 'max' mean nothing for the type " .. checked.type, 0)
   elseif checked.items and checked.type ~= "array" then
@@ -50,7 +48,7 @@ local function param(value, name)
   local problem = signature.problem_with(checked.default, checked)
     or select(2, json.encode(checked.default, { bytes = true }))
   return problem and error(name .. ".default " .. problem, 0) or checked
-end
+end)
 
 local definition = check.record({
   description = check.text,
@@ -75,9 +73,10 @@ end)
 --- Raises a message that names the file and the key at fault.
 ---@param module any
 ---@param file string
+---@param origin check.Origin?
 ---@return table<string, tools.Definition>
-function M.check_module(module, file)
-  return check.file(MODULE, module, file)
+function M.check_module(module, file, origin)
+  return check.file(MODULE, module, file, origin)
 end
 
 return M

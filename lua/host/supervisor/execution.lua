@@ -28,7 +28,7 @@ local function encode_error(denial, scrub)
   local details = denial.details --[[@as any]]
   if denial.rule and json.type(details or {}) == "object" then
     details = details or {}
-    details.rule = denial.rule
+    details.rule, details.rule_at = denial.rule, denial.rule_at
   end
   details = details and json.encode(details, options)
   return details and text:sub(1, -2) .. ',"details":' .. details .. "}" or text
@@ -128,6 +128,7 @@ end
 ---@param denial policy.Denial?
 function Execution:run_unless(slot, call, denial)
   if denial then
+    denial.rule_at = denial.rule and require("host.supervisor.rule_places").of_denial(self, call, denial)
     return self:conclude(slot, call, false, nil, denial)
   end
   local run = invoke.start(self, call, function(value_json, problem)

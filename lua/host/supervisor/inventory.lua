@@ -111,66 +111,90 @@ local function load_entry(app, entry)
   return tools
 end
 
---- A misspelt name would leave a tool without its rule, or a parameter in the program's hands.
----@param app supervisor.App
----@param entry app.ToolEntry
----@param key string of the entry
----@param noun string
----@param known table<string, any>
----@param name string
----@return any
-local function find(app, entry, key, noun, known, name)
-  local source = entry.ref or ("the server '" .. entry.alias .. "'")
-  local line = entry[key .. "_line"] or entry.line
-  local message = not known[name]
-    and ("%s:%d: %s has no %s '%s'; %s"):format(app.file, line, source, noun, name, suggest.hint(name, known))
-  return failure.check("bad_app", known[name], message)
-end
-
----@param app supervisor.App
----@param entry app.ToolEntry
 ---@param tools table<string, supervisor.Tool>
-local function apply_entry(app, entry, tools)
-  for name, rule in pairs(entry.rules or {}) do
-    if name ~= "*" then
-      apply_rule(find(app, entry, "rules", "tool", tools, name), rule)
-    end
-  end
-  for name, mode in pairs(entry.runtime or {}) do
-    local tool = find(app, entry, "runtime", "tool", tools, name)
-    tool.forward = mode ~= "none" and require("host.supervisor.isolated").forwarder(mode) or tool.forward
-  end
+---@return table<string, true>
+local function parameter_names(tools)
   local parameters = {}
   for _, tool in pairs(tools) do
-    tool.is_guarded = #tool.grants > 0 or tool.account ~= nil or tool.cost > 0
     for _, names in ipairs({ tool.params, tool.bind }) do
       for name in pairs(names) do
         parameters[name] = true
       end
     end
   end
+  return parameters
+end
+
+--- A misspelt name would leave a tool without its rule, or a parameter in the program's hands.
+---@param app supervisor.App
+---@param path string the entry's, in the descriptor
+---@param entry app.ToolEntry
+---@param tools table<string, supervisor.Tool>
+local function check_names(app, path, entry, tools)
+  local source, faults = entry.ref or ("the server '" .. entry.alias .. "'"), {}
+  local function expect(key, noun, known, name)
+    if not known[name] then
+      local line = (app.descriptor.lines or {})[path .. "." .. key] or entry.line
+      local message = "%s:%d: %s has no %s '%s'; %s"
+      faults[#faults + 1] = message:format(app.file, line, source, noun, name, suggest.hint(name, known))
+    end
+  end
+  for index, name in ipairs(entry.allowed or {}) do
+    expect("allowed." .. index, "tool", tools, name)
+  end
+  for _, key in ipairs({ "rules", "runtime" }) do
+    for name in pairs(entry[key] or {}) do
+      if name ~= "*" or key ~= "rules" then
+        expect(key .. "." .. name, "tool", tools, name)
+      end
+    end
+  end
   for name in pairs(entry.bind or {}) do
-    find(app, entry, "bind", "parameter", parameters, name)
+    expect("bind." .. name, "parameter", parameter_names(tools), name)
+  end
+  failure.check("bad_app", not faults[1] or nil, table.concat(faults, "\n"))
+end
+
+---@param inventory supervisor.Inventory
+---@param app supervisor.App
+---@param path string
+---@param entry app.ToolEntry
+local function add_entry(inventory, app, path, entry)
+  local tools = load_entry(app, entry)
+  check_names(app, path, entry, tools)
+  for name, rule in pairs(entry.rules or {}) do
+    if name ~= "*" then
+      apply_rule(tools[name], rule)
+    end
+  end
+  for name, mode in pairs(entry.runtime or {}) do
+    local tool = tools[name]
+    tool.forward = mode ~= "none" and require("host.supervisor.isolated").forwarder(mode) or tool.forward
+  end
+  for name, tool in pairs(tools) do
+    tool.is_guarded = #tool.grants > 0 or tool.account ~= nil or tool.cost > 0
+    inventory.tools[entry.alias .. "." .. name] = tool
+    inventory.configured[tool.id] = not entry.allowed or nil
+  end
+  for _, name in ipairs(entry.allowed or {}) do
+    inventory.configured[tools[name].id] = true
   end
 end
 
+--- Raises the faults of all its entries together.
 ---@param app supervisor.App
 ---@param agent string
 ---@return supervisor.Inventory
 function M.load(app, agent)
-  local inventory = { tools = {}, configured = {} }
-  for _, entry in ipairs(app.descriptor.agents[agent].tools) do
-    local tools = load_entry(app, entry)
-    apply_entry(app, entry, tools)
-    for name, tool in pairs(tools) do
-      inventory.tools[entry.alias .. "." .. name] = tool
-      inventory.configured[tool.id] = not entry.allowed or nil
-    end
-    for _, name in ipairs(entry.allowed or {}) do
-      inventory.configured[find(app, entry, "allowed", "tool", tools, name).id] = true
+  local inventory, messages, reason = { tools = {}, configured = {} }, {}, nil
+  for index, entry in ipairs(app.descriptor.agents[agent].tools) do
+    local path = "config.agents." .. agent .. ".tools." .. index
+    local _, problem = failure.catch(add_entry, inventory, app, path, entry)
+    if problem then
+      messages[#messages + 1], reason = problem.message, reason or problem.reason
     end
   end
-  return inventory
+  return reason and failure.raise(reason, table.concat(messages, "\n")) or inventory
 end
 
 return M

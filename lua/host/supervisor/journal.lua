@@ -103,6 +103,7 @@ function Journal:conclude(call, ran, denial)
     self:write(END:format(call.id, call.tool.id_json, whole, fraction, code))
   elseif self.record_bytes <= MAX_RECORD_BYTES then
     local rule = self:text_member("rule", denial and denial.rule and denial.rule:sub(1, 200))
+      .. self:text_member("rule_at", denial and denial.rule_at)
     self:write(REFUSAL:format(call.id, whole, fraction, code .. rule, self:request_members(call)))
   end
 end

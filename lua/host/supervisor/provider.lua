@@ -179,8 +179,8 @@ end
 ---@param namespace string one of the descriptor's `services`
 ---@return services.Provider
 function M.load(app, namespace)
-  local handlers = lua_tools.load(app, app.descriptor.services[namespace], function(module, ref)
-    return check.file(MODULE, module, ref)
+  local handlers = lua_tools.load(app, app.descriptor.services[namespace], function(module, ref, origin)
+    return check.file(MODULE, module, ref, origin)
   end)
   local names = {}
   for name in pairs(handlers) do

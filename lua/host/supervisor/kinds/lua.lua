@@ -41,17 +41,20 @@ end
 --- Raises the module's error.
 ---@param environment script.Environment
 ---@param ref string
----@param check_module (fun(module: any, ref: string): table)? for a module that is not of tools
+---@param check_module (fun(module: any, ref: string, origin: check.Origin): table)? for a module that is not of tools
 ---@return table<string, tools.Definition>
 function M.evaluate(environment, ref, check_module)
   local module = environment.sources[ref] and environment:compile(ref) or environment.globals.require
-  return (check_module or definition.check_module)(module(ref), ref)
+  local function line_of(name, value)
+    return (require("host.script.layers").outline(environment.sources[ref] or ""):line_of(name, value))
+  end
+  return (check_module or definition.check_module)(module(ref), ref, { line_of = line_of })
 end
 
 --- A module runs once, however many agents or aliases use it.
 ---@param app supervisor.App
 ---@param entry {ref: string?}
----@param check_module (fun(module: any, ref: string): table)?
+---@param check_module (fun(module: any, ref: string, origin: check.Origin): table)?
 ---@return table<string, supervisor.Defined>
 function M.load(app, entry, check_module)
   local ref = entry.ref --[[@as string]]

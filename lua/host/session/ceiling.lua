@@ -1,0 +1,47 @@
+--- Holds a session's request to its profile's ceiling. The choice of profile and of variables is held to it
+--- where the policy runs.
+local ceilings = require("policy.ceiling")
+local errors = require("host.errors")
+local rules = require("host.script.rules")
+
+local M = {}
+
+--- Raises the API's error.
+---@param denial policy.Denial?
+---@param decision script.Decision?
+function M.refuse_if(denial, decision)
+  if denial then
+    denial.rule_at = denial.rule_at or decision and decision.places[denial.rule]
+    local extra = { rule = denial.rule, rule_at = denial.rule_at }
+    errors.raise(400, "INVALID_REQUEST_BODY", rules.sentence(denial), extra)
+  end
+end
+
+--- Also lowers to the ceiling the times that the request left to their defaults.
+---@param spec session.Spec
+---@param decision script.Decision
+function M.check_request(spec, decision)
+  local ceiling, persist = decision.profile.ceiling, spec.persist
+  local asked = { share_net = spec.share_net, uid = spec.uid, gid = spec.gid }
+  asked.idle_timeout_s, asked.retain_s = spec.asked_idle_timeout_s, persist and persist.asked_retain_s
+  M.refuse_if(ceilings.check_session(ceiling, asked), decision)
+  if
+    ceiling.idle_timeout_s and (spec.idle_timeout_s == 0 or spec.idle_timeout_s > ceiling.idle_timeout_s)
+  then
+    spec.idle_timeout_s = ceiling.idle_timeout_s
+  end
+  if ceiling.retain_s and persist then
+    persist.retain_seconds = math.min(persist.retain_seconds, ceiling.retain_s)
+  end
+end
+
+--- Their sources have no links left, so none can lead out of the ceiling.
+---@param shares session.Share[]
+---@param decision script.Decision
+function M.check_shares(shares, decision)
+  for _, share in ipairs(shares) do
+    M.refuse_if(ceilings.check_share(decision.profile.ceiling, share), decision)
+  end
+end
+
+return M

@@ -1,0 +1,136 @@
+--- How far a caller may depart from a profile, apart from its limits. A key that is absent bounds nothing.
+local env = require("policy.env")
+
+local M = {}
+
+---@class policy.Ceiling
+---@field profiles string[]? others that a caller may name, where this one is the default
+---@field modes string[]? that a caller may ask an execution to run in
+---@field share_net boolean? false: no session has the host's network
+---@field workspace_mode ("ro"|"overlay"|"rw")? the most that a session may do to a workspace
+---@field paths string[]? beneath which a session's workspaces and binds must lie
+---@field writable string[]? beneath which its writable binds must lie
+---@field env string[]? the only variables of the server that a session can get; `*` stands for any text
+---@field pin_ids boolean? false: a session may not choose its uid or gid
+---@field idle_timeout_s number?
+---@field retain_s number? for how long an upper may outlive its session
+---@field [string] string|number|false for each limit, how far a call may raise it
+
+local MODE_RANKS = { ro = 1, overlay = 2, rw = 3 }
+
+---@param key string
+---@param asked string
+---@param bound any
+---@return policy.Denial
+function M.refusal(key, asked, bound)
+  if type(bound) == "table" then
+    bound = #bound > 0 and "only " .. table.concat(bound, ", ") or "none"
+  end
+  local message = ("%s is beyond the profile's ceiling, which allows %s"):format(asked, bound)
+  return { code = "ceiling_exceeded", message = message, rule = "ceiling." .. key }
+end
+
+--- For `profiles` and `modes`.
+---@param ceiling policy.Ceiling
+---@param key string
+---@param noun string
+---@param asked string?
+---@param usual string what the caller gets without asking
+---@return policy.Denial?
+function M.check_choice(ceiling, key, noun, asked, usual)
+  local choices = ceiling[key] --[[@as string[]?]]
+  if not choices or not asked or asked == usual then
+    return nil
+  end
+  local allowed = { usual }
+  for _, choice in ipairs(choices) do
+    if choice == asked then
+      return nil
+    end
+    allowed[#allowed + 1] = choice ~= usual and choice or nil
+  end
+  return M.refusal(key, ("the %s '%s'"):format(noun, asked), allowed)
+end
+
+--- A profile's defaults for a session never go beyond its own ceiling.
+---@param profile policy.Profile
+function M.lower_defaults(profile)
+  local ceiling, session = profile.ceiling or {}, profile.session or {}
+  if ceiling.share_net == false then
+    session.share_net = false
+  end
+  if (MODE_RANKS[session.workspace_mode] or 0) > MODE_RANKS[ceiling.workspace_mode or "rw"] then
+    session.workspace_mode = ceiling.workspace_mode
+  end
+end
+
+---@param ceiling policy.Ceiling
+---@param passthrough policy.Passthrough? as the caller gave it
+---@return policy.Denial?
+function M.check_variables(ceiling, passthrough)
+  for _, name in
+    ipairs(ceiling.env and passthrough and passthrough.mode == "allow" and passthrough.keys or {})
+  do
+    if not env.first_match(name, ceiling.env) then
+      return M.refusal("env", "the variable '" .. name .. "'", ceiling.env)
+    end
+  end
+end
+
+---@param path string
+---@param roots string[]
+---@return boolean
+local function is_within_any(path, roots)
+  for _, root in ipairs(roots) do
+    local prefix = (root .. "/"):gsub("/+", "/")
+    if (path .. "/"):sub(1, #prefix) == prefix then
+      return true
+    end
+  end
+  return false
+end
+
+--- A ceiling on workspaces would mean little if the same directory could be had as a writable bind.
+---@param ceiling policy.Ceiling
+---@param share {source: string, mode: string, workspace: any}
+---@return policy.Denial?
+function M.check_share(ceiling, share)
+  local path, most = "'" .. share.source .. "'", ceiling.workspace_mode or "rw"
+  if ceiling.paths and not is_within_any(share.source, ceiling.paths) then
+    return M.refusal("paths", path, ceiling.paths)
+  elseif not share.workspace and share.mode == "rw" and ceiling.writable then
+    return not is_within_any(share.source, ceiling.writable)
+        and M.refusal("writable", "writing to " .. path, ceiling.writable)
+      or nil
+  elseif MODE_RANKS[share.mode] > MODE_RANKS[most] then
+    return M.refusal("workspace_mode", "the mode " .. share.mode .. " for " .. path, "at most " .. most)
+  end
+end
+
+--- What a session's caller asked for. Whatever was left to the profile is nil.
+---@class policy.SessionWishes
+---@field share_net boolean?
+---@field uid integer?
+---@field gid integer?
+---@field idle_timeout_s number? 0 is never
+---@field retain_s number?
+
+---@param ceiling policy.Ceiling
+---@param asked policy.SessionWishes
+---@return policy.Denial?
+function M.check_session(ceiling, asked)
+  local idle, most_idle = asked.idle_timeout_s, ceiling.idle_timeout_s
+  if asked.share_net and ceiling.share_net == false then
+    return M.refusal("share_net", "share_net", "no network")
+  elseif (asked.uid or asked.gid) and ceiling.pin_ids == false then
+    return M.refusal("pin_ids", "choosing a uid or gid", "only a leased one")
+  elseif idle and most_idle and (idle == 0 or idle > most_idle) then
+    local wish = idle == 0 and "having no idle timeout" or "an idle timeout of " .. idle .. " s"
+    return M.refusal("idle_timeout_s", wish, "at most " .. most_idle .. " s")
+  elseif asked.retain_s and ceiling.retain_s and asked.retain_s > ceiling.retain_s then
+    local wish = "retaining an upper for " .. asked.retain_s .. " s"
+    return M.refusal("retain_s", wish, "at most " .. ceiling.retain_s .. " s")
+  end
+end
+
+return M
