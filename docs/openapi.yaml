@@ -681,6 +681,7 @@ components:
         withheld: {type: array, items: {type: string}}
         reasons: {type: object, additionalProperties: {type: string}}
         upper_reset: {type: boolean}
+        warning: {type: string, description: Present if the commit could not be recorded in the upper.}
         unchanged: {type: array, items: {type: string}, description: Those of `paths` that hold no change; absent if none.}
     ControlsMissing:
       type: array

@@ -45,7 +45,7 @@ describe("a long list of changes", function()
     { "reviewed", require("host.changes.review").run, reviewer, changes },
     { "closed over", selection.close_over_dependencies, changes },
     { "searched for conflicts", selection.conflicts, changes },
-    { "reported", require("host.changes.report").of, changes, {}, false },
+    { "reported", require("host.changes.report").of, changes, {}, {} },
   }) do
     it("lets the loop turn while it is " .. step[1], function()
       local turns, is_done = 0, false

@@ -181,3 +181,28 @@ def test_someone_writes_in_the_middle_of_a_commit(server, tmp_path):
     asking.join()
     assert answers[0].error == (409, "CONFLICT") and "'edited'" in answers[0].json["message"]
     assert texts(session.workspace) == BEFORE | {"edited": "theirs"}
+
+
+def test_a_directory_becomes_a_link_after_the_scan(server, tmp_path):
+    session, answers = server.session(fill(server.new_workspace(), {"docs/a": "", "hooks/a": ""})), []
+    session.output("touch docs/new")
+    with Tracer(server, tmp_path / "trace", "--inject=mkdirat:signal=STOP:when=1") as tracer:
+        asking = threading.Thread(target=lambda: answers.append(try_commit(session)))
+        asking.start()
+        wait_until(lambda: "--- stopped by SIGSTOP ---" in tracer.lines(), "the stage is made")
+        (session.workspace / "docs").rename(session.workspace / "moved")
+        (session.workspace / "docs").symlink_to("hooks")
+    os.kill(pid_of(server, "airlock-commit"), signal.SIGCONT)
+    asking.join()
+    assert (answers[0].status, os.listdir(session.workspace / "hooks")) == (409, ["a"])
+
+
+def test_a_full_upper_is_committed_with_a_warning(start_server, airlock):
+    profile = 'return { extends = "strict", session = { upper_bytes = "1m" } }'
+    app = airlock.app({"app.yaml": "config: {}", "profiles/small.lua": profile})
+    session = start_server("--app", app).session(profile="small")
+    assert "No space" in session.run("head -c 2M /dev/zero >big").stderr
+    answer = commit(session)
+    assert (answer["applied"], "commit again" in answer["warning"]) == (["big"], True)
+    answer = commit(session, reset_upper_after=True)
+    assert (answer["upper_reset"], "warning" in answer) == (True, False)

@@ -14,6 +14,8 @@ local workers = require("host.changes.worker")
 local M = {}
 
 local MOST_CONFLICTS_LISTED = 10000
+local UNRECORDED = "the commit is complete, but the upper has no record of it, so the next one could undo "
+  .. "later edits in the workspace; commit again now, with a reset if the upper is full"
 
 ---@class changes.Options
 ---@field strategy "overwrite"|"skip-existing"|"fail-on-conflict"
@@ -182,7 +184,7 @@ function M.run(commit)
   worker:call({ type = "probe" })
   local plan = make_plan(commit)
   if commit.options.dry_run then
-    return reports.of(plan.changes, plan.unchanged, false)
+    return reports.of(plan.changes, plan.unchanged, {})
   end
   if plan.has_redirects and (plan.writes or commit.options.reset) then
     M.call_on_mount(worker, "flatten", session, overlay.path)
@@ -195,7 +197,11 @@ function M.run(commit)
   end
   local is_settled = apply(commit, plan, resets)
   git_index.remember(overlay, plan.git_indexes)
-  return reports.of(plan.changes, plan.unchanged, is_settled and resets)
+  return reports.of(
+    plan.changes,
+    plan.unchanged,
+    { upper_reset = is_settled and resets, warning = not is_settled and UNRECORDED or nil }
+  )
 end
 
 return M

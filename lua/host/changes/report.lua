@@ -5,7 +5,7 @@ local quote = require("native.json").quote
 
 local M = {}
 
-local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"upper_reset":%s%s}'
+local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"upper_reset":%s%s%s}'
 
 ---@class changes.Report
 ---@field text string
@@ -13,9 +13,9 @@ local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"up
 
 ---@param changes changes.Change[]
 ---@param unchanged string[]
----@param upper_reset boolean
+---@param outcome {upper_reset: boolean?, warning: string?}
 ---@return changes.Report
-function M.of(changes, unchanged, upper_reset)
+function M.of(changes, unchanged, outcome)
   local paths, reasons, explained = { applied = {}, skipped = {}, withheld = {} }, {}, {}
   for _, change in paced.forwards(changes) do
     if change.fate then
@@ -33,7 +33,8 @@ function M.of(changes, unchanged, upper_reset)
       table.concat(paths.skipped, ","),
       table.concat(paths.withheld, ","),
       table.concat(reasons, ","),
-      upper_reset,
+      outcome.upper_reset or false,
+      outcome.warning and ',"warning":' .. quote(outcome.warning) or "",
       unchanged[1] and ',"unchanged":' .. json.encode(unchanged) or ""
     ),
     counts = { applied = #paths.applied, skipped = #paths.skipped, withheld = #paths.withheld },

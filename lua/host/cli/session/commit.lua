@@ -168,6 +168,9 @@ function M.run(server, options)
     changes.write(account(answer, options))
     mention_unchanged(answer.unchanged or {})
   end
+  if answer.warning then
+    io.stderr:write("airlock: " .. terminal.harmless(answer.warning) .. "\n")
+  end
   return answer.conflicts and EXIT_CONFLICT or nil
 end
 
