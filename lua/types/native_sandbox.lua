@@ -28,6 +28,8 @@
 ---@class native.Sandbox
 ---@field build fun(self: native.Sandbox, plan: table)
 ---@field set_filter fun(self: native.Sandbox, program: string)
+---@field resize fun(self: native.Sandbox, request: table)
+---@field warm_up fun(self: native.Sandbox, command: table, run: table)
 ---@field start fun(self: native.Sandbox, command: table, run: table)
 ---@field progress fun(self: native.Sandbox): native.Outcome only its usage and captures
 ---@field tap_output fun(self: native.Sandbox, tap: fun(stream: "stdout"|"stderr", bytes: string))
@@ -40,14 +42,16 @@
 ---@field take_uppers fun(self: native.Sandbox): table<string, native.Fd> those in memory, by target
 ---@field unlinked_bytes fun(self: native.Sandbox): number
 ---@field stop fun(self: native.Sandbox, reason: string)
+---@field dismiss fun(self: native.Sandbox)
 ---@field close fun(self: native.Sandbox)
 
 local M = {}
 
 ---@param spawner native.Channel
----@param notify fun(event: "leased"|"ready"|"ended", details: table)
+---@param notify fun(event: "leased"|"ready"|"warm"|"resized"|"ended"|"gone", details: table)
 ---@param share_net boolean?
+---@param template integer? the uid of a template's sandbox
 ---@return native.Sandbox? sandbox, string? message
-function M.open(spawner, notify, share_net) end
+function M.open(spawner, notify, share_net, template) end
 
 return M

@@ -6,13 +6,25 @@
 #include <spawn.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
 
 #include "base/message.h"
+#include "init/place.h"
 #include "init/unlinked.h"
 
 enum { RUN_MAX_BYTES = 8 * 1024 * 1024 };
+enum { HOST, CHILDREN, TIMER, BRIEFING, WATCHED_COUNT };
+
+struct init {
+    struct pollfd watched[WATCHED_COUNT];
+    struct nest *nest;
+    pid_t program; /* 0 until it is started */
+    int briefing;
+    bool lingers;
+    bool is_template;
+};
 
 /* Returns the values of a repeated field as a NULL-terminated list that points into the message. */
 static char **collect(const struct message *request, const char *name)
@@ -88,12 +100,11 @@ static int watch_children(void)
 }
 
 /* With 0, the timer never fires. */
-static int start_timer(uint64_t milliseconds)
+static int set_timer(int timer, uint64_t milliseconds)
 {
     struct itimerspec once = {
         .it_value = {(time_t)(milliseconds / 1000), (long)(milliseconds % 1000) * 1000000}};
-    auto_close int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    return timer < 0 || timerfd_settime(timer, 0, &once, NULL) < 0 ? -1 : take_fd(&timer);
+    return timerfd_settime(timer, 0, &once, NULL);
 }
 
 /* Reaps orphans too. */
@@ -110,43 +121,112 @@ static bool has_ended(int child_signals, pid_t program, int *status)
 
 static int answer_measure(int channel)
 {
-    auto_message struct message request = {0};
-    if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
-        return -1;
     struct message answer = message_new("unlinked");
     message_add_number(&answer, "bytes", unlinked_bytes("."));
     return message_send(channel, answer);
 }
 
-static int run(int channel, struct message *request, struct error *err)
+static int warm_up(struct init *init, struct message *request, struct error *err)
 {
-    enum { HOST, CHILDREN, TIMER };
-    struct pollfd watched[] = {
-        [HOST] = {.fd = channel, .events = POLLIN},
-        [CHILDREN] = {.fd = watch_children(), .events = POLLIN},
-        [TIMER] = {.fd = start_timer(message_number(request, "timeout_ms")), .events = POLLIN},
-    };
+    struct field unused;
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno(err, "create a socket pair");
+    init->briefing = init->watched[BRIEFING].fd = ends[0];
+    init->lingers = init->is_template = message_find(request, "is_template", &unused);
+    message_add_fd(request, ends[1]);
+    if (init->nest->namespaces.fd_count == 0)
+        init->program = start_program(request, err);
+    else if (chdir(message_text(request, "directory")) < 0)
+        return error_errno(err, "enter '%s'", message_text(request, "directory"));
+    else
+        init->program = warm_adopt(init->nest, request, ends[0], err);
+    return init->program < 0 ? -1 : 0;
+}
+
+static int run(struct init *init, struct message *request, struct error *err)
+{
+    struct field unused;
+    auto_close int briefing = take_fd(&init->briefing);
+    init->watched[BRIEFING].fd = -1;
+    init->lingers = message_find(request, "lingers", &unused);
+    if (set_timer(init->watched[TIMER].fd, message_number(request, "timeout_ms")) < 0)
+        return error_errno(err, "watch the program");
+    if (place_files(request, err) < 0)
+        return -1;
+    if (init->program)
+        return warm_brief(briefing, request, err);
+    init->program = start_program(request, err);
+    return init->program < 0 ? -1 : 0;
+}
+
+static int obey(struct init *init, struct message *request, struct error *err)
+{
+    if (message_is(request, "measure"))
+        return answer_measure(init->watched[HOST].fd) < 0 ? error_errno(err, "reach the host") : 0;
+    if (message_is(request, "warm") && !init->program)
+        return warm_up(init, request, err);
+    return run(init, request, err);
+}
+
+/* No fork can outrun this: one that has not finished when the signal is sent fails. */
+static bool end_others(void)
+{
+    if (kill(-1, SIGKILL) < 0 && errno != ESRCH)
+        return false;
+    while (waitpid(-1, NULL, __WALL) > 0)
+        ;
+    return errno == ECHILD;
+}
+
+static void report_exit(const struct init *init, int status)
+{
+    int channel = init->watched[HOST].fd;
+    bool lingers = init->lingers && (init->is_template || end_others());
+    struct message exited = message_new("exited");
+    message_add_number(&exited, "status", (uint64_t)status);
+    if (lingers)
+        message_add_text(&exited, "lingers", "");
+    if (message_send(channel, exited) == 0 && lingers)
+        poll(&(struct pollfd){.fd = channel, .events = POLLRDHUP}, 1, -1);
+}
+
+/* Takes over `request`, the host's first. */
+static int serve(int channel, struct nest *nest, struct message *request, struct error *err)
+{
+    struct init init = {.nest = nest,
+                        .briefing = -1,
+                        .watched = {
+                            [HOST] = {.fd = channel, .events = POLLIN},
+                            [CHILDREN] = {.fd = watch_children(), .events = POLLIN},
+                            [TIMER] = {.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), .events = POLLIN},
+                            [BRIEFING] = {.fd = -1, .events = POLLIN},
+                        }};
+    struct pollfd *watched = init.watched;
     if (watched[CHILDREN].fd < 0 || watched[TIMER].fd < 0)
         return error_errno(err, "watch the program");
-    pid_t program = start_program(request, err);
-    if (program < 0)
-        return -1;
-    message_free(request);
 
-    while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0) {
+    for (bool has_request = true;; has_request = watched[HOST].revents) {
+        if (has_request && obey(&init, request, err) < 0)
+            return -1;
+        message_free(request);
         int status;
-        if (has_ended(watched[CHILDREN].fd, program, &status)) {
-            struct message exited = message_new("exited");
-            message_add_number(&exited, "status", (uint64_t)status);
-            message_send(channel, exited);
-            break;
+        if (TEMP_FAILURE_RETRY(poll(watched, WATCHED_COUNT, -1)) < 0)
+            return error_errno(err, "watch the program");
+        if (watched[BRIEFING].revents) {
+            warm_pass_on(watched[BRIEFING].fd, channel);
+            watched[BRIEFING].fd = -1;
+        }
+        if (has_ended(watched[CHILDREN].fd, init.program, &status)) {
+            report_exit(&init, status);
+            return 0;
         }
         if (watched[TIMER].revents)
             message_send(channel, message_new("timed_out"));
-        if (watched[TIMER].revents || (watched[HOST].revents && answer_measure(channel) < 0))
-            break;
+        if (watched[TIMER].revents ||
+            (watched[HOST].revents && message_read(channel, request, RUN_MAX_BYTES) != TRANSFER_DONE))
+            return 0;
     }
-    return 0;
 }
 
 static int become(const struct message *request, struct error *err)
@@ -159,13 +239,13 @@ static int become(const struct message *request, struct error *err)
     return error_errno(err, "start airlock-shell");
 }
 
-void init_main(int channel)
+void init_main(int channel, struct nest *nest)
 {
     struct error err;
     struct message request = {0};
     if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
         _exit(EXIT_FAILURE);
-    if ((message_is(&request, "become") ? become(&request, &err) : run(channel, &request, &err)) == 0)
+    if ((message_is(&request, "become") ? become(&request, &err) : serve(channel, nest, &request, &err)) == 0)
         _exit(EXIT_SUCCESS);
     message_send(channel, message_from_error(&err));
     _exit(EXIT_FAILURE);

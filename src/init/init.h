@@ -5,10 +5,18 @@
  * wait "status", or "timed_out": it keeps the deadline too, in case the host is suspended. Then it exits, as
  * it does when the channel closes, and the kernel ends every process left in the sandbox.
  *
+ * A "run" may bring files (see place.h). With "lingers", init itself ends the other processes, and then waits
+ * for the channel to close, so that the host need not wait for the kernel to take the namespaces apart.
+ *
+ * The program can be started ahead by a "warm", which is like a "run" without a deadline (see warm.h). The
+ * "run" that follows has no command. A template's "warm" says "is_template": the sandboxes beneath it outlive
+ * it.
+ *
  * Meanwhile "measure" is answered with "unlinked", and the "bytes" of deleted files that are still open.
  *
  * For a session the host sends "become" instead, with an executable to take over as PID 1 and its standard
  * input. */
 #pragma once
+#include "init/warm.h"
 
-_Noreturn void init_main(int channel);
+_Noreturn void init_main(int channel, struct nest *nest);

@@ -88,6 +88,8 @@ static int read_field(struct plan *plan, const struct field *field, struct error
         plan->bridge = true;
     } else if (strcmp(field->name, "awaits_shares") == 0) {
         plan->awaits_shares = true;
+    } else if (strcmp(field->name, "is_template") == 0) {
+        plan->is_template = true;
     } else if (read_id(field, "uid", &plan->pinned.uid)) {
         plan->pins_uid = true;
     } else if (read_id(field, "gid", &plan->pinned.gid)) {
@@ -120,6 +122,8 @@ int plan_read(struct plan *plan, const struct message *message, struct error *er
         return error_set(err, E2BIG, "a sandbox can have at most %d workspaces and binds", PLAN_MAX_SHARES);
     if (plan->space_on_disk && plan->pins_uid)
         return error_set(err, EINVAL, "writable space on disk needs a leased uid");
+    if (plan->is_template && (plan->pins_uid || plan->pins_gid))
+        return error_set(err, EINVAL, "a template needs a leased uid");
     qsort(plan->entries, plan->entry_count, sizeof plan->entries[0], compare_entries);
     return 0;
 }

@@ -62,6 +62,7 @@ struct plan {
     bool space_on_disk;
     bool bridge;
     bool awaits_shares; /* they come in a second plan; see spawner/mounter.h */
+    bool is_template;   /* other sandboxes may be nested in it; see spawner/nest.h */
     bool pins_uid;      /* without a pin, an id is the leased one */
     bool pins_gid;
     struct ids pinned;

@@ -78,7 +78,7 @@ static void announce_if_ready(struct sandbox *sandbox)
 
 static void announce_if_ended(struct sandbox *sandbox)
 {
-    if (sandbox->ended || sandbox->init || !sandbox->processes_gone)
+    if (sandbox->ended || (sandbox->init && !sandbox->lingers) || !sandbox->processes_gone)
         return;
     struct sandbox_outcome *outcome = &sandbox->outcome;
     if (outcome->wait_status < 0 && !outcome->stop_reason[0] && !outcome->failure.text[0])
@@ -114,7 +114,10 @@ static void on_control(void *data, struct message *message)
         if (!sandbox->processes_gone)
             fail(sandbox, &(struct error){ESRCH, "the spawner ended unexpectedly"});
         sandbox->processes_gone = true;
+        sandbox->events->gone(sandbox);
         announce_if_ended(sandbox);
+    } else if (message_is(message, "resized")) {
+        sandbox->events->resized(sandbox);
     } else if (message_is(message, "leased")) {
         sandbox->uid = (uid_t)message_number(message, "uid");
         sandbox->events->leased(sandbox);
@@ -123,9 +126,11 @@ static void on_control(void *data, struct message *message)
         announce_if_ready(sandbox);
     } else if (message_is(message, "usage") && !sandbox->ended) {
         review_usage(sandbox, message);
-    } else if (message_is(message, "ended")) {
+    } else if (message_is(message, "ended") || message_is(message, "final_usage")) {
         sandbox->processes_gone = true;
         review_usage(sandbox, message);
+        if (message_is(message, "ended"))
+            sandbox->events->gone(sandbox);
         announce_if_ended(sandbox);
     } else if (message_is(message, "failed")) {
         /* Init may have noticed first, but the spawner knows the cause. */
@@ -151,6 +156,12 @@ static void on_init(void *data, struct message *message)
         note_reason(sandbox, "deadline");
     } else if (message_is(message, "exited")) {
         sandbox->outcome.wait_status = (int)(message_number(message, "status") & 0xffff);
+        sandbox->lingers = message_find(message, "lingers", &(struct field){0});
+        if (sandbox->lingers && sandbox->control && !sandbox->processes_gone)
+            channel_send(sandbox->control, message_new("final_usage"));
+        announce_if_ended(sandbox);
+    } else if (message_is(message, "warm")) {
+        sandbox->events->warm(sandbox, message_text(message, "text"));
     } else if (message_is(message, "failed")) {
         sandbox->outcome.started = false;
         sandbox->outcome.command_refused = sandbox->run_sent;
@@ -158,7 +169,7 @@ static void on_init(void *data, struct message *message)
     }
 }
 
-struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net,
+struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net, uid_t template,
                              const struct sandbox_events *events, void *data, struct error *err)
 {
     struct sandbox *sandbox = allocate_zeroed(sizeof *sandbox);
@@ -184,6 +195,8 @@ struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool shar
     struct message request = message_new("open");
     if (share_net)
         message_add_text(&request, "share_net", "");
+    if (template)
+        message_add_number(&request, "template", template);
     message_add_fd(&request, take_fd(&control_end));
     message_add_fd(&request, take_fd(&init_end));
     channel_send(spawner, request);
@@ -261,6 +274,35 @@ static int add_streams(struct sandbox *sandbox, struct message *command, struct 
     return 0;
 }
 
+void sandbox_resize(struct sandbox *sandbox, struct message request)
+{
+    message_add_fd(&request, fcntl(sandbox->space, F_DUPFD_CLOEXEC, 0));
+    if (sandbox->control)
+        channel_send(sandbox->control, request);
+    else
+        message_free(&request);
+}
+
+void sandbox_warm_up(struct sandbox *sandbox, struct message command, const struct sandbox_run *run)
+{
+    struct error err;
+    auto_message struct message later = {0};
+    for (size_t i = 0; i < command.fd_count; i++)
+        message_add_fd(&later, command.fds[i]);
+    command.fd_count = 0;
+    sandbox->run = *run;
+    if (!sandbox->init || sandbox->output) {
+        message_free(&command);
+    } else if (add_streams(sandbox, &command, &err) < 0) {
+        message_free(&command);
+        fail(sandbox, &err);
+    } else {
+        for (size_t i = 0; i < later.fd_count; i++)
+            message_add_fd(&command, message_take_fd(&later, i));
+        channel_send(sandbox->init, command);
+    }
+}
+
 void sandbox_start(struct sandbox *sandbox, struct message command, const struct sandbox_run *run)
 {
     struct error err;
@@ -271,7 +313,7 @@ void sandbox_start(struct sandbox *sandbox, struct message command, const struct
     }
     sandbox->run = *run;
     sandbox->run_began_ns = uv_hrtime();
-    if (add_streams(sandbox, &command, &err) < 0) {
+    if (!sandbox->output && add_streams(sandbox, &command, &err) < 0) {
         message_free(&command);
         fail(sandbox, &err);
         return;
@@ -285,7 +327,7 @@ void sandbox_start(struct sandbox *sandbox, struct message command, const struct
 
 uint64_t sandbox_running_us(const struct sandbox *sandbox)
 {
-    return sandbox->output ? (uv_hrtime() - sandbox->run_began_ns) / 1000 : 0;
+    return sandbox->run_sent ? (uv_hrtime() - sandbox->run_began_ns) / 1000 : 0;
 }
 
 void sandbox_hand_over(struct sandbox *sandbox, struct message become)
@@ -308,6 +350,12 @@ int sandbox_start_worker(struct sandbox *sandbox, bool in_root, struct error *er
     message_add_fd(&request, fcntl(in_root ? sandbox->root : sandbox->space, F_DUPFD_CLOEXEC, 0));
     channel_send(sandbox->control, request);
     return ends[0];
+}
+
+void sandbox_dismiss(struct sandbox *sandbox)
+{
+    if (sandbox->ended)
+        channel_close(&sandbox->init);
 }
 
 static void on_space_closed(uv_fs_t *request)

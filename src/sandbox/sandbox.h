@@ -10,7 +10,11 @@ struct sandbox;
 struct sandbox_events {
     void (*leased)(struct sandbox *sandbox);
     void (*ready)(struct sandbox *sandbox);
-    void (*ended)(struct sandbox *sandbox); /* exactly once, when no process is left */
+    void (*warm)(struct sandbox *sandbox, const char *text);
+    void (*resized)(struct sandbox *sandbox);
+    void (*ended)(
+        struct sandbox *sandbox); /* exactly once, when no process is left but an init that lingers */
+    void (*gone)(struct sandbox *sandbox); /* when not even that is left */
 };
 
 struct sandbox_run {
@@ -66,18 +70,27 @@ struct sandbox {
     bool space_is_sized;
     bool accepted;
     bool run_sent;
+    bool lingers;
     bool processes_gone;
     bool ended;
 };
 
-/* Has the spawner begin a sandbox. Its namespaces are made while the caller works out the plan. */
-struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net,
+/* Has the spawner begin a sandbox. Its namespaces are made while the caller works out the plan.
+ * Unless `template` is 0, it is the uid of a template's sandbox to nest this one in. */
+struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net, uid_t template,
                              const struct sandbox_events *events, void *data, struct error *err);
 
 /* It becomes ready once it has both a plan, which this takes over, and a compiled filter. After a plan
  * that awaits its shares it can be handed over, but is ready only with the second. */
 void sandbox_build(struct sandbox *sandbox, struct message plan);
 void sandbox_set_filter(struct sandbox *sandbox, const void *program, size_t length);
+
+/* Takes over the spawner's "resize" without its descriptor. */
+void sandbox_resize(struct sandbox *sandbox, struct message request);
+
+/* Takes over init's "warm", whose descriptors will follow the program's streams. Of `run`, only what concerns
+ * the streams counts. */
+void sandbox_warm_up(struct sandbox *sandbox, struct message command, const struct sandbox_run *run);
 
 /* Takes over `command`, which is init's "run" without descriptors. */
 void sandbox_start(struct sandbox *sandbox, struct message command, const struct sandbox_run *run);
@@ -92,6 +105,9 @@ void sandbox_hand_over(struct sandbox *sandbox, struct message become);
 MUST_CHECK int sandbox_start_worker(struct sandbox *sandbox, bool in_root, struct error *err);
 
 void sandbox_stop(struct sandbox *sandbox, const char *reason);
+
+/* Lets an init that lingers go. */
+void sandbox_dismiss(struct sandbox *sandbox);
 
 /* Destroys the sandbox and its files, and frees the handle. No event follows. */
 void sandbox_close(struct sandbox *sandbox);

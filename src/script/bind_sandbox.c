@@ -57,6 +57,23 @@ static void on_ready(struct sandbox *sandbox)
     callback_run(L, 2);
 }
 
+static void on_warm(struct sandbox *sandbox, const char *text)
+{
+    lua_State *L = begin_event(sandbox, "warm");
+    binding_set_bytes(L, "text", text, strlen(text));
+    callback_run(L, 2);
+}
+
+static void on_resized(struct sandbox *sandbox)
+{
+    callback_run(begin_event(sandbox, "resized"), 2);
+}
+
+static void on_gone(struct sandbox *sandbox)
+{
+    callback_run(begin_event(sandbox, "gone"), 2);
+}
+
 static void set_text_if_any(lua_State *L, const char *key, const char *text)
 {
     if (text[0])
@@ -114,11 +131,17 @@ static int set_filter(lua_State *L)
     return 0;
 }
 
-static int start(lua_State *L)
+static int resize(lua_State *L)
 {
     struct sandbox *sandbox = check_open(L);
+    sandbox_resize(sandbox, message_from_table(L, 2));
+    return 0;
+}
+
+static struct sandbox_run check_run(lua_State *L)
+{
     luaL_checktype(L, 3, LUA_TTABLE);
-    struct sandbox_run run = {
+    return (struct sandbox_run){
         .timeout_ms = binding_get_count(L, 3, "timeout_ms"),
         .cpu_limit_ms = binding_get_count(L, 3, "cpu_limit_ms"),
         .monitor_interval_ms = binding_get_count(L, 3, "monitor_interval_ms"),
@@ -127,6 +150,20 @@ static int start(lua_State *L)
         .forward_input = binding_get_flag(L, 3, "forward_input"),
         .with_report = binding_get_flag(L, 3, "with_report"),
     };
+}
+
+static int warm_up(lua_State *L)
+{
+    struct sandbox *sandbox = check_open(L);
+    struct sandbox_run run = check_run(L);
+    sandbox_warm_up(sandbox, message_from_table(L, 2), &run);
+    return 0;
+}
+
+static int start(lua_State *L)
+{
+    struct sandbox *sandbox = check_open(L);
+    struct sandbox_run run = check_run(L);
     sandbox_start(sandbox, message_from_table(L, 2), &run);
     return 0;
 }
@@ -237,6 +274,12 @@ static int stop(lua_State *L)
     return 0;
 }
 
+static int dismiss(lua_State *L)
+{
+    sandbox_dismiss(check_open(L));
+    return 0;
+}
+
 static int close_object(lua_State *L)
 {
     struct sandbox_object *object = luaL_checkudata(L, 1, class);
@@ -250,10 +293,17 @@ static int close_object(lua_State *L)
 
 static int open_sandbox(lua_State *L)
 {
-    static const struct sandbox_events events = {.leased = on_leased, .ready = on_ready, .ended = on_ended};
+    static const struct sandbox_events events = {.leased = on_leased,
+                                                 .ready = on_ready,
+                                                 .warm = on_warm,
+                                                 .resized = on_resized,
+                                                 .ended = on_ended,
+                                                 .gone = on_gone};
     static const luaL_Reg methods[] = {
         {"build", build},
         {"set_filter", set_filter},
+        {"resize", resize},
+        {"warm_up", warm_up},
         {"start", start},
         {"progress", progress},
         {"tap_output", tap_output},
@@ -266,15 +316,17 @@ static int open_sandbox(lua_State *L)
         {"take_uppers", take_uppers},
         {"unlinked_bytes", unlinked_bytes},
         {"stop", stop},
+        {"dismiss", dismiss},
         {"close", close_object},
         {0},
     };
     struct channel *spawner = channel_check(L, 1);
     bool share_net = lua_toboolean(L, 3);
+    uid_t template = (uid_t)luaL_optnumber(L, 4, 0);
     struct sandbox_object *object = binding_new_object(L, class, sizeof *object, methods);
     object->notify = callback_keep(L, 2);
     struct error err;
-    object->sandbox = sandbox_open(luv_loop(L), spawner, share_net, &events, object, &err);
+    object->sandbox = sandbox_open(luv_loop(L), spawner, share_net, template, &events, object, &err);
     return object->sandbox ? 1 : binding_fail(L, &err);
 }
 

@@ -6,6 +6,8 @@
 
 #include "spawner/lease.h"
 #include "spawner/mounter.h"
+#include "spawner/nest.h"
+#include "spawner/resize.h"
 #include "spawner/rootless.h"
 #include "spawner/scratch.h"
 #include "spawner/setup.h"
@@ -18,12 +20,18 @@ static void kill_child(pid_t pid)
         kill(pid, SIGKILL);
 }
 
+static void kill_init(const struct cell *cell)
+{
+    if (cell->init > 0)
+        kill(cell->init, cell->is_nested ? NEST_KILL_SIGNAL : SIGKILL);
+}
+
 void cell_destroy(struct cell *cell)
 {
     close_fd(&cell->control);
     close_fd(&cell->plan_channel);
     message_free(&cell->incoming);
-    kill_child(cell->init);
+    kill_init(cell);
     kill_child(cell->mounter);
     if (!cell->clearing_started)
         kill_child(cell->worker);
@@ -84,8 +92,24 @@ static int announce_lease(struct cell *cell, struct error *err)
     return message_send(cell->control, message) < 0 ? error_errno(err, "reach the host") : 0;
 }
 
-static int start_init(struct cell *cell, int init_channel, bool shares_network, struct error *err)
+/* Returns its PID 1, or 0. */
+static pid_t find_template(const struct spawner *spawner, uint64_t uid)
 {
+    for (const struct cell *cell = spawner->cells; cell && uid; cell = cell->next)
+        if (cell->is_template && cell->uid == uid)
+            return cell->init;
+    return 0;
+}
+
+static int start_init(struct cell *cell, int init_channel, const struct message *request, struct error *err)
+{
+    struct field unused;
+    uint64_t template_uid = message_number(request, "template");
+    pid_t template = find_template(cell->spawner, template_uid);
+    if (template_uid && (!template || is_rootless))
+        return error_set(err, ESRCH, "there is no such template");
+    cell->is_nested = template != 0;
+
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_errno(err, "create a socket pair");
@@ -96,18 +120,21 @@ static int start_init(struct cell *cell, int init_channel, bool shares_network, 
         return -1;
 
     struct setup setup = {.uid = cell->uid,
-                          .shares_network = shares_network,
+                          .shares_network = message_find(request, "share_net", &unused),
+                          .template_uid = (uid_t)template_uid,
+                          .cgroup_procs = -1,
                           .spawner = cell->spawner->pidfd,
                           .plan_channel = init_end,
                           .host_channel = init_channel};
-    pid_t pid = setup_start(&setup, birthplace, err);
+    pid_t pid =
+        template ? nest_start(&setup, birthplace, template, err) : setup_start(&setup, birthplace, err);
     if (pid < 0)
         return -1;
     cell->init = pid;
     return 0;
 }
 
-void cell_open(struct spawner *spawner, int control, int init_channel, bool shares_network)
+void cell_open(struct spawner *spawner, int control, int init_channel, const struct message *request)
 {
     struct cell *cell = add_cell(spawner, control);
     struct error err;
@@ -116,7 +143,7 @@ void cell_open(struct spawner *spawner, int control, int init_channel, bool shar
     else if (spawner->handicap.text[0])
         fail(cell, &spawner->handicap);
     else if (take_clean_uid(cell, &err) < 0 || announce_lease(cell, &err) < 0 ||
-             start_init(cell, init_channel, shares_network, &err) < 0)
+             start_init(cell, init_channel, request, &err) < 0)
         fail(cell, &err);
 }
 
@@ -136,7 +163,11 @@ static int provide_for(struct cell *cell, const struct plan *plan, struct messag
     struct ids ids = plan_ids(plan, cell->uid);
     if (plan->pins_uid && lease_pin(cell->lease, ids.uid, err) < 0)
         return -1;
+    if (cell->is_nested && (plan->pins_uid || plan->pins_gid || plan->awaits_shares || plan->is_template))
+        return error_set(err, EINVAL, "a nested sandbox has leased ids and one plan, and is no template");
     cell->ids = ids;
+    cell->is_template = plan->is_template;
+    cell->space_is_sized = !plan->space_on_disk;
     for (int control = 0; control < CONTROL_IDMAP; control++) {
         struct error cause;
         if (cgroup_limit(&cell->cgroup, control, &plan->limits, &cause) < 0 &&
@@ -242,6 +273,14 @@ static void report_usage(struct cell *cell, const char *type)
     tell_host(cell, message);
 }
 
+static int resize(struct cell *cell, const struct message *request, struct error *err)
+{
+    if (resize_space(cell->init, request, err) < 0)
+        return -1;
+    tell_host(cell, message_new("resized"));
+    return 0;
+}
+
 static int obey(struct cell *cell, struct message *request, struct error *err)
 {
     if (message_is(request, "plan"))
@@ -250,10 +289,12 @@ static int obey(struct cell *cell, struct message *request, struct error *err)
         return start_worker(cell, request->fds[1], request->fds[0]) < 0
                    ? error_errno(err, "start a file worker")
                    : 0;
-    if (message_is(request, "usage"))
-        report_usage(cell, "usage");
+    if (message_is(request, "resize") && cell->space_is_sized)
+        return resize(cell, request, err);
+    if (message_is(request, "usage") || message_is(request, "final_usage"))
+        report_usage(cell, message_text(request, "type"));
     else if (message_is(request, "kill"))
-        kill_child(cell->init);
+        kill_init(cell);
     else
         return error_set(err, EINVAL, "the spawner does not take '%s' now", message_text(request, "type"));
     return 0;
@@ -286,7 +327,7 @@ bool cell_reaped(struct cell *cell, pid_t pid, int status, const struct rusage *
     if (pid == cell->mounter) {
         cell->mounter = 0;
         if (status != 0)
-            kill_child(cell->init);
+            kill_init(cell);
         return true;
     }
     if (pid == cell->worker) {

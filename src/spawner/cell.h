@@ -4,7 +4,8 @@
  *
  *   "plan"    once; answered "accepted", with each "missing" control and "upper" (see shares.h).
  *             One that "awaits_shares" is answered "prepared", and a second follows (see mounter.h)
- *   "usage"   answered "usage"
+ *   "usage"   answered "usage", and likewise "final_usage"
+ *   "resize"  answered "resized"; see resize.h
  *   "kill"    ends every process in the sandbox
  *   "worker"  with a channel and a directory; starts the file worker there
  *
@@ -38,6 +39,9 @@ struct cell {
     struct cgroup cgroup;
     struct usage usage;
     bool has_plan;
+    bool is_template;
+    bool is_nested;
+    bool space_is_sized;
     int plan_channel; /* to init, then to the mounter if there is one, then -1 */
     pid_t init;       /* pids are 0 when there is no such process */
     pid_t mounter;
@@ -45,8 +49,9 @@ struct cell {
     bool clearing_started;
 };
 
-/* Adds a cell to the spawner and starts its first process. Takes over `control`. */
-void cell_open(struct spawner *spawner, int control, int init_channel, bool shares_network);
+/* Adds a cell to the spawner and starts its first process. Takes over `control`. `request` is the
+ * host's "open". */
+void cell_open(struct spawner *spawner, int control, int init_channel, const struct message *request);
 void cell_serve(struct cell *cell);
 void cell_destroy(struct cell *cell);
 

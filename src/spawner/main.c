@@ -3,7 +3,8 @@
  *
  * Standard input is a socket to the host. The first message is the ceiling. The later ones are:
  *
- *   "open"   with a control socket (see cell.h), the channel for that sandbox's init, and maybe "share_net"
+ *   "open"   with a control socket (see cell.h), the channel for that sandbox's init, and maybe "share_net",
+ *            or the uid of a "template" to nest it in (see nest.h)
  *   "upper"  with a channel; starts a file worker in the upper `name`, which with "clear" empties it
  *   "changes" starts a diff or commit worker; see changes.h
  *
@@ -51,14 +52,12 @@ static void start_upper_worker(const struct spawner *spawner, const struct messa
 static void serve_host(struct server *server)
 {
     auto_message struct message request = {0};
-    struct field unused;
     bool is_whole = message_read(server->host, &request, PLAN_MAX_BYTES) == TRANSFER_DONE;
     /* There was no room for the request's descriptors. The host sees those channels close. */
     if (!is_whole && errno == EMFILE && message_read(server->host, &request, PLAN_MAX_BYTES) == TRANSFER_DONE)
         return;
     if (is_whole && message_is(&request, "open") && request.fd_count == 2)
-        cell_open(&server->spawner, message_take_fd(&request, 0), request.fds[1],
-                  message_find(&request, "share_net", &unused));
+        cell_open(&server->spawner, message_take_fd(&request, 0), request.fds[1], &request);
     else if (is_whole && message_is(&request, "upper") && request.fd_count == 1)
         start_upper_worker(&server->spawner, &request);
     else if (is_whole && message_is(&request, "changes") && request.fd_count > 0)

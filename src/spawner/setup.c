@@ -20,6 +20,7 @@
 #include "spawner/entries.h"
 #include "spawner/identity.h"
 #include "spawner/mounter.h"
+#include "spawner/nest.h"
 #include "spawner/overlay.h"
 #include "spawner/rootless.h"
 #include "spawner/space.h"
@@ -44,14 +45,17 @@ static int volunteer_for_oom(struct error *err)
 
 static int prepare(const struct setup *setup, struct root *root, struct error *err)
 {
-    const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel};
+    const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel, setup->cgroup_procs};
+    if (setup->template_uid)
+        nest_become_killable();
     if (close_all_except(keep, COUNT_OF(keep)) < 0)
         return error_errno(err, "close the spawner's descriptors");
     static const char name[] = "airlock-init";
     strncpy(program_invocation_name, name, strlen(program_invocation_name));
     if (prctl(PR_SET_NAME, name) < 0 || setsid() < 0 || sethostname("airlock", strlen("airlock")) < 0)
         return error_errno(err, "name the sandbox");
-    if ((!setup->shares_network && start_network(err) < 0) || root_begin(root, setup->uid, err) < 0)
+    bool has_own_network = !setup->shares_network && !setup->template_uid;
+    if ((has_own_network && start_network(err) < 0) || root_begin(root, setup->uid, err) < 0)
         return -1;
     return volunteer_for_oom(err);
 }
@@ -81,8 +85,8 @@ static int set_rlimits(const struct plan *plan, struct error *err)
 {
     const struct plan_limits *limits = &plan->limits;
     /* The process limit counts by uid, and sandboxes that pin one may share it, unless each has a user
-     * namespace. */
-    bool counts_processes = limits->processes && (!plan->pins_uid || is_rootless);
+     * namespace. A template's count takes in the sandboxes beneath it. */
+    bool counts_processes = limits->processes && !plan->is_template && (!plan->pins_uid || is_rootless);
     const struct {
         int resource;
         rlim_t value;
@@ -119,7 +123,7 @@ static int load_filter(int host_channel, struct error *err)
     return 0;
 }
 
-static int build(const struct setup *setup, struct root *root, struct error *err)
+static int build(const struct setup *setup, struct root *root, struct nest *nest, struct error *err)
 {
     auto_message struct message entrances = {0};
     auto_message struct message message = {0};
@@ -142,6 +146,8 @@ static int build(const struct setup *setup, struct root *root, struct error *err
     if (plan.awaits_shares &&
         mounter_admit(setup->plan_channel, setup->host_channel, root, &materials, err) < 0)
         return -1;
+    if (setup->template_uid && (nest_enter(setup, &entrances, nest, err) < 0 || start_network(err) < 0))
+        return -1;
     if (rootless_appear_as(ids, err) < 0 || set_rlimits(&plan, err) < 0 ||
         identity_assume(ids, setup->spawner, err) < 0 || load_filter(setup->host_channel, err) < 0)
         return -1;
@@ -159,21 +165,23 @@ static _Noreturn void become_init(const struct setup *setup)
 {
     struct error err;
     struct root root;
+    struct nest nest = {0};
     umask(0);
-    if (prepare(setup, &root, &err) < 0 || build(setup, &root, &err) < 0) {
+    if (prepare(setup, &root, &err) < 0 || build(setup, &root, &nest, &err) < 0) {
         message_send(setup->host_channel, message_from_error(&err));
         _exit(EXIT_FAILURE);
     }
     umask(022);
-    if (close_all_except(&setup->host_channel, 1) < 0)
+    if (nest_close_others(&nest, setup->host_channel) < 0)
         _exit(EXIT_FAILURE);
-    init_main(setup->host_channel);
+    init_main(setup->host_channel, &nest);
 }
 
 pid_t setup_start(const struct setup *setup, int birthplace, struct error *err)
 {
-    const unsigned long namespaces =
-        CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | (setup->shares_network ? 0 : CLONE_NEWNET);
+    unsigned long namespaces = CLONE_NEWNS | CLONE_NEWUTS;
+    if (!setup->template_uid)
+        namespaces |= CLONE_NEWPID | CLONE_NEWIPC | (setup->shares_network ? 0 : CLONE_NEWNET);
     struct clone_args arguments = {
         .flags = namespaces | CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (unsigned)birthplace};
     /* Containers often refuse clone3, so it is used only where it is needed. */

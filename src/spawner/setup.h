@@ -8,9 +8,11 @@
 struct setup {
     uid_t uid;
     bool shares_network;
-    int spawner;      /* a pidfd */
-    int plan_channel; /* brings the cgroups to join, then the checked plan with its shares; see mounter.h */
-    int host_channel; /* brings the filter; gets "failed", or "ready" with the space, root and bridge */
+    uid_t template_uid; /* 0 unless the sandbox is nested; see nest.h */
+    int cgroup_procs;   /* of a nested one on cgroup v2, or else -1 */
+    int spawner;        /* a pidfd */
+    int plan_channel;   /* brings the cgroups to join, then the checked plan with its shares; see mounter.h */
+    int host_channel;   /* brings the filter; gets "failed", or "ready" with the space, root and bridge */
 };
 
 /* Starts the process in new namespaces, in the cgroup v2 directory `birthplace` unless that is -1. It does

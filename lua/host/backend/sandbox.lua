@@ -15,6 +15,9 @@ local EPERM, EUSERS = 1, 87
 ---@field handle native.Sandbox
 ---@field leased task.Future of {uid}, or of nil if the sandbox ended first
 ---@field ready task.Future of a native.Readiness, or of nil if the sandbox ended first
+---@field warm task.Future of {text}, once a program that was started ahead is; or of nil likewise
+---@field resized task.Future of nil likewise
+---@field gone task.Future once not even an init that lingers is left
 ---@field ended task.Future of a native.Outcome
 ---@field worker_in_root boolean? whether the file worker sees the whole view, or only the writable space
 ---@field private worker backend.Worker?
@@ -36,10 +39,12 @@ end
 --- The namespaces are made while the caller works out the plan.
 ---@param spawner backend.Spawner
 ---@param share_net boolean?
+---@param template integer? the uid of a template's sandbox to nest it in
 ---@return backend.Sandbox? sandbox, string? message
-function M.open(spawner, share_net)
+function M.open(spawner, share_net, template)
   local sandbox = setmetatable({}, Sandbox)
   sandbox.leased, sandbox.ready, sandbox.ended = task.future(), task.future(), task.future()
+  sandbox.warm, sandbox.resized, sandbox.gone = task.future(), task.future(), task.future()
   local handle, message = native.open(spawner.channel, function(event, details)
     if event == "ready" and spawners.is_rootless then
       details.uid = uv.getuid()
@@ -50,8 +55,10 @@ function M.open(spawner, share_net)
     if event == "ended" then
       sandbox.leased:resolve(nil)
       sandbox.ready:resolve(nil)
+      sandbox.warm:resolve(nil)
+      sandbox.resized:resolve(nil)
     end
-  end, share_net)
+  end, share_net, template)
   if not handle then
     return nil, message
   end

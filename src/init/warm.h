@@ -1,0 +1,24 @@
+/* A program that is started before its job is known. It has a socket to init, the briefing: on it the program
+ * says once that it is warm, and init later writes the job's variables, each ending in NUL, and closes it.
+ *
+ * In a nested sandbox (see spawner/nest.h) init does not start the program. It asks the template to fork one
+ * into its namespaces; see template/fork.h. */
+#pragma once
+#include <sys/types.h>
+
+#include "base/message.h"
+
+/* What the spawner leaves with the init of a nested sandbox. Both are empty in any other. */
+struct nest {
+    struct message namespaces; /* the user's first, then the PID namespace, then the rest */
+    struct message cgroups;    /* a pid that is written to each of these moves into the sandbox's cgroups */
+};
+
+/* `request` has the program's descriptors, with the template's socket before the last. Closes all of `nest`.
+ * Returns the pid of init's new child. */
+MUST_CHECK pid_t warm_adopt(struct nest *nest, struct message *request, int briefing, struct error *err);
+
+/* Tells the host "warm", with the program's words as "text". */
+void warm_pass_on(int briefing, int channel);
+
+MUST_CHECK int warm_brief(int briefing, const struct message *request, struct error *err);

@@ -1,0 +1,150 @@
+#include "template/fork.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "spawner/identity.h"
+
+enum { ORDER_MAX_BYTES = 64 * 1024, USER_NAMESPACE = 0, PID_NAMESPACE = 1, INIT = 1 };
+
+static int answer_socket(const struct message *order)
+{
+    return order->fds[order->fd_count - 1];
+}
+
+static _Noreturn void give_up(const struct message *order, const struct error *err)
+{
+    message_send(answer_socket(order), message_from_error(err));
+    _exit(EXIT_FAILURE);
+}
+
+static int copy_limits_of_init(struct error *err)
+{
+    for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
+        struct rlimit limit;
+        if (prlimit(INIT, resource, NULL, &limit) < 0 || setrlimit(resource, &limit) < 0)
+            return error_errno(err, "set resource limit %d", resource);
+    }
+    return 0;
+}
+
+static int add_filter(const struct message *order, struct error *err)
+{
+    struct field filter;
+    if (!message_find(order, "filter", &filter))
+        return error_set(err, EINVAL, "the order has no system call filter");
+    struct sock_fprog program = {
+        .len = (unsigned short)(filter.length / sizeof(struct sock_filter)),
+        .filter = (struct sock_filter *)filter.value,
+    };
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
+        return error_errno(err, "load the system call filter");
+    return 0;
+}
+
+/* Each descriptor first moves above all the targets, so that placing one cannot overwrite another. */
+static int keep_only_own_descriptors(struct message *order, size_t first, struct error *err)
+{
+    for (size_t i = first; i < order->fd_count; i++) {
+        int moved = fcntl(order->fds[i], F_DUPFD, MESSAGE_MAX_FDS);
+        if (moved < 0)
+            return error_errno(err, "move a descriptor");
+        order->fds[i] = moved;
+    }
+    for (size_t i = first; i < order->fd_count; i++) {
+        if (dup2(order->fds[i], (int)(i - first)) < 0)
+            return error_errno(err, "place a descriptor");
+        order->fds[i] = (int)(i - first);
+    }
+    if (close_range((unsigned)(order->fd_count - first), ~0U, 0) < 0)
+        return error_errno(err, "close the template's descriptors");
+    return 0;
+}
+
+static int settle_in(struct message *order, int parent, struct error *err)
+{
+    size_t namespaces = message_number(order, "namespaces");
+    uint32_t uid = (uint32_t)message_number(order, "uid");
+    /* The parent shares the template's memory, so it must be gone before any job can run here. */
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = parent, .events = POLLIN}, 1, -1)) < 0)
+        return error_errno(err, "wait to become a child of init");
+    for (size_t i = PID_NAMESPACE + 1; i < namespaces; i++)
+        if (setns(order->fds[i], 0) < 0)
+            return error_errno(err, "enter the sandbox");
+    if (identity_assume((struct ids){uid, uid}, -1, err) < 0 || copy_limits_of_init(err) < 0)
+        return -1;
+    /* As after exec, which other programs go through. */
+    if (prctl(PR_SET_DUMPABLE, 1) < 0 || setsid() < 0 || chdir(message_text(order, "directory")) < 0)
+        return error_errno(err, "enter '%s'", message_text(order, "directory"));
+    return add_filter(order, err) < 0 ? -1 : keep_only_own_descriptors(order, namespaces, err);
+}
+
+/* Only a process's children are born in a PID namespace that it has entered, and only their orphans go to
+ * that namespace's init. That takes two processes in between. Both borrow the template's memory, so that its
+ * page tables are copied once. Returns the parent's pidfd in the child, and -1 in the template. */
+// NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+static __attribute__((noinline)) int fork_into_sandbox(const struct message *order)
+{
+    struct error err;
+    pid_t entering = vfork();
+    if (entering < 0) {
+        error_format_errno(&err, "fork the template");
+        message_send(answer_socket(order), message_from_error(&err));
+    } else if (entering > 0) {
+        TEMP_FAILURE_RETRY(waitpid(entering, NULL, 0));
+    }
+    if (entering != 0)
+        return -1;
+
+    bool has_entered = setns(order->fds[USER_NAMESPACE], CLONE_NEWUSER) == 0 &&
+                       setns(order->fds[PID_NAMESPACE], CLONE_NEWPID) == 0;
+    pid_t parent = has_entered ? vfork() : -1;
+    if (parent > 0)
+        _exit(waitpid(parent, NULL, 0) < 0);
+    int own = parent < 0 ? -1 : pidfd_open(getpid(), 0);
+    pid_t child = own < 0 ? -1 : fork();
+    if (child == 0)
+        return own;
+    if (child > 0)
+        _exit(EXIT_SUCCESS);
+    error_format_errno(&err, "fork the template into its sandbox");
+    give_up(order, &err);
+}
+// NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+
+static bool is_complete(const struct message *order)
+{
+    uint64_t namespaces = message_number(order, "namespaces");
+    return namespaces > PID_NAMESPACE && namespaces < order->fd_count;
+}
+
+int template_serve(int orders)
+{
+    for (;;) {
+        auto_message struct message order = {0};
+        if (message_read(orders, &order, ORDER_MAX_BYTES) != TRANSFER_DONE || !is_complete(&order))
+            return -1;
+        int parent = fork_into_sandbox(&order);
+        if (parent < 0)
+            continue;
+
+        struct error err;
+        if (settle_in(&order, parent, &err) < 0)
+            give_up(&order, &err);
+        struct message forked = message_new("forked");
+        message_add_number(&forked, "pid", (uint64_t)getpid());
+        if (message_send(answer_socket(&order), forked) < 0)
+            _exit(EXIT_FAILURE);
+        order.fd_count = 0;
+        return 0;
+    }
+}
