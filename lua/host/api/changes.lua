@@ -126,7 +126,7 @@ function M.routes(context)
     }
     request.exchange:disable_timeout()
     local report = context.changes:commit(overlay, options, request.gone)
-    request:reply_text(200, report and report.text or "", nil, "application/json")
+    request:reply_text(200, report and report.text or "", { ["Content-Type"] = CONTENT_TYPES.json })
   end
 
   return {

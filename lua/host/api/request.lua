@@ -277,9 +277,8 @@ end
 ---@param status integer
 ---@param text string
 ---@param headers api.Headers?
----@param content_type string?
-function Request:reply_text(status, text, headers, content_type)
-  self.exchange:reply(response_head(self, status, headers, content_type or "text/plain; charset=utf-8"), text)
+function Request:reply_text(status, text, headers)
+  self.exchange:reply(response_head(self, status, headers, "text/plain; charset=utf-8"), text)
   self.status = status
 end
 

@@ -19,7 +19,7 @@ function M.of(changes, unchanged, outcome)
   local paths, reasons, explained = { applied = {}, skipped = {}, withheld = {} }, {}, {}
   for _, change in paced.forwards(changes) do
     if change.fate then
-      local path = quote(json.repair(change.path))
+      local path = quote(json.repair(change.path)) --[[@as string]]
       table.insert(paths[change.fate], path)
       -- Names that are not UTF-8 can come out the same, and a key must not repeat.
       if change.reason and not explained[path] then

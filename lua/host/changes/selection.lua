@@ -42,6 +42,7 @@ end
 ---@param wanted table<string, "asked"|"found"> each that holds `path` becomes "found"
 ---@return boolean
 local function is_wanted(path, wanted)
+  ---@type string?, boolean
   local prefix, is_found = path, false
   while prefix do
     if wanted[prefix] then

@@ -75,7 +75,7 @@ end
 local function in_policy(app, denial)
   local file = denial.policy_file
   local text = file and app.sources[file]
-  if not text then
+  if not (file and text) then
     return nil
   end
   local outline = layers.outline(text)
@@ -101,8 +101,9 @@ function M.of_denial(execution, call, denial)
     return M.in_entry(execution, tool, rule .. (namespace and "." .. namespace .. ".allowed" or ""))
   elseif rule == "grants" or rule == "account" then
     local consent = type(denial.details) == "table" and denial.details.consent
+    local key = rule --[[@as "grants"|"account"]]
     local claims = rule == "grants" and type(consent) == "table" and consent.claims
-    return M.of_requirement(execution, tool, rule, type(claims) == "table" and claims[1] or nil)
+    return M.of_requirement(execution, tool, key, type(claims) == "table" and claims[1] or nil)
   elseif rule:find("^budget%.") then
     return descriptor_lines.place(execution.app, "config.agents." .. execution.agent .. "." .. rule)
   end
