@@ -1,35 +1,86 @@
 #include "loop/child.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
 #include <signal.h>
-#include <spawn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/syscall.h>
 
 #include "loop/installation.h"
 
-/* posix_spawn, unlike uv_spawn, does not copy the host's page tables, so its cost is small and constant. */
-pid_t child_start(const char *executable, char *const arguments[], int socket, struct error *err)
-{
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+/* Until its exec the child runs in the host's memory, beside the host. So this outlives the call, and the
+ * child makes only calls that keep no state and that are known to succeed. */
+struct launch {
+    struct launch *next;
+    pid_t is_in_use; /* the kernel clears it once the child has left this memory */
+    int socket;
+    int nothing;
+    char executable[PATH_MAX];
+    char name[64];
+    _Alignas(16) char stack[16 * 1024];
+};
 
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    pid_t pid = -1;
-    int failure = ENOMEM;
-    if (posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO) == 0 &&
-        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_RDWR, 0) == 0 &&
-        posix_spawn_file_actions_adddup2(&actions, installation_fd, INHERITED_INSTALLATION_FD) == 0)
-        failure = posix_spawn(&pid, executable, &actions, &attributes, arguments, (char *[]){NULL});
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    errno = failure;
-    return failure ? error_errno(err, "start %s", executable) : pid;
+static struct launch *take_launch(void)
+{
+    static struct launch *all;
+    struct launch *launch = all;
+    while (launch && __atomic_load_n(&launch->is_in_use, __ATOMIC_ACQUIRE))
+        launch = launch->next;
+    if (!launch && (launch = malloc(sizeof *launch))) {
+        launch->next = all;
+        all = launch;
+    }
+    return launch;
+}
+
+__attribute__((no_sanitize_address)) static int become_child(void *data)
+{
+    struct launch *launch = data;
+    /* The kernel's own form, in which all zeros is the default action. The host's handlers must not run here.
+     */
+    const uint64_t zeros[4] = {0};
+    for (int number = 1; number < 32; number++)
+        if (number != SIGKILL && number != SIGSTOP)
+            syscall(SYS_rt_sigaction, number, zeros, NULL, sizeof zeros[0]);
+    syscall(SYS_setsid);
+    syscall(SYS_dup3, launch->socket, STDIN_FILENO, 0);
+    syscall(SYS_dup3, launch->nothing, STDOUT_FILENO, 0);
+    if (installation_fd == INHERITED_INSTALLATION_FD)
+        syscall(SYS_fcntl, installation_fd, F_SETFD, 0);
+    else
+        syscall(SYS_dup3, installation_fd, INHERITED_INSTALLATION_FD, 0);
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, zeros, NULL, sizeof zeros[0]);
+    syscall(SYS_execve, launch->executable, (char *[]){launch->name, NULL}, (char *[]){NULL});
+    return EXIT_FAILURE;
+}
+
+/* fork would copy the host's page tables, and posix_spawn would wait until the child has had its turn on a
+ * core. */
+pid_t child_start(const char *executable, const char *name, int socket, struct error *err)
+{
+    auto_close int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    struct launch *launch =
+        nothing < 0 || faccessat(AT_FDCWD, executable, X_OK, AT_EACCESS) < 0 ? NULL : take_launch();
+    if (!launch)
+        return error_errno(err, "start %s", executable);
+    launch->is_in_use = 1;
+    launch->socket = socket;
+    launch->nothing = nothing;
+    snprintf(launch->executable, sizeof launch->executable, "%s", executable);
+    snprintf(launch->name, sizeof launch->name, "%s", name);
+
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t pid = clone(become_child, launch->stack + sizeof launch->stack,
+                      CLONE_VM | CLONE_CHILD_CLEARTID | SIGCHLD, launch, NULL, NULL, &launch->is_in_use);
+    if (pid < 0) {
+        launch->is_in_use = 0;
+        error_format_errno(err, "start %s", executable);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return pid;
 }

@@ -6,4 +6,4 @@
 
 /* The child has an empty environment, `socket` as standard input, and a session of its own, so that Ctrl-C
  * reaches only the host. It shares only standard error. Returns the pid, which the caller must wait for. */
-MUST_CHECK pid_t child_start(const char *executable, char *const arguments[], int socket, struct error *err);
+MUST_CHECK pid_t child_start(const char *executable, const char *name, int socket, struct error *err);

@@ -16,7 +16,7 @@
 static int start(lua_State *L)
 {
     const char *executable = luaL_checkstring(L, 1);
-    char *arguments[] = {(char *)luaL_checkstring(L, 2), NULL};
+    const char *name = luaL_checkstring(L, 2);
     struct error err;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
@@ -25,7 +25,7 @@ static int start(lua_State *L)
     }
     auto_close int ours = ends[0];
     auto_close int theirs = ends[1];
-    pid_t pid = child_start(executable, arguments, theirs, &err);
+    pid_t pid = child_start(executable, name, theirs, &err);
     if (pid < 0)
         return binding_fail(L, &err);
     lua_pushinteger(L, pid);

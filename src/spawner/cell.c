@@ -77,7 +77,7 @@ static int take_clean_uid(struct cell *cell, struct error *err)
             abandoned->uid = cell->uid;
             abandoned->ids = cell->ids;
             abandoned->lease = take_fd(&lease);
-        } else if (cgroup_create(&cell->cgroup, &cell->spawner->hierarchy, cell->uid) == 0) {
+        } else if (cgroup_claim(&cell->cgroup, &cell->spawner->hierarchy, cell->uid) == 0) {
             cell->lease = take_fd(&lease);
             spawner->next_uid = cell->uid - 1;
             return 0;
@@ -131,6 +131,8 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     if (pid < 0)
         return -1;
     cell->init = pid;
+    /* Only now, so that init has its work to do meanwhile. */
+    cgroup_create(&cell->cgroup);
     return 0;
 }
 

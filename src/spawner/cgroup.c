@@ -32,14 +32,8 @@ static int make(struct cgroup *cgroup, enum controller controller)
     if (cgroup->made[owner])
         return 0;
     errno = ENOENT;
-    if (parent < 0)
+    if (parent < 0 || mkdirat(parent, cgroup->name, 0755) < 0)
         return -1;
-    if (mkdirat(parent, cgroup->name, 0755) < 0) {
-        /* A killed spawner left it. Its counters and limits are stale, so start afresh. */
-        if (errno != EEXIST || unlinkat(parent, cgroup->name, AT_REMOVEDIR) < 0 ||
-            mkdirat(parent, cgroup->name, 0755) < 0)
-            return -1;
-    }
     cgroup->made[owner] = true;
     return 0;
 }
@@ -82,22 +76,26 @@ static bool get(const struct cgroup *cgroup, enum controller controller, const c
     return false;
 }
 
-int cgroup_create(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t uid)
+int cgroup_claim(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t uid)
 {
     *cgroup = (struct cgroup){.hierarchy = hierarchy};
     if (is_rootless)
         snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u-%" PRIx64, uid, rootless_realm());
     else
         snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u", uid);
+    for (int i = 0; i < CONTROLLER_COUNT; i++)
+        if (owner_of(cgroup, i) == i && parent_of(cgroup, i) >= 0 &&
+            unlinkat(parent_of(cgroup, i), cgroup->name, AT_REMOVEDIR) < 0 && errno == EBUSY)
+            return -1;
+    return 0;
+}
+
+void cgroup_create(struct cgroup *cgroup)
+{
     /* The cpu controller is slow to make and seldom wanted, so it waits for a plan that needs it. */
     const enum controller usual[] = {CONTROLLER_MEMORY, CONTROLLER_PIDS, CONTROLLER_CPUACCT};
-    for (size_t i = 0; i < COUNT_OF(usual); i++) {
-        if (make(cgroup, usual[i]) < 0 && errno == EBUSY) {
-            cgroup_remove(cgroup);
-            return -1;
-        }
-    }
-    return 0;
+    for (size_t i = 0; i < COUNT_OF(usual); i++)
+        make(cgroup, usual[i]);
 }
 
 /* Swap must not stretch the limit. A kernel that does not account for swap lacks the file for it. */
@@ -164,8 +162,10 @@ int cgroup_limit(struct cgroup *cgroup, enum control control, const struct plan_
     return result < 0 ? error_errno(err, "limit %s with a cgroup", control_names[control]) : 0;
 }
 
-int cgroup_open_birthplace(const struct cgroup *cgroup, int *directory, struct error *err)
+int cgroup_open_birthplace(struct cgroup *cgroup, int *directory, struct error *err)
 {
+    if (cgroup->hierarchy->unified)
+        cgroup_create(cgroup);
     if (!cgroup->hierarchy->unified || !cgroup->made[CONTROLLER_MEMORY])
         return 0;
     *directory = open_file(cgroup, CONTROLLER_MEMORY, ".", O_RDONLY | O_DIRECTORY);

@@ -18,9 +18,11 @@ struct usage {
     uint64_t refused_forks;
 };
 
-/* Makes what the machine offers; `cgroup_limit` reports the rest. Fails only if processes of the uid's last
- * holder are still there. */
-MUST_CHECK int cgroup_create(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t uid);
+/* Removes what a killed spawner left under that name. Fails only if its processes are still there. */
+MUST_CHECK int cgroup_claim(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t uid);
+
+/* Makes what the machine offers; `cgroup_limit` reports the rest. It may be called again. */
+void cgroup_create(struct cgroup *cgroup);
 
 /* Sets the limits that belong to one control. */
 MUST_CHECK int cgroup_limit(struct cgroup *cgroup, enum control control, const struct plan_limits *limits,
@@ -28,7 +30,7 @@ MUST_CHECK int cgroup_limit(struct cgroup *cgroup, enum control control, const s
 
 /* Moving another process into a cgroup stalls for milliseconds, so a sandbox is never moved. On v2 it is born
  * in the directory that this opens (if there is one). */
-MUST_CHECK int cgroup_open_birthplace(const struct cgroup *cgroup, int *directory, struct error *err);
+MUST_CHECK int cgroup_open_birthplace(struct cgroup *cgroup, int *directory, struct error *err);
 
 /* On v1 it moves itself, by writing "0" to each descriptor that this adds to `message`. */
 MUST_CHECK int cgroup_add_entrances(const struct cgroup *cgroup, struct message *message, struct error *err);

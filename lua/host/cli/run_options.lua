@@ -1,5 +1,4 @@
 --- The options of `airlock run`.
-local argparse = require("argparse")
 local failure = require("host.failure")
 
 local M = {}
@@ -53,7 +52,8 @@ local OPTIONS = {
 
 ---@return table
 local function new_parser()
-  local parser = argparse("airlock run", "Runs one Python program or command in a sandbox.", EPILOG)
+  local parser =
+    require("argparse")("airlock run", "Runs one Python program or command in a sandbox.", EPILOG)
   parser:usage(USAGE:sub(1, -2)):help_description_margin(32)
   parser:argument("program", "Python source; - reads it from standard input."):args("?")
   for _, row in ipairs(OPTIONS) do
@@ -64,6 +64,35 @@ local function new_parser()
   end
   parser:flag("--json", "Print only the result, as JSON.")
   return parser
+end
+
+--- Loading argparse takes a twentieth of a cold run, so the plainest spelling is read without it.
+---@param words string[]
+---@return table? options nil for anything else, be it right or wrong
+local function parse_plain(words)
+  local options, rows, index = {}, {}, 1
+  for _, row in ipairs(OPTIONS) do
+    rows[row[1]] = row
+    if row.target then
+      options[row.target] = {}
+    end
+  end
+  while words[index] do
+    local word, row, value = words[index], rows[words[index]], words[index + 1]
+    if word == "--json" then
+      options.json = true
+    elseif not word:find("^%-") and not options.program then
+      options.program = word
+    elseif not (row and value) or value:find("^%-") then
+      return nil
+    elseif row.target then
+      table.insert(options[row.target], value)
+    else
+      options[word:sub(3):gsub("%-", "_")] = value
+    end
+    index = index + (row and 2 or 1)
+  end
+  return options
 end
 
 --- Splits at "--", so that nothing of the command is taken for an option.
@@ -98,7 +127,10 @@ end
 ---@return cli.RunOptions
 function M.parse(arguments)
   local own, argv = split(arguments)
-  local parsed, options = new_parser():pparse(own)
+  local parsed, options = true, parse_plain(own) --[[@as any]]
+  if not options then
+    parsed, options = new_parser():pparse(own)
+  end
   if not parsed then
     local advice = options == "too many arguments" and "; to run a command with arguments, put -- before it"
       or ""
