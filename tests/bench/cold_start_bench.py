@@ -1,6 +1,7 @@
-"""`airlock run -- /bin/true` as a whole cold process, against bubblewrap."""
+"""What a sandbox costs with nothing prepared: `airlock run -- /bin/true`, and a session's set-up."""
 
 import contextlib
+import json
 import os
 import sys
 import tempfile
@@ -9,33 +10,52 @@ from pathlib import Path
 from bubblewrap import Bubblewrap
 from timing import interleave, report, spawn_to_exit_ms
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
+from serving import Server
+
 ROUNDS = 300
-MAX_RATIO = 1.5
 COMMAND = ["/bin/true"]
+PINNED_UID = 4000
+
+
+def cold_run_ms(state):
+    """The whole process. `state` should be on a real disk, as evidence is by default."""
+    return spawn_to_exit_ms([os.environ["AIRLOCK_BINARY"], "run", "--state", str(state), "--", *COMMAND])
+
+
+def cold_setup_ms(server):
+    """As the server logs it, which includes both messages. No spare is kept for a session that pins its uid."""
+    with server.log_path.open() as log:
+        log.seek(0, os.SEEK_END)
+        server.session(uid=PINNED_UID).delete()
+        return next(json.loads(line) for line in log if "setup_us" in line)["setup_us"] / 1000
 
 
 def measure(directory):
-    # Evidence goes to a real disk, as it does by default.
-    airlock = [os.environ["AIRLOCK_BINARY"], "run", "--state", str(directory / "state"), "--", *COMMAND]
     (directory / "layers").mkdir()
-    with contextlib.closing(Bubblewrap(directory / "layers")) as bubblewrap:
+    with contextlib.closing(Bubblewrap(directory / "layers")) as bubblewrap, contextlib.ExitStack() as stack:
+        server = Server(directory)
+        stack.callback(server.stop)
         contenders = {
             "no sandbox": lambda: spawn_to_exit_ms(COMMAND),
             "bubblewrap": lambda: bubblewrap.time_ms(COMMAND),
-            "airlock": lambda: spawn_to_exit_ms(airlock),
+            "airlock run": lambda: cold_run_ms(directory / "run-state"),
+            "bwrap, net": lambda: bubblewrap.time_ms(COMMAND, private_network=False),
+            "set-up": lambda: cold_setup_ms(server),
         }
         return interleave(contenders, ROUNDS)
 
 
 def main():
-    print(
-        f"Cold start, spawn to exit: Linux {os.uname().release}, {os.cpu_count()} cores, {Bubblewrap.version}"
-    )
+    print(f"Cold start: Linux {os.uname().release}, {os.cpu_count()} cores, {Bubblewrap.version}")
     with tempfile.TemporaryDirectory(prefix="airlock-bench-", dir="/var/tmp") as directory:
+        Path(directory).chmod(0o755)
         medians = report(measure(Path(directory)))
-    ratio = medians["airlock"] / medians["bubblewrap"]
-    print(f"airlock / bubblewrap: {ratio:.2f} (at most {MAX_RATIO})")
-    return 0 if ratio <= MAX_RATIO else 1
+    run = medians["airlock run"] / medians["bubblewrap"]
+    setup = (medians["bwrap, net"] - medians["no sandbox"]) / medians["set-up"]
+    print(f"airlock run: {run:.2f} times bubblewrap's time (at most 1)")
+    print(f"a session's set-up: {setup:.2f} times below bubblewrap's overhead (at least 4)")
+    return 0 if run <= 1 and setup >= 4 else 1
 
 
 if __name__ == "__main__":

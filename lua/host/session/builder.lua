@@ -45,6 +45,7 @@ local REQUESTS_FAULT = {
 
 ---@class session.Sandbox: backend.Sandbox
 ---@field shell session.Shell
+---@field setup_us integer from the first request to the spawner until it was ready
 
 ---@class session.Builder
 ---@field private spawner backend.Spawner
@@ -200,10 +201,12 @@ end
 ---@return session.Sandbox
 function Builder:build(blueprint)
   local recipe = recipe_for(blueprint)
+  local began_ns = uv.hrtime()
   local sandbox = self:take_spare(recipe, blueprint) or self:build_whole(recipe, blueprint)
   if not sandbox.ready:wait() or sandbox.ended.values then
     refuse(sandbox)
   end
+  sandbox.setup_us = math.floor((uv.hrtime() - began_ns) / 1000)
   return sandbox
 end
 

@@ -136,7 +136,7 @@ local function open_session(builder, workspace, mode)
   local rules =
     { workspace_roots = { workspace }, private_paths = { fs.parent(workspace) }, closed_paths = {} }
   local spec = specs.parse({ workspace = { path = workspace, mode = mode }, share_net = false })
-  local blueprint = builder:design(spec, rules --[[@as session.Rules]])
+  local blueprint = builders.design(spec, rules --[[@as session.Rules]], lenient_policies())
   return sessions.start("doctor", blueprint, builder:build(blueprint))
 end
 
@@ -174,8 +174,7 @@ local function examine(state_directory, workspace)
     spawners.start({ "/" }, { shareable = { workspace }, user_directory = state_directory })
   )
   local shell = failure.check("unavailable", uv.fs_open(process.INSTALLATION .. "/airlock-shell", "r", 0))
-  local worked, missing =
-    pcall(find_missing, builders.new(spawner, lenient_policies(), fd.adopt(shell)), workspace)
+  local worked, missing = pcall(find_missing, builders.new(spawner, fd.adopt(shell)), workspace)
   spawner.channel:close()
   process.wait(spawner.pid)
   return worked and missing or nil, not worked and errors.message_of(missing) or nil

@@ -186,7 +186,12 @@ function Registry:create(spec)
   end
   log.info(
     "session_created",
-    { session_id = session.id, profile = spec.profile, workspace = spec.workspaces[1].path }
+    {
+      session_id = session.id,
+      profile = spec.profile,
+      workspace = spec.workspaces[1].path,
+      setup_us = session.setup_us,
+    }
   )
   if self.unavailable then
     self:delete(session.id, self.unavailable)

@@ -22,6 +22,7 @@ local M = {}
 ---@field workspaces session.Workspace[]
 ---@field default_run_timeout_s integer
 ---@field controls_missing string[]
+---@field setup_us integer
 ---@field warnings string[]
 ---@field shell session.Shell
 ---@field created_at_ms integer
@@ -190,6 +191,7 @@ function M.start(id, blueprint, sandbox, on_idle)
     on_idle = on_idle,
     sandbox = sandbox,
     shell = sandbox.shell,
+    setup_us = sandbox.setup_us,
     lock = locks.new(),
     transfers = 0,
     memory_uppers = sandbox.handle:take_uppers(),
