@@ -24,7 +24,7 @@ def cold_run_ms(state):
 
 
 def cold_setup_ms(server):
-    """As the server logs it, which includes both messages. No spare is kept for a session that pins its uid."""
+    """As the server logs it, with both messages. No spare is kept for a session that pins its uid."""
     with server.log_path.open() as log:
         log.seek(0, os.SEEK_END)
         server.session(uid=PINNED_UID).delete()
