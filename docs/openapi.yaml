@@ -1,10 +1,11 @@
 openapi: 3.0.3
 info:
-  title: Airlock sessions
+  title: Airlock
   version: "1"
   description: >-
-    Long-lived shells over a workspace, compatible with OpenSandbox's SDKs. Unknown request fields are skipped,
-    and null counts as absent. http.md has the limits, and the errors that any route can give.
+    Executions, and sessions that are compatible with OpenSandbox's SDKs. In a request, null counts as absent.
+    Executions, grants and commits refuse an unknown field, and the other routes skip it. http.md has the limits,
+    and the errors that any route can give.
 servers:
   - url: http://127.0.0.1:44772
 security:
@@ -535,26 +536,158 @@ paths:
     post:
       operationId: execute
       summary: Run one program or command
+      description: >-
+        Answers when the execution has ended. It is cancelled when the last client that waits for it has left.
+        executions.md has the details.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Order"}}}
       responses:
+        "200":
+          description: The result, in any lane.
+          headers:
+            X-Airlock-Execution-Id: {schema: {type: string}}
+            X-Airlock-Repeated: {description: Present if the id was known., schema: {type: string, enum: ["true"]}}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Result"}
+            text/event-stream:
+              schema:
+                description: The data of each event. The last event is named `result`.
+                oneOf:
+                  - {$ref: "#/components/schemas/ExecutionEvent"}
+                  - {$ref: "#/components/schemas/Result"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "410": {$ref: "#/components/responses/Expired"}
+        "429":
+          description: TOO_MANY_REQUESTS. The queue is full, and nothing was run.
+          headers:
+            Retry-After: {description: In seconds., schema: {type: integer}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
         default: {$ref: "#/components/responses/Error"}
     get:
       operationId: listExecutions
       summary: List the executions that are under way, and the most recent others
       responses:
+        "200":
+          description: Oldest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [executions]
+                properties:
+                  executions: {type: array, items: {$ref: "#/components/schemas/ExecutionSummary"}}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/executions/{id}:
     parameters:
-      - {name: id, in: path, required: true, schema: {type: string}}
+      - {$ref: "#/components/parameters/Execution"}
     get:
       operationId: getExecution
       summary: Get the result so far
       responses:
+        "200": {$ref: "#/components/responses/Result"}
+        "404": {$ref: "#/components/responses/NoExecution"}
+        "410": {$ref: "#/components/responses/Expired"}
         default: {$ref: "#/components/responses/Error"}
     delete:
       operationId: cancelExecution
-      summary: Cancel an execution
+      summary: Cancel an execution, and wait for its result
+      description: One that has ended stays as it is.
       responses:
+        "200": {$ref: "#/components/responses/Result"}
+        "404": {$ref: "#/components/responses/NoExecution"}
+        "410": {$ref: "#/components/responses/Expired"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/executions/{id}/artifacts/{name}:
+    parameters:
+      - {$ref: "#/components/parameters/Execution"}
+      - {name: name, in: path, required: true, description: It may have slashes., schema: {type: string}}
+    get:
+      operationId: getArtifact
+      summary: Download one of a result's artifacts
+      responses:
+        "200":
+          description: The file, as an attachment with the artifact's `mime` as its type.
+          content: {"*/*": {schema: {type: string, format: binary}}}
+        "404": {$ref: "#/components/responses/NoExecution"}
+        "409":
+          description: EXECUTION_NOT_FINISHED.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+        "410": {$ref: "#/components/responses/Expired"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/tools:
+    get:
+      operationId: listTools
+      summary: Describe the tools that an agent may call
+      parameters:
+        - {name: app, in: query, description: "Default: the first app.", schema: {type: string}}
+        - {name: agent, in: query, schema: {type: string, default: main}}
+        - {name: context, in: query, description: JSON. What it turns off is left out., schema: {type: string}}
+      responses:
+        "200":
+          description: The inventory.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Tools"}}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/grants:
+    post:
+      operationId: addGrant
+      summary: Record that a user agrees to claims
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/GrantChange"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Grants"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listGrants
+      summary: List grants
+      description: Each parameter narrows the list.
+      parameters:
+        - {name: app, in: query, schema: {type: string}}
+        - {name: user, in: query, schema: {type: string}}
+        - {name: tenant, in: query, schema: {type: string}}
+        - {name: project, in: query, schema: {type: string}}
+        - {name: agent, in: query, schema: {type: string}}
+        - {name: account, in: query, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Grants"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: revokeGrant
+      summary: Withdraw claims, or disconnect an account
+      description: The parameters mean what the fields of POST do. Its body is accepted in their place.
+      parameters:
+        - {name: app, in: query, schema: {type: string}}
+        - {name: user, in: query, schema: {type: string}}
+        - {name: tenant, in: query, schema: {type: string}}
+        - {name: project, in: query, schema: {type: string}}
+        - {name: agent, in: query, schema: {type: string}}
+        - {name: account, in: query, schema: {type: string}}
+        - {name: claim, in: query, description: Repeated., schema: {type: array, items: {type: string}}}
+      responses:
+        "200": {$ref: "#/components/responses/Grants"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404":
+          description: GRANT_NOT_FOUND. Nothing was withdrawn.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Report metrics for Prometheus
+      responses:
+        "200":
+          description: executions.md lists them.
+          content: {text/plain: {schema: {type: string}}}
         default: {$ref: "#/components/responses/Error"}
 
 components:
@@ -564,6 +697,7 @@ components:
     bearer: {type: http, scheme: bearer}
 
   parameters:
+    Execution: {name: id, in: path, required: true, schema: {type: string}}
     Session: {name: id, in: path, required: true, schema: {type: string, format: uuid}}
     Run: {name: run, in: path, required: true, schema: {type: string, format: uuid}}
     Path:
@@ -586,6 +720,24 @@ components:
           schema: {type: object, additionalProperties: {$ref: "#/components/schemas/Permissions"}}
 
   responses:
+    Result:
+      description: The result. Until the execution has ended, its status is `queued` or `running`.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Result"}}}
+    NoExecution:
+      description: EXECUTION_NOT_FOUND or ARTIFACT_NOT_FOUND.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Expired:
+      description: EXECUTION_EXPIRED. An execution has had this id, and its evidence is gone.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Grants:
+      description: The grants that now match the request, one for each claim.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [grants]
+            properties:
+              grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
     Empty:
       description: Done. The body is empty.
     Files:
@@ -832,3 +984,186 @@ components:
         owner: {type: string}
         group: {type: string}
         mode: {$ref: "#/components/schemas/FileMode"}
+    Order:
+      type: object
+      description: Exactly one of `code` and `argv`.
+      additionalProperties: false
+      properties:
+        code: {type: string, description: A Python program.}
+        argv: {type: array, minItems: 1, items: {type: string}}
+        app: {type: string, description: "Default: the first app."}
+        agent: {type: string, default: main}
+        profile: {type: string, pattern: "^[A-Za-z0-9_-]+$"}
+        inputs:
+          type: object
+          description: By path in the program's current directory.
+          additionalProperties:
+            type: object
+            minProperties: 1
+            maxProperties: 1
+            properties:
+              text: {type: string}
+              base64: {type: string, format: byte}
+              ref: {type: string, description: The `ref` of a hosted artifact.}
+        expect:
+          type: array
+          items:
+            oneOf:
+              - {type: string}
+              - type: object
+                required: [filepath]
+                properties:
+                  filepath: {type: string}
+                  description: {type: string}
+                  visibility: {type: string, enum: [external, internal], default: external}
+        context: {type: object, description: See governance.md.}
+        timeout_s: {type: number, minimum: 0, exclusiveMinimum: true}
+        id: {type: string, maxLength: 128, pattern: "^[A-Za-z0-9][A-Za-z0-9_.:-]*$"}
+    Result:
+      type: object
+      description: running.md explains each member.
+      required: [status, execution_id, mode, exit_code, error, stdout, stderr, truncated, artifacts, problems,
+        tool_calls, events, deltas, usage, profile, evidence_dir, report_text]
+      properties:
+        status: {type: string, enum: [success, error, queued, running]}
+        execution_id: {type: string}
+        mode: {type: string}
+        exit_code: {type: integer, nullable: true}
+        error:
+          type: object
+          nullable: true
+          required: [code, message, details]
+          properties:
+            code: {type: string}
+            message: {type: string}
+            details:
+              type: object
+              required: [where]
+              properties:
+                where: {type: string, enum: [exec.tool.harness, exec.tool.program, exec.tool.output]}
+        stdout: {type: string}
+        stderr: {type: string}
+        truncated: {type: boolean}
+        artifacts:
+          type: array
+          items:
+            type: object
+            required: [name, path, mime, size_bytes, sha256, visibility, delivered]
+            properties:
+              name: {type: string}
+              path: {type: string}
+              mime: {type: string}
+              size_bytes: {type: integer}
+              sha256: {type: string}
+              description: {type: string}
+              visibility: {type: string, enum: [external, internal]}
+              delivered: {type: boolean}
+              ref: {type: string}
+        problems:
+          type: array
+          items:
+            type: object
+            required: [path, code, message]
+            properties: {path: {type: string}, code: {type: string}, message: {type: string}}
+        tool_calls:
+          type: array
+          items:
+            type: object
+            required: [call_id, tool_id, ok, code, duration_ms]
+            properties:
+              call_id: {type: string}
+              tool_id: {type: string, nullable: true}
+              ok: {type: boolean}
+              code: {type: string, nullable: true}
+              rule: {type: string}
+              duration_ms: {type: number, nullable: true}
+        events: {type: array, items: {type: object}}
+        deltas: {type: array, items: {type: object}}
+        usage: {type: object, additionalProperties: {type: number}}
+        profile:
+          type: object
+          properties:
+            name: {type: string, nullable: true}
+            sha256: {type: string, nullable: true}
+            controls_missing: {type: array, items: {type: string}}
+        evidence_dir: {type: string, nullable: true}
+        report_text: {type: string}
+    ExecutionEvent:
+      type: object
+      required: [type]
+      properties:
+        type:
+          type: string
+          description: Also the event's name.
+          enum: [accepted, stdout, stderr, tool_begin, tool_end, tool_denied, tool_event, tool_delta, dropped]
+        execution_id: {type: string}
+        text: {type: string}
+        call_id: {type: string}
+        tool_id: {type: string}
+        params: {type: object}
+        code: {type: string}
+        rule: {type: string}
+        duration_ms: {type: number}
+        item: {type: object}
+        count: {type: integer}
+    ExecutionSummary:
+      type: object
+      required: [execution_id, status, agent, mode, created_at, wall_ms]
+      properties:
+        execution_id: {type: string}
+        status: {type: string, enum: [queued, running, success, error]}
+        code: {type: string}
+        app: {type: string}
+        agent: {type: string}
+        user: {type: string}
+        mode: {type: string}
+        profile: {type: string}
+        uid: {type: integer}
+        created_at: {type: string, format: date-time}
+        wall_ms: {type: number}
+    Tools:
+      type: object
+      required: [app, agent, tools, python]
+      properties:
+        app: {type: string, nullable: true}
+        agent: {type: string}
+        python: {type: string, description: Typed stubs for a prompt.}
+        tools:
+          type: array
+          items:
+            type: object
+            required: [id, kind, description, input_schema, grants]
+            properties:
+              id: {type: string}
+              kind: {type: string}
+              description: {type: string}
+              input_schema: {type: object, description: JSON Schema.}
+              grants: {type: array, items: {type: string}}
+              account: {type: object}
+              cost: {type: number}
+              timeout_s: {type: number}
+    GrantChange:
+      type: object
+      description: It needs a claim or an account.
+      required: [user]
+      additionalProperties: false
+      properties:
+        app: {type: string, description: "Default: the first app."}
+        user: {type: string}
+        tenant: {type: string}
+        project: {type: string}
+        agent: {type: string, description: "Default: every agent."}
+        account: {type: string, description: The provider of a connected account that has the claims.}
+        claims: {type: array, maxItems: 1000, items: {type: string}}
+    Grant:
+      type: object
+      required: [app, user, granted_at]
+      properties:
+        app: {type: string}
+        user: {type: string}
+        tenant: {type: string, nullable: true}
+        project: {type: string, nullable: true}
+        agent: {type: string, nullable: true}
+        account: {type: string, nullable: true}
+        claim: {type: string, nullable: true, description: Null marks the account as connected.}
+        granted_at: {type: string, format: date-time}

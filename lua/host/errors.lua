@@ -40,6 +40,20 @@ function M.unavailable(message)
   M.raise(503, "SERVICE_UNAVAILABLE", message)
 end
 
+--- Calls `body`. A failure that says that its input was bad becomes a 400.
+---@param body function
+---@param ... any
+---@return any
+function M.blaming_the_client(body, ...)
+  local ok, value = pcall(body, ...)
+  if not ok and type(value) == "table" and value.reason == "bad_input" then
+    M.invalid(value.message)
+  elseif not ok then
+    error(value, 0)
+  end
+  return value
+end
+
 --- The text of anything that was raised: a refusal, a failure or a string.
 ---@param problem any
 ---@return string

@@ -12,6 +12,7 @@ local M = {}
 ---| "supervisor_failed"
 ---| "evidence_failed"
 ---| "store_failed"
+---| "interrupted" the host died while the program ran
 ---| "internal_error"
 
 ---@class failure.Failure

@@ -4,6 +4,7 @@
 ---@class native.Fd
 ---@field close fun(self: native.Fd)
 ---@field path fun(self: native.Fd): string a path to the same file, for luv
+---@field number fun(self: native.Fd): integer for luv; it stays this object's
 ---@field try_lock fun(self: native.Fd): boolean exclusive, until it is closed
 ---@field write fun(self: native.Fd, data: string): true?, string?
 ---@field is_empty_directory fun(self: native.Fd, path: string): boolean

@@ -39,4 +39,9 @@ function M.measure(directory, name, done) end
 ---@param done native.Done
 function M.remove(directory, name, done) end
 
+---@param directory native.Fd
+---@param most integer
+---@param done fun(oldest_first: {name: string, modified_s: number}[]?, message: string?)
+function M.oldest_directories(directory, most, done) end
+
 return M

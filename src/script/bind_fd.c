@@ -34,6 +34,12 @@ static int path(lua_State *L)
     return 1;
 }
 
+static int number(lua_State *L)
+{
+    lua_pushinteger(L, check_open(L, 1));
+    return 1;
+}
+
 static int write_bytes(lua_State *L)
 {
     size_t length;
@@ -61,6 +67,7 @@ void fd_push(lua_State *L, int fd)
 {
     static const luaL_Reg methods[] = {{"close", close_object},
                                        {"path", path},
+                                       {"number", number},
                                        {"try_lock", try_lock},
                                        {"write", write_bytes},
                                        {"is_empty_directory", is_empty_directory},

@@ -11,6 +11,7 @@
 #include "script/bind_fd.h"
 #include "script/binding.h"
 #include "script/callback.h"
+#include "workspace/ages.h"
 #include "workspace/export.h"
 #include "workspace/tree.h"
 #include "json/scan.h"
@@ -32,6 +33,8 @@ struct job {
     bool is_json;
     struct export_summary summary;
     struct tree_size size;
+    struct ages ages;
+    size_t most;
 };
 
 static void run_in_thread(uv_work_t *work)
@@ -51,15 +54,16 @@ static void on_done(uv_work_t *work, int status)
 
     lua_State *L = callback_push(&job->done);
     callback_release(&job->done);
-    if (job->failed) {
-        callback_run(L, binding_fail(L, &job->err));
-        return;
-    }
-    if (job->push_value)
+    int count = 1;
+    if (job->failed)
+        count = binding_fail(L, &job->err);
+    else if (job->push_value)
         job->push_value(L, job);
     else
         lua_pushboolean(L, true);
-    callback_run(L, 1);
+    buffer_free(&job->ages.entries);
+    buffer_free(&job->ages.names);
+    callback_run(L, count);
 }
 
 /* The arguments are numbered from 1, and 0 means that the job has no such argument. */
@@ -189,6 +193,33 @@ static int measure(lua_State *L)
     return submit(L, job, run_measure);
 }
 
+static int run_ages(struct job *job)
+{
+    return ages_list(job->directory, &job->ages) < 0 ? error_errno(&job->err, "list a directory") : 0;
+}
+
+static void push_oldest(lua_State *L, const struct job *job)
+{
+    const struct aged *entries = (const void *)job->ages.entries.data;
+    lua_newtable(L);
+    for (size_t i = 0; i < job->most && i < job->ages.entries.length / sizeof *entries; i++) {
+        const char *name = job->ages.names.data + entries[i].name;
+        lua_newtable(L);
+        binding_set_bytes(L, "name", name, strlen(name));
+        binding_set_number(L, "modified_s", entries[i].modified_s);
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+}
+
+static int oldest_directories(lua_State *L)
+{
+    size_t most = (size_t)luaL_checkinteger(L, 2);
+    struct job *job = new_job(L, 0, 1, 0);
+    job->most = most;
+    job->push_value = push_oldest;
+    return submit(L, job, run_ages);
+}
+
 static int run_remove(struct job *job)
 {
     if (tree_clear(job->directory, job->path) < 0 || unlinkat(job->directory, job->path, AT_REMOVEDIR) < 0)
@@ -204,8 +235,13 @@ static int remove_tree(lua_State *L)
 int luaopen_native_files(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"write", write_files}, {"export", export},      {"summarize", summarize},
-        {"measure", measure},   {"remove", remove_tree}, {0},
+        {"write", write_files},
+        {"export", export},
+        {"summarize", summarize},
+        {"measure", measure},
+        {"remove", remove_tree},
+        {"oldest_directories", oldest_directories},
+        {0},
     };
     return binding_module(L, functions);
 }

@@ -1,12 +1,35 @@
---- The routes that run, describe and cancel executions.
+--- The routes that run, describe and cancel executions, and that hand out their files.
+local download = require("host.api.files.download")
 local errors = require("host.api.errors")
+local execution_stream = require("host.api.execution_stream")
 local json = require("host.json")
 local orders = require("host.served.order")
 
 local M = {}
 
 local BASE = "/v1/executions"
-local JSON = { ["Content-Type"] = "application/json" }
+local JSON = "application/json"
+
+---@param request api.Request
+---@param text string
+local function reply_json(request, text)
+  request:reply_text(200, text, { ["Content-Type"] = JSON })
+end
+
+---@param job served.Job
+---@param name string
+---@return execution.Artifact
+local function find_artifact(job, name)
+  if not job.result_json then
+    errors.raise(409, "EXECUTION_NOT_FINISHED", "an execution has files only once it has ended")
+  end
+  for _, artifact in ipairs(assert(json.decode(job.result_json, { max_depth = 200 })).artifacts) do
+    if artifact.name == name or artifact.path == name then
+      return artifact
+    end
+  end
+  return errors.raise(404, "ARTIFACT_NOT_FOUND", "the execution's artifacts have no such name")
+end
 
 ---@param context api.Context
 ---@return api.Route[]
@@ -14,13 +37,20 @@ function M.routes(context)
   local service = context.executions
 
   local function find(request)
-    return service.registry:find(request.params.id)
+    local id = request.params.id
+    return orders.is_id(id) and service:find(id)
       or errors.raise(404, "EXECUTION_NOT_FOUND", "there is no such execution")
   end
 
   local function create(request)
-    local job = service:submit(orders.parse(request:json()))
-    request:reply_text(200, job:await_for(request.gone), JSON)
+    local job, is_repeat = service:submit(orders.parse(request:json()))
+    local headers =
+      { ["X-Airlock-Execution-Id"] = job.id, ["X-Airlock-Repeated"] = is_repeat and "true" or nil }
+    if (request:header("Accept") or ""):lower():find("text/event-stream", 1, true) then
+      return execution_stream.serve(request, job, headers)
+    end
+    headers["Content-Type"] = JSON
+    request:reply_text(200, job:await_for(request.gone), headers)
   end
 
   local function list(request)
@@ -32,14 +62,29 @@ function M.routes(context)
   end
 
   local function describe(request)
-    local job = find(request)
-    request:reply_text(200, job.result_json or assert(json.encode(job:summary())), JSON)
+    reply_json(request, find(request):result_so_far())
   end
 
   local function cancel(request)
     local job = find(request)
     job:cancel()
-    request:reply_text(200, job.done:wait(), JSON)
+    reply_json(request, job.done:wait())
+  end
+
+  --- A program wrote the file, so no browser may take it for a page of this origin.
+  local function send_artifact(request)
+    local job = find(request)
+    local artifact = find_artifact(job, request.params.name)
+    local file, size = service.archive:open_artifact(job.id, artifact)
+    if not file then
+      return errors.raise(410, "EXECUTION_EXPIRED", "the file is no longer in the evidence")
+    end
+    request:reply_file(200, {
+      ["Content-Type"] = artifact.mime,
+      ["Content-Disposition"] = download.disposition(artifact.path),
+      ["X-Content-Type-Options"] = "nosniff",
+      ["Content-Security-Policy"] = "sandbox",
+    }, file, 0, size)
   end
 
   return {
@@ -47,6 +92,7 @@ function M.routes(context)
     { method = "GET", path = BASE, handler = list },
     { method = "GET", path = BASE .. "/{id}", handler = describe },
     { method = "DELETE", path = BASE .. "/{id}", handler = cancel },
+    { method = "GET", path = BASE .. "/{id}/artifacts/{name}", handler = send_artifact, takes_rest = true },
   }
 end
 

@@ -26,7 +26,7 @@ local all_bodies_bytes = 0
 ---@field package head native.RequestHead
 ---@field package headers table<string, string[]>
 ---@field package query_text string
----@field package query_values table<string, string[]>
+---@field query_values table<string, string[]>
 ---@field package changed task.Future?
 ---@field package drain_bytes number
 ---@field package held_bytes integer

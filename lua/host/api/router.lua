@@ -9,6 +9,7 @@ local M = {}
 ---@field path string a segment such as `{id}` matches any that is not empty
 ---@field handler fun(request: api.Request)
 ---@field public public boolean? needs no token
+---@field takes_rest boolean? its last parameter may have slashes
 ---@field token_header string? a further header that may carry the token
 
 ---@class api.Router
@@ -30,11 +31,16 @@ function M.new(routes)
   return setmetatable({ entries = entries }, Router)
 end
 
----@param entry { segments: string[], names: table<integer, string> }
+---@param entry { route: api.Route, segments: string[], names: table<integer, string> }
 ---@param segments string[]
 ---@return table<string, string>? params
 local function match(entry, segments)
-  if #segments ~= #entry.segments then
+  local count = #entry.segments
+  if entry.route.takes_rest and #segments > count then
+    local rest = table.concat(segments, "/", count)
+    segments = { unpack(segments, 1, count) }
+    segments[count] = rest
+  elseif #segments ~= count then
     return nil
   end
   -- From the end, where routes differ.

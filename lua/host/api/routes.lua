@@ -1,7 +1,8 @@
 --- Every route of the server.
 local M = {}
 
-local MODULES = { "discovery", "sessions", "runs", "files", "changes", "executions" }
+local MODULES =
+  { "discovery", "sessions", "runs", "files", "changes", "executions", "tools", "grants", "metrics" }
 
 ---@class api.Context
 ---@field sessions session.Registry

@@ -107,7 +107,8 @@ local function execute(run, arguments)
   if not run.options.app and run.options.mode ~= "local" then
     failure.check("unavailable", run.sandbox, run.unavailable)
   end
-  local retention, program = requests.retention(run.options), requests.read_program(run.options)
+  local retention, program =
+    require("host.execution.retention").from_options(run.options), requests.read_program(run.options)
   cancel_on_signals(function()
     if run.result then
       uv.stop() -- only a slow reader of the output is left to wait for

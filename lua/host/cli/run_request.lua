@@ -9,7 +9,6 @@ local inputs = require("host.execution.inputs")
 local json = require("host.json")
 local limits = require("policy.limits")
 local process = require("native.process")
-local retention = require("host.execution.retention")
 local state = require("host.state")
 local uv = require("luv")
 
@@ -67,18 +66,6 @@ end
 local function has_piped_input()
   local status = uv.fs_fstat(0)
   return status ~= nil and status.type ~= "char" and status.type ~= "directory"
-end
-
----@param options cli.RunOptions
----@return execution.Retention
-function M.retention(options)
-  local days, bytes = options.evidence_max_days, options.evidence_max_bytes
-  local max_days = tonumber(days or retention.DEFAULT_DAYS)
-  if not (max_days and max_days > 0) then
-    failure.raise("usage", "--evidence-max-days: '" .. days .. "' is not a number of days above zero")
-  end
-  local max_bytes = parse_amount("--evidence-max-bytes", "max_file_bytes", bytes or retention.DEFAULT_SIZE)
-  return { max_days = max_days, max_bytes = max_bytes }
 end
 
 ---@param options cli.RunOptions

@@ -1,10 +1,12 @@
 --- `airlock serve`: executions and sessions over HTTP, until SIGTERM.
+local archives = require("host.served.archive")
 local builders = require("host.session.builder")
 local change_services = require("host.changes.service")
 local deployments = require("host.deployment")
 local errors = require("host.errors")
 local failure = require("host.failure")
 local log = require("host.log")
+local places = require("host.served.places")
 local probe = require("host.session.probe")
 local process = require("native.process")
 local registries = require("host.session.registry")
@@ -110,9 +112,8 @@ local function serve(arguments)
   local executions = services.new({
     deployments = slot,
     supply = supplies.new(spawner, setup.unavailable),
-    store = setup.store,
-    max_running = options.max_executions,
-    max_queued = options.max_queued,
+    archive = archives.open(setup.store, options.retention),
+    places = places.new(options.max_executions, options.max_queued),
   })
   local context = {
     sessions = sessions,

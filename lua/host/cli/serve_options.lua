@@ -17,6 +17,7 @@ local M = {}
 ---@field max_sessions integer
 ---@field max_executions integer
 ---@field max_queued integer
+---@field retention execution.Retention
 ---@field uid_range {first: integer, last: integer}?
 ---@field allow_root boolean?
 ---@field user string?
@@ -42,6 +43,8 @@ local OPTIONS = {
   { "--max-sessions", "COUNT", "Default: 2048." },
   { "--max-executions", "COUNT", "How many run at once. Default: 32." },
   { "--max-queued", "COUNT", "How many more may wait. Default: 256." },
+  { "--evidence-max-days", "DAYS", "How long evidence is kept. Default: 7." },
+  { "--evidence-max-bytes", "SIZE", "How much is kept. Default: 1g." },
 }
 
 local EPILOG = [[
@@ -102,6 +105,7 @@ function M.parse(arguments)
   options.max_executions = parse_amount("--max-executions", "max_processes", texts.max_executions or "32")
   options.max_queued = texts.max_queued == "0" and 0
     or parse_amount("--max-queued", "max_processes", texts.max_queued or "256")
+  options.retention = require("host.execution.retention").from_options(texts)
   options.uid_range = texts.uid_range and parse_range(texts.uid_range)
   options.state = options.state or require("host.state").default_directory()
   options.upper_root = options.upper_root or options.state .. "/uppers"

@@ -66,10 +66,18 @@ end
 ---@type native.Fd
 local store_directory
 
+--- The store of a server with --user is theirs. Root becomes that user, so as not to follow their links
+--- or leave files that they cannot write.
 ---@param options {state: string?}
 ---@return store.Database database, native.Fd directory
 function M.open_store(options)
-  store_directory = location.open(options.state or state.default_directory(), "store")
+  local path = options.state or state.default_directory()
+  local status = uv.getuid() == 0 and uv.fs_lstat(path .. "/store")
+  local owner = status and status.uid ~= 0 and status or nil
+  store_directory = location.open(path, "store", owner)
+  if owner then
+    failure.check("store_failed", require("native.process").become_user("", owner.uid, owner.gid))
+  end
   return failure.check("store_failed", require("host.store.schema").open(store_directory)), store_directory
 end
 

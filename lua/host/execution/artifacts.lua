@@ -140,7 +140,8 @@ local function accept(collector, declared, opened)
 
   local problem = why_not_kept
   if declared.visibility == "external" then
-    problem = require("host.execution.delivery").deliver(collector.execution, artifact, file)
+    problem =
+      require("host.execution.delivery").deliver(collector.execution, artifact, file, not why_not_kept)
     problem = not artifact.delivered and (problem or why_not_kept) or nil
   end
   return problem and "delivery_failed.file_hosting", problem

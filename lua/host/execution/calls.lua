@@ -64,11 +64,11 @@ local function add_record(calls, open, record)
   end
 end
 
----@param records native.Fd
+---@param path string
 ---@return execution.Calls
-function M.read(records)
+function M.read_path(path)
   local calls, open = M.none(), {}
-  require("host.lines").each_batch(records:path(), 0, function(lines)
+  require("host.lines").each_batch(path, 0, function(lines)
     for _, line in ipairs(lines) do
       local record = json.decode(line, { max_depth = 100 })
       if type(record) == "table" and record.call_id then
@@ -77,6 +77,12 @@ function M.read(records)
     end
   end)
   return calls
+end
+
+---@param records native.Fd
+---@return execution.Calls
+function M.read(records)
+  return M.read_path(records:path())
 end
 
 return M

@@ -56,11 +56,13 @@ end
 ---@param execution execution.Execution
 ---@param artifact execution.Artifact
 ---@param file native.Fd
+---@param is_kept boolean whether it is in the evidence, from which a server hands it out
 ---@return string? problem
-function M.deliver(execution, artifact, file)
+function M.deliver(execution, artifact, file, is_kept)
   local out_problem, hosting_problem = copy_out(execution, artifact, file), host(execution, artifact, file)
   local request, problem = execution.request, out_problem or hosting_problem
-  artifact.delivered = not problem and (request.out or request.hosting) ~= nil
+  artifact.delivered = not problem
+    and (request.out or request.hosting or is_kept and request.server or nil) ~= nil
   return problem
 end
 

@@ -10,7 +10,7 @@ local uv = require("luv")
 local M = {}
 
 local FORMAT = 1
-local BLOCK_BYTES = 4096
+local BLOCK_BYTES, USUAL_FOLDERS = 4096, 4
 local FILE_MODE = tonumber("644", 8)
 
 ---@class execution.Store
@@ -57,8 +57,8 @@ end
 ---@param id string
 ---@return execution.Evidence
 function M.new(store, id)
-  local evidence = { store = store, id = id, lines = {}, made = {}, deferred = {}, bytes = 0 }
-  evidence.folder = M.folder_of(id)
+  local evidence = { store = store, id = id, lines = {}, made = {}, deferred = {} }
+  evidence.folder, evidence.bytes = M.folder_of(id), USUAL_FOLDERS * BLOCK_BYTES
   evidence.path = store.path .. "/" .. evidence.folder
   return setmetatable(evidence, Evidence)
 end
@@ -75,7 +75,7 @@ function Evidence:defer(entries)
   for index = 1, #entries, 2 do
     deferred[#deferred + 1] = self.folder .. "/" .. entries[index]
     deferred[#deferred + 1] = entries[index + 1]
-    self.bytes = self.bytes + #entries[index + 1] + BLOCK_BYTES
+    self.bytes = self.bytes + math.ceil(#entries[index + 1] / BLOCK_BYTES) * BLOCK_BYTES
   end
 end
 

@@ -34,7 +34,8 @@ local profile_hashes = setmetatable({}, { __mode = "k" })
 ---@field decisions served.Decisions
 ---@field supply served.Supply
 ---@field audit served.Audit
----@field defers_evidence boolean? the program may start before it is in the evidence and the audit
+---@field defers_evidence boolean? the program may start before it is in the evidence
+---@field defers_audit boolean? likewise
 ---@field on_event fun(event: served.Event)
 
 ---@class execution.Request
@@ -223,7 +224,7 @@ function Execution:add_to_audit(result)
     return inbox.append(request.store.records, record)
   end
   local written = request.server.audit:append(record)
-  if request.server.defers_evidence and not result then
+  if request.server.defers_audit and not result then
     return true
   end
   return written:wait()
@@ -354,21 +355,21 @@ end
 
 ---@private
 ---@param result execution.Result
----@param result_json string?
 ---@return true? written, string? message
-function Execution:finish_evidence(result, result_json)
+function Execution:finish_evidence(result)
   if not self.has_evidence then
     return true
   end
-  return self.evidence:finish(result, result_json)
+  return self.evidence:finish(result)
 end
 
---- What `run` leaves for a server to do once its client has the result.
+--- What `run` leaves for a server to do once its client has the result. A refusal is kept too, so that its
+--- id always gives the same answer.
 ---@param result execution.Result
 ---@param result_json string
 ---@return true? written, string? message
 function Execution:settle(result, result_json)
-  local finished, problem = self:finish_evidence(result, result_json)
+  local finished, problem = self.evidence:finish(result, result_json)
   local audited, message = self:add_to_audit(result)
   return finished and audited, problem or message
 end

@@ -9,7 +9,7 @@ local M = {}
 ---@param path string
 ---@return any document nil if it is missing or torn
 local function read(path)
-  local status = uv.fs_stat(path)
+  local status = task.await_fs(uv.fs_stat, path)
   local file = status
     and status.size <= layout.MAX_SIDE_FILE_BYTES
     and task.await_fs(uv.fs_open, path, "r", 0)

@@ -123,6 +123,39 @@ function M.refusal(problem)
   return result
 end
 
+--- For an execution whose evidence has no result, because its host died.
+---@param id string
+---@param evidence_path string
+---@return execution.Result
+function M.interruption(id, evidence_path)
+  local problem = verdict.harness({ reason = "interrupted", message = "its host ended before it did" }, true)
+  problem.details.retry_guidance =
+    "It may have had effects: see its tool calls. To run it again, use a new id."
+  local result = blank(id, problem)
+  result.evidence_dir, result.report_text = evidence_path, problem.message
+  return result
+end
+
+--- The same shape for an execution that has not ended. Call it in a task.
+---@param execution execution.Execution
+---@param status "queued"|"running"
+---@return execution.Result
+function M.so_far(execution, status)
+  local result, progress = blank(execution.id), require("host.execution.live").progress(execution)
+  if progress then
+    add_outcome(result, progress)
+  end
+  result.status, result.report_text, result.exit_code =
+    status, --[[@as any]]
+    status,
+    json.null
+  result.mode, result.profile = execution.mode, execution.profile
+  result.evidence_dir = execution.has_evidence and execution.evidence.path or json.null
+  local calls = execution.tools and execution.tools:calls_so_far() or execution.calls
+  result.tool_calls, result.usage.tool_calls, result.usage.tool_cost = calls.listed, calls.count, calls.cost
+  return result
+end
+
 ---@param execution execution.Execution
 ---@return execution.Result
 function M.of(execution)

@@ -1,22 +1,77 @@
 --- Evidence expires by age and by size. Measuring all of it is slow, so a sweep happens only now and then.
+local failure = require("host.failure")
 local files = require("native.files")
+local limits = require("policy.limits")
 local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
 
-M.DEFAULT_DAYS = 7
-M.DEFAULT_SIZE = "1g"
-
+local DEFAULT_DAYS, DEFAULT_SIZE = 7, "1g"
 local SWEEP_INTERVAL_S = 60 * 60
---- A sweep is also due once this share of the limit has been added.
+--- A sweep makes this share of the limit free, and another is due once as much has been added.
 local GROWTH_SHARE = 1 / 16
-local EXECUTION_ID = "^%x+%-%x+%-%x+%-%x+%-%x+$"
+local LISTED_AT_ONCE = 4096
 local MARK_MODE = tonumber("600", 8)
 
 ---@class execution.Retention
 ---@field max_days number
 ---@field max_bytes number|false
+
+---@param options {evidence_max_days: string?, evidence_max_bytes: string?}
+---@return execution.Retention
+function M.from_options(options)
+  local max_days = tonumber(options.evidence_max_days or DEFAULT_DAYS)
+  if not (max_days and max_days > 0) then
+    local message = "--evidence-max-days: '%s' is not a number of days above zero"
+    failure.raise("usage", message:format(options.evidence_max_days))
+  end
+  local max_bytes, message = limits.parse("max_file_bytes", options.evidence_max_bytes or DEFAULT_SIZE)
+  failure.check("usage", max_bytes, message and "--evidence-max-bytes" .. message:sub(#"max_file_bytes" + 1))
+  return { max_days = max_days, max_bytes = max_bytes }
+end
+
+---@param store execution.Store
+---@return number bytes
+function M.measure(store)
+  return task.await(files.measure, store.directory, ".") or 0
+end
+
+---@param name string
+---@return boolean
+local function is_evidence(name)
+  return name:find("^id%-") ~= nil or name:find("^%x+%-%x+%-%x+%-%x+%-%x+$") ~= nil
+end
+
+--- Removes what is too old, and then the oldest of the rest while there is too much. Evidence without a
+--- result may be of an execution that is still running, and stays until it is too old.
+---@param store execution.Store
+---@param retention execution.Retention
+---@param total_bytes number
+---@param is_spared fun(name: string, modified_s: number): boolean
+---@return number removed_bytes
+function M.trim(store, retention, total_bytes, is_spared)
+  local max_bytes, oldest_s = retention.max_bytes or math.huge, os.time() - retention.max_days * 24 * 60 * 60
+  local excess = total_bytes > max_bytes and total_bytes - max_bytes * (1 - GROWTH_SHARE) or 0
+  local removed_bytes, has_removed = 0, true
+  while has_removed do
+    has_removed = false
+    for _, entry in ipairs(task.await(files.oldest_directories, store.directory, LISTED_AT_ONCE) or {}) do
+      local name, is_too_old = entry.name, entry.modified_s < oldest_s
+      if not is_too_old and removed_bytes >= excess then
+        return removed_bytes
+      end
+      local expired = is_evidence(name)
+        and not is_spared(name, entry.modified_s)
+        and (is_too_old or task.await_fs(uv.fs_stat, store.directory:path() .. "/" .. name .. "/result.json"))
+      local bytes = expired and task.await(files.measure, store.directory, name) or 0
+      if expired and task.await(files.remove, store.directory, name) then
+        removed_bytes, has_removed = removed_bytes + bytes, true
+      end
+    end
+  end
+  return removed_bytes
+end
 
 ---@param root string
 ---@param name string
@@ -49,24 +104,7 @@ local function is_sweep_due(root, retention, added_bytes)
     or added > (retention.max_bytes or math.huge) * GROWTH_SHARE
 end
 
----@param root string
----@return {name: string, modified_s: number}[]
-local function newest_first(root)
-  local scan, executions = task.await_fs(uv.fs_scandir, root), {}
-  for name in scan and uv.fs_scandir_next or next, scan or {} do
-    local status = name:find(EXECUTION_ID) and task.await_fs(uv.fs_lstat, root .. "/" .. name)
-    if status and status.type == "directory" then
-      executions[#executions + 1] = { name = name, modified_s = status.mtime.sec + status.mtime.nsec / 1e9 }
-    end
-  end
-  table.sort(executions, function(a, b)
-    return a.modified_s > b.modified_s
-  end)
-  return executions
-end
-
---- Call after an execution. Its own evidence stays, and so does any without a result, which may be of an
---- execution that is still running, until it is too old.
+--- For a run to call after its execution, whose own evidence stays.
 ---@param store execution.Store
 ---@param retention execution.Retention
 ---@param evidence execution.Evidence
@@ -77,19 +115,9 @@ function M.apply(store, retention, evidence)
   end
   write_mark(root, ".swept", "w", "\n")
   write_mark(root, ".added", "w", "")
-
-  local oldest_s, total = os.time() - retention.max_days * 24 * 60 * 60, 0
-  for _, execution in ipairs(newest_first(root)) do
-    local name, expired = execution.name, execution.modified_s < oldest_s
-    if not expired and retention.max_bytes then
-      total = total + (task.await(files.measure, store.directory, name) or 0)
-      expired = total > retention.max_bytes
-        and task.await_fs(uv.fs_stat, root .. "/" .. name .. "/result.json")
-    end
-    if expired and store.path .. "/" .. name ~= evidence.path then
-      task.await(files.remove, store.directory, name)
-    end
-  end
+  M.trim(store, retention, retention.max_bytes and M.measure(store) or 0, function(name)
+    return store.path .. "/" .. name == evidence.path
+  end)
 end
 
 return M

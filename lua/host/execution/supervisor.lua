@@ -76,7 +76,8 @@ end
 
 --- Ends the process. Requests that it has not answered fail with `why`.
 ---@param why string?
-function Supervisor:stop(why)
+---@param may_retry boolean? their askers may try a new process
+function Supervisor:stop(why, may_retry)
   local pid, unanswered = self.pid, self.answers
   if not pid then
     return
@@ -89,6 +90,7 @@ function Supervisor:stop(why)
   for _, answer in pairs(unanswered) do
     answer:resolve({
       failure = { reason = "supervisor_failed", message = "the app's supervisor " .. tostring(why) },
+      may_retry = may_retry,
     })
   end
 end
@@ -115,7 +117,8 @@ function Supervisor:restart(why)
   for _, attached in pairs(self.attached) do
     table.insert(interrupted, attached)
   end
-  self:stop(why)
+  -- With tools running, a request that was waiting is more likely their victim than the cause.
+  self:stop(why, #interrupted > 0 or next(self.detaching) ~= nil)
   for _, attached in ipairs(interrupted) do
     attached.restarts = (attached.restarts or 0) + 1
     local goes_on = self.attached[attached.attachment.execution_id] and attached.restarts <= MOST_RESTARTS
@@ -205,7 +208,12 @@ end
 ---@return any
 function Supervisor:request(kind, body, fds)
   value_of(self.pid and self.loaded or self:start())
-  return value_of(self:send(kind, body, fds))
+  local answer = self:send(kind, body, fds)
+  if answer:wait().may_retry and kind ~= "policy" then
+    value_of(self.pid and self.loaded or self:start())
+    answer = self:send(kind, body, fds)
+  end
+  return value_of(answer)
 end
 
 --- Loads the agent's tools too.

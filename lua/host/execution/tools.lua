@@ -6,6 +6,8 @@ local failure = require("host.failure")
 local inbox = require("host.store.inbox")
 local json = require("host.json")
 local reduction = require("host.execution.reduction")
+local task = require("host.task")
+local uv = require("luv")
 
 local M = {}
 
@@ -14,6 +16,8 @@ local M = {}
 ---@field private execution execution.Execution
 ---@field private fds native.Fd[] the listener, the record of calls, the supervisor's log and the evidence
 ---@field private services execution.Services?
+---@field private doorbell uv.uv_poll_t? until the program first connects
+---@field private attaching task.Future? of a failure, if there was one
 local Tools = {}
 Tools.__index = Tools
 
@@ -28,11 +32,11 @@ local function reference_names(request)
   return names
 end
 
----@param uid integer the only one that may connect
-function Tools:open(uid)
+---@private
+---@param uid integer
+function Tools:attach(uid)
   local execution, fds = self.execution, self.fds
   local request, evidence = execution.request, execution.evidence
-  fds[1] = failure.check("sandbox_failed", execution.sandbox.handle:bridge_listener())
   fds[2] = evidence:open_file("tool_calls.jsonl")
   fds[3] = evidence:open_file("logs/supervisor.log")
   fds[4] = evidence:open_directory()
@@ -62,6 +66,46 @@ function Tools:open(uid)
   })
 end
 
+--- The program is running by now, so a failure has to stop it.
+---@private
+---@param uid integer
+function Tools:attach_late(uid)
+  local execution, attaching = self.execution, task.future()
+  self.attaching = attaching
+  local _, problem = failure.catch(self.attach, self, uid)
+  if problem and not execution.sandbox.ended.values then
+    execution.sandbox.handle:stop("cancelled")
+  elseif execution.is_watched then
+    self:watch()
+  end
+  attaching:resolve(problem)
+end
+
+--- A server involves the supervisor only once something connects, so that a program that calls no tool pays
+--- nothing for the app's.
+---@param uid integer the only one that may connect
+function Tools:open(uid)
+  self.fds[1] = failure.check("sandbox_failed", self.execution.sandbox.handle:bridge_listener())
+  if not self.execution.request.server then
+    return self:attach(uid)
+  end
+  local doorbell = failure.check("sandbox_failed", uv.new_poll(self.fds[1]:number()))
+  self.doorbell = doorbell
+  doorbell:start("r", function()
+    doorbell:close()
+    self.doorbell = nil
+    task.start(self.attach_late, self, uid)
+  end)
+end
+
+--- One that is still running is listed as `outcome_unknown`.
+---@return execution.Calls
+function Tools:calls_so_far()
+  local execution = self.execution
+  local folder = require("host.execution.evidence").folder_of(execution.id)
+  return calls.read_path(execution.request.store.directory:path() .. "/" .. folder .. "/tool_calls.jsonl")
+end
+
 --- Has the supervisor report each call as it happens.
 function Tools:watch()
   self.execution.supervisor:watch(self.execution.id)
@@ -70,6 +114,11 @@ end
 --- Works however far `open` got.
 function Tools:close()
   local execution = self.execution
+  if self.doorbell then
+    self.doorbell:close()
+    return self.fds[1]:close()
+  end
+  local problem = self.attaching and self.attaching:wait()
   execution.supervisor:detach(execution.id)
   if self.services then
     self.services:close()
@@ -83,6 +132,9 @@ function Tools:close()
   for _, file in ipairs(self.fds) do
     execution.evidence:account_for(file)
     file:close()
+  end
+  if problem then
+    error(problem)
   end
 end
 

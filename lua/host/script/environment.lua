@@ -62,6 +62,7 @@ end
 ---@class script.Environment
 ---@field globals table
 ---@field sources table<string, string>
+---@field may_vary boolean? a file of the plan that is being made is more than plain data
 local Environment = {}
 Environment.__index = Environment
 

@@ -53,6 +53,7 @@ function Chain:strict_globals()
     self:complain(("%s:%d: %s"):format(caller.source:sub(2), caller.currentline, what))
   end
   local function read(_, name)
+    self.environment.may_vary = true
     if globals[name] == nil then
       local constant = ({ ["true"] = "true", yes = "true", ["false"] = "false", no = "false" })[name:lower()]
       local is_library = (" io os debug package print load dofile "):find(" " .. name .. " ", 1, true)
@@ -120,6 +121,7 @@ function Chain:open(name, place)
   local source = { file = layer.file, value = layer.value, line_of = layer.line_of, report = self.report }
   if type(layer.value) == "function" then
     local of_request = layer.value
+    self.environment.may_vary = true
     function source.value(request)
       layer.value = of_request(request)
       return layer.value

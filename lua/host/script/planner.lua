@@ -111,6 +111,10 @@ end
 ---@param report fun(message: string)?
 ---@return script.Decision|{refusal: policy.Denial}
 function M.plan(environment, question, report)
+  environment.may_vary = false
+  for _, module in ipairs({ "profile", "ceiling", "env", "seccomp" }) do
+    environment.may_vary = environment.may_vary or environment.sources["policy/" .. module .. ".lua"] ~= nil
+  end
   local refused = check_choice_of_profile(environment, question)
   if refused then
     return refused
@@ -133,6 +137,7 @@ function M.plan(environment, question, report)
   decision.environment, decision.passthrough = choose_variables(environment, profile, question)
   decision.filter = policy(environment, "seccomp").resolve(rules)
   add_places(decision, chain, rule_sets, question.is_traced)
+  decision.is_constant = not environment.may_vary
   return decision
 end
 

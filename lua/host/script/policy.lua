@@ -25,6 +25,7 @@ local MAX_SECONDS = 1
 ---@field limits policy.Limits
 ---@field environment table<string, string>
 ---@field filter policy.Filter
+---@field is_constant boolean it is the same whoever asks, and whenever
 ---@field passthrough policy.Passthrough? what a session asked for, or the profile chose
 ---@field places table<string, string> "file:line" by paths such as "limits.cpus"; see `host.script.origins`
 ---@field files string[] the profile and those that it extends

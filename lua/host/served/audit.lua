@@ -1,41 +1,48 @@
 --- A server's audit records, appended to the inbox in batches and off the loop.
+local clock = require("host.clock")
 local inbox = require("host.store.inbox")
 local task = require("host.task")
 
 local M = {}
 
+--- Long enough to gather the records of a busy server, and to stay out of the way of a short execution.
+local GATHER_S = 0.01
+
 ---@class served.Audit
 ---@field private store native.Fd
----@field private lines string[]
+---@field private records table<string, table> by execution
 ---@field private next_batch task.Future
 ---@field private is_writing boolean?
 local Audit = {}
 Audit.__index = Audit
 
---- Long enough to gather the records of a busy server, and to stay out of the way of a short execution.
-local GATHER_S = 0.01
-
 ---@param store native.Fd
 ---@return served.Audit
 function M.new(store)
-  return setmetatable({ store = store, lines = {}, next_batch = task.future() }, Audit)
+  return setmetatable({ store = store, records = {}, next_batch = task.future() }, Audit)
 end
 
 ---@private
 function Audit:write_batches()
-  while self.lines[1] do
+  while next(self.records) do
     task.sleep(GATHER_S)
-    local lines, batch = self.lines, self.next_batch
-    self.lines, self.next_batch = {}, task.future()
+    local lines, batch = {}, self.next_batch
+    for _, record in pairs(self.records) do
+      lines[#lines + 1] = inbox.line(record)
+    end
+    self.records, self.next_batch = {}, task.future()
     batch:resolve(inbox.append_lines(self.store, lines))
   end
   self.is_writing = false
 end
 
+--- An execution's end replaces its beginning, if that is not written yet.
 ---@param record table
 ---@return task.Future written of true, or of nil and a message
 function Audit:append(record)
-  table.insert(self.lines, inbox.line(record))
+  local beginning = self.records[record.execution_id]
+  record.at_ms = beginning and beginning.at_ms or clock.now_ms()
+  self.records[record.execution_id] = record
   if not self.is_writing then
     self.is_writing = true
     task.start(self.write_batches, self)

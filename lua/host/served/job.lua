@@ -2,6 +2,7 @@
 local clock = require("host.clock")
 local json = require("host.json")
 local live = require("host.execution.live")
+local results = require("host.execution.result")
 local task = require("host.task")
 
 local M = {}
@@ -25,12 +26,14 @@ local M = {}
 
 ---@class served.Job
 ---@field id string
+---@field app string its id, or ""
 ---@field done task.Future of the result as JSON
 ---@field execution execution.Execution? until it has finished
 ---@field result_json string?
 ---@field number integer in the order of arrival
 ---@field turn task.Future? while it is queued
 ---@field clients integer that are waiting for it
+---@field private holds integer on its output
 ---@field private facts served.Summary
 ---@field private decision script.Decision?
 ---@field private usage table<string, number>?
@@ -48,7 +51,9 @@ function M.new(execution, number)
     execution = execution,
     number = number,
     done = task.future(),
+    app = request.app.id or "",
     clients = 0,
+    holds = 0,
     watchers = {},
     facts = {
       execution_id = execution.id,
@@ -59,6 +64,23 @@ function M.new(execution, number)
       created_at = clock.rfc3339(clock.now_ms()),
     },
   }, Job)
+end
+
+--- One that is known only from its evidence, and has no summary.
+---@param id string
+---@param result_json string
+---@return served.Job
+function M.recalled(id, result_json)
+  local job = setmetatable({ id = id, result_json = result_json, done = task.future(), watchers = {} }, Job)
+  job.done:resolve(result_json)
+  return job
+end
+
+--- Call it in a task.
+---@return string json
+function Job:result_so_far()
+  local so_far = self.execution and results.so_far(self.execution, self.turn and "queued" or "running")
+  return self.result_json or assert(json.encode(so_far, { repair = true }))
 end
 
 ---@return served.Summary summary which must not be changed
@@ -103,6 +125,21 @@ end
 function Job:announce(event)
   for watcher in pairs(self.watchers) do
     watcher(event)
+  end
+end
+
+--- Makes the program wait for a watcher that is behind.
+---@return fun() release
+function Job:hold_output()
+  local function change_holds(change)
+    self.holds = self.holds + change
+    if self.execution then
+      self.execution:hold_output(self.holds > 0)
+    end
+  end
+  change_holds(1)
+  return function()
+    change_holds(-1)
   end
 end
 

@@ -2,7 +2,6 @@
 local contexts = require("host.execution.context")
 local contract = require("host.execution.contract")
 local errors = require("host.errors")
-local failure = require("host.failure")
 local json = require("host.json")
 local limits = require("policy.limits")
 local order_inputs = require("host.served.order_inputs")
@@ -108,8 +107,7 @@ local function read_contract(entries)
       errors.invalid("item " .. index .. " of expect must be a name, or an object with a filepath")
     end
   end
-  local declared, problem = failure.catch(contract.parse, entries)
-  return declared or errors.invalid(errors.message_of(problem))
+  return errors.blaming_the_client(contract.parse, entries)
 end
 
 ---@param document table?

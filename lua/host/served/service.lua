@@ -1,13 +1,17 @@
 --- Runs executions for a long-lived host: a bounded number at once, a bounded queue behind them, and evidence
 --- that is written after the client has its result.
+local apps = require("host.app.loader")
 local audits = require("host.served.audit")
 local errors = require("host.errors")
 local executions = require("host.execution.execution")
 local jobs = require("host.served.job")
+local json = require("host.json")
 local log = require("host.log")
+local metrics = require("host.served.metrics")
 local registries = require("host.served.registry")
 local task = require("host.task")
 local uuid = require("host.uuid")
+local uv = require("luv")
 
 local M = {}
 
@@ -18,21 +22,18 @@ local MOST_UNWRITTEN = 64
 ---@class served.ServiceParts
 ---@field deployments deployment.Slot
 ---@field supply served.Supply
----@field store execution.Store
----@field max_running integer
----@field max_queued integer
+---@field archive served.Archive
+---@field places served.Places
 
 ---@class served.Service: served.ServiceParts
 ---@field registry served.Registry
+---@field metrics served.Metrics
 ---@field private audit served.Audit
----@field running integer
----@field queue served.Job[]
 ---@field private unsettled integer those whose evidence is not complete yet
 ---@field private unwritten integer those of them that have a result
 ---@field private last_number integer
 ---@field private watchers table<served.Watcher, true>
 ---@field private evidence_is_failing boolean?
----@field private is_handing_over boolean?
 ---@field private drained task.Future? set while stopping
 local Service = {}
 Service.__index = Service
@@ -42,9 +43,13 @@ Service.__index = Service
 ---@param parts served.ServiceParts
 ---@return served.Service
 function M.new(parts)
-  local service =
-    { registry = registries.new(), audit = audits.new(parts.store.records), queue = {}, watchers = {} }
-  service.running, service.unsettled, service.unwritten, service.last_number = 0, 0, 0, 0
+  local service = {
+    registry = registries.new(),
+    audit = audits.new(parts.archive.store.records),
+    metrics = metrics.new(),
+    watchers = {},
+  }
+  service.unsettled, service.unwritten, service.last_number = 0, 0, 0
   for name, part in pairs(parts) do
     service[name] = part
   end
@@ -87,15 +92,18 @@ function Service:new_execution(order, deployment)
     errors.invalid("a hosted input needs an app with 'hosting' in its descriptor")
   end
   local request = order --[[@as execution.Request]]
+  local is_named = order.id ~= nil
   request.id = order.id or uuid.new()
-  request.app, request.hosting, request.store = served.app, served.hosting, self.store
+  request.app, request.hosting, request.store = served.app, served.hosting, self.archive.store
   request.server = {
     environment = deployment.policies.environment,
     private_paths = deployment.private_paths,
     decisions = served.decisions,
     supply = supply,
     audit = self.audit,
-    defers_evidence = not self.evidence_is_failing,
+    -- A client that names an execution may repeat it after a crash, which must find that it has begun.
+    defers_evidence = not self.evidence_is_failing and not is_named,
+    defers_audit = not self.evidence_is_failing,
     on_event = function(event)
       self.registry:find(request.id):announce(event)
     end,
@@ -105,41 +113,6 @@ function Service:new_execution(order, deployment)
   end
   function request.on_host_files_read() end
   return executions.new(request, nil, served.supervisor)
-end
-
----@private
----@param job served.Job
----@return boolean has_place false if it was cancelled while it waited
-function Service:take_place(job)
-  if self.running < self.max_running then
-    self.running = self.running + 1
-    return true
-  end
-  job.turn = task.future()
-  table.insert(self.queue, job)
-  local has_place = job.turn:wait()
-  job.turn = nil
-  for index = 1, has_place and 0 or #self.queue do
-    if self.queue[index] == job then
-      table.remove(self.queue, index)
-      break
-    end
-  end
-  return has_place
-end
-
---- A loop, because executions that are refused at once would otherwise resume each other ever deeper.
----@private
-function Service:give_up_place()
-  self.running = self.running - 1
-  if not self.is_handing_over then
-    self.is_handing_over = true
-    while self.running < self.max_running and self.queue[1] do
-      self.running = self.running + 1
-      table.remove(self.queue, 1).turn:resolve(true)
-    end
-    self.is_handing_over = false
-  end
 end
 
 --- The client has its result by now, so it cannot be told. Until evidence can be written again, executions
@@ -152,10 +125,10 @@ function Service:write_evidence(execution, result, result_json)
   local written, message = execution:settle(result, result_json)
   if not written then
     log.error("evidence_failed", { execution_id = execution.id, message = message })
+    self.metrics.evidence_failures = self.metrics.evidence_failures + 1
   end
-  if execution.has_evidence or not written then
-    self.evidence_is_failing = not written
-  end
+  self.evidence_is_failing = not written
+  self.archive:note(execution.evidence.bytes)
 end
 
 ---@private
@@ -163,19 +136,22 @@ end
 ---@param deployment deployment.Deployment
 function Service:conduct(job, deployment)
   local execution = job.execution --[[@as execution.Execution]]
-  local has_place = self:take_place(job)
+  local arrived_ns = uv.hrtime()
+  local has_place = self.places:take(job)
+  local waited_s = (uv.hrtime() - arrived_ns) / 1e9
   local result = execution:run()
   job:finish(result)
+  self.metrics:count(job.app, result, waited_s, (uv.hrtime() - arrived_ns) / 1e9)
   deployment:release()
 
   self.unwritten = self.unwritten + 1
   local waits_for_disk = self.unwritten > MOST_UNWRITTEN
   if has_place and not waits_for_disk then
-    self:give_up_place()
+    self.places:give_up(job)
   end
   self:write_evidence(execution, result, job.result_json)
   if has_place and waits_for_disk then
-    self:give_up_place()
+    self.places:give_up(job)
   end
   self.registry:retire(job)
   self.unwritten, self.unsettled = self.unwritten - 1, self.unsettled - 1
@@ -185,41 +161,69 @@ function Service:conduct(job, deployment)
 end
 
 ---@private
-function Service:check_room()
+---@param app string
+function Service:check_room(app)
+  local places = self.places
   if self.drained then
     errors.unavailable("the server is stopping")
-  elseif self.running >= self.max_running and #self.queue >= self.max_queued then
+  elseif not places:has_room_for(app) then
+    self.metrics.rejected = self.metrics.rejected + 1
     local message = "the server has %d executions running and %d waiting; try again, "
       .. "or raise --max-executions or --max-queued"
-    local refusal = errors.new(429, "TOO_MANY_REQUESTS", message:format(self.running, #self.queue))
+    local refusal = errors.new(429, "TOO_MANY_REQUESTS", message:format(places.running, #places.queue))
     refusal.headers = { ["Retry-After"] = tostring(RETRY_AFTER_S) }
     error(refusal)
   end
 end
 
+--- Looks in the evidence too, and raises the API's 410 for an id that only the audit still has.
+---@param id string as `order.is_id` accepts it
+---@return served.Job?
+function Service:find(id)
+  local job = self.registry:find(id)
+  local result_json = not job and self.archive:find_result(id)
+  local has_expired = not job and not result_json and self.archive:has_seen(id)
+  -- It may have arrived while the disk was asked.
+  job = job or self.registry:find(id)
+  if not job and has_expired then
+    errors.raise(410, "EXECUTION_EXPIRED", "an execution has had this id, and its evidence has expired")
+  end
+  return job or result_json and jobs.recalled(id, result_json) or nil
+end
+
 --- Starts or queues an execution, unless its id is known. Raises the API's refusals.
 ---@param order served.Order which this takes over
----@param watcher fun(event: served.Event)? sees its events from the first
 ---@return served.Job job, boolean is_repeat
-function Service:submit(order, watcher)
-  local known = order.id and self.registry:find(order.id)
+function Service:submit(order)
+  local known = order.id and self:find(order.id)
   if known then
     return known, true
   end
-  self:check_room()
   local deployment = self.deployments.current
   local execution = self:new_execution(order, deployment)
+  self:check_room(execution.request.app.id or "")
   self.last_number, self.unsettled = self.last_number + 1, self.unsettled + 1
   local job = jobs.new(execution, self.last_number)
-  if watcher then
-    job:watch(watcher)
-  end
   for each in pairs(self.watchers) do
     self:subscribe(job, each)
   end
   self.registry:add(job)
   task.start(self.conduct, self, job, deployment:hold())
   return job, false
+end
+
+---@param app_id string?
+---@param agent string
+---@param context execution.Context
+---@return string json see `host.supervisor.catalogue`
+function Service:describe_tools(app_id, agent, context)
+  return self.deployments:using(function(deployment)
+    local served = deployment:find(app_id)
+    apps.agent(served.app, agent)
+    apps.pin_identity(served.app, context.request)
+    return served.supervisor and served.supervisor:describe(agent, context)
+      or json.encode({ app = json.null, agent = agent, tools = json.array(), python = "" })
+  end)
 end
 
 --- Cancels every execution, and returns when all evidence is written.
@@ -233,6 +237,7 @@ function Service:stop()
   if self.unsettled > 0 then
     self.drained:wait()
   end
+  self.archive:close()
 end
 
 return M

@@ -6,6 +6,7 @@ local inbox = require("host.store.inbox")
 local json = require("host.json")
 local lines = require("host.lines")
 local records = require("host.store.records")
+local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
@@ -40,7 +41,7 @@ local function remove_files(database, paths)
   -- Durable, and with it all that was taken in before.
   failure.check("store_failed", database:transaction(statements, true))
   for _, path in ipairs(paths) do
-    uv.fs_unlink(path)
+    task.await_fs(uv.fs_unlink, path)
   end
 end
 
@@ -48,7 +49,7 @@ end
 ---@param path string
 ---@return boolean finished
 local function take_executions(database, path)
-  local status = uv.fs_stat(path)
+  local status = task.await_fs(uv.fs_stat, path)
   take_file(database, path, function(record)
     if record.format ~= inbox.FORMAT then
       failure.raise("store_failed", "store/" .. fs.base_name(path) .. " is from a newer Airlock")
@@ -64,7 +65,7 @@ end
 ---@param execution_id string
 ---@return boolean finished
 local function take_calls(database, path, execution_id)
-  local status = uv.fs_stat(path)
+  local status = task.await_fs(uv.fs_stat, path)
   local ended =
     database:query({ "SELECT 1 FROM executions WHERE execution_id = ? AND status NOT NULL", execution_id })
   take_file(database, path, function(record)
@@ -76,7 +77,12 @@ end
 ---@param database store.Database
 ---@param store native.Fd
 function M.take_all(database, store)
-  local names, finished = failure.check("store_failed", fs.list(store:path())), {}
+  local scan, problem = task.await_fs(uv.fs_scandir, store:path())
+  failure.check("store_failed", scan, problem and fs.describe("list", "store", problem))
+  local names, finished = {}, {}
+  for name in uv.fs_scandir_next, scan do
+    names[#names + 1] = name
+  end
   for _, name in ipairs(names) do
     local path = store:path() .. "/" .. name
     if name:find("^executions%-.*%.jsonl$") and take_executions(database, path) then
@@ -89,7 +95,9 @@ function M.take_all(database, store)
       table.insert(finished, path)
     end
   end
-  remove_files(database, finished)
+  if finished[1] then
+    remove_files(database, finished)
+  end
 end
 
 return M

@@ -22,7 +22,7 @@ end
 --- A name may hold any byte, and a header may not.
 ---@param path string
 ---@return string
-local function disposition(path)
+function M.disposition(path)
   local name = assert(path:match(".*/(.*)"))
   local plain = name:gsub('[%c"\\\128-\255]', "_")
   local header = ('attachment; filename="%s"'):format(plain)
@@ -44,7 +44,7 @@ local function send_bytes(request, files, path, range)
   local size = assert(tonumber(answer.size))
   local headers = {
     ["Content-Type"] = "application/octet-stream",
-    ["Content-Disposition"] = disposition(path),
+    ["Content-Disposition"] = M.disposition(path),
     ["Accept-Ranges"] = "bytes",
   }
   if not range then

@@ -1,0 +1,101 @@
+--- An execution as server-sent events: its output and tool events, and then its result.
+local json = require("host.json")
+local task = require("host.task")
+
+local M = {}
+
+local PING_S = 3
+--- Above the first, the program waits for the client. Tools cannot be made to, so above the second their
+--- events are left out.
+local HOLD_BYTES, DROP_BYTES = 256 * 1024, 4 * 1024 * 1024
+
+---@param event table
+---@return string
+local function frame(event)
+  local data = assert(json.encode(event, { repair = true, max_depth = 200 }))
+  return "event: " .. event.type .. "\ndata: " .. data .. "\n\n"
+end
+
+--- What the client has not been sent yet.
+---@class api.Backlog
+---@field private job served.Job
+---@field private frames string[]
+---@field private bytes integer
+---@field private dropped integer
+---@field private release fun()? while the output is held
+---@field private wake task.Future?
+local Backlog = {}
+Backlog.__index = Backlog
+
+function Backlog:rouse()
+  if self.wake then
+    self.wake:resolve()
+  end
+end
+
+---@param event served.Event
+function Backlog:add(event)
+  if self.bytes > DROP_BYTES and event.type:find("^tool_") then
+    self.dropped = self.dropped + 1
+    return
+  end
+  table.insert(self.frames, frame(event))
+  self.bytes = self.bytes + #self.frames[#self.frames]
+  self.release = self.release or self.bytes > HOLD_BYTES and self.job:hold_output() or nil
+  self:rouse()
+end
+
+--- Waits until there is something to send, or the result is there, or a ping is due.
+---@return string
+function Backlog:take()
+  if not self.frames[1] and not self.job.done.values then
+    self.wake = task.future()
+    local cancel = task.after(PING_S, function()
+      self:rouse()
+    end)
+    self.wake:wait()
+    cancel()
+  end
+  local text = table.concat(self.frames)
+    .. (self.dropped > 0 and frame({ type = "dropped", count = self.dropped }) or "")
+  self:clear()
+  return text
+end
+
+function Backlog:clear()
+  if self.release then
+    self.release()
+  end
+  self.frames, self.bytes, self.dropped, self.release, self.wake = {}, 0, 0, nil, nil
+end
+
+--- Waits until the stream is complete, or its client has left.
+---@param request api.Request
+---@param job served.Job
+---@param headers api.Headers
+function M.serve(request, job, headers)
+  local backlog = setmetatable({ job = job, frames = {}, bytes = 0, dropped = 0 }, Backlog)
+  local unwatch = job:watch(function(event)
+    backlog:add(event)
+  end)
+  task.start(function()
+    job:await_for(request.gone)
+    backlog:rouse()
+  end)
+  headers["Content-Type"], headers["Cache-Control"], headers["X-Accel-Buffering"] =
+    "text/event-stream", "no-cache", "no"
+  local stream = request:stream(200, headers)
+  local is_there = stream:write(frame({ type = "accepted", execution_id = job.id }))
+  while is_there do
+    local text = backlog:take()
+    if job.done.values then
+      stream:write(text .. "event: result\ndata: " .. job.result_json .. "\n\n")
+      break
+    end
+    is_there = stream:write(text ~= "" and text or ": ping\n\n")
+  end
+  unwatch()
+  backlog:clear() -- or another client of the same execution would find the output held
+end
+
+return M

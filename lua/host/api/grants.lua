@@ -1,0 +1,130 @@
+--- The routes that record, list and withdraw what users have agreed to.
+local apps = require("host.app.loader")
+local errors = require("host.errors")
+local json = require("host.json")
+local orders = require("host.served.order")
+
+local M = {}
+
+local PATH = "/v1/grants"
+local MOST_CLAIMS, LONGEST_TEXT = 1000, 1024
+local FIELDS = {
+  app = "string",
+  user = "string",
+  tenant = "string",
+  project = "string",
+  agent = "string",
+  account = "string",
+  claims = "array",
+}
+
+--- A misspelt filter would list or revoke more than was meant, so none may be unknown.
+---@param request api.Request
+---@return table
+local function read_query(request)
+  local given = {}
+  for name, values in pairs(request.query_values) do
+    if name == "claim" then
+      given.claims = json.array(values)
+    elseif values[2] then
+      errors.invalid(name:sub(1, 60) .. " is given twice")
+    else
+      given[name] = values[1]
+    end
+  end
+  return given
+end
+
+--- To the store, an empty text matches everything.
+---@param name string
+---@param value any
+local function check_text(name, value)
+  if type(value) ~= "string" or not value:find("%S") or value:find("%c") or #value > LONGEST_TEXT then
+    errors.invalid(name .. " must be 1 to 1,024 bytes of text, without control characters")
+  end
+end
+
+--- The fields come as a body or as a query, since some clients cannot send DELETE with a body.
+---@param request api.Request
+---@return store.Grant
+local function read_grant(request)
+  local body, query = request:json(), read_query(request)
+  if body ~= nil and next(query) then
+    errors.invalid("give the fields either in the body or in the query")
+  end
+  local grant = orders.fields_of(body == nil and query or body, FIELDS)
+  for name, value in pairs(grant) do
+    if name ~= "claims" then
+      check_text(name, value)
+    end
+  end
+  grant.claims = grant.claims or {}
+  if #grant.claims > MOST_CLAIMS then
+    errors.invalid("claims may have at most 1,000 items")
+  end
+  for _, claim in ipairs(grant.claims) do
+    check_text("each of claims", claim)
+  end
+  return grant
+end
+
+---@param context api.Context
+---@return api.Route[]
+function M.routes(context)
+  local service = context.executions
+
+  ---@return store.Grant, app.App
+  local function read_change(request)
+    local grant = read_grant(request)
+    local app = service.deployments.current:find(grant.app).app
+    if not app.id then
+      errors.invalid("a grant belongs to an app, and the server was started without --app")
+    elseif not grant.user then
+      errors.invalid("user is required")
+    elseif #grant.claims == 0 and not grant.account then
+      errors.invalid("name at least one of claims, or an account")
+    end
+    grant.app = app.id
+    errors.blaming_the_client(apps.pin_identity, app, grant)
+    return grant, app
+  end
+
+  local function use_store(name, grant)
+    return require("host.store.grants")[name](service.archive:open_database(), grant)
+  end
+
+  local function add(request)
+    local grant, app = read_change(request)
+    if grant.agent then
+      errors.blaming_the_client(apps.agent, app, grant.agent)
+    end
+    use_store("add", grant)
+    request:reply(200, { grants = use_store("list", grant) })
+  end
+
+  local function list(request)
+    local filter = read_grant(request)
+    if filter.claims[1] then
+      errors.invalid("grants cannot be listed by claim")
+    end
+    filter.app = filter.app or ""
+    request:reply(200, { grants = use_store("list", filter) })
+  end
+
+  local function revoke(request)
+    local grant = read_change(request)
+    local removed = use_store("revoke", grant)
+    if removed == 0 then
+      errors.raise(404, "GRANT_NOT_FOUND", "the user has no such grant; GET /v1/grants shows what there is")
+    end
+    request:reply(200, { grants = use_store("list", grant) })
+  end
+
+  return {
+    { method = "POST", path = PATH, handler = add },
+    { method = "GET", path = PATH, handler = list },
+    { method = "DELETE", path = PATH, handler = revoke },
+  }
+end
+
+return M

@@ -1,0 +1,58 @@
+--- GET /metrics
+local family = require("host.served.metrics").family
+local fd = require("native.fd")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local HEADERS = { ["Content-Type"] = "text/plain; version=0.0.4; charset=utf-8" }
+
+---@return integer
+local function count_descriptors()
+  local scan, count = assert(task.await_fs(uv.fs_scandir, "/proc/self/fd")), 0
+  for _ in uv.fs_scandir_next, scan do
+    count = count + 1
+  end
+  return count
+end
+
+---@return number
+local function cpu_seconds()
+  local usage = assert(uv.getrusage())
+  return usage.utime.sec + usage.stime.sec + (usage.utime.usec + usage.stime.usec) / 1e6
+end
+
+---@param context api.Context
+---@return api.Route[]
+function M.routes(context)
+  local started_s = os.time()
+
+  local function report(request)
+    local places = context.executions.places
+    local gauges = {
+      { "airlock_executions_running", "Executions that have a place.", places.running },
+      { "airlock_executions_queued", "Executions that wait for one.", #places.queue },
+      { "airlock_executions_running_limit", "--max-executions.", places.max_running },
+      { "airlock_executions_queued_limit", "--max-queued.", places.max_queued },
+      { "airlock_sessions", "Sessions that exist.", #context.sessions:list() },
+      { "airlock_lua_heap_bytes", "The host's Lua, garbage included.", collectgarbage("count") * 1024 },
+      { "process_resident_memory_bytes", "Of the host process.", uv.resident_set_memory() },
+      { "process_open_fds", "Of the host process.", count_descriptors() },
+      { "process_max_fds", "Of the host process.", fd.limit() },
+      { "process_start_time_seconds", "Since the Unix epoch.", started_s },
+    }
+    local parts = {
+      context.executions.metrics:text(),
+      family("process_cpu_seconds_total", "counter", "Of the host process.", cpu_seconds()),
+    }
+    for _, gauge in ipairs(gauges) do
+      parts[#parts + 1] = family(gauge[1], "gauge", gauge[2], gauge[3])
+    end
+    request:reply_text(200, table.concat(parts), HEADERS)
+  end
+
+  return { { method = "GET", path = "/metrics", handler = report } }
+end
+
+return M

@@ -1,0 +1,32 @@
+--- GET /v1/tools
+local contexts = require("host.execution.context")
+local errors = require("host.errors")
+
+local M = {}
+
+---@param request api.Request
+---@param name string
+---@return string?
+local function query(request, name)
+  local value = request:query(name)
+  return value ~= "" and value or nil
+end
+
+---@param context api.Context
+---@return api.Route[]
+function M.routes(context)
+  local function describe(request)
+    local portable, problem = contexts.parse(query(request, "context") or "{}", "context")
+    if not portable then
+      return errors.invalid(problem --[[@as string]])
+    end
+    local app, agent = query(request, "app"), query(request, "agent") or "main"
+    local text =
+      errors.blaming_the_client(context.executions.describe_tools, context.executions, app, agent, portable)
+    request:reply_text(200, text, { ["Content-Type"] = "application/json" })
+  end
+
+  return { { method = "GET", path = "/v1/tools", handler = describe } }
+end
+
+return M

@@ -1,0 +1,169 @@
+--- What a server keeps on disk: reading finished executions back, and keeping the store and the evidence in
+--- order while it runs.
+local errors = require("host.errors")
+local evidences = require("host.execution.evidence")
+local failure = require("host.failure")
+local fd = require("native.fd")
+local json = require("host.json")
+local log = require("host.log")
+local retention = require("host.execution.retention")
+local task = require("host.task")
+local turns = require("host.store.turns")
+local uv = require("luv")
+
+local M = {}
+
+local TIDY_INTERVAL_S, MEASURE_INTERVAL_S = 1, 60 * 60
+--- However large it is, evidence stays long enough for its client to begin fetching the files.
+local SHORTEST_LIFE_S = 5
+
+---@class served.Archive
+---@field store execution.Store
+---@field private retention execution.Retention
+---@field private database store.Database?
+---@field private opening store.Turns
+---@field private bytes number of all evidence: as measured, and estimated since
+---@field private added_bytes number since it was measured
+---@field private measured_s number
+---@field private has_news boolean
+---@field private tidying task.Future?
+---@field private timer uv.uv_timer_t
+local Archive = {}
+Archive.__index = Archive
+
+---@param store execution.Store
+---@param limits execution.Retention
+---@return served.Archive
+function M.open(store, limits)
+  local archive = setmetatable({ store = store, retention = limits, opening = turns.new(1) }, Archive)
+  archive.bytes, archive.added_bytes, archive.measured_s, archive.has_news = 0, 0, 0, false
+  archive.timer = assert(uv.new_timer())
+  archive.timer:start(TIDY_INTERVAL_S * 1000, TIDY_INTERVAL_S * 1000, function()
+    task.start(archive.tidy, archive)
+  end)
+  return archive
+end
+
+--- SQLite is loaded on first use.
+---@return store.Database
+function Archive:open_database()
+  self.database = self.database
+    or self.opening:take(function()
+      return self.database
+        or failure.check("store_failed", require("host.store.schema").open(self.store.records))
+    end)
+  return self.database
+end
+
+---@param bytes number of an execution's evidence, which is now complete
+function Archive:note(bytes)
+  self.bytes, self.added_bytes, self.has_news = self.bytes + bytes, self.added_bytes + bytes, true
+end
+
+--- The audit comes first, so that an id is in the store before its evidence can go.
+---@private
+function Archive:take_in_and_trim()
+  if self.has_news then
+    self.has_news = false
+    require("host.store.intake").take_all(self:open_database(), self.store.records)
+  end
+  local max_bytes = self.retention.max_bytes or math.huge
+  local is_due = math.abs(os.time() - self.measured_s) > MEASURE_INTERVAL_S or self.added_bytes > max_bytes
+  if is_due then
+    self.measured_s, self.added_bytes = os.time(), 0
+    self.bytes = retention.measure(self.store) + self.added_bytes
+  end
+  if is_due or self.bytes > max_bytes then
+    local removed = retention.trim(self.store, self.retention, self.bytes, function(_, modified_s)
+      return self.timer:is_closing() or math.abs(os.time() - modified_s) <= SHORTEST_LIFE_S
+    end)
+    self.bytes = self.bytes - removed
+  end
+end
+
+---@package
+function Archive:tidy()
+  if self.tidying then
+    return
+  end
+  local tidying = task.future()
+  self.tidying = tidying
+  local _, problem = failure.catch(self.take_in_and_trim, self)
+  if problem then
+    log.error("upkeep_failed", { message = problem.message })
+  end
+  self.tidying = nil
+  tidying:resolve()
+end
+
+---@private
+---@param id string
+---@param name string
+---@return native.Fd? file, number size
+function Archive:open_file(id, name)
+  local path = self.store.directory:path() .. "/" .. evidences.folder_of(id) .. "/" .. name
+  local number, problem = task.await_fs(uv.fs_open, path, fd.READ_NO_FOLLOW, 0)
+  if not number and not tostring(problem):find("^ENOENT") then
+    errors.unavailable("cannot read the evidence: " .. tostring(problem):match("^[^:]*:?[^:]*"))
+  end
+  return number and fd.adopt(number), number and assert(task.await_fs(uv.fs_fstat, number)).size
+end
+
+---@param file native.Fd which this closes
+---@param size number
+---@return string
+local function read_and_close(file, size)
+  local bytes, problem = task.await_fs(uv.fs_read, file:number(), size, 0)
+  file:close()
+  return bytes or errors.unavailable("cannot read the evidence: " .. problem)
+end
+
+---@param id string
+---@param artifact execution.Artifact
+---@return native.Fd? file, number size
+function Archive:open_artifact(id, artifact)
+  return self:open_file(id, "artifacts/" .. artifact.path)
+end
+
+---@param id string
+---@param artifact execution.Artifact
+---@return string?
+function Archive:read_artifact(id, artifact)
+  local file, size = self:open_artifact(id, artifact)
+  return file and read_and_close(file, size)
+end
+
+--- The result of an execution that this server has forgotten, or that an earlier one ran. If that one died
+--- first, the result says so.
+---@param id string
+---@return string? result_json
+function Archive:find_result(id)
+  local file, size = self:open_file(id, "result.json")
+  local text = file and read_and_close(file, size)
+  if text and text:sub(-2) == "}\n" then
+    return text:sub(1, -2)
+  end
+  local begun = self:open_file(id, "execution.json")
+  if begun then
+    begun:close()
+    local path = self.store.path .. "/" .. evidences.folder_of(id)
+    return json.encode(require("host.execution.result").interruption(id, path), { repair = true })
+  end
+end
+
+--- The audit remembers an id when its evidence has expired.
+---@param id string
+---@return boolean
+function Archive:has_seen(id)
+  local statement = { "SELECT 1 FROM executions WHERE execution_id = ?", id }
+  return #failure.check("store_failed", self:open_database():query(statement)) > 0
+end
+
+function Archive:close()
+  self.timer:close()
+  if self.tidying then
+    self.tidying:wait()
+  end
+end
+
+return M
