@@ -8,7 +8,7 @@ from harness import wait_until
 from serving import Response
 
 BASE = "/v1/executions"
-LONG = "import time; print('started', flush=True); time.sleep(120)"
+LONG = "import os, time; os.write(1, b'started\\n'); time.sleep(120)"
 
 
 def execute(server, code=None, **fields):
