@@ -226,7 +226,7 @@ def test_cancelling_is_safe_at_any_moment(server):
         time.sleep(step / 10000)
         while (response := server.request("DELETE", f"{BASE}/soon-{step}")).status == 404:
             pass
-        assert code_of(response.json) == "cancelled"
+        assert code_of(response.json) == "cancelled", response
         assert pending.response().json == response.json
 
 

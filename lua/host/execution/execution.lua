@@ -305,7 +305,6 @@ end
 function Execution:perform()
   self:decide()
   if self.is_cancelled and not self.sandbox then
-    self.outcome = { started = false, stop_reason = "cancelled" } --[[@as any]]
     return
   end
   self:build()
@@ -378,6 +377,11 @@ end
 ---@return execution.Result
 function Execution:run()
   local _, problem = failure.catch(self.perform, self)
+  local is_cancelled = self.is_cancelled or self.outcome and self.outcome.stop_reason == "cancelled"
+  -- A sandbox that is killed while it is being built fails in whichever step it had reached.
+  if is_cancelled and not self.uid and (not problem or problem.reason == "sandbox_failed") then
+    problem, self.outcome = nil, { started = false, stop_reason = "cancelled" } --[[@as any]]
+  end
   self.failure = problem
   local _, later_problem = failure.catch(self.collect, self)
   self.failure = problem or later_problem
