@@ -5,7 +5,7 @@ local specs = require("host.session.spec")
 
 local M = {}
 
-local VERSION = "0.1.0"
+M.VERSION = "0.1.0"
 
 ---@param context api.Context
 ---@return table
@@ -16,7 +16,7 @@ local function capabilities(context)
     available = available,
     message = sessions.unavailable,
     isolator = "airlock",
-    version = VERSION,
+    version = M.VERSION,
     setpriv_available = available and is_root,
     userns_available = available and not is_root,
     commit_supported = available and not context.changes.cannot_commit,

@@ -24,6 +24,7 @@ function Response:fill()
   local problem, data = task.await(self.pipe.read_start, self.pipe)
   self.pipe:read_stop()
   if not data then
+    self.pipe:close()
     failure.raise("unavailable", "lost the connection to the server" .. (problem and ": " .. problem or ""))
   end
   self.unread = self.unread .. data
@@ -68,6 +69,30 @@ function Response:each_piece(consume)
     self:pass(tonumber(self.headers["content-length"]) or 0, consume)
   end
   self.pipe:close()
+end
+
+--- Hands over each event of a run.
+---@param consume fun(frame: string)
+---@param after_piece fun()? called when there is no more for now
+function Response:each_frame(consume, after_piece)
+  local unread = ""
+  self:each_piece(function(piece)
+    unread = unread .. piece
+    local start, stop = 1, unread:find("\n\n", 1, true)
+    while stop do
+      consume(unread:sub(start, stop - 1))
+      start, stop = stop + 2, unread:find("\n\n", stop + 2, true)
+    end
+    unread = unread:sub(start)
+    return after_piece and after_piece()
+  end)
+end
+
+--- Makes the server give up, after which reading fails.
+function Response:leave()
+  if not self.pipe:is_closing() then
+    self.pipe:shutdown()
+  end
 end
 
 ---@return any value nil if the body is empty or not JSON

@@ -6,6 +6,7 @@ local EXIT_USAGE = 125
 local COMMANDS = {
   { name = "run", summary = "Run one program or command in a sandbox" },
   { name = "serve", summary = "Serve executions and isolated sessions over HTTP" },
+  { name = "mcp", summary = "Offer Python and shell sessions to an agent host, over MCP" },
   { name = "session", summary = "Open, list, use and close sessions" },
   { name = "tools", summary = "Describe an agent's tools for a model" },
   { name = "provider", summary = "Serve an app's named services to other apps" },

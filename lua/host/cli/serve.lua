@@ -76,10 +76,12 @@ local function watch_for_the_end(spawner)
   return ending
 end
 
----@param arguments string[]
+---@alias cli.OnReady fun(context: api.Context, ending: task.Future)
+
+---@param options cli.ServeOptions
+---@param on_ready cli.OnReady?
 ---@return integer status
-local function serve(arguments)
-  local options = require("host.cli.serve_options").parse(arguments)
+local function serve(options, on_ready)
   local setup = require("host.cli.serve_setup").perform(options)
   local spawner, slot = setup.spawner, deployments.slot(setup.deployment)
   local ending = watch_for_the_end(spawner)
@@ -128,6 +130,11 @@ local function serve(arguments)
     log.info("listening", { address = entry.listener.address })
   end
 
+  local _, problem = failure.catch(on_ready or function() end, context, ending)
+  if problem then
+    ending:resolve("it could not start", EXIT_FAILED)
+  end
+
   local reason, status = ending:wait()
   log.info("stopping", { reason = reason })
   executions:stop()
@@ -141,15 +148,19 @@ local function serve(arguments)
     process.wait(spawner.pid)
   end
   setup.state:close()
-  return status
+  return problem and error(problem) or status
 end
 
----@param arguments string[]
+--- Runs a server until a signal, or until `on_ready` resolves `ending` with a reason and an exit status.
+---@param read_options fun(): cli.ServeOptions
+---@param on_ready cli.OnReady?
 ---@return integer status
-function M.main(arguments)
+function M.host(read_options, on_ready)
   local status, problem
   task.start(function()
-    status, problem = failure.catch(serve, arguments)
+    status, problem = failure.catch(function()
+      return serve(read_options(), on_ready)
+    end)
     uv.stop()
   end)
   if not status and not problem then
@@ -159,6 +170,14 @@ function M.main(arguments)
     io.stderr:write("airlock: ", problem.message, "\n")
   end
   return status or EXIT_FAILED
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  return M.host(function()
+    return require("host.cli.serve_options").parse(arguments)
+  end)
 end
 
 return M

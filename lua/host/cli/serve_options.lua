@@ -11,6 +11,8 @@ local M = {}
 ---@field allow_workspace string[]
 ---@field allow_writable string[]
 ---@field state string
+---@field state_lock native.Fd? if it is open and locked already
+---@field shared_state string? a directory above `state` that has the evidence and the store
 ---@field upper_root string
 ---@field upper_max_bytes number
 ---@field diff_max_bytes number

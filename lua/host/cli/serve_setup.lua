@@ -82,7 +82,8 @@ end
 ---@param host_uid integer
 ---@return session.Rules
 local function rules_for(options, loaded, host_uid)
-  local closed = all_absolute({ options.state, options.upper_root, state.MACHINE_DIRECTORY })
+  local closed =
+    all_absolute({ options.shared_state or options.state, options.upper_root, state.MACHINE_DIRECTORY })
   local private = {}
   for _, app in ipairs(loaded) do
     private[#private + 1] = app.directory
@@ -183,10 +184,11 @@ function M.perform(options)
     failure.check("usage", uid, "--user: there is no user '" .. options.user .. "'")
   end
   local setup = { listeners = {} }
-  setup.state = failure.check("unavailable", open_locked(options.state))
-  setup.store = evidence.open_store(options.state, options.user and { uid = uid, gid = gid })
+  setup.state = options.state_lock or failure.check("unavailable", open_locked(options.state))
+  setup.store =
+    evidence.open_store(options.shared_state or options.state, options.user and { uid = uid, gid = gid })
   setup.deployment = deployments.load(options.app, setup.store)
-  setup.token = find_token(options.state .. "/token")
+  setup.token = options.listen[1] and find_token(options.state .. "/token") or ""
   listen(setup, options)
 
   local problem

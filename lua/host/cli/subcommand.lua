@@ -27,7 +27,7 @@ end
 ---@param parser table
 ---@param arguments string[]
 ---@return table options
-local function parse(parser, arguments)
+function M.parse(parser, arguments)
   local parsed, options = parser:pparse(arguments)
   if not parsed then
     failure.raise("usage", (options:gsub("\nDid", "; did")))
@@ -49,7 +49,7 @@ function M.main(parser, arguments, body)
   local text, problem
   task.start(function()
     text, problem = failure.catch(function()
-      return body(parse(parser, arguments))
+      return body(M.parse(parser, arguments))
     end)
   end)
   uv.run()

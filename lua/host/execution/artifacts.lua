@@ -166,7 +166,7 @@ end
 ---@param folder string
 ---@param limit integer
 ---@param skipped table<string, true>
----@param take fun(name: string, file: native.Fd)
+---@param take fun(name: string, file: native.Fd, stamp: string)
 local function each_file(collector, folder, limit, skipped, take)
   local execution = collector.execution
   if execution.space:is_empty_directory(folder) then
@@ -178,7 +178,7 @@ local function each_file(collector, folder, limit, skipped, take)
   for _, name in ipairs(names) do
     local opened = skipped[name] and {} or open(collector, folder .. "/" .. name)
     if opened.fds and reserve_room(collector, opened) then
-      take(name, opened.fds[1])
+      take(name, opened.fds[1], opened.stamp)
     elseif not skipped[name] then
       complete = false
     end
@@ -189,6 +189,31 @@ local function each_file(collector, folder, limit, skipped, take)
   if not complete then
     execution.evidence:log("not every file in /" .. folder .. " was kept: too many, too large or too deep")
   end
+end
+
+---@param collector artifacts.Collector
+---@param name string
+---@param file native.Fd
+local function keep_undeclared(collector, name, file)
+  local artifact, _, why_not_kept = keep(collector, name, file)
+  collector.artifacts[#collector.artifacts + 1] = not why_not_kept and artifact or nil
+end
+
+--- What the program made in its current directory, if the request wants it and no other file has its name.
+---@param collector artifacts.Collector
+---@param taken table<string, true>
+local function collect_from_work(collector, taken)
+  local execution = collector.execution
+  local skipped = setmetatable({}, {
+    __index = function(_, name)
+      return taken[name] or not execution.request.keeps_from_work(name)
+    end,
+  })
+  each_file(collector, layout.WORK:sub(2), MOST_UNDECLARED, skipped, function(name, file, stamp)
+    if stamp ~= execution.input_stamps[name] then
+      keep_undeclared(collector, name, file)
+    end
+  end)
 end
 
 ---@param execution execution.Execution
@@ -202,21 +227,24 @@ function M.collect(execution)
     artifacts = json.array(),
     problems = json.array(),
   }
-  local declared_names = {}
+  local taken = {}
   for _, declared in ipairs(execution.request.contract) do
-    declared_names[declared.filepath] = true
+    taken[declared.filepath] = true
     collect_declared(collector, declared)
   end
   each_file(
     collector,
     collector.folder,
     MOST_UNDECLARED + #execution.request.contract,
-    declared_names,
+    taken,
     function(name, file)
-      local artifact, _, why_not_kept = keep(collector, name, file)
-      collector.artifacts[#collector.artifacts + 1] = not why_not_kept and artifact or nil
+      taken[name] = true
+      keep_undeclared(collector, name, file)
     end
   )
+  if execution.request.keeps_from_work then
+    collect_from_work(collector, taken)
+  end
   each_file(collector, layout.LOGS:sub(2), MOST_LOGS, {}, function(name, file)
     execution.evidence:keep_file("logs/executor/" .. name, file)
   end)

@@ -54,6 +54,7 @@ local profile_hashes = setmetatable({}, { __mode = "k" })
 ---@field hosting execution.Hosting?
 ---@field open_sandbox fun(mode: "local"|"native"): backend.Sandbox for a call of an isolated tool
 ---@field contract execution.Declared[]
+---@field keeps_from_work (fun(name: string): boolean)? undeclared files of the current directory to keep
 ---@field out {directory: native.Fd, owner: {uid: integer, gid: integer}?}?
 ---@field echo boolean? show the program's output as it happens
 ---@field forward_input boolean?

@@ -23,6 +23,7 @@ local LONGEST_ID = 128
 ---@field contract execution.Declared[]
 ---@field context execution.Context
 ---@field limits policy.Limits
+---@field keeps_from_work (fun(name: string): boolean)?
 
 local FIELDS = {
   code = "string",

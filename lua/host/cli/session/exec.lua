@@ -105,7 +105,7 @@ end
 ---@param as_json boolean?
 ---@return table
 local function follow(response, as_json)
-  local echo, unread, last = setmetatable({ kind = "stdout", pieces = {} }, Echo), "", {}
+  local echo, last = setmetatable({ kind = "stdout", pieces = {} }, Echo), {}
   local function show(frame)
     last = assert(json.decode(frame))
     if as_json then
@@ -114,14 +114,7 @@ local function follow(response, as_json)
       echo:add(last.type, last.partial and last.text or last.text .. "\n")
     end
   end
-  response:each_piece(function(piece)
-    unread = unread .. piece
-    local start, stop = 1, unread:find("\n\n", 1, true)
-    while stop do
-      show(unread:sub(start, stop - 1))
-      start, stop = stop + 2, unread:find("\n\n", stop + 2, true)
-    end
-    unread = unread:sub(start)
+  response:each_frame(show, function()
     echo:flush()
   end)
   return last

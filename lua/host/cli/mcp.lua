@@ -1,0 +1,154 @@
+--- `airlock mcp`: a server of its own for one agent host, which speaks MCP on standard input and output.
+local apps = require("host.app.loader")
+local clients = require("host.cli.client")
+local contexts = require("host.execution.context")
+local failure = require("host.failure")
+local fs = require("host.fs")
+local json = require("host.json")
+local limits = require("host.api.limits")
+local protocol = require("host.mcp.protocol")
+local serve = require("host.cli.serve")
+local serve_options = require("host.cli.serve_options")
+local state = require("host.state")
+local stdio = require("host.mcp.stdio")
+local subcommand = require("host.cli.subcommand")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+--- For requests that are still running when the input ends, as it does at once under `printf ... |`.
+local GRACE_S = 5
+local MOST_INSTANCES = 1000
+
+local OPTIONS = {
+  { "--app", "DIR", "The app whose tools, profiles and policy apply." },
+  { "--agent", "ID", "Default: main." },
+  { "--context", "FILE", "Who the user is, as JSON. A model cannot change it." },
+  { "--profile", "NAME", "For Python programs. Default: the app's, or executor." },
+  { "--session-profile", "NAME", "For shell sessions. Default: strict." },
+  { "--state", "DIR", "Default: that of airlock run." },
+}
+
+local EPILOG = [[
+An agent host starts it, given one line such as:
+  "airlock": {"command": "airlock", "args": ["mcp", "--app", "/path/to/app"] }
+Logs are lines of JSON on standard error.]]
+
+---@param arguments string[]
+---@return table
+local function parse(arguments)
+  local parser = subcommand.parser("mcp", "Offers sandboxed Python and shell sessions over MCP, on stdio.")
+  parser:usage("Usage: airlock mcp [options]"):epilog(EPILOG)
+  for _, row in ipairs(OPTIONS) do
+    parser:option(row[1], row[3]):argname(row[2])
+  end
+  parser
+    :option("--allow-workspace", "Sessions may work here. Repeatable. Default: the current directory.")
+    :argname("DIR")
+    :count("*")
+  parser:flag("--allow-commit", "Let the model apply a session's changes to the workspace.")
+  parser:flag("--allow-network", "Give sessions the network, if their profile does.")
+  return subcommand.parse(parser, arguments)
+end
+
+--- Agent hosts often start their servers in / or the home, which nobody means to offer as a workspace.
+---@param given string[]
+---@return string[]
+local function workspaces_of(given)
+  local current, resolved = uv.cwd(), {}
+  if #given == 0 then
+    local home = uv.fs_realpath(uv.os_homedir() or "/") or "/"
+    return { current and not fs.is_within(home, current) and current or nil }
+  end
+  for index, path in ipairs(given) do
+    local real, problem = uv.fs_realpath(path)
+    resolved[index] =
+      failure.check("usage", real, "--allow-workspace: " .. fs.describe("find", path, problem))
+  end
+  return resolved
+end
+
+--- Any number of these may share a state directory, so each takes the first folder that no other has. Its
+--- next holder finishes the commits that a crash has left there.
+---@param shared string
+---@return string path, native.Fd lock
+local function claim_directory(shared)
+  for number = 1, MOST_INSTANCES do
+    local path = shared .. "/mcp/" .. number
+    local directory = failure.check("unavailable", fs.open_directory(path, tonumber("700", 8)))
+    if directory:try_lock() then
+      return path, directory
+    end
+    directory:close()
+  end
+  error({ reason = "unavailable", message = "a thousand others are using '" .. shared .. "'" })
+end
+
+---@param given table
+---@return cli.ServeOptions
+local function as_serve_options(given)
+  local shared, workspaces = state.prepare(given.state), workspaces_of(given.allow_workspace)
+  local own, lock = claim_directory(shared)
+  local options = serve_options.parse({ "--state", own })
+  options.shared_state, options.state_lock = shared, lock
+  options.listen, options.app, options.allow_workspace = {}, { given.app }, workspaces
+  return options
+end
+
+--- A mistake in how it was started is for the user to see now, and not for the model in every call.
+---@param deployment deployment.Deployment
+---@param given table
+---@param context execution.Context
+local function check_start(deployment, given, context)
+  local served = deployment:find()
+  local request =
+    { app = served.app, agent = given.agent, profile = given.profile, context = context, limits = {} }
+  local agent = apps.agent(served.app, given.agent)
+  request.server = { environment = deployment.policies.environment }
+  served.decisions:ask(require("host.execution.decision").question(request --[[@as any]], agent))
+  deployment.policies:decide(given.session_profile or "strict", nil, nil, false)
+end
+
+---@param tools mcp.Tool[]
+---@param ending task.Future
+local function converse(tools, ending)
+  local write = stdio.open_output()
+  local server = protocol.new(tools, function(line)
+    if not write(line) then
+      ending:resolve("the client has left", 0)
+    end
+  end)
+  stdio.each_line(limits.body_bytes, function(line)
+    server:receive(line)
+  end)
+  server:finish(GRACE_S)
+  ending:resolve("the input has ended", 0)
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  local given, portable, options
+  local function read_options()
+    given = parse(arguments)
+    given.agent, portable = given.agent or "main", contexts.read(given.context)
+    options = as_serve_options(given)
+    return options
+  end
+  return serve.host(read_options, function(context, ending)
+    check_start(context.executions.deployments.current, given, portable)
+    local tools = require("host.mcp.shell").tools(clients.new(options.state), {
+      workspaces = options.allow_workspace,
+      profile = given.session_profile,
+      share_net = given.allow_network or false,
+      allow_commit = given.allow_commit or false,
+    })
+    local caller =
+      { agent = given.agent, profile = given.profile, context_json = assert(json.encode(portable)) }
+    table.insert(tools, 1, require("host.mcp.python").tool(context.executions, caller))
+    task.start(converse, tools, ending)
+  end)
+end
+
+return M

@@ -1,0 +1,299 @@
+--- The server's side of the Model Context Protocol: JSON-RPC messages in, calls of tools out.
+local errors = require("host.errors")
+local json = require("host.json")
+local log = require("host.log")
+local suggest = require("policy.suggest")
+local task = require("host.task")
+
+local M = {}
+
+--- Newest first.
+local VERSIONS = { "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05" }
+local PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, INTERNAL_ERROR =
+  -32700, -32600, -32601, -32602, -32603
+--- Clients give up on a request that is silent for a minute or so.
+local PROGRESS_INTERVAL_S = 2
+
+---@class mcp.Outcome
+---@field content table[]
+---@field isError boolean?
+
+---@class mcp.Tool
+---@field name string
+---@field title string
+---@field description string|fun(): string
+---@field properties table<string, table> the JSON Schema of each argument
+---@field required string[]?
+---@field annotations table<string, boolean>
+---@field call fun(arguments: table, cancelled: task.Future): mcp.Outcome
+
+---@class mcp.Server
+---@field private tools mcp.Tool[]
+---@field private send fun(line: string)
+---@field private under_way table<string, task.Future> what cancels each request, by its id as JSON
+---@field private count integer of messages that are being handled
+---@field private idle task.Future?
+local Server = {}
+Server.__index = Server
+
+---@param tools mcp.Tool[]
+---@param send fun(line: string)
+---@return mcp.Server
+function M.new(tools, send)
+  return setmetatable({ tools = tools, send = send, under_way = {}, count = 0 }, Server)
+end
+
+---@param text string
+---@param is_error boolean?
+---@return mcp.Outcome
+function M.text(text, is_error)
+  return { content = { { type = "text", text = text } }, isError = is_error or false }
+end
+
+---@param id any
+---@param code integer
+---@param message string
+---@return table
+local function refusal(id, code, message)
+  return { jsonrpc = "2.0", id = id, error = { code = code, message = message } }
+end
+
+---@private
+---@param message table
+function Server:write(message)
+  self.send(assert(json.encode(message, { repair = true })))
+end
+
+--- An argument that is not in the schema is refused, so a model cannot even try to say who it is.
+---@param tool mcp.Tool
+---@param given any
+---@return table arguments without those that are null
+local function check_arguments(tool, given)
+  if json.type(given) ~= "object" then
+    errors.invalid("the arguments must be an object")
+  end
+  local arguments = {}
+  for name, value in pairs(given) do
+    local schema, found = tool.properties[name], json.type(value)
+    if not schema then
+      errors.invalid("unknown argument '" .. name:sub(1, 60) .. "'; " .. suggest.hint(name, tool.properties))
+    elseif
+      found ~= "null"
+      and found ~= schema.type
+      and not (found == "integer" and schema.type == "number")
+    then
+      errors.invalid(("%s must be a JSON %s"):format(name, schema.type))
+    elseif found ~= "null" then
+      arguments[name] = value
+    end
+  end
+  for _, name in ipairs(tool.required or {}) do
+    if arguments[name] == nil then
+      errors.invalid(name .. " is required")
+    end
+  end
+  return arguments
+end
+
+---@private
+---@param token any
+---@return fun() stop
+function Server:report_progress(token)
+  local seconds = 0
+  local cancel
+  local function report()
+    seconds = seconds + PROGRESS_INTERVAL_S
+    cancel = task.after(PROGRESS_INTERVAL_S, report)
+    local params =
+      { progressToken = token, progress = seconds, message = ("running for %d s"):format(seconds) }
+    self:write({ jsonrpc = "2.0", method = "notifications/progress", params = params })
+  end
+  cancel = task.after(PROGRESS_INTERVAL_S, report)
+  return function()
+    cancel()
+  end
+end
+
+--- What goes wrong in a tool is its result, so that the model gets to read it.
+---@private
+---@param tool mcp.Tool
+---@param params table
+---@param cancelled task.Future
+---@return mcp.Outcome
+function Server:call(tool, params, cancelled)
+  local token = json.type(params._meta or json.null) == "object" and params._meta.progressToken
+  local stop_reporting = token and token ~= json.null and self:report_progress(token)
+  local ok, outcome = pcall(function()
+    local given = params.arguments
+    return tool.call(check_arguments(tool, (given == nil or given == json.null) and {} or given), cancelled)
+  end)
+  if stop_reporting then
+    stop_reporting()
+  end
+  if not ok and type(outcome) ~= "table" then
+    error(outcome, 0)
+  end
+  return ok and outcome or M.text(errors.message_of(outcome), true)
+end
+
+---@type table<string, fun(server: mcp.Server, params: table, cancelled: task.Future): table?, string?>
+local METHODS = {}
+
+function METHODS.initialize(_, params)
+  local version = VERSIONS[1]
+  for _, known in ipairs(VERSIONS) do
+    version = known == params.protocolVersion and known or version
+  end
+  return {
+    protocolVersion = version,
+    capabilities = { tools = {} },
+    serverInfo = { name = "airlock", title = "Airlock", version = require("host.api.discovery").VERSION },
+  }
+end
+
+function METHODS.ping()
+  return {}
+end
+
+METHODS["tools/list"] = function(server)
+  local listed = json.array()
+  for index, tool in ipairs(server.tools) do
+    local description = tool.description
+    listed[index] = {
+      name = tool.name,
+      title = tool.title,
+      description = type(description) == "function" and description() or description,
+      annotations = tool.annotations,
+      inputSchema = {
+        type = "object",
+        properties = tool.properties,
+        required = tool.required,
+        additionalProperties = false,
+      },
+    }
+  end
+  return { tools = listed }
+end
+
+METHODS["tools/call"] = function(server, params, cancelled)
+  local names = {}
+  for index, tool in ipairs(server.tools) do
+    if tool.name == params.name then
+      return server:call(tool, params, cancelled)
+    end
+    names[index] = tool.name
+  end
+  return nil, "unknown tool; there are " .. table.concat(names, ", ")
+end
+
+---@private
+---@param id any
+---@param method string
+---@param params table
+---@return table? response none if it was cancelled
+function Server:perform(id, method, params)
+  local key, cancelled = assert(json.encode(id)), task.future()
+  if self.under_way[key] then
+    return refusal(id, INVALID_REQUEST, "a request with this id is still under way")
+  end
+  self.under_way[key] = cancelled
+  local ok, result, problem = pcall(METHODS[method], self, params, cancelled)
+  self.under_way[key] = nil
+  if cancelled.values and cancelled:wait() == "by the client" then
+    return nil
+  elseif not ok then
+    log.error("handler_failed", { method = method, message = errors.message_of(result) })
+    return refusal(id, INTERNAL_ERROR, errors.message_of(result))
+  end
+  return result and { jsonrpc = "2.0", id = id, result = result }
+    or refusal(id, INVALID_PARAMS, problem or "")
+end
+
+---@private
+---@param message any
+---@return table? response
+function Server:answer(message)
+  if json.type(message) ~= "object" then
+    return refusal(json.null, INVALID_REQUEST, "a message must be an object")
+  end
+  local id, method, params = message.id, message.method, message.params
+  params = (params == nil or params == json.null) and {} or params
+  local has_id = type(id) == "string" or json.tonumber(id) ~= nil
+  if method == nil and (message.result ~= nil or message.error ~= nil) then
+    return nil -- this server asks nothing, so it has no use for a response
+  elseif type(method) ~= "string" or message.jsonrpc ~= "2.0" or id ~= nil and not has_id then
+    return refusal(has_id and id or json.null, INVALID_REQUEST, "this is not a JSON-RPC 2.0 request")
+  elseif json.type(params) ~= "object" then
+    return has_id and refusal(id, INVALID_PARAMS, "params must be an object") or nil
+  elseif has_id and METHODS[method] then
+    return self:perform(id, method, params)
+  elseif has_id then
+    return refusal(id, NO_SUCH_METHOD, "there is no method " .. method:sub(1, 100))
+  end
+  local cancelled = method == "notifications/cancelled"
+    and self.under_way[json.encode(params.requestId or "")]
+  if cancelled then
+    cancelled:resolve("by the client")
+  end
+end
+
+---@private
+---@param batch any[]
+---@return table[]? responses
+function Server:answer_all(batch)
+  local responses = {}
+  for _, message in ipairs(batch) do
+    responses[#responses + 1] = self:answer(message)
+  end
+  return responses[1] and responses
+end
+
+--- Handles one line, in a task of its own.
+---@param line string? nil for one that was too long
+function Server:receive(line)
+  if line and not line:find("%S") then
+    return
+  end
+  self.count = self.count + 1
+  task.start(function()
+    local message, problem = nil, "the message is larger than 16 MiB"
+    if line then
+      message, problem = json.decode((line:gsub("^\239\187\191", "")))
+    end
+    local response
+    if message == nil then
+      response = refusal(json.null, PARSE_ERROR, problem --[[@as string]])
+    elseif json.type(message) == "array" and message[1] ~= nil then
+      response = self:answer_all(message)
+    else
+      response = self:answer(message)
+    end
+    if response then
+      self:write(response)
+    end
+    self.count = self.count - 1
+    if self.idle and self.count == 0 then
+      self.idle:resolve()
+    end
+  end)
+end
+
+--- Waits until every message has its answer. What is still running after `grace_s` is cancelled, and gets as
+--- long again to say so.
+---@param grace_s number
+function Server:finish(grace_s)
+  for _ = 1, 2 do
+    local idle = task.future()
+    self.idle = idle
+    local cancel = task.after(self.count > 0 and grace_s or 0, function()
+      idle:resolve()
+    end)
+    idle:wait()
+    cancel()
+    for _, cancelled in pairs(self.under_way) do
+      cancelled:resolve("the input has ended")
+    end
+  end
+end
+
+return M

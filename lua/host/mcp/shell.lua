@@ -1,0 +1,255 @@
+--- The tools for shell sessions. They are clients of this process's own socket, like `airlock session`.
+local errors = require("host.errors")
+local excerpts = require("host.mcp.excerpt")
+local json = require("host.json")
+local protocol = require("host.mcp.protocol")
+local task = require("host.task")
+local turns = require("host.store.turns")
+local uv = require("luv")
+
+local M = {}
+
+local SESSIONS = "/v1/isolated/session"
+local DEFAULT_TIMEOUT_S = 300
+local DIFF_BYTES, MOST_PATHS_SHOWN = 64 * 1024, 200
+local SESSION =
+  { type = "string", description = "From open_session. Default: one session over the workspace." }
+
+---@class mcp.ShellSettings
+---@field workspaces string[] the first is the default
+---@field profile string?
+---@field share_net boolean
+---@field allow_commit boolean
+
+---@class mcp.Shells
+---@field private server cli.Client
+---@field private settings mcp.ShellSettings
+---@field private opening store.Turns
+---@field private default_id string?
+local Shells = {}
+Shells.__index = Shells
+
+--- Always an overlay, so that nothing reaches the workspace without a commit.
+---@private
+---@param wanted string?
+---@return table created
+function Shells:create(wanted)
+  local first = self.settings.workspaces[1]
+    or errors.invalid("there is no workspace; the user must start airlock mcp with --allow-workspace DIR")
+  local path = wanted and (wanted:find("^/") and wanted or first .. "/" .. wanted) or first
+  -- The server would make one that is missing.
+  if not task.await_fs(uv.fs_stat, path) then
+    errors.invalid("there is no directory '" .. path .. "'")
+  end
+  local body = { workspace = { path = path, mode = "overlay" }, profile = self.settings.profile }
+  if not self.settings.share_net then
+    body.share_net = false
+  end
+  return self.server:request("POST", SESSIONS, body):json()
+end
+
+--- Opens the default session if need be.
+---@private
+---@param id string?
+---@return string path
+function Shells:path_of(id)
+  if id and not id:find("^[%x-]+$") then
+    errors.invalid("session must be an id from open_session; leave it out for the default session")
+  end
+  return SESSIONS
+    .. "/"
+    .. (
+      id
+      or self.opening:take(function()
+        self.default_id = self.default_id or self:create().session_id
+        return self.default_id
+      end)
+    )
+end
+
+---@param arguments table
+---@return mcp.Outcome
+function Shells:open(arguments)
+  local created = self:create(arguments.workspace)
+  local text = ("session: %s\nworkspace: %s"):format(created.session_id, created.isolation.workspace.path)
+  return protocol.text(table.concat({ text, unpack(created.warnings or {}) }, "\n"))
+end
+
+--- The server stops whatever a client that has left had asked for.
+---@param response cli.Response
+---@param cancelled task.Future
+local function leave_when(response, cancelled)
+  task.start(function()
+    cancelled:wait()
+    response:leave()
+  end)
+end
+
+---@param arguments table
+---@param cancelled task.Future
+---@return mcp.Outcome
+function Shells:run(arguments, cancelled)
+  local body = { code = arguments.command, timeout_seconds = arguments.timeout_s or DEFAULT_TIMEOUT_S }
+  local path = self:path_of(arguments.session) .. "/run"
+  if cancelled.values then
+    return protocol.text("cancelled", true)
+  end
+  local response, last = self.server:request("POST", path, body), {}
+  local output =
+    { stdout = excerpts.new(excerpts.STREAM_BYTES), stderr = excerpts.new(excerpts.STREAM_BYTES) }
+  leave_when(response, cancelled)
+  response:each_frame(function(frame)
+    last = json.decode(frame)
+    if output[last.type] then
+      output[last.type]:add(last.partial and last.text or last.text .. "\n")
+    end
+  end)
+  local problem = last.error and last.error.ename ~= "ExitError" and last.error.evalue
+  local ending = problem == "context deadline exceeded" and "the command timed out"
+    or problem
+    or ("exit status %d"):format(last.exit_code)
+  return protocol.text(excerpts.report(output.stdout, output.stderr, ending), last.type == "error")
+end
+
+---@param lines string[]
+---@return string
+local function first_lines(lines)
+  local more = #lines > MOST_PATHS_SHOWN and ("\nand %d more"):format(#lines - MOST_PATHS_SHOWN) or ""
+  return table.concat(lines, "\n", 1, math.min(#lines, MOST_PATHS_SHOWN)) .. more
+end
+
+---@param arguments table
+---@param cancelled task.Future
+---@return mcp.Outcome
+function Shells:diff(arguments, cancelled)
+  local path, lines = self:path_of(arguments.session) .. "/diff?format=", {}
+  for index, change in ipairs(self.server:request("GET", path .. "json"):json().changes) do
+    lines[index] = change.change .. " " .. change.path .. (change.type == "directory" and "/" or "")
+  end
+  if #lines == 0 or arguments.names_only then
+    return protocol.text(#lines == 0 and "No changes." or first_lines(lines))
+  end
+  local patches, patch = require("host.cli.session.patch"), excerpts.new(DIFF_BYTES)
+  local response = self.server:request("GET", path .. "patch")
+  leave_when(response, cancelled)
+  response:each_piece(patches.reader(function(line, kind)
+    patch:add((kind == "data" or kind == "binary") and patches.display(line, kind, false) or line .. "\n")
+  end))
+  return protocol.text(first_lines(lines) .. "\n\n" .. patch:text())
+end
+
+---@param arguments table
+---@return mcp.Outcome
+function Shells:commit(arguments)
+  if arguments.paths and #arguments.paths == 0 then
+    errors.invalid("paths is empty; leave it out to commit everything")
+  end
+  local body = { strategy = "fail-on-conflict", paths = arguments.paths }
+  local answer = self.server:request("POST", self:path_of(arguments.session) .. "/commit", body):json()
+  local lines = {}
+  for _, fate in ipairs({ "withheld", "skipped", "applied" }) do
+    for _, path in ipairs(answer[fate]) do
+      local reason = (answer.reasons or {})[path]
+      lines[#lines + 1] = fate .. " " .. path .. (reason and ": " .. reason or "")
+    end
+  end
+  return protocol.text(#lines > 0 and first_lines(lines) or "No changes.")
+end
+
+---@param arguments table
+---@return mcp.Outcome
+function Shells:close(arguments)
+  local id = arguments.session or self.default_id
+  self.default_id = self.default_id ~= id and self.default_id or nil
+  if id then
+    self.server:request("DELETE", self:path_of(id)):json()
+  end
+  return protocol.text("Closed.")
+end
+
+---@param settings mcp.ShellSettings
+---@return string
+local function describe_shell(settings)
+  return "Runs bash code in a sandboxed shell session, and returns its output and exit status. Variables, "
+    .. "functions, jobs and the current directory carry over between calls. It starts in the workspace ("
+    .. (settings.workspaces[1] or "none is configured")
+    .. "), where it can change files freely: the changes stay in the session, and diff_session shows them. "
+    .. (settings.allow_commit and "commit_session" or "Only the user")
+    .. " can apply them to the real files."
+    .. (settings.share_net and "" or " There is no network.")
+end
+
+---@param server cli.Client
+---@param settings mcp.ShellSettings
+---@return mcp.Tool[]
+function M.tools(server, settings)
+  local shells = setmetatable({ server = server, settings = settings, opening = turns.new(1) }, Shells)
+  local function method(name)
+    return function(arguments, cancelled)
+      return shells[name](shells, arguments, cancelled)
+    end
+  end
+  return {
+    {
+      name = "run_shell",
+      title = "Run a command in a sandboxed shell",
+      description = describe_shell(settings),
+      annotations = { destructiveHint = false, openWorldHint = settings.share_net },
+      required = { "command" },
+      properties = {
+        command = { type = "string", description = "Bash code. Its standard input is empty." },
+        session = SESSION,
+        timeout_s = { type = "number", description = "Default: " .. DEFAULT_TIMEOUT_S .. "." },
+      },
+      call = method("run"),
+    },
+    {
+      name = "diff_session",
+      title = "Show a session's changes",
+      description = "Lists what a shell session has changed in its workspace, and shows it as a git patch.",
+      annotations = { readOnlyHint = true, openWorldHint = false },
+      properties = {
+        session = SESSION,
+        names_only = { type = "boolean", description = "Leave out the patch." },
+      },
+      call = method("diff"),
+    },
+    {
+      name = "open_session",
+      title = "Open another shell session",
+      description = "Opens a further shell session, with changes of its own, and returns its id.",
+      annotations = { destructiveHint = false, openWorldHint = false },
+      properties = {
+        workspace = {
+          type = "string",
+          description = "A directory within: "
+            .. table.concat(settings.workspaces, ", ")
+            .. ". Default: the first.",
+        },
+      },
+      call = method("open"),
+    },
+    {
+      name = "close_session",
+      title = "Close a shell session",
+      description = "Ends a shell session and its jobs, and discards the changes that are not committed.",
+      annotations = { destructiveHint = true, openWorldHint = false },
+      properties = { session = SESSION },
+      call = method("close"),
+    },
+    settings.allow_commit and {
+      name = "commit_session",
+      title = "Apply a session's changes",
+      description = "Writes a shell session's changes to the real workspace. If someone else has "
+        .. "changed one of the same files, it writes nothing.",
+      annotations = { destructiveHint = true, openWorldHint = false },
+      properties = {
+        session = SESSION,
+        paths = { type = "array", items = { type = "string" }, description = "Default: all." },
+      },
+      call = method("commit"),
+    } or nil,
+  }
+end
+
+return M
