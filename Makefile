@@ -33,8 +33,8 @@ SPAWNER_FOLDERS = base plan init spawner
 HOST_FOLDERS = base plan json loop workspace sandbox bridge script
 BUNDLED := $(sort $(shell find lua/host lua/policy lua/tools profiles seccomp src/guest -name '*.lua' -o -name '*.py' -o -name '*.bash'))
 # Kept as text too: to give a shipped rule its line, and for `airlock init` to write out.
-BUNDLED_TEXT := $(sort $(wildcard profiles/* seccomp/* lua/tools/* lua/policy/env.lua lua/policy/limits.lua \
-	lua/types/tools.lua lua/types/profiles.lua lua/types/specs.lua) $(shell find template -type f 2>/dev/null))
+BUNDLED_TEXT := $(sort $(wildcard profiles/* seccomp/* lua/tools/* lua/policy/env.lua lua/policy/limits.lua) \
+	$(shell find template -type f)) build/definitions.lua
 
 # Compiling is always a second make, which sees the packages that the first one has just installed.
 all:
@@ -51,9 +51,13 @@ build/objects/%.o: src/%.c Makefile
 	@$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 # The directories are listed so that removing a file also rebuilds the bundle.
-build/bundle.c: scripts/bundle.lua $(BUNDLED) $(BUNDLED_TEXT) $(sort $(dir $(BUNDLED) $(BUNDLED_TEXT)))
+build/bundle.c: scripts/bundle.lua $(BUNDLED) $(BUNDLED_TEXT) $(filter-out build/,$(sort $(dir $(BUNDLED) $(BUNDLED_TEXT))))
 	@mkdir -p $(@D)
 	@luajit scripts/bundle.lua $@ $(BUNDLED) $(ARGPARSE) --text $(BUNDLED_TEXT)
+
+build/definitions.lua: scripts/definitions.lua $(filter lua/%,$(BUNDLED)) lua/types/tools.lua
+	@mkdir -p $(@D)
+	@luajit $< $@ $(filter lua/%,$^)
 
 build/objects/bundle.o: build/bundle.c
 	@mkdir -p $(@D)

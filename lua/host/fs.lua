@@ -67,6 +67,14 @@ function M.base_name(path)
   return path:match("([^/]+)/*$") or ""
 end
 
+--- A directory that does not exist yet keeps its name.
+---@param path string
+---@return string
+function M.absolute(path)
+  local resolved = uv.fs_realpath(path)
+  return resolved or (M.absolute(M.parent(path)):gsub("/$", "") .. "/" .. M.base_name(path))
+end
+
 --- True if `path` is `directory` or lies beneath it. Both are absolute and have no "." or "..".
 ---@param path string
 ---@param directory string

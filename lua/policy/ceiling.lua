@@ -3,7 +3,8 @@ local env = require("policy.env")
 
 local M = {}
 
----@class policy.Ceiling
+--- A limit here says how far a call may raise it.
+---@class policy.Ceiling: policy.LimitSettings
 ---@field profiles string[]? others that a caller may name, where this one is the default
 ---@field modes string[]? that a caller may ask an execution to run in
 ---@field share_net boolean? false: no session has the host's network
@@ -14,7 +15,6 @@ local M = {}
 ---@field pin_ids boolean? false: a session may not choose its uid or gid
 ---@field idle_timeout_s number?
 ---@field retain_s number? for how long an upper may outlive its session
----@field [string] string|number|false for each limit, how far a call may raise it
 
 local MODE_RANKS = { ro = 1, overlay = 2, rw = 3 }
 

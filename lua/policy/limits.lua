@@ -5,6 +5,22 @@ local M = {}
 
 ---@alias limits.Value number|false false means off
 
+--- A number, text such as "512m", or "off".
+---@alias limits.Written string|number|false
+
+---@class policy.LimitSettings
+---@field timeout_s limits.Written? default 600
+---@field max_file_bytes limits.Written? default "100m"
+---@field max_exec_workspace_delta_bytes limits.Written? all that a program writes; default "250m"
+---@field max_workspace_bytes limits.Written? the same with its inputs; default "off"
+---@field max_files limits.Written? default 100000
+---@field workspace_monitor_interval_s limits.Written? default 0.5
+---@field max_memory_bytes limits.Written? default "2g"
+---@field max_processes limits.Written? default 512
+---@field max_cpu_seconds limits.Written? default "off"
+---@field cpus limits.Written? default "off"
+---@field max_output_bytes limits.Written? kept in the result; default "1m"
+
 ---@class limits.Measure
 ---@field units table<string, number>
 ---@field whole boolean?

@@ -22,10 +22,20 @@ local M = {}
 ---@field upper_bytes (string|number|false)? of an upper in memory
 ---@field allow_root boolean?
 
+--- A required control that the machine lacks refuses the request. A best-effort one is named in the result.
+---@alias policy.Need "required"|"required_for_root"|"best_effort"
+
+---@class policy.Controls
+---@field memory policy.Need?
+---@field processes policy.Need?
+---@field cpu policy.Need?
+---@field idmap policy.Need?
+---@field uid policy.Need?
+
 --- What a file in profiles/ returns, directly or from a function of the request.
 ---@class policy.ProfileFile
 ---@field extends string? default "executor"
----@field python string?
+---@field python string? the interpreter, which must be visible inside
 ---@field read_only string[]? host paths to show, which must exist
 ---@field system_paths string[]? the same where they exist; the last part may end in `*`
 ---@field preload string[]?
@@ -33,8 +43,8 @@ local M = {}
 ---@field env policy.EnvRules?
 ---@field seccomp string? a name in seccomp/
 ---@field workspace_storage ("memory"|"disk")?
----@field controls table<string, "required"|"required_for_root"|"best_effort">?
----@field limits table<string, string|number|false>?
+---@field controls policy.Controls?
+---@field limits policy.LimitSettings?
 ---@field ceiling policy.Ceiling? how far a caller may depart from the profile
 
 ---@class policy.Profile

@@ -46,8 +46,9 @@ end
 --- The message has a line for each error: `file:line: what; suggestion`.
 ---@param bytes string
 ---@param file_name string
+---@param keeps_sound_part boolean? to return a descriptor beside the errors, to look for more
 ---@return app.Descriptor? descriptor, string? message, yaml.Node? tree
-function M.parse(bytes, file_name)
+function M.parse(bytes, file_name, keeps_sound_part)
   if #bytes > M.MAX_BYTES then
     return nil, file_name .. ":1: the descriptor is larger than 1 MiB; move data to the app's storage"
   end
@@ -60,7 +61,7 @@ function M.parse(bytes, file_name)
   local document = tree
     and schema.root.read(tree, "the descriptor", { problems = problems, root = schema.root })
   if problems.count > 0 then
-    return nil, problems:message()
+    return keeps_sound_part and document and flatten(document) or nil, problems:message(), tree
   end
   return flatten(document), nil, tree
 end

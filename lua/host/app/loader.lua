@@ -11,6 +11,7 @@ local M = {}
 ---@field id string?
 ---@field file string the descriptor's path, for messages
 ---@field descriptor app.Descriptor
+---@field descriptor_text string?
 ---@field sources table<string, string> Lua text by its path in the app
 ---@field python_sources table<string, string> read only if a Python tool is isolated
 ---@field directories native.Fd[] the app's own, and its storage if it has one
@@ -32,7 +33,7 @@ local function read_text(path, max_bytes, place)
   local bytes, message = fs.read(path, max_bytes)
   if bytes then
     bytes, message = require("host.text").from_file_bytes(bytes)
-    message = message and path .. ": " .. message
+    message = message and path .. (place == "" and ":1: " or ": ") .. message
   end
   return failure.check("bad_app", bytes, message and place .. message)
 end
@@ -70,6 +71,11 @@ local function read_tool(app, entry)
   local ref = entry.ref --[[@as string]]
   local place = app.file .. ":" .. entry.line .. ": "
   local sources = entry.kind == "lua" and app.sources or app.python_sources
+  if not sources[ref] and not uv.fs_lstat(app.directory .. "/" .. ref) then
+    local hint =
+      require("policy.suggest").hint(fs.base_name(ref), fs.list(fs.parent(app.directory .. "/" .. ref)) or {})
+    failure.raise("bad_app", place .. "the app has no file '" .. ref .. "'; " .. hint)
+  end
   sources[ref] = sources[ref] or read_text(app.directory .. "/" .. ref, MAX_SOURCE_BYTES, place)
   app.own_paths[app.directory .. "/" .. ref:match("^[^/]+")] = true
   if entry.kind == "python" and next(entry.runtime or {}) then
@@ -79,18 +85,20 @@ local function read_tool(app, entry)
   end
 end
 
----@param app app.App
-local function read_tools(app)
-  for _, service in pairs(app.descriptor.services or {}) do
-    read_tool(app, { kind = "lua", alias = "", ref = service.ref, line = service.line })
+---@param descriptor app.Descriptor
+---@return app.ToolEntry[]
+local function entries_with_code(descriptor)
+  local entries = {}
+  for _, service in pairs(descriptor.services or {}) do
+    entries[#entries + 1] = service.ref
+      and { kind = "lua", alias = "", ref = service.ref, line = service.line }
   end
-  for _, agent in pairs(app.descriptor.agents) do
+  for _, agent in pairs(descriptor.agents) do
     for _, entry in ipairs(agent.tools) do
-      if entry.ref and not entry.is_shipped then
-        read_tool(app, entry)
-      end
+      entries[#entries + 1] = entry.kind and entry.ref and not entry.is_shipped and entry or nil
     end
   end
+  return entries
 end
 
 --- Opened now, since the supervisor may lack the rights to find them.
@@ -98,9 +106,10 @@ end
 local function open_directories(app)
   local storage = app.descriptor.storage
   storage = storage and (storage:find("^/") and storage or app.directory .. "/" .. storage)
+  local place = app.file .. ":" .. ((app.descriptor.lines or {})["config.storage"] or 1) .. ": "
   for index, path in ipairs({ app.directory, storage }) do
     local number, problem = uv.fs_open(path, fd.DIRECTORY, 0)
-    problem = problem and app.file .. ": " .. fs.describe("open the directory", path, problem)
+    problem = problem and place .. fs.describe("open the directory", path, problem)
     app.directories[index] = fd.adopt(failure.check("bad_app", number, problem))
   end
   if storage then
@@ -142,45 +151,72 @@ function M.none()
   }
 end
 
+---@class app.LoadOptions
+---@field secrets_are_optional boolean?
+---@field report fun(message: string, is_about_secret: boolean?)? takes each fault, and loading goes on
+
 --- An app without its code and secrets.
 ---@param path string the app's directory, or its descriptor
+---@param report fun(message: string)? takes the faults of its text, of which what is sound is kept
 ---@return app.App
-function M.read_descriptor(path)
+function M.read_descriptor(path, report)
   local descriptor = require("host.app.descriptor")
   local status = uv.fs_stat(path)
   local app = M.none()
   app.file = status and status.type == "directory" and path:gsub("/+$", "") .. "/app.yaml" or path
   local bytes = failure.check("bad_app", fs.read(app.file, descriptor.MAX_BYTES))
-  local parsed, message, tree = descriptor.parse(bytes, app.file)
-  app.descriptor = failure.check("bad_app", parsed, message)
-  app.descriptor.lines = require("host.app.lines").of(tree --[[@as yaml.Node]])
+  local parsed, message, tree = descriptor.parse(bytes, app.file, report ~= nil)
+  if message and report then
+    report(message)
+  elseif message then
+    failure.raise("bad_app", message)
+  end
+  app.descriptor = parsed or app.descriptor
+  app.descriptor.lines = tree and require("host.app.lines").of(tree)
+  app.descriptor_text = require("host.text").from_file_bytes(bytes)
   app.directory = failure.check("bad_app", uv.fs_realpath(fs.parent(app.file)))
   app.id = app.descriptor.id or fs.base_name(app.directory)
   return app
 end
 
 ---@param path string the app's directory, or its descriptor
----@param options {secrets_are_optional: boolean?}?
+---@param options app.LoadOptions?
 ---@return app.App
 function M.load(path, options)
-  local app = M.read_descriptor(path)
-  open_directories(app)
+  options = options or {}
+  local app, faults = M.read_descriptor(path, options.report), {}
+  local function attempt(step, ...)
+    local value, problem = failure.catch(step, app, ...)
+    if problem and options.report then
+      options.report(problem.message, step == read_secret)
+    elseif problem and not (step == read_secret and options.secrets_are_optional) then
+      faults[#faults + 1] = problem.message
+    end
+    return value
+  end
+  attempt(open_directories)
   for _, folder in ipairs(LUA_FOLDERS) do
-    read_folder(app, folder, "lua", 1)
+    attempt(read_folder, folder, "lua", 1)
   end
   app.own_paths[app.directory .. "/" .. fs.base_name(app.file)] = true
-  read_tools(app)
+  for _, entry in ipairs(entries_with_code(app.descriptor)) do
+    attempt(read_tool, entry)
+  end
   for source in pairs(app.sources) do
     app.own_paths[app.directory .. "/" .. source:match("^[^/]+")] = true
   end
   for name, secret in pairs(app.descriptor.secrets) do
-    local value, problem = failure.catch(read_secret, app, name, secret)
-    if problem and not (options and options.secrets_are_optional) then
-      error(problem)
-    end
-    app.secrets[name] = value
+    app.secrets[name] = (secret.env or secret.file) and attempt(read_secret, name, secret)
   end
-  return app
+  return failure.check("bad_app", not faults[1] and app or nil, table.concat(faults, "\n"))
+end
+
+--- For what loads an app's tools only to look at them, or to test them.
+---@param app app.App
+function M.stand_in_for_secrets(app)
+  for name in pairs(app.descriptor.secrets) do
+    app.secrets[name] = app.secrets[name] or "fake-" .. name
+  end
 end
 
 ---@param app app.App

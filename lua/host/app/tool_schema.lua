@@ -17,6 +17,7 @@ local M = {}
 ---@field command string[]? mcp
 ---@field namespaces table<string, {allowed: string[], timeout_s: number?}>? named_service
 ---@field line integer
+---@field is_unchecked boolean? it stands in for one that `airlock check` does not load
 ---@field is_shipped boolean? `ref` names one of Airlock's own
 ---@field url string? mcp
 ---@field headers table<string, string>? mcp over HTTP

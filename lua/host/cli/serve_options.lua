@@ -5,7 +5,7 @@ local limits = require("policy.limits")
 
 local M = {}
 
----@class cli.ServeOptions
+---@class cli.ServeOptions: session.RuleOptions
 ---@field listen string[]
 ---@field app string[]
 ---@field allow_workspace string[]

@@ -9,16 +9,14 @@ local fs = require("host.fs")
 local log = require("host.log")
 local process = require("native.process")
 local server = require("host.api.server")
+local session_rules = require("host.session.rules")
 local spawners = require("host.backend.spawner")
-local state = require("host.state")
 local uv = require("luv")
 
 local M = {}
 
 local PRIVATE_DIRECTORY, PRIVATE_FILE = tonumber("700", 8), tonumber("600", 8)
 local SEARCHABLE = tonumber("011", 8)
---- Below this, ids belong to the system's own accounts.
-local FIRST_ORDINARY_ID, HIGHEST_ID = 1000, 2 ^ 31 - 1
 
 ---@class cli.Setup
 ---@field deployment deployment.Deployment
@@ -33,24 +31,6 @@ local FIRST_ORDINARY_ID, HIGHEST_ID = 1000, 2 ^ 31 - 1
 ---@field spawner backend.Spawner?
 ---@field shell_program native.Fd?
 ---@field unavailable string?
-
---- A directory that does not exist yet keeps its name.
----@param path string
----@return string
-local function absolute(path)
-  local resolved = uv.fs_realpath(path)
-  return resolved or (absolute(fs.parent(path)):gsub("/$", "") .. "/" .. fs.base_name(path))
-end
-
----@param paths string[]
----@return string[]
-local function all_absolute(paths)
-  local resolved = {}
-  for index, path in ipairs(paths) do
-    resolved[index] = absolute(path)
-  end
-  return resolved
-end
 
 ---@param path string
 ---@return native.Fd? directory, string? message
@@ -77,48 +57,6 @@ local function find_token(path)
   return failure.check("usage", token:match("^[!-~]+$"), source .. " must be one word of printable ASCII")
 end
 
----@param options cli.ServeOptions
----@param loaded app.App[]
----@param host_uid integer
----@return session.Rules
-local function rules_for(options, loaded, host_uid)
-  local closed =
-    all_absolute({ options.shared_state or options.state, options.upper_root, state.MACHINE_DIRECTORY })
-  local private = {}
-  for _, app in ipairs(loaded) do
-    private[#private + 1] = app.directory
-    for _, path in ipairs(app.secret_files) do
-      closed[#closed + 1] = path
-    end
-    for path in pairs(app.own_paths) do
-      closed[#closed + 1] = path
-    end
-  end
-  for _, address in ipairs(options.listen) do
-    private[#private + 1] = address:find("^unix:") and absolute(address:sub(#"unix:" + 1)) or nil
-  end
-  if uv.getuid() ~= 0 then
-    closed[#closed + 1] = absolute(state.default_directory())
-  end
-  for _, path in ipairs(closed) do
-    private[#private + 1] = path
-  end
-  local range = options.uid_range or { first = FIRST_ORDINARY_ID, last = HIGHEST_ID }
-  return {
-    workspace_roots = all_absolute(options.allow_workspace),
-    writable_roots = all_absolute(options.allow_writable),
-    private_paths = private,
-    closed_paths = closed,
-    -- Without root a session could read whatever the user can, wherever the home is.
-    hidden_home = uv.getuid() ~= 0 and uv.fs_realpath(os.getenv("HOME") or "") or nil,
-    first_pin = range.first,
-    last_pin = range.last,
-    -- Without root, a session's uid is only what it sees.
-    host_uid = uv.getuid() == 0 and host_uid or 0,
-    allow_root = options.allow_root or false,
-  }
-end
-
 ---@param setup cli.Setup
 ---@param options cli.ServeOptions
 local function start_spawner(setup, options)
@@ -129,10 +67,10 @@ local function start_spawner(setup, options)
   end
   setup.spawner, setup.unavailable = spawners.start({ "/" }, {
     shareable = shareable,
-    user_directory = absolute(options.state),
+    user_directory = fs.absolute(options.state),
     diff_worker = fs.parent(uv.exepath()) .. "/airlock-diff",
     commit_worker = fs.parent(uv.exepath()) .. "/airlock-commit",
-    upper_root = absolute(options.upper_root),
+    upper_root = fs.absolute(options.upper_root),
     first_uid = range.first,
     last_uid = range.last,
     first_pin = rules.first_pin,
@@ -202,8 +140,8 @@ function M.perform(options)
   if setup.commit_notes then
     uv.fs_chown(setup.commit_notes:path(), uid, gid)
   end
-  setup.rules = rules_for(options, setup.deployment.apps, uid)
-  setup.probe_workspace = absolute(options.state) .. "/probe"
+  setup.rules = session_rules.of(options, setup.deployment.apps, uid)
+  setup.probe_workspace = fs.absolute(options.state) .. "/probe"
   start_spawner(setup, options)
 
   if options.user then

@@ -43,13 +43,15 @@ end
 --- Runs `body` in a task, prints the text that it returns, and turns a failure into a message.
 ---@param parser table
 ---@param arguments string[]
----@param body fun(options: table): string
+---@param body fun(options: table): string, integer? the text, and a status other than 0
 ---@return integer status
 function M.main(parser, arguments, body)
-  local text, problem
+  local text, problem, status
   task.start(function()
     text, problem = failure.catch(function()
-      return body(M.parse(parser, arguments))
+      local printed
+      printed, status = body(parse(parser, arguments))
+      return printed
     end)
   end)
   uv.run()
@@ -59,7 +61,7 @@ function M.main(parser, arguments, body)
   if message then
     io.stderr:write("airlock: ", message, "\n")
   end
-  return message and EXIT_FAILED or 0
+  return message and EXIT_FAILED or status or 0
 end
 
 --- The database reaches its files through this, so it must stay open.

@@ -80,4 +80,20 @@ function M.of(execution)
   }
 end
 
+--- What a command would get under this decision, for `airlock explain`.
+---@param decision script.Decision
+---@return table<string, string>
+function M.sample_environment(decision)
+  local sample =
+    { id = "ID", decision = decision, sandbox = {}, agent = { tools = {} }, files_folder = "files" }
+  sample.request = { argv = {}, contract = {} }
+  local environment = {}
+  for _, variable in
+    ipairs(M.of(sample --[[@as execution.Execution]]).variable)
+  do
+    environment[variable:match("^[^=]*")] = variable:match("=(.*)")
+  end
+  return environment
+end
+
 return M

@@ -230,6 +230,22 @@ function Supervisor:describe(agent, context)
   return self:request("describe", { agent = agent, context_json = assert(json.encode(context)) })
 end
 
+--- Calls a function of `host.supervisor.rehearsal`.
+---@param operation string
+---@param question table
+---@param fds native.Fd[]?
+---@return any
+function Supervisor:rehearse(operation, question, fds)
+  return self:request("rehearse", { operation = operation, question = question }, fds)
+end
+
+--- Makes a call in an execution that was attached with `is_direct`. See `host.supervisor.direct`.
+---@param question {execution_id: string, text: string, fakes_network: boolean?}
+---@return string json
+function Supervisor:call(question)
+  return self:request("call", question)
+end
+
 --- As `ask` of `script.Policy`, for the app's own policy. Call it in a task.
 ---@param module string
 ---@param name string

@@ -159,6 +159,9 @@ function M.of(text)
       local path = frame.item or before == "=" and assigned_name(tokens, index - 1) or ""
       frames[#frames + 1] = { path = path, seen = {}, count = 0 }
     elseif OPENERS[token.text] then
+      if token.text == "(" and tokens[index - 1].is_name and tokens[index - 4].text == "function" then
+        outline:add(assigned_name(tokens, index), token.line, tokens, index)
+      end
       frames[#frames + 1] = {}
     elseif CLOSERS[token.text] and #frames > 1 then
       frames[#frames] = nil

@@ -78,6 +78,15 @@ function Policy:inspect(question)
   return { faults = { select(2, self:plan(question)) or message } }
 end
 
+---@return string[] faults one for each function that an override should have and lacks
+function Policy:missing_functions()
+  local faults = {}
+  for module in pairs(self.overrides) do
+    faults[#faults + 1] = select(2, self:perform("require_functions", module))
+  end
+  return faults
+end
+
 --- Calls a function of a policy module with plain data, and returns its first result, which must not be nil.
 ---@param module string
 ---@param name string

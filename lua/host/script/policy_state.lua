@@ -5,8 +5,18 @@ local bundle = require("native.bundle")
 local environments = require("host.script.environment")
 local planner = require("host.script.planner")
 
-local OVERRIDABLE =
-  { "allowlist", "budget", "commit", "env", "grants", "profile", "reducer", "seccomp", "services" }
+--- With the functions that Airlock calls.
+local OVERRIDABLE = {
+  allowlist = { "check" },
+  budget = { "check" },
+  commit = { "review" },
+  env = { "build" },
+  grants = { "check" },
+  profile = { "resolve", "limits" },
+  reducer = { "merge" },
+  seccomp = { "resolve" },
+  services = { "check" },
+}
 
 ---@type script.Environment
 local environment
@@ -46,8 +56,27 @@ end
 ---@return true
 function operations.load_override(module)
   local check, place = policy("check"), "policy/" .. module .. ".lua:1: "
-  check.one_of(OVERRIDABLE)(module, place .. "the name of a policy module (shared code goes in lib/)")
+  if not OVERRIDABLE[module] then
+    local hint = policy("suggest").hint(module, OVERRIDABLE)
+    error(place .. "there is no such policy to override; " .. hint .. " (shared code goes in lib/)", 0)
+  end
   check.of_type("table")(policy(module), place .. "what the file returns")
+  return true
+end
+
+---@param module string
+---@return true
+function operations.require_functions(module)
+  local file, own = "policy/" .. module .. ".lua", policy(module)
+  for _, name in ipairs(OVERRIDABLE[module]) do
+    if type(own[name]) ~= "function" then
+      local slip = policy("suggest").closest(name, own)
+      local line = require("host.script.layers").outline(environment.sources[file]):line_of(slip or name)
+      local advice = slip and slip ~= name and "is '" .. slip .. "' meant to be it?"
+        or "add it to the table that is returned"
+      error(("%s:%d: it has no function '%s'; %s"):format(file, line, name, advice), 0)
+    end
+  end
   return true
 end
 

@@ -95,6 +95,17 @@ function M.design(spec, rules, policies)
   return ok and blueprint or error(blueprint, 0)
 end
 
+--- What a session's shell starts with.
+---@param decision script.Decision
+---@return table<string, string>
+function M.environment(decision)
+  local environment = { HOME = accounts.HOME, USER = accounts.USER, LOGNAME = accounts.USER }
+  for name, value in pairs(decision.environment) do
+    environment[name] = environment[name] or value
+  end
+  return environment
+end
+
 ---@param blueprint session.Blueprint
 ---@return session.Recipe
 local function recipe_for(blueprint)
@@ -102,16 +113,12 @@ local function recipe_for(blueprint)
   for _, share in ipairs(blueprint.shares) do
     writes_through = writes_through or share.mode == "rw"
   end
-  local environment = { HOME = accounts.HOME, USER = accounts.USER, LOGNAME = accounts.USER }
-  for name, value in pairs(decision.environment) do
-    environment[name] = environment[name] or value
-  end
   return {
     plan = plans.common(blueprint),
     whole_root = decision.profile.session.root == "host",
     share_net = blueprint.spec.share_net --[[@as boolean]],
     filter = filters.compile(decision.filter, writes_through),
-    environment = environment,
+    environment = M.environment(decision),
   }
 end
 

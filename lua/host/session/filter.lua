@@ -43,6 +43,13 @@ end
 
 ---@param filter policy.Filter
 ---@param writes_through boolean whether any share is `rw`
+---@return native.FilterRule[]
+function M.rules(filter, writes_through)
+  return writes_through and without_set_id(filter.rules) or filter.rules
+end
+
+---@param filter policy.Filter
+---@param writes_through boolean whether any share is `rw`
 ---@return string program
 function M.compile(filter, writes_through)
   local key = tostring(writes_through) .. buffer.encode(filter)
@@ -50,7 +57,7 @@ function M.compile(filter, writes_through)
     if cached == MOST_CACHED then
       cache, cached = {}, 0
     end
-    local rules = writes_through and without_set_id(filter.rules) or filter.rules
+    local rules = M.rules(filter, writes_through)
     cache[key], cached = failure.check("bad_profile", native.compile(rules, filter.newest_call)), cached + 1
   end
   return cache[key]

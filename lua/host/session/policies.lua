@@ -61,6 +61,25 @@ function Policies:ask(app_id, ...)
   return (app_id and self.supervisors[app_id] or self.shipped):ask(...)
 end
 
+---@param profile string
+---@param app_id string?
+---@param environment table<string, string>
+---@param passthrough policy.Passthrough?
+---@param nested boolean
+---@return script.PlanQuestion
+function M.question(profile, app_id, environment, passthrough, nested)
+  return {
+    profile = profile,
+    profile_place = "",
+    default_profile = "strict",
+    request = { kind = "session", app = app_id, identity = { roles = {}, permissions = {} } },
+    descriptor_limits = {},
+    call_limits = {},
+    caller_environment = environment,
+    passthrough = passthrough or not nested and { mode = "deny", keys = {} } or nil,
+  }
+end
+
 --- Raises a failure if the policy does. Sessions may share a decision.
 ---@param profile string
 ---@param app_id string?
@@ -72,16 +91,7 @@ function Policies:decide(profile, app_id, passthrough, nested)
   if app_id and not self.supervisors[app_id] then
     errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. suggest.hint(app_id, self.supervisors))
   end
-  local question = {
-    profile = profile,
-    profile_place = "",
-    default_profile = "strict",
-    request = { kind = "session", app = app_id, identity = { roles = {}, permissions = {} } },
-    descriptor_limits = {},
-    call_limits = {},
-    caller_environment = self.environment,
-    passthrough = passthrough or not nested and { mode = "deny", keys = {} } or nil,
-  }
+  local question = M.question(profile, app_id, self.environment, passthrough, nested)
   if app_id then
     return self.supervisors[app_id]:plan(question)
   end

@@ -57,11 +57,11 @@ function PARTS.delta(execution, call)
 end
 
 function PARTS.http()
-  return setmetatable({}, { __index = part_module("http") })
+  return part_module("http").new()
 end
 
 function PARTS.smtp()
-  return setmetatable({}, { __index = part_module("smtp") })
+  return { send = part_module("smtp").send }
 end
 
 function PARTS.files(execution)

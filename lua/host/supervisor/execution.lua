@@ -39,6 +39,7 @@ end
 ---@field agent string
 ---@field uid integer
 ---@field token string
+---@field is_direct boolean? the host makes the calls, so the listener is not used
 ---@field references string[] the names of the inputs that can be pulled
 ---@field is_watched boolean?
 ---@field audit_json string the execution's record
@@ -62,11 +63,11 @@ end
 ---@field journal supervisor.Journal
 ---@field bridge native.Bridge
 ---@field is_closing boolean?
----@field private evidence native.Fd
+---@field package evidence native.Fd
 ---@field private on_item fun(kind: string, item: string)?
----@field private comm_json string
+---@field package comm_json string
 ---@field private emitted supervisor.SideFiles?
----@field private id_prefix string
+---@field package id_prefix string
 ---@field private call_count integer
 ---@field private admitting table<task.Future, true>
 ---@field private running table<supervisor.Call, runner.Run>
@@ -149,7 +150,6 @@ function Execution:serve_through_store(slot, call)
   admitted:resolve()
 end
 
----@package
 ---@param slot integer
 ---@param text string?
 function Execution:serve(slot, text)
@@ -194,39 +194,52 @@ local function spent_so_far(records)
   return { calls = calls and calls.admitted or 0, cost = calls and calls.cost or 0 }
 end
 
+--- All of an execution that the pipeline's checks look at. It has no bridge and no record.
+---@param app supervisor.App
+---@param agent string
+---@param context_json string
+---@return supervisor.Execution
+function M.unattached(app, agent, context_json)
+  local context, inventory = json.decode(context_json), app.inventories[agent]
+  local identity = context.request
+  return setmetatable({
+    agent = agent,
+    app = app,
+    inventory = inventory,
+    identity = identity,
+    owner = { app = app.id, tenant = identity.tenant, project = identity.project, user = identity.user },
+    disabled = narrowing.disabled(inventory, context),
+    selected_namespaces = (context.client_policy or {}).namespaces,
+    budget = app.descriptor.agents[agent].budget or {},
+    spent = { calls = 0, cost = 0 },
+    call_count = 0,
+    admitting = {},
+    running = {},
+  }, Execution)
+end
+
 ---@param app supervisor.App
 ---@param attachment supervisor.Attachment
 ---@param fds native.Fd[] the bridge's listener, the record, the log and the evidence directory
 ---@return supervisor.Execution
 function M.open(app, attachment, fds)
-  local context, inventory = json.decode(attachment.PORTABLE_SPEC_JSON), app.inventories[attachment.agent]
-  local identity = context.request
-  local execution = setmetatable({
-    id = attachment.execution_id,
-    agent = attachment.agent,
-    app = app,
-    inventory = inventory,
-    identity = identity,
-    owner = { app = app.id, tenant = identity.tenant, project = identity.project, user = identity.user },
-    audit_record = json.decode(attachment.audit_json),
-    shown_context = json.decode(attachment.PORTABLE_SPEC_JSON),
-    disabled = narrowing.disabled(inventory, context),
-    selected_namespaces = (context.client_policy or {}).namespaces,
-    references = attachment.references,
-    budget = app.descriptor.agents[attachment.agent].budget or {},
-    spent = spent_so_far(fds[2]),
-    journal = journal.open(fds[2], fds[3], app),
-    evidence = fds[4],
-    comm_json = attachment.COMM_SPEC,
-    -- Random, so that ids stay unique when a new supervisor takes the execution over.
-    id_prefix = crypto.random_hex(8) .. "-",
-    call_count = 0,
-    admitting = {},
-    running = {},
-  }, Execution)
+  local execution = M.unattached(app, attachment.agent, attachment.PORTABLE_SPEC_JSON)
+  execution.id, execution.references = attachment.execution_id, attachment.references
+  execution.audit_record = json.decode(attachment.audit_json)
+  execution.shown_context = json.decode(attachment.PORTABLE_SPEC_JSON)
+  execution.spent, execution.journal = spent_so_far(fds[2]), journal.open(fds[2], fds[3], app)
+  execution.evidence, execution.comm_json = fds[4], attachment.COMM_SPEC
+  -- Random, so that ids stay unique when a new supervisor takes the execution over.
+  execution.id_prefix = crypto.random_hex(8) .. "-"
 
   if attachment.is_watched then
     execution:watch()
+  end
+
+  if attachment.is_direct then
+    fds[1]:close()
+    execution.bridge = require("host.supervisor.direct").bridge()
+    return execution
   end
 
   local function on_request(slot, text)

@@ -140,6 +140,27 @@ function handlers.policy(call)
   return failure.check("bad_app", value, message and app.scrub(message))
 end
 
+---@param request {operation: string, question: table} see `host.supervisor.rehearsal`
+---@param fds native.Fd[]? the store's directory
+---@return any
+function handlers.rehearse(request, fds)
+  local store = fds and fds[1]
+  if store and app.store_directory then
+    store:close()
+  end
+  app.store_directory = app.store_directory or store
+  if request.question.agent then
+    load_agent(request.question.agent)
+  end
+  return require("host.supervisor.rehearsal")[request.operation](app, request.question)
+end
+
+---@param question {execution_id: string, text: string, fakes_network: boolean?}
+---@return string
+function handlers.call(question)
+  return require("host.supervisor.direct").call(attached[question.execution_id], question)
+end
+
 function handlers.leave()
   require("host.supervisor.peers.streamable_http").leave_all()
 end

@@ -137,6 +137,14 @@ function M.new_call(id)
   }
 end
 
+--- Those of the checks in `screen` that concern who is asking.
+---@type pipeline.Step
+function M.permit(execution, call)
+  return check_allowlist(execution, call)
+    or call.tool.screen and call.tool.screen(execution, call)
+    or bind_identity(execution, call)
+end
+
 --- The checks that need no store. Fills in `call` as far as it gets.
 ---@param execution supervisor.Execution
 ---@param call supervisor.Call
@@ -146,9 +154,7 @@ function M.screen(execution, call, text)
   return read_request(execution, call, text)
     or resolve(execution, call)
     or check_signature(execution, call)
-    or check_allowlist(execution, call)
-    or call.tool.screen and call.tool.screen(execution, call)
-    or bind_identity(execution, call)
+    or M.permit(execution, call)
 end
 
 ---@param execution supervisor.Execution

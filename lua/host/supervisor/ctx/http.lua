@@ -28,6 +28,9 @@ local REQUEST = check.record({
   end)),
 }, { "url" })
 
+--- `airlock test` replaces this.
+M.send = client.request
+
 ---@param text any
 ---@return string
 function M.escape(text)
@@ -79,7 +82,7 @@ function M.request(options)
   end
   local refused = false
   local response, message = runner.wait(function(on_cancel)
-    return client.request({
+    return M.send({
       url = url.url,
       method = options.method or options.body and "POST" or "GET",
       headers = lines,
@@ -134,6 +137,18 @@ end
 ---@return any value, (string|table)? problem
 function M.post_json(url, options)
   return request_json(url, options, "POST")
+end
+
+--- Without `send`, which is not for tools.
+---@return tools.Http
+function M.new()
+  return {
+    request = M.request,
+    get_json = M.get_json,
+    post_json = M.post_json,
+    parse_url = M.parse_url,
+    escape = M.escape,
+  }
 end
 
 return M

@@ -52,7 +52,7 @@ local MAIL = check.record({
 ---@param message string
 ---@param on_cancel fun(cancel: fun())
 ---@return string? failure, boolean? is_in_doubt
-local function deliver(server, recipients, message, on_cancel)
+function M.deliver(server, recipients, message, on_cancel)
   local is_cancelled, delivery = false, nil
   on_cancel(function()
     is_cancelled = true
@@ -83,7 +83,7 @@ function M.send(server, mail)
   checked.id, server.from = checked.id or crypto.random_hex(16), checked.from
   local message = mail_text.compose(checked)
   local failure, is_in_doubt = runner.wait(function(on_cancel)
-    return deliver(server, checked.to, message, on_cancel)
+    return M.deliver(server, checked.to, message, on_cancel)
   end)
   if is_in_doubt then
     return nil, { code = "outcome_unknown", message = "the server may have taken the mail: " .. failure }

@@ -41,7 +41,7 @@ end
 --- Raises the module's error.
 ---@param environment script.Environment
 ---@param ref string
----@param check_module (fun(module: any, ref: string, origin: check.Origin): table)? for a module that is not of tools
+---@param check_module (fun(module: any, ref: string, origin: check.Origin): table)? for other modules
 ---@return table<string, tools.Definition>
 function M.evaluate(environment, ref, check_module)
   local module = environment.sources[ref] and environment:compile(ref) or environment.globals.require

@@ -1,0 +1,27 @@
+--- Specs are plain sequences, and busted owns the coroutine that they run in. So they turn the loop themselves.
+local failure = require("host.failure")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+--- Runs `body` as a task, and returns its value. A failure is raised as text, which busted can show.
+---@param body function
+---@param ... any
+---@return any
+function M.result_of(body, ...)
+  local ended = task.future()
+  task.start(function(...)
+    ended:resolve(failure.catch(body, ...))
+  end, ...)
+  while not ended.values do
+    uv.run("once")
+  end
+  local value, problem = ended:wait()
+  if problem then
+    error(problem.message, 0)
+  end
+  return value
+end
+
+return M

@@ -1,0 +1,3 @@
+from airlock import tools
+
+print(tools.stock.lookup(sku="bolt"))
