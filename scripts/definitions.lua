@@ -5,14 +5,15 @@
 local ROOTS = {
   "policy.ProfileFile", "policy.Request", "policy.SeccompFile", "policy.Denial", "policy.GrantQuestion",
   "policy.BudgetQuestion", "policy.ServiceQuestion", "tools.Definition", "services.Handler", "specs.Options",
-  "specs.App",
+  "specs.App", "tools.Mail",
 }
 
 ---@type table<string, string>
 local blocks = {}
 for index = 2, #arg do
   local comment = {}
-  for line in io.lines(arg[index]) do
+  local file = assert(io.open(arg[index]))
+  for line in (file:read("*a") .. "\n"):gmatch("([^\n]*)\n") do
     if line:find("^%-%-%-") then
       comment[#comment + 1] = not (line:find("@field private") or line:find("@field package")) and line or nil
     else
@@ -20,6 +21,7 @@ for index = 2, #arg do
       blocks[text:match("@class ([%w_.]+)") or text:match("@alias ([%w_.]+)") or ""], comment = text, {}
     end
   end
+  file:close()
 end
 
 local written, seen = {}, {}

@@ -81,7 +81,8 @@ function M.one_of(choices)
         return value
       end
     end
-    local _, message = pcall(M.reject, name, '"' .. table.concat(choices, '" or "') .. '"', value)
+    local wanted = ('"' .. table.concat(choices, '", "') .. '"'):gsub(', ("[^"]*")$', " or %1")
+    local _, message = pcall(M.reject, name, wanted, value)
     local closest = suggest.closest(value, choices)
     error(closest and message .. "; did you mean '" .. closest .. "'?" or message, 0)
   end

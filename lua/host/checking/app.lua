@@ -167,6 +167,19 @@ local function check_profiles(findings, request)
   return #names
 end
 
+--- A module that failed to import is blamed on its entry, with a traceback. Its own line is of more use.
+---@param message string
+---@return string
+local function with_python_places(message)
+  local entries = message:gsub("\n(%S[^\n]-%.ya?ml:%d+: )", "\0%1")
+  local placed = entries:gsub("%Z+", function(entry)
+    local ref = entry:match("^[^\n]-:%d+: ([^\n:]+%.py): ")
+    local line = ref and entry:match('.*File "[^"]*' .. ref:gsub("%p", "%%%0") .. '", line (%d+)')
+    return line and ("%s:%s: %s"):format(ref, line, entry:match("([^\n]+)\n*$"))
+  end)
+  return (placed:gsub("%z", "\n"))
+end
+
 ---@param findings checking.Findings
 ---@param app app.App
 ---@param supervisor execution.Supervisor
@@ -179,7 +192,11 @@ local function check_tools(findings, app, supervisor)
       descriptor_risks.tools(findings, app, name, tools)
       count = count + #tools
     else
-      findings:add("error", problem.message, lines.place(app, "config.agents." .. name .. ".tools"))
+      findings:add(
+        "error",
+        with_python_places(problem.message),
+        lines.place(app, "config.agents." .. name .. ".tools")
+      )
     end
   end
   for namespace, service in pairs(app.descriptor.services or {}) do

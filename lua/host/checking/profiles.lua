@@ -8,13 +8,13 @@ local views = require("host.backend.view")
 
 local M = {}
 
+--- Takes the paths that are at fault out of the profile, so that the rest can be checked.
 ---@param findings checking.Findings
 ---@param decision script.Decision
 ---@param private_paths string[]
----@return boolean can_be_shown
 local function check_paths(findings, decision, private_paths)
-  local is_sound = true
   for _, key in ipairs({ "read_only", "system_paths" }) do
+    local sound = {}
     for index, path in ipairs(decision.profile[key]) do
       local alone = { read_only = {}, system_paths = {} }
       alone[key][1] = path
@@ -25,11 +25,12 @@ local function check_paths(findings, decision, private_paths)
           or "name a narrower path"
         local message = problem.message:gsub("^read_only: ", "")
         findings:error(decision.places[key .. "[" .. index .. "]"], "%s; %s", message, advice)
-        is_sound = false
+      else
+        sound[#sound + 1] = path
       end
     end
+    decision.profile[key] = sound
   end
-  return is_sound
 end
 
 ---@param findings checking.Findings
@@ -80,11 +81,12 @@ function M.check(findings, request, kind)
     return nil
   end
   local is_here = kind == "session" or subjects.of_decision(request, kind, decision).mode == "native"
-  if is_here and check_paths(findings, decision, request.rules.private_paths) then
+  risks.all(findings, decision)
+  if is_here then
+    check_paths(findings, decision, request.rules.private_paths)
     check_python(findings, request, decision)
   end
   check_filter(findings, decision)
-  risks.all(findings, decision)
   return decision
 end
 

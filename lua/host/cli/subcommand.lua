@@ -50,7 +50,7 @@ function M.main(parser, arguments, body)
   task.start(function()
     text, problem = failure.catch(function()
       local printed
-      printed, status = body(parse(parser, arguments))
+      printed, status = body(M.parse(parser, arguments))
       return printed
     end)
   end)

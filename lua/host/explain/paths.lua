@@ -83,7 +83,8 @@ local function not_shown(subject, node, path, is_writing)
     end
   end
   if node.mount.kind == "mask" then
-    return { allowed = false, reason = node.mount.target .. " is hidden from every sandbox", rule = "private" }
+    local reason = node.mount.target .. " is hidden from every sandbox"
+    return { allowed = false, reason = reason, rule = "private" }
   elseif is_writing then
     return { allowed = false, reason = "the sandbox's root is read-only", rule = "root" }
   end

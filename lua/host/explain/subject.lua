@@ -1,6 +1,6 @@
---- What `airlock explain` asks its questions of: the sandbox and the tools that one request would get. It asks
---- the policy and the pipeline that enforce, builds nothing, and needs no privilege. Call everything in a task;
---- what cannot be answered raises a failure.
+--- What `airlock explain` asks its questions of: the sandbox and the tools that one request would get. It
+--- asks the policy and the pipeline that enforce, builds nothing, and needs no privilege. Call everything in
+--- a task; what cannot be answered raises a failure. `host.explain.text` words the answers.
 local apps = require("host.app.loader")
 local command = require("host.execution.command")
 local contexts = require("host.execution.context")
@@ -18,7 +18,7 @@ local SOME_UID = 2 ^ 31 - 2
 ---@class explain.Request
 ---@field app app.App `none` of the loader, without one
 ---@field supervisor execution.Supervisor the app's
----@field kind ("execution"|"session")? default: a session if there is a `workspace`, or the profile extends strict
+---@field kind ("execution"|"session")? default: a session with a `workspace`, or if `profile` extends strict
 ---@field agent string? default "main"
 ---@field profile string? default: what the agent, or a session, gets
 ---@field context execution.Context?
@@ -56,7 +56,8 @@ Subject.__index = Subject
 ---@param kind "execution"|"session"
 ---@return script.PlanQuestion
 function M.question(request, kind)
-  local app, agent, question = request.app, request.agent or "main", nil
+  local app, agent = request.app, request.agent or "main"
+  local question
   if kind == "session" then
     local environment = command.caller_environment(app)
     question =
@@ -193,7 +194,7 @@ function Subject:filter_rules()
   return require("host.session.filter").rules(self.decision.filter, writes_through or false)
 end
 
---- Were the caller's variable to have this value: what the policy would choose, and what the sandbox would get.
+--- If the caller's variable had this value: what the policy would choose, and what the sandbox would get.
 ---@param name string
 ---@param value string
 ---@return string? chosen, string? inside

@@ -11,6 +11,7 @@ local FIRST_ORDINARY_ID, HIGHEST_ID = 1000, 2 ^ 31 - 1
 --- Those of `airlock serve` that bear on it.
 ---@class session.RuleOptions
 ---@field state string
+---@field shared_state string?
 ---@field upper_root string?
 ---@field listen string[]?
 ---@field allow_workspace string[]?
@@ -33,7 +34,8 @@ end
 ---@param host_uid integer?
 ---@return session.Rules
 function M.of(options, loaded, host_uid)
-  local closed = all_absolute({ options.state, state.MACHINE_DIRECTORY, options.upper_root })
+  local closed =
+    all_absolute({ options.shared_state or options.state, state.MACHINE_DIRECTORY, options.upper_root })
   local private = {}
   for _, app in ipairs(loaded) do
     private[#private + 1] = app.directory

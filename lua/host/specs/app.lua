@@ -42,7 +42,7 @@ local M = {}
 ---@class specs.App
 ---@field as fun(self: specs.App, who: string|specs.Who|nil): specs.Caller begins an execution
 ---@field grant fun(self: specs.App, who: string|specs.Who, claims: string|string[], account: string?)
----@field fake_http fun(self: specs.App, route: string, response: specs.Responder) for "GET https://host/path/*"
+---@field fake_http fun(self: specs.App, route: string, response: specs.Responder)
 ---@field sandbox fun(self: specs.App, options: specs.SandboxOptions?): specs.Sandbox
 ---@field requests specs.Request[] what Lua tools have sent over HTTP
 ---@field mails {to: string[], message: string}[] and by `ctx.smtp`

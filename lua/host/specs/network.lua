@@ -65,7 +65,7 @@ function Network:respond(request)
     local has_url = request.url:find(route.pattern) or request.url:match("^[^?]*"):find(route.pattern)
     if has_url and (route.method == "" or route.method == request.method) then
       local responder = route.responder
-      return type(responder) == "function" and RESPONSE(responder(request), "the response") or responder --[[@as table]]
+      return RESPONSE(type(responder) == "function" and responder(request) or responder, "the response")
     end
     names[index] = route.name
   end

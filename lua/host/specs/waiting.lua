@@ -1,4 +1,4 @@
---- Specs are plain sequences, and busted owns the coroutine that they run in. So they turn the loop themselves.
+--- Specs are plain sequences that busted calls, so they turn the loop themselves.
 local failure = require("host.failure")
 local task = require("host.task")
 local uv = require("luv")
