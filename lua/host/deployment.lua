@@ -17,6 +17,8 @@ local M = {}
 ---@class deployment.Deployment
 ---@field apps app.App[] the first is the default
 ---@field policies session.Policies
+---@field number integer 1 at the start, and one more with each reload
+---@field notes string[] for whoever asked for the reload
 ---@field private_paths string[] of every app, which no sandbox may see
 ---@field private by_id table<string, deployment.App>
 ---@field private default deployment.App
@@ -39,20 +41,27 @@ end
 --- Reads the apps from disk. It starts no process or thread. The caller is its first holder.
 ---@param paths string[]
 ---@param store execution.Store
+---@param earlier deployment.Deployment? of the same paths, for a reload; then it waits
 ---@return deployment.Deployment
-function M.load(paths, store)
+function M.load(paths, store, earlier)
   local deployment = setmetatable({ apps = {}, by_id = {}, private_paths = {}, holders = 1 }, Deployment)
+  local earlier_apps = earlier and earlier.apps or {}
+  deployment.number, deployment.notes = earlier and earlier.number + 1 or 1, {}
   for index, path in ipairs(paths) do
-    deployment.apps[index] = apps.load(path)
+    local files = earlier and require("host.app.files").while_serving(earlier_apps[index], deployment.notes)
+    deployment.apps[index] = apps.load(path, { files = files })
   end
   deployment.policies = policies.new(deployment.apps)
-  for _, app in ipairs(deployment.apps[1] and deployment.apps or { apps.none() }) do
+  for index, app in ipairs(deployment.apps[1] and deployment.apps or { apps.none() }) do
     local hosting, supervisor = app.descriptor.hosting, deployment.policies.supervisors[app.id or ""]
     local served = {
       app = app,
       supervisor = supervisor,
-      hosting = hosting
-        and require("host.execution.hosting." .. (hosting.s3 and "s3" or "directory")).open(app, store),
+      hosting = hosting and require("host.execution.hosting." .. (hosting.s3 and "s3" or "directory")).open(
+        app,
+        store,
+        earlier_apps[index]
+      ),
       decisions = require("host.served.decisions").new(supervisor or deployment.policies.shipped),
     }
     deployment.default = deployment.default or served

@@ -69,7 +69,9 @@ static void serve_host(struct server *server)
 static void serve_signal(struct server *server)
 {
     struct signalfd_siginfo signal;
-    if (read(server->signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD) {
+    /* SIGHUP asks the host to reload, and may have been sent here as well. */
+    if (read(server->signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD &&
+        signal.ssi_signo != SIGHUP) {
         /* The host takes this for the end, but can still have the uppers cleared. */
         shutdown(server->host, SHUT_WR);
         for (struct cell *cell = server->spawner.cells; cell; cell = cell->next)

@@ -10,6 +10,7 @@ local M = {}
 ---@field handler fun(request: api.Request)
 ---@field public public boolean? needs no token
 ---@field takes_rest boolean? its last parameter may have slashes
+---@field owner_only boolean? served only on the socket in the state directory
 ---@field token_header string? a further header that may carry the token
 
 ---@class api.Router

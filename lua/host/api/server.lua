@@ -80,6 +80,8 @@ local function dispatch(server, request, has_token)
     errors.raise(503, "SERVICE_UNAVAILABLE", "the server is stopping")
   elseif not route then
     error(params_or_refusal)
+  elseif route.owner_only and has_token then
+    errors.raise(403, "FORBIDDEN", "only the socket in the state directory serves this route")
   else
     request.params = params_or_refusal
     route.handler(request)

@@ -1,9 +1,9 @@
 --- Reads an app from disk, whole: its descriptor, Lua files and secrets. Only Python workers, MCP servers and
 --- `storage` use the directory later, so an edit cannot change running Lua.
+local app_files = require("host.app.files")
 local failure = require("host.failure")
 local fd = require("native.fd")
 local fs = require("host.fs")
-local uv = require("luv")
 
 local M = {}
 
@@ -19,18 +19,24 @@ local M = {}
 ---@field directory string? resolved
 ---@field secret_files string[] resolved
 ---@field own_paths table<string, true> the descriptor and the Lua folders, which no sandbox may see
+---@field files app.Files
+---@field held table<string, {fd: native.Fd, resolved: string}> its open directories, by each of their names
+---@field secret_sources table<string, app.SecretSource> by the file's path
+
+---@alias app.SecretSource {value: string, resolved: string?, stamp: string?, was_a_file: boolean}
 
 local LUA_FOLDERS = { "profiles", "policy", "seccomp", "tools", "services", "lib" }
 local MAX_SOURCE_BYTES = 4 * 1024 * 1024
 local MAX_SECRET_BYTES = 64 * 1024
 local MAX_FOLDER_DEPTH = 8
 
+---@param app app.App
 ---@param path string
 ---@param max_bytes integer
 ---@param place string what to put before a complaint
 ---@return string
-local function read_text(path, max_bytes, place)
-  local bytes, message = fs.read(path, max_bytes)
+local function read_text(app, path, max_bytes, place)
+  local bytes, message = app.files.read(path, max_bytes)
   if bytes then
     bytes, message = require("host.text").from_file_bytes(bytes)
     message = message and path .. (place == "" and ":1: " or ": ") .. message
@@ -45,19 +51,23 @@ end
 ---@param depth integer
 local function read_folder(app, folder, extension, depth)
   local path = app.directory .. "/" .. folder
-  local status = uv.fs_stat(path)
+  local status, problem = app.files.stat(path)
+  -- Going on without a folder of policy would leave the shipped one in its place.
+  if problem and problem:find("^EACCES") then
+    failure.raise("bad_app", fs.describe("read", path, problem))
+  end
   if
     not status
     or status.type ~= "directory"
     or depth > MAX_FOLDER_DEPTH
-    or uv.fs_stat(path .. "/pyvenv.cfg")
+    or app.files.stat(path .. "/pyvenv.cfg")
   then
     return
   end
   local sources = extension == "lua" and app.sources or app.python_sources
-  for _, name in ipairs(failure.check("bad_app", fs.list(path))) do
+  for _, name in ipairs(failure.check("bad_app", app.files.list(path))) do
     if name:find("^[^.].*%." .. extension .. "$") then
-      sources[folder .. "/" .. name] = read_text(path .. "/" .. name, MAX_SOURCE_BYTES, "")
+      sources[folder .. "/" .. name] = read_text(app, path .. "/" .. name, MAX_SOURCE_BYTES, "")
     elseif name:find("^[%w_-]+$") then
       read_folder(app, folder .. "/" .. name, extension, depth + 1)
     end
@@ -71,12 +81,15 @@ local function read_tool(app, entry)
   local ref = entry.ref --[[@as string]]
   local place = app.file .. ":" .. entry.line .. ": "
   local sources = entry.kind == "lua" and app.sources or app.python_sources
-  if not sources[ref] and not uv.fs_lstat(app.directory .. "/" .. ref) then
-    local hint =
-      require("policy.suggest").hint(fs.base_name(ref), fs.list(fs.parent(app.directory .. "/" .. ref)) or {})
+  local _, problem = app.files.stat(app.directory .. "/" .. ref)
+  if not sources[ref] and problem and not problem:find("^EACCES") then
+    local hint = require("policy.suggest").hint(
+      fs.base_name(ref),
+      app.files.list(fs.parent(app.directory .. "/" .. ref)) or {}
+    )
     failure.raise("bad_app", place .. "the app has no file '" .. ref .. "'; " .. hint)
   end
-  sources[ref] = sources[ref] or read_text(app.directory .. "/" .. ref, MAX_SOURCE_BYTES, place)
+  sources[ref] = sources[ref] or read_text(app, app.directory .. "/" .. ref, MAX_SOURCE_BYTES, place)
   app.own_paths[app.directory .. "/" .. ref:match("^[^/]+")] = true
   if entry.kind == "python" and next(entry.runtime or {}) then
     for _, folder in ipairs({ "lib", ref:match("^([^/]+)/") }) do
@@ -108,13 +121,34 @@ local function open_directories(app)
   storage = storage and (storage:find("^/") and storage or app.directory .. "/" .. storage)
   local place = app.file .. ":" .. ((app.descriptor.lines or {})["config.storage"] or 1) .. ": "
   for index, path in ipairs({ app.directory, storage }) do
-    local number, problem = uv.fs_open(path, fd.DIRECTORY, 0)
+    local number, problem = app.files.open_directory(path)
     problem = problem and place .. fs.describe("open the directory", path, problem)
     app.directories[index] = fd.adopt(failure.check("bad_app", number, problem))
+    app.held[path] =
+      { fd = app.directories[index], resolved = failure.check("bad_app", app.files.resolve(path)) }
   end
+  app.held[fs.parent(app.file)] = app.held[app.directory]
   if storage then
-    app.own_paths[uv.fs_realpath(storage)] = true
+    app.own_paths[app.held[storage].resolved] = true
   end
+end
+
+---@param app app.App
+---@param path string
+---@param place string
+---@return app.SecretSource
+local function read_secret_file(app, path, place)
+  local status = app.files.stat(path)
+  local text, problem = failure.catch(read_text, app, path, MAX_SECRET_BYTES, place)
+  if not text then
+    return app.files.earlier_secret and app.files.earlier_secret(path) or error(problem)
+  end
+  return {
+    value = text:gsub("\r?\n$", ""),
+    resolved = app.files.resolve(path),
+    stamp = app_files.stamp(status),
+    was_a_file = status ~= nil and status.type == "file",
+  }
 end
 
 ---@param app app.App
@@ -129,8 +163,9 @@ local function read_secret(app, name, secret)
     return failure.check("bad_app", value ~= "" and value or nil, message)
   end
   local path = secret.file:find("^/") and secret.file or app.directory .. "/" .. secret.file
-  local value = read_text(path, MAX_SECRET_BYTES, place):gsub("\r?\n$", "")
-  app.secret_files[#app.secret_files + 1] = uv.fs_realpath(path)
+  local source = app.secret_sources[path] or read_secret_file(app, path, place)
+  local value = source.value
+  app.secret_sources[path], app.secret_files[#app.secret_files + 1] = source, source.resolved
   return failure.check("bad_app", value ~= "" and value or nil, place .. "'" .. path .. "' is empty")
 end
 
@@ -148,23 +183,29 @@ function M.none()
     secrets = {},
     secret_files = {},
     own_paths = {},
+    files = app_files.AT_START,
+    held = {},
+    secret_sources = {},
   }
 end
 
 ---@class app.LoadOptions
 ---@field secrets_are_optional boolean?
+---@field files app.Files?
 ---@field report fun(message: string, is_about_secret: boolean?)? takes each fault, and loading goes on
 
 --- An app without its code and secrets.
 ---@param path string the app's directory, or its descriptor
 ---@param report fun(message: string)? takes the faults of its text, of which what is sound is kept
+---@param files app.Files?
 ---@return app.App
-function M.read_descriptor(path, report)
+function M.read_descriptor(path, report, files)
   local descriptor = require("host.app.descriptor")
-  local status = uv.fs_stat(path)
   local app = M.none()
+  app.files = files or app.files
+  local status = app.files.stat(path)
   app.file = status and status.type == "directory" and path:gsub("/+$", "") .. "/app.yaml" or path
-  local bytes = failure.check("bad_app", fs.read(app.file, descriptor.MAX_BYTES))
+  local bytes = failure.check("bad_app", app.files.read(app.file, descriptor.MAX_BYTES))
   local parsed, message, tree = descriptor.parse(bytes, app.file, report ~= nil)
   if message and report then
     report(message)
@@ -174,7 +215,7 @@ function M.read_descriptor(path, report)
   app.descriptor = parsed or app.descriptor
   app.descriptor.lines = tree and require("host.app.lines").of(tree)
   app.descriptor_text = require("host.text").from_file_bytes(bytes)
-  app.directory = failure.check("bad_app", uv.fs_realpath(fs.parent(app.file)))
+  app.directory = failure.check("bad_app", app.files.resolve(fs.parent(app.file)))
   app.id = app.descriptor.id or fs.base_name(app.directory)
   return app
 end
@@ -184,7 +225,7 @@ end
 ---@return app.App
 function M.load(path, options)
   options = options or {}
-  local app, faults = M.read_descriptor(path, options.report), {}
+  local app, faults = M.read_descriptor(path, options.report, options.files), {}
   local function attempt(step, ...)
     local value, problem = failure.catch(step, app, ...)
     if problem and options.report then
@@ -208,6 +249,8 @@ function M.load(path, options)
   for name, secret in pairs(app.descriptor.secrets) do
     app.secrets[name] = (secret.env or secret.file) and attempt(read_secret, name, secret)
   end
+  -- Those of a reload refer to the app before, which would keep every earlier one in memory.
+  app.files = app_files.AT_START
   return failure.check("bad_app", not faults[1] and app or nil, table.concat(faults, "\n"))
 end
 

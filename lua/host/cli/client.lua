@@ -13,7 +13,7 @@ local SOCKET_NAME = "airlock.sock"
 ---@class cli.Response
 ---@field status integer
 ---@field headers table<string, string> by lower-case name
----@field package pipe uv.uv_pipe_t
+---@field pipe uv.uv_pipe_t
 ---@field package unread string
 local Response = {}
 Response.__index = Response
@@ -135,6 +135,7 @@ end
 
 ---@class cli.Client
 ---@field private state string
+---@field on_connect fun(pipe: uv.uv_pipe_t)? for a caller that may give a request up, by closing this
 local Client = {}
 Client.__index = Client
 
@@ -150,6 +151,9 @@ end
 function Client:connect()
   local number, problem = uv.fs_open(self.state, fd.DIRECTORY, 0)
   local pipe = assert(uv.new_pipe(false))
+  if self.on_connect then
+    self.on_connect(pipe)
+  end
   if number then
     local directory = fd.adopt(number)
     problem = task.await(pipe.connect, pipe, directory:path() .. "/" .. SOCKET_NAME)

@@ -16,8 +16,10 @@ local COMMANDS = {
   { name = "provider", summary = "Serve an app's named services to other apps" },
   { name = "grant", summary = "Add, list and revoke what users have agreed to" },
   { name = "audit", summary = "Show the record of executions and tool calls" },
+  { name = "repl", summary = "Inspect a server and try policy from a Lua console" },
   { name = "doctor", summary = "List the controls that this machine has and lacks" },
   { name = "isolated_call" }, -- without a summary, it is for Airlock's own use
+  { name = "repl_server" },
 }
 
 ---@return string

@@ -2,14 +2,17 @@
 local archives = require("host.served.archive")
 local builders = require("host.session.builder")
 local change_services = require("host.changes.service")
+local control = require("host.api.control")
 local deployments = require("host.deployment")
 local errors = require("host.errors")
+local events = require("host.control.events")
 local failure = require("host.failure")
 local log = require("host.log")
 local places = require("host.served.places")
 local probe = require("host.session.probe")
 local process = require("native.process")
 local registries = require("host.session.registry")
+local reloaders = require("host.control.reload")
 local routes = require("host.api.routes")
 local servers = require("host.api.server")
 local services = require("host.served.service")
@@ -53,11 +56,10 @@ local function find_out(sessions, workspace)
   return findings
 end
 
---- Resolves with the reason to stop, and the exit status.
+--- Resolves `ending` with the reason to stop, and the exit status.
 ---@param spawner backend.Spawner?
----@return task.Future
-local function watch_for_the_end(spawner)
-  local ending = task.future()
+---@param ending task.Future
+local function watch_for_the_end(spawner, ending)
   for _, name in ipairs({ "sigterm", "sigint" }) do
     local handle = assert(uv.new_signal())
     handle:start(name, function()
@@ -73,7 +75,6 @@ local function watch_for_the_end(spawner)
       ending:resolve("the spawner ended unexpectedly", EXIT_FAILED)
     end
   end)
-  return ending
 end
 
 ---@alias cli.OnReady fun(context: api.Context, ending: task.Future)
@@ -82,9 +83,13 @@ end
 ---@param on_ready cli.OnReady?
 ---@return integer status
 local function serve(options, on_ready)
+  local ending, reloader_is_ready = task.future(), task.future()
+  reloaders.on_hangup(reloader_is_ready, function()
+    ending:resolve("the terminal was closed", 0)
+  end)
   local setup = require("host.cli.serve_setup").perform(options)
   local spawner, slot = setup.spawner, deployments.slot(setup.deployment)
-  local ending = watch_for_the_end(spawner)
+  watch_for_the_end(spawner, ending)
   slot.current.policies:check_all()
   local sessions = registries.new({
     builder = spawner and builders.new(spawner, setup.shell_program),
@@ -125,7 +130,12 @@ local function serve(options, on_ready)
     executions = executions,
     token = setup.token,
   }
-  local server = servers.start({ listeners = setup.listeners, routes = routes.all(context) })
+  local owner =
+    { sessions = sessions, executions = executions, store = setup.store, events = events.new(executions) }
+  owner.reloader = reloaders.new(options.app, owner)
+  reloader_is_ready:resolve(owner.reloader)
+  local all_routes = control.add_routes(owner, routes.all(context))
+  local server = servers.start({ listeners = setup.listeners, routes = all_routes })
   for _, entry in ipairs(setup.listeners) do
     log.info("listening", { address = entry.listener.address })
   end
@@ -138,6 +148,7 @@ local function serve(options, on_ready)
   local reason, status = ending:wait()
   log.info("stopping", { reason = reason })
   executions:stop()
+  owner.events:announce(nil)
   changes:stop()
   sessions:stop(reason)
   server:stop()

@@ -51,7 +51,8 @@ local OPTIONS = {
 
 local EPILOG = [[
 Clients on TCP need the token: AIRLOCK_TOKEN, or else the file "token" in the state directory.
-`airlock session` uses the socket airlock.sock there. Logs are lines of JSON on standard error.]]
+`session` and `repl` use the socket airlock.sock there. Logs are lines of JSON on standard error.
+SIGHUP reloads the apps.]]
 
 ---@param flag string
 ---@param like string the limit whose syntax it has

@@ -194,6 +194,12 @@ function Execution:begin_evidence()
     app = request.app.id,
     agent = request.agent,
     user = request.context.request.user,
+    -- What policy decides by, so that the calls can be replayed.
+    context = {
+      request = request.context.request,
+      client_policy = request.context.client_policy,
+      disabled_tools = request.context.disabled_tools,
+    },
     profile = { name = self.profile.name, sha256 = self.profile.sha256 },
     limits = decision.limits,
     contract = request.contract,

@@ -246,6 +246,19 @@ function Supervisor:call(question)
   return self:request("call", question)
 end
 
+---@return {faults: string[], notes: string[]} see `host.supervisor.verify`
+function Supervisor:verify()
+  return self:request("verify", {})
+end
+
+---@param question supervisor.ReplayQuestion
+---@param records native.Fd an execution's tool_calls.jsonl
+---@param store native.Fd
+---@return string json see `host.supervisor.replay`
+function Supervisor:replay(question, records, store)
+  return self:request("replay", question, { records, store })
+end
+
 --- As `ask` of `script.Policy`, for the app's own policy. Call it in a task.
 ---@param module string
 ---@param name string

@@ -104,6 +104,7 @@ function Job:inspect()
   end
   details.plan = self.decision and self.decision.profile
   details.limits = self.decision and self.decision.limits
+  details.environment = self.decision and self.decision.environment
   details.usage = self.usage or live.usage(self.execution)
   return details
 end

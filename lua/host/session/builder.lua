@@ -209,6 +209,7 @@ end
 function Builder:build(blueprint)
   local recipe = recipe_for(blueprint)
   local began_ns = uv.hrtime()
+  blueprint.environment = recipe.environment
   local sandbox = self:take_spare(recipe, blueprint) or self:build_whole(recipe, blueprint)
   if not sandbox.ready:wait() or sandbox.ended.values then
     refuse(sandbox)
@@ -223,6 +224,12 @@ function Builder:keep_spares()
     local begun, sandbox = pcall(self.begin, self, recipe)
     return begun and sandbox or nil
   end)
+end
+
+function Builder:discard_spares()
+  if self.spares then
+    self.spares:discard_all()
+  end
 end
 
 function Builder:stop()

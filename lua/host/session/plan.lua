@@ -18,6 +18,7 @@ local SYSTEM = { "/bin", "/etc", "/lib", "/lib64", "/usr" }
 ---@field decision script.Decision
 ---@field shares session.Share[]
 ---@field view session.View
+---@field environment table<string, string>? that its shell starts with, once it is built
 
 ---@param plan table
 ---@param whole_root boolean

@@ -19,6 +19,7 @@ local M = {}
 ---@class session.Session
 ---@field id string
 ---@field spec session.Spec with every default filled in
+---@field blueprint session.Blueprint
 ---@field workspaces session.Workspace[]
 ---@field default_run_timeout_s integer
 ---@field controls_missing string[]
@@ -42,7 +43,7 @@ local M = {}
 ---@field lock session.Lock shared by file calls and diffs; a commit holds it alone
 ---@field transfers integer how many file requests are not yet answered in full
 ---@field progress table? of a diff or commit
----@field private sandbox backend.Sandbox
+---@field sandbox backend.Sandbox
 ---@field private idle_since_ns number
 ---@field private cancel_idle_timer fun()?
 ---@field private activity task.Future?
@@ -180,6 +181,7 @@ function M.start(id, blueprint, sandbox, on_idle)
   local session = setmetatable({
     id = id,
     spec = blueprint.spec,
+    blueprint = blueprint,
     workspaces = blueprint.spec.workspaces,
     default_run_timeout_s = blueprint.spec.run_timeout_s,
     controls_missing = sandbox.ready:wait().controls_missing,

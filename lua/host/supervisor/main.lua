@@ -133,6 +133,21 @@ function handlers.describe(question)
   )
 end
 
+--- What would keep the app from serving, found before it takes the place of one that does.
+---@return {faults: string[], notes: string[]}
+function handlers.verify()
+  return require("host.supervisor.verify").all(app, load_agent)
+end
+
+---@param question supervisor.ReplayQuestion
+---@param fds native.Fd[] the record of calls, and the store's directory
+---@return string json
+function handlers.replay(question, fds)
+  app.store_directory = app.store_directory or fds[2]
+  load_agent(question.agent)
+  return require("host.supervisor.replay").run(app, question, fds[1])
+end
+
 ---@param call table a module, one of its functions and the arguments, with their count as `n`
 ---@return any
 function handlers.policy(call)

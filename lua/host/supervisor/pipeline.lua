@@ -157,6 +157,17 @@ function M.screen(execution, call, text)
     or M.permit(execution, call)
 end
 
+--- The same for a call from a record, which lacks parameters that were large. Then no check of them is made.
+---@type pipeline.Step
+function M.screen_recorded(execution, call)
+  call.bound = {}
+  return resolve(execution, call)
+    or call.params and check_signature(execution, call)
+    or check_allowlist(execution, call)
+    or call.params and call.tool.screen and call.tool.screen(execution, call)
+    or bind_identity(execution, call)
+end
+
 ---@param execution supervisor.Execution
 ---@param call supervisor.Call
 ---@param granted string[]?

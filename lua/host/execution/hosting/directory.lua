@@ -9,14 +9,19 @@ local uv = require("luv")
 local M = {}
 
 ---@param app app.App
+---@param earlier app.App? before a reload; a server may no longer be able to open what that has open
 ---@return execution.Hosting
-function M.open(app)
+function M.open(app, _, earlier)
   local configured = app.descriptor.hosting.directory --[[@as string]]
   local path = configured:find("^/") and configured or app.directory .. "/" .. configured
   -- A store that is out of order fails its own stage, not the program.
   local directory, problem = fs.open_directory(path, tonumber("755", 8))
+  if not directory and earlier and earlier.held[path] then
+    directory = earlier.held[path].fd
+  end
   if directory then
-    app.own_paths[failure.check("bad_app", uv.fs_realpath(path))] = true
+    local resolved = failure.check("bad_app", uv.fs_readlink(directory:path()))
+    app.own_paths[resolved], app.held[path] = true, { fd = directory, resolved = resolved }
   end
 
   local hosting = {}

@@ -1,0 +1,160 @@
+--- The routes behind `airlock repl`. They take data and never code, and only the owner's socket serves them.
+--- They are private to one version of Airlock, so docs/openapi.yaml leaves them out.
+local clock = require("host.clock")
+local contexts = require("host.execution.context")
+local errors = require("host.api.errors")
+local failure = require("host.failure")
+local inspection = require("host.control.inspection")
+local json = require("host.json")
+local orders = require("host.served.order")
+local uv = require("luv")
+
+local M = {}
+
+local JSON = { ["Content-Type"] = "application/json" }
+local REPLAY_FIELDS =
+  { execution_id = "string", app = "string", agent = "string", context = "object", from = "string" }
+
+---@class api.ControlContext
+---@field sessions session.Registry
+---@field executions served.Service
+---@field store execution.Store
+---@field reloader control.Reloader
+---@field events control.Events
+
+--- Paths and commands may hold any bytes.
+---@param request api.Request
+---@param value table
+local function reply(request, value)
+  request:reply_text(200, assert(json.encode(value, { repair = true, max_depth = 200 })), JSON)
+end
+
+--- For work that fails through the app's fault, and returns JSON.
+---@param request api.Request
+---@param context api.ControlContext
+---@param work fun(deployment: deployment.Deployment): string
+local function reply_from_app(request, context, work)
+  local deployment = context.sessions.deployments:take()
+  local text, problem = failure.catch(work, deployment)
+  deployment:release()
+  if problem then
+    errors.invalid(problem.message)
+  end
+  request:reply_text(200, text, JSON)
+end
+
+---@param session session.Session
+---@return table
+local function summarize(session)
+  local spec = session.spec
+  return {
+    id = session.id,
+    status = session.dead_reason and "dead" or session.busy and "busy" or "idle",
+    dead_reason = session.dead_reason,
+    app = session.origin.app,
+    profile = spec.profile,
+    generation = session.deployment.number,
+    workspace = spec.workspaces[1].path,
+    mode = spec.workspaces[1].mode,
+    share_net = spec.share_net,
+    controls_missing = json.array({ unpack(session.controls_missing) }),
+    created_at = clock.rfc3339(session.created_at_ms),
+    last_run_at = clock.rfc3339(session.last_run_at_ms),
+  }
+end
+
+---@type table<string, fun(request: api.Request, context: api.ControlContext)>
+local HANDLERS = {}
+
+HANDLERS["GET /status"] = function(request, context)
+  local deployment, apps = context.sessions.deployments.current, json.array()
+  for index, app in ipairs(deployment.apps) do
+    local agents = json.array()
+    for name in pairs(app.descriptor.agents) do
+      agents[#agents + 1] = name
+    end
+    table.sort(agents)
+    apps[index] = { id = app.id, directory = app.directory, agents = agents }
+  end
+  reply(request, {
+    pid = uv.os_getpid(),
+    uid = uv.getuid(),
+    generation = deployment.number,
+    apps = apps,
+    sessions = #context.sessions:list(),
+    executions_running = context.executions.places.running,
+    executions_queued = #context.executions.places.queue,
+    unavailable = context.sessions.unavailable,
+  })
+end
+
+HANDLERS["GET /sessions"] = function(request, context)
+  local rows = json.array()
+  for index, session in ipairs(context.sessions:list()) do
+    rows[index] = summarize(session)
+  end
+  reply(request, rows)
+end
+
+HANDLERS["GET /sessions/{id}/{part}"] = function(request, context)
+  local look = inspection.session[request.params.part] or errors.invalid("there is no such part")
+  reply(request, look(context.sessions:get(request.params.id)))
+end
+
+HANDLERS["GET /executions/{id}/{part}"] = function(request, context)
+  local look = inspection.execution[request.params.part] or errors.invalid("there is no such part")
+  local job = context.executions.registry:find(request.params.id)
+    or errors.raise(404, "EXECUTION_NOT_FOUND", "only its evidence is left")
+  reply(request, look(job))
+end
+
+HANDLERS["POST /tools"] = function(request, context)
+  local fields = orders.fields_of(request:json(), { app = "string", agent = "string", context = "object" })
+  local served = context.sessions.deployments.current:find(fields.app)
+  if not served.supervisor then
+    errors.invalid("there are no tools without an app; start with --app DIR")
+  end
+  reply_from_app(request, context, function()
+    local agent, asked = fields.agent or "main", assert(json.encode(fields.context or {}))
+    require("host.app.loader").agent(served.app, agent)
+    return served.supervisor:describe(agent, failure.check("bad_input", contexts.parse(asked, "context")))
+  end)
+end
+
+HANDLERS["POST /replay"] = function(request, context)
+  local wanted = orders.fields_of(request:json(), REPLAY_FIELDS)
+  if not (orders.is_id(wanted.execution_id or "") and wanted.app and wanted.agent and wanted.context) then
+    errors.invalid("a replay needs execution_id, app, agent and context")
+  end
+  reply_from_app(request, context, function(deployment)
+    return require("host.control.replay").run(wanted, deployment, context.store)
+  end)
+end
+
+HANDLERS["POST /reload"] = function(request, context)
+  local reloaded, message = context.reloader:reload()
+  if not reloaded then
+    return errors.raise(409, "RELOAD_FAILED", "not reloaded, so the earlier policy stays:\n" .. message)
+  end
+  reply(request, reloaded)
+end
+
+HANDLERS["GET /events"] = function(request, context)
+  context.events:serve(request)
+end
+
+---@param context api.ControlContext
+---@param routes api.Route[] which this adds to
+---@return api.Route[] routes
+function M.add_routes(context, routes)
+  for name, handle in pairs(HANDLERS) do
+    local method, path = name:match("^(%u+) (.*)$")
+    local function handler(request)
+      handle(request, context)
+    end
+    routes[#routes + 1] = { method = method, path = "/control" .. path, handler = handler, owner_only = true }
+  end
+  return routes
+end
+
+return M

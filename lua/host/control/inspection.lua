@@ -1,0 +1,142 @@
+--- What the owner may learn of a session or an execution, a part at a time.
+local errors = require("host.errors")
+local json = require("host.json")
+local procfs = require("host.control.procfs")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+---@param sandbox backend.Sandbox? nil if it has no processes to look at
+---@param look fun(root: native.Fd): table[]
+---@return table[]
+local function through_root(sandbox, look)
+  local root = sandbox and not sandbox.ended.values and sandbox.handle.root and sandbox.handle:root()
+  if not root then
+    errors.raise(
+      409,
+      "NOT_RUNNING",
+      "it has no sandbox at present; it has ended, is queued, or is not native"
+    )
+  end
+  local found = look(root --[[@as native.Fd]])
+  root:close()
+  return json.array(found)
+end
+
+---@param directory native.Fd?
+---@return number?
+local function used_bytes(directory)
+  local status = directory and task.await_fs(uv.fs_statfs, directory:path())
+  return status and (status.blocks - status.bfree) * status.bsize
+end
+
+--- The profile's own limits are left out, since `limits` has those in force.
+---@param name string?
+---@param profile policy.Profile?
+---@param limits policy.Limits?
+---@return table
+local function plan_of(name, profile, limits)
+  local plan = {}
+  for key, value in pairs(profile or {}) do
+    plan[key] = value
+  end
+  plan.name, plan.limits = name, limits
+  return plan
+end
+
+---@type table<string, fun(session: session.Session): table>
+M.session = {}
+
+function M.session.plan(session)
+  local decision = session.blueprint.decision
+  return plan_of(session.spec.profile, decision.profile, decision.limits)
+end
+
+function M.session.environment(session)
+  return session.blueprint.environment or {}
+end
+
+function M.session.processes(session)
+  return through_root(session.sandbox, procfs.processes)
+end
+
+function M.session.mounts(session)
+  local view, roles = session.blueprint.view, {}
+  for _, masks in ipairs({ view.masks, view.share_masks }) do
+    for _, path in ipairs(masks) do
+      roles[path] = "hidden"
+    end
+  end
+  for _, share in ipairs(session.blueprint.shares) do
+    roles[share.target] = share.workspace and "workspace" or "bind of " .. share.source
+  end
+  local mounts = through_root(session.sandbox, procfs.mounts)
+  for _, mount in ipairs(mounts) do
+    mount.role = roles[mount.path]
+  end
+  return mounts
+end
+
+function M.session.usage(session)
+  local processes = through_root(session.sandbox, procfs.processes)
+  local usage = { processes = #processes, cpu_ms = 0, memory_bytes = 0 }
+  for _, process in ipairs(processes) do
+    usage.cpu_ms = usage.cpu_ms + process.cpu_ms + process.ended_children_cpu_ms
+    usage.memory_bytes = usage.memory_bytes + process.memory_bytes
+  end
+  local space = not session.sandbox.ended.values and session.sandbox.handle:space() or nil
+  usage.scratch_bytes = used_bytes(space)
+  if space then
+    space:close()
+  end
+  session:with_files(function()
+    for _, upper in pairs(session.is_deleted and {} or session.memory_uppers) do
+      usage.upper_bytes = (usage.upper_bytes or 0) + (used_bytes(upper) or 0)
+    end
+  end)
+  return usage
+end
+
+---@type table<string, fun(job: served.Job): table>
+M.execution = {}
+
+---@param job served.Job
+---@return backend.Sandbox?
+local function sandbox_of(job)
+  local execution = job.execution
+  return execution and execution.uid and not execution.outcome and not execution.failure and execution.sandbox
+    or nil
+end
+
+function M.execution.plan(job)
+  local details = job:inspect()
+  return plan_of(details.profile, details.plan, details.limits)
+end
+
+--- Airlock's own variables are known only while it runs.
+function M.execution.environment(job)
+  if not sandbox_of(job) then
+    return job:inspect().environment or {}
+  end
+  local environment = {}
+  for _, variable in ipairs(require("host.execution.command").of(job.execution).variable) do
+    local name, value = variable:match("^([^=]*)=(.*)$")
+    environment[name] = name == "AIRLOCK_BRIDGE_TOKEN" and "[hidden]" or value
+  end
+  return environment
+end
+
+function M.execution.processes(job)
+  return through_root(sandbox_of(job), procfs.processes)
+end
+
+function M.execution.mounts(job)
+  return through_root(sandbox_of(job), procfs.mounts)
+end
+
+function M.execution.usage(job)
+  return job:inspect().usage
+end
+
+return M

@@ -1,0 +1,208 @@
+--- Reloading a server's apps. The successor is read and tried beside the deployment that is serving, and
+--- takes its place in one step or not at all.
+local deployments = require("host.deployment")
+local errors = require("host.errors")
+local failure = require("host.failure")
+local fs = require("host.fs")
+local json = require("host.json")
+local log = require("host.log")
+local task = require("host.task")
+local turns = require("host.store.turns")
+local uv = require("luv")
+
+local M = {}
+
+---@class control.Reloaded
+---@field generation integer
+---@field changed string[] files, descriptors and secrets
+---@field notes string[]
+---@field sessions_on_earlier integer
+---@field executions_on_earlier integer
+
+---@class control.ReloaderParts
+---@field store execution.Store
+---@field sessions session.Registry
+---@field executions served.Service
+---@field events control.Events
+
+---@class control.Reloader: control.ReloaderParts
+---@field private paths string[] of the apps
+---@field private turns store.Turns
+local Reloader = {}
+Reloader.__index = Reloader
+
+---@param paths string[]
+---@param parts control.ReloaderParts
+---@return control.Reloader
+function M.new(paths, parts)
+  local reloader = { paths = paths, turns = turns.new(1) }
+  for name, part in pairs(parts) do
+    reloader[name] = part
+  end
+  return setmetatable(reloader, Reloader)
+end
+
+---@param successor deployment.Deployment
+local function verify(successor)
+  local faults = {}
+  for _, app in ipairs(successor.apps) do
+    local found = successor.policies.supervisors[app.id]:verify()
+    local prefix = successor.apps[2] and app.id .. ": " or ""
+    for _, fault in ipairs(found.faults) do
+      faults[#faults + 1] = prefix .. fault
+    end
+    for _, note in ipairs(found.notes) do
+      table.insert(successor.notes, prefix .. note)
+    end
+  end
+  if faults[1] then
+    failure.raise("bad_app", table.concat(faults, "\n"))
+  end
+  successor.policies:check_all()
+end
+
+---@param earlier deployment.Deployment
+---@param successor deployment.Deployment
+---@return string[]
+local function changes_between(earlier, successor)
+  local changed = {}
+  for index, app in ipairs(successor.apps) do
+    local before, prefix = earlier.apps[index], successor.apps[2] and app.id .. ": " or ""
+    local function compare(old, new, label)
+      for name, text in pairs(new) do
+        changed[#changed + 1] = old[name] ~= text and prefix .. label .. name or nil
+      end
+      for name in pairs(old) do
+        changed[#changed + 1] = not new[name] and prefix .. label .. name .. " (removed)" or nil
+      end
+    end
+    local descriptor = fs.base_name(app.file)
+    compare({ [descriptor] = before.descriptor_text }, { [descriptor] = app.descriptor_text }, "")
+    compare(before.sources, app.sources, "")
+    compare(before.python_sources, app.python_sources, "")
+    compare(before.secrets, app.secrets, "the secret ")
+  end
+  table.sort(changed)
+  return changed
+end
+
+---@param list string[]
+---@param path string
+---@return boolean was_missing
+local function include(list, path)
+  for _, listed in ipairs(list) do
+    if listed == path then
+      return false
+    end
+  end
+  list[#list + 1] = path
+  return true
+end
+
+--- The lists grow in place, so that a sandbox which is still to be built under an earlier deployment hides
+--- the new paths too. They never shrink: earlier work may still be using a secret that is no longer named.
+---@private
+---@param earlier deployment.Deployment
+---@param successor deployment.Deployment
+---@return string[] secret_files that were not hidden before
+function Reloader:hide(earlier, successor)
+  local rules, newly_secret = self.sessions.rules, {}
+  for _, app in ipairs(successor.apps) do
+    for _, path in ipairs(app.secret_files) do
+      newly_secret[#newly_secret + 1] = include(rules.closed_paths, path) and path or nil
+    end
+    for path in pairs(app.own_paths) do
+      include(rules.closed_paths, path)
+    end
+  end
+  for _, path in ipairs(successor.private_paths) do
+    include(rules.private_paths, path)
+    include(earlier.private_paths, path)
+  end
+  successor.private_paths = earlier.private_paths
+  return newly_secret
+end
+
+--- Does not wait, so no request sees half of it.
+---@private
+---@param successor deployment.Deployment
+---@return control.Reloaded
+function Reloader:swap(successor)
+  local sessions, slot = self.sessions, self.sessions.deployments
+  local reloaded = {
+    generation = successor.number,
+    changed = json.array(changes_between(slot.current, successor)),
+    notes = json.array(successor.notes),
+    sessions_on_earlier = #sessions:list(),
+    executions_on_earlier = self.executions.places.running + #self.executions.places.queue,
+  }
+  for _, path in ipairs(self:hide(slot.current, successor)) do
+    if reloaded.sessions_on_earlier + reloaded.executions_on_earlier > 0 then
+      local note = "'%s' is hidden from now on; sandboxes that are already running may still see it"
+      table.insert(reloaded.notes, note:format(path))
+    end
+  end
+  if sessions.builder then
+    sessions.builder:discard_spares()
+  end
+  slot:swap(successor)
+  return reloaded
+end
+
+---@private
+---@return control.Reloaded
+function Reloader:attempt()
+  local successor = deployments.load(self.paths, self.store, self.sessions.deployments.current)
+  local _, problem = failure.catch(verify, successor)
+  if problem then
+    successor:release()
+    error(problem)
+  end
+  return self:swap(successor)
+end
+
+--- One at a time, and each reads the files after it was asked for.
+---@return control.Reloaded? reloaded, string? message why the earlier policy stays
+function Reloader:reload()
+  local ok, outcome = pcall(self.turns.take, self.turns, self.attempt, self)
+  if ok then
+    log.info("reloaded", outcome)
+    self.events:announce({ type = "reloaded", generation = outcome.generation })
+    return outcome
+  end
+  local message = errors.message_of(outcome)
+  if message:find("permission denied", 1, true) then
+    message = message .. ("; the server reads as uid %d, without privileges"):format(uv.getuid())
+  end
+  log.error("reload_failed", { message = message })
+  self.events:announce({ type = "reload_failed", message = message })
+  return nil, message
+end
+
+--- Takes SIGHUP from here on. Those that come before `ready` has a reloader, or during a reload, become one
+--- more.
+---@param ready task.Future of a control.Reloader
+---@param on_terminal_closed fun() such a SIGHUP keeps its usual meaning
+function M.on_hangup(ready, on_terminal_closed)
+  local had_terminal = uv.guess_handle(2) == "tty" and not require("native.process").ignores_hangup()
+  local is_wanted, is_working = false, false
+  assert(uv.new_signal()):start("sighup", function()
+    if had_terminal and uv.guess_handle(2) ~= "tty" then
+      return on_terminal_closed()
+    end
+    is_wanted = true
+    if not is_working then
+      is_working = true
+      task.start(function()
+        local reloader = ready:wait()
+        while is_wanted do
+          is_wanted = false
+          reloader:reload()
+        end
+        is_working = false
+      end)
+    end
+  end)
+end
+
+return M

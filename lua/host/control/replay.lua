@@ -1,0 +1,68 @@
+--- Replays a recorded execution against an app as it is on disk now, in a supervisor of its own.
+local app_files = require("host.app.files")
+local apps = require("host.app.loader")
+local contexts = require("host.execution.context")
+local evidence = require("host.execution.evidence")
+local failure = require("host.failure")
+local fd = require("native.fd")
+local json = require("host.json")
+local supervisors = require("host.execution.supervisor")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+---@class control.Replay
+---@field execution_id string
+---@field app string
+---@field agent string
+---@field context table
+---@field from string? a directory to load in place of the app's own
+
+---@param app app.App
+---@param wanted control.Replay
+---@param records native.Fd
+---@param store execution.Store
+---@return string
+local function ask(app, wanted, records, store)
+  apps.agent(app, wanted.agent)
+  local context = failure.check("bad_input", contexts.parse(assert(json.encode(wanted.context)), "context"))
+  apps.pin_identity(app, context.request)
+  local question = { app = wanted.app, agent = wanted.agent, context_json = assert(json.encode(context)) }
+  local supervisor = supervisors.new(app)
+  local text, problem = failure.catch(supervisor.replay, supervisor, question, records, store.records)
+  supervisor:stop("was stopped")
+  return text or error(problem)
+end
+
+--- Raises a failure.
+---@param wanted control.Replay
+---@param deployment deployment.Deployment
+---@param store execution.Store
+---@return string json see `host.supervisor.replay`
+function M.run(wanted, deployment, store)
+  local serving
+  for _, app in ipairs(deployment.apps) do
+    serving = app.id == wanted.app and app or serving
+  end
+  local path = wanted.from or serving and serving.file
+  failure.check("bad_input", path, ("the app '%s' is not loaded; give {from = DIR}"):format(wanted.app))
+  local name = store.directory:path() .. "/" .. evidence.folder_of(wanted.execution_id) .. "/tool_calls.jsonl"
+  local number = task.await_fs(uv.fs_open, name, "r", 0)
+  local records = fd.adopt(failure.check("bad_input", number, "the execution has no record of tool calls"))
+  local app, text, problem
+  app, problem = failure.catch(apps.load, path, {
+    files = app_files.while_serving(serving or apps.none(), {}),
+    secrets_are_optional = true,
+  })
+  if app then
+    text, problem = failure.catch(ask, app, wanted, records, store)
+    for _, directory in ipairs(app.directories) do
+      directory:close()
+    end
+  end
+  records:close()
+  return text or error(problem)
+end
+
+return M
