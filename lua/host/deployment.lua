@@ -13,6 +13,7 @@ local M = {}
 ---@field supervisor execution.Supervisor? absent from what serves a server without apps
 ---@field hosting execution.Hosting?
 ---@field decisions served.Decisions
+---@field pool pool.Pool
 
 ---@class deployment.Deployment
 ---@field apps app.App[] the first is the default
@@ -20,6 +21,7 @@ local M = {}
 ---@field number integer 1 at the start, and one more with each reload
 ---@field notes string[] for whoever asked for the reload
 ---@field private_paths string[] of every app, which no sandbox may see
+---@field pools pool.Pool[]
 ---@field private by_id table<string, deployment.App>
 ---@field private default deployment.App
 ---@field private holders integer
@@ -44,7 +46,8 @@ end
 ---@param earlier deployment.Deployment? of the same paths, for a reload; then it waits
 ---@return deployment.Deployment
 function M.load(paths, store, earlier)
-  local deployment = setmetatable({ apps = {}, by_id = {}, private_paths = {}, holders = 1 }, Deployment)
+  local deployment =
+    setmetatable({ apps = {}, pools = {}, by_id = {}, private_paths = {}, holders = 1 }, Deployment)
   local earlier_apps = earlier and earlier.apps or {}
   deployment.number, deployment.notes = earlier and earlier.number + 1 or 1, {}
   for index, path in ipairs(paths) do
@@ -62,12 +65,14 @@ function M.load(paths, store, earlier)
         store,
         earlier_apps[index]
       ),
+      pool = require("host.served.pool.pool").new(),
       decisions = require("host.served.decisions").new(supervisor or deployment.policies.shipped),
     }
     deployment.default = deployment.default or served
     if app.id then
       deployment.by_id[app.id] = served
     end
+    table.insert(deployment.pools, served.pool)
     add_private_paths(app, deployment.private_paths)
   end
   return deployment
@@ -90,10 +95,17 @@ function Deployment:hold()
   return self
 end
 
---- The last release stops the supervisors.
+function Deployment:empty_pools()
+  for _, pool in ipairs(self.pools) do
+    pool:empty()
+  end
+end
+
+--- The last release ends the pools and stops the supervisors.
 function Deployment:release()
   self.holders = self.holders - 1
   if self.holders == 0 then
+    self:empty_pools()
     task.start(self.policies.stop, self.policies)
     for _, app in ipairs(self.apps) do
       for _, directory in ipairs(app.directories) do
@@ -138,6 +150,7 @@ end
 function Slot:swap(successor)
   local previous = self.current
   self.current = successor
+  previous:empty_pools()
   previous:release()
 end
 

@@ -13,6 +13,7 @@
 ---@field adopt fun(number: integer): native.Fd
 ---@field limit fun(): integer how many descriptors this process may have
 ---@field has_room fun(count: integer): boolean whether it can open that many more
+---@field stamp fun(paths: string[]): string changes when what any of them leads to does
 ---@field DIRECTORY integer flags for uv.fs_open
 ---@field READ_NO_FOLLOW integer
 local M = {}

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -97,9 +98,28 @@ static int has_room(lua_State *L)
     return 1;
 }
 
+static int stamp(lua_State *L)
+{
+    luaL_checktype(L, 1, LUA_TTABLE);
+    luaL_Buffer stamps;
+    luaL_buffinit(L, &stamps);
+    for (int i = 1, count = (int)lua_objlen(L, 1); i <= count; i++) {
+        struct stat status = {0};
+        lua_rawgeti(L, 1, i);
+        int64_t failure = stat(luaL_checkstring(L, -1), &status) < 0 ? errno : 0;
+        lua_pop(L, 1);
+        const int64_t facts[] = {failure, (int64_t)status.st_dev, (int64_t)status.st_ino,
+                                 status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+        luaL_addlstring(&stamps, (const char *)facts, sizeof facts);
+    }
+    luaL_pushresult(&stamps);
+    return 1;
+}
+
 int luaopen_native_fd(lua_State *L)
 {
-    static const luaL_Reg functions[] = {{"adopt", adopt}, {"limit", limit}, {"has_room", has_room}, {0}};
+    static const luaL_Reg functions[] = {
+        {"adopt", adopt}, {"limit", limit}, {"has_room", has_room}, {"stamp", stamp}, {0}};
     binding_module(L, functions);
     binding_set_number(L, "DIRECTORY", O_RDONLY | O_DIRECTORY);
     binding_set_number(L, "READ_NO_FOLLOW", O_RDONLY | O_NOFOLLOW | O_NONBLOCK);

@@ -94,23 +94,55 @@ function M.new(decision, view)
   return plan
 end
 
+--- What the plans of all executions with one decision share.
+---@param decision script.Decision
+---@param view view.View
+---@param directories string[] to make in the writable space
+---@return table
+function M.common(decision, view, directories)
+  local plan, profile = M.new(decision, view), decision.profile
+  plan.space_on_disk, plan.bridge = profile.workspace_storage == "disk", true
+  M.add(plan, "space", "/workspace", "workspace")
+  M.add(plan, "temp", "/tmp", "tmp")
+  add_guest(plan, profile.python)
+  for _, directory in ipairs(directories) do
+    M.add(plan, "directory", directory)
+  end
+  return plan
+end
+
+--- As with a file, one byte more than is allowed tells a program that went too far.
+---@param message table a plan, or a "resize"
+---@param bytes number|false
+---@param files number|false
+---@return table message
+function M.set_space(message, bytes, files)
+  message.space_bytes, message.space_files = bytes and bytes + 1, files
+  return message
+end
+
+---@param common table which stays as it is
+---@param uid integer
+---@param space_bytes number|false
+---@param space_files number|false
+---@return table message
+function M.complete(common, uid, space_bytes, space_files)
+  local plan = {}
+  for name, value in pairs(common) do
+    plan[name] = value
+  end
+  plan.file = { unpack(common.file) }
+  M.add_bare_etc(plan, uid, uid)
+  return M.set_space(plan, space_bytes, space_files)
+end
+
 --- The plan for an execution.
 ---@param decision script.Decision
 ---@param needs backend.Needs
 ---@return table message
 function M.build(decision, needs)
-  local profile = decision.profile
-  local plan = M.new(decision, views.of(profile, needs.private_paths))
-  plan.space_bytes, plan.space_files = needs.space_bytes and needs.space_bytes + 1, needs.space_files
-  plan.space_on_disk, plan.bridge = profile.workspace_storage == "disk", true
-  M.add(plan, "space", "/workspace", "workspace")
-  M.add(plan, "temp", "/tmp", "tmp")
-  M.add_bare_etc(plan, needs.uid, needs.uid)
-  add_guest(plan, profile.python)
-  for _, directory in ipairs(needs.directories) do
-    M.add(plan, "directory", directory)
-  end
-  return plan
+  local common = M.common(decision, views.of(decision.profile, needs.private_paths), needs.directories)
+  return M.complete(common, needs.uid, needs.space_bytes, needs.space_files)
 end
 
 return M

@@ -19,6 +19,8 @@ local EPERM, EUSERS = 1, 87
 ---@field resized task.Future of nil likewise
 ---@field gone task.Future once not even an init that lingers is left
 ---@field ended task.Future of a native.Outcome
+---@field is_warm boolean? its Python is running, and waits for the job's variables
+---@field cargo {folders: string[], files: string[]?}? for init to place; with it, init also lingers
 ---@field worker_in_root boolean? whether the file worker sees the whole view, or only the writable space
 ---@field private worker backend.Worker?
 local Sandbox = {}

@@ -139,4 +139,18 @@ function M.of(profile, private_paths)
   return view
 end
 
+--- The host's paths that the view would no longer match if they were replaced, made or removed.
+---@param profile {system_paths: string[], read_only: string[]}
+---@param view view.View
+---@return string[]
+function M.sources(profile, view)
+  local paths = expand_stars(profile.system_paths)
+  for _, list in ipairs({ profile.read_only, view.masks }) do
+    for _, path in ipairs(list) do
+      paths[#paths + 1] = path
+    end
+  end
+  return paths
+end
+
 return M

@@ -118,9 +118,9 @@ local function serve(options, on_ready)
 
   local executions = services.new({
     deployments = slot,
-    supply = supplies.new(spawner, setup.unavailable),
     archive = archives.open(setup.store, options.retention),
     places = places.new(options.max_executions, options.max_queued),
+    supply = supplies.new(spawner, setup.unavailable, options.pool_size),
   })
   local context = {
     sessions = sessions,
@@ -152,6 +152,8 @@ local function serve(options, on_ready)
   changes:stop()
   sessions:stop(reason)
   server:stop()
+  slot.current:empty_pools()
+  executions.supply:drain()
   slot.current.policies:stop()
   if spawner then
     sessions.builder:stop()

@@ -20,11 +20,14 @@ local M = {}
 ---@field max_executions integer
 ---@field max_queued integer
 ---@field retention execution.Retention
+---@field pool_size integer
 ---@field uid_range {first: integer, last: integer}?
 ---@field allow_root boolean?
 ---@field user string?
 
 local HIGHEST_UID = 2 ^ 31 - 1
+--- With fewer, waiting sandboxes could hold the uids that work needs.
+local LEAST_UIDS_FOR_POOL = 1024
 
 local OPTIONS = {
   { "--listen", "ADDRESS", "HOST:PORT or unix:PATH. Repeatable. Default: 127.0.0.1:44772.", repeats = true },
@@ -47,6 +50,7 @@ local OPTIONS = {
   { "--max-queued", "COUNT", "How many more may wait. Default: 256." },
   { "--evidence-max-days", "DAYS", "How long evidence is kept. Default: 7." },
   { "--evidence-max-bytes", "SIZE", "How much is kept. Default: 1g." },
+  { "--pool-size", "COUNT", "Most sandboxes built ahead for one profile. Default: 8." },
 }
 
 local EPILOG = [[
@@ -110,6 +114,10 @@ function M.parse(arguments)
     or parse_amount("--max-queued", "max_processes", texts.max_queued or "256")
   options.retention = require("host.execution.retention").from_options(texts)
   options.uid_range = texts.uid_range and parse_range(texts.uid_range)
+  local range = options.uid_range
+  local has_few_uids = range and range.last - range.first < LEAST_UIDS_FOR_POOL
+  local pool_size = texts.pool_size or has_few_uids and "0" or "8"
+  options.pool_size = pool_size == "0" and 0 or parse_amount("--pool-size", "max_processes", pool_size)
   options.state = options.state or require("host.state").default_directory()
   options.upper_root = options.upper_root or options.state .. "/uppers"
   return options

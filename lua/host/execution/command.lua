@@ -33,16 +33,25 @@ local function search_path(first, rest)
   return rest and first .. ":" .. rest or first
 end
 
----@param execution execution.Execution
----@param places execution.Places
----@return table<string, string?>
-local function own_variables(execution, places)
-  local chosen, aliases = execution.decision.environment, {}
-  for index, entry in ipairs(execution.agent.tools) do
-    aliases[index] = entry.alias
-  end
-  local guest_bin, token = places.guest .. plans.GUEST_BIN, execution.tools and execution.tools.token
-  return {
+--- Variables that only a job can fill in. No profile can set them.
+local OF_THE_JOB = {
+  FILES_DIR = true,
+  EXECUTION_ID = true,
+  AIRLOCK_CONTRACT = true,
+  AIRLOCK_TOOL_ALIASES = true,
+  AIRLOCK_BRIDGE_SOCKET = true,
+  AIRLOCK_BRIDGE_TOKEN = true,
+  AIRLOCK_REPORT_FD = true,
+}
+
+--- Those that every execution with this decision has.
+---@param decision script.Decision
+---@param places execution.Places? by default those of a native sandbox
+---@return string[]
+function M.common_variables(decision, places)
+  places = places or provision.places()
+  local chosen, guest_bin, variables = decision.environment, places.guest .. plans.GUEST_BIN, {}
+  local own = {
     HOME = places.home,
     TMPDIR = places.tmp,
     USER = accounts.USER,
@@ -51,32 +60,50 @@ local function own_variables(execution, places)
     PYTHONPATH = search_path(places.guest .. plans.GUEST_PYTHON_PATH, chosen.PYTHONPATH),
     WORKDIR = places.space .. layout.WORK,
     OUTPUT_DIR = places.space .. layout.OUT,
-    FILES_DIR = places.space .. layout.OUT .. "/" .. execution.files_folder,
-    EXECUTION_ID = execution.id,
-    AIRLOCK_CONTRACT = json.encode(execution.request.contract),
-    AIRLOCK_TOOL_ALIASES = table.concat(aliases, ","),
-    AIRLOCK_BRIDGE_SOCKET = token and places.bridge,
-    AIRLOCK_BRIDGE_TOKEN = token,
-    AIRLOCK_REPORT_FD = execution.request.program and "3",
   }
+  for name, value in pairs(own) do
+    variables[#variables + 1] = name .. "=" .. value
+  end
+  for name, value in pairs(chosen) do
+    variables[#variables + 1] = not own[name] and not OF_THE_JOB[name] and name .. "=" .. value or nil
+  end
+  table.sort(variables)
+  return variables
+end
+
+---@param variables string[]
+---@param execution execution.Execution
+---@param places execution.Places
+local function add_job_variables(variables, execution, places)
+  local aliases, token = {}, execution.tools and execution.tools.token
+  for index, entry in ipairs(execution.agent.tools) do
+    aliases[index] = entry.alias
+  end
+  table.insert(variables, "FILES_DIR=" .. places.space .. layout.OUT .. "/" .. execution.files_folder)
+  table.insert(variables, "EXECUTION_ID=" .. execution.id)
+  table.insert(variables, "AIRLOCK_CONTRACT=" .. json.encode(execution.request.contract))
+  table.insert(variables, "AIRLOCK_TOOL_ALIASES=" .. table.concat(aliases, ","))
+  variables[#variables + 1] = token and "AIRLOCK_BRIDGE_SOCKET=" .. places.bridge
+  variables[#variables + 1] = token and "AIRLOCK_BRIDGE_TOKEN=" .. token
+  variables[#variables + 1] = execution.request.program and "AIRLOCK_REPORT_FD=3"
 end
 
 ---@param execution execution.Execution
 ---@return table message see src/init/init.h
 function M.of(execution)
-  local own, variables = own_variables(execution, provision.places(execution.sandbox)), {}
-  for name, value in pairs(own) do
-    variables[#variables + 1] = name .. "=" .. value
-  end
-  for name, value in pairs(execution.decision.environment) do
-    variables[#variables + 1] = not own[name] and name .. "=" .. value or nil
-  end
-  table.sort(variables)
+  local sandbox, decision = execution.sandbox, execution.decision
+  local places, cargo = provision.places(sandbox), sandbox.cargo
+  local variables = sandbox.is_warm and {} or M.common_variables(decision, places)
+  local work = places.space .. layout.WORK
+  add_job_variables(variables, execution, places)
   return {
     type = "run",
-    argument = execution.request.argv or { execution.decision.profile.python, own.WORKDIR .. "/main.py" },
+    argument = execution.request.argv or { decision.profile.python, work .. "/main.py" },
     variable = variables,
-    directory = own.WORKDIR,
+    directory = work,
+    lingers = cargo ~= nil,
+    folder = cargo and cargo.folders,
+    file = cargo and cargo.files,
   }
 end
 

@@ -33,6 +33,7 @@ local profile_hashes = setmetatable({}, { __mode = "k" })
 ---@field private_paths string[] of all its apps
 ---@field decisions served.Decisions
 ---@field supply served.Supply
+---@field pool pool.Pool
 ---@field audit served.Audit
 ---@field defers_evidence boolean? the program may start before it is in the evidence
 ---@field defers_audit boolean? likewise
@@ -319,7 +320,9 @@ function Execution:perform()
   self.request.on_host_files_read()
   failure.check("evidence_failed", self:add_to_audit())
   self:begin_evidence()
-  self:place(self.programs)
+  if not (self.sandbox.cargo and self.sandbox.cargo.files) then
+    self:place(self.programs)
+  end
 
   local readiness, over_quota = self.sandbox.ready:wait(), nil
   if readiness and not self.sandbox.ended.values then

@@ -14,10 +14,10 @@ local M = {}
 
 local NATIVE = { space = "", guest = "", home = accounts.HOME, bridge = layout.BRIDGE }
 
----@param sandbox backend.Sandbox|backend.Local
+---@param sandbox (backend.Sandbox|backend.Local)? nil for any native one
 ---@return execution.Places
 function M.places(sandbox)
-  local root = sandbox.root
+  local root = sandbox and sandbox.root
   local space = root and root .. "/space"
   return root
       and {
@@ -32,7 +32,7 @@ end
 
 ---@param request execution.Request
 ---@return string[]
-local function private_paths(request)
+function M.private_paths(request)
   if request.server then
     return { request.store.state_path, unpack(request.server.private_paths) }
   end
@@ -60,7 +60,7 @@ function M.build(sandbox, execution, quota)
   local plan = plans.build(decision, {
     uid = lease.uid,
     directories = directories,
-    private_paths = private_paths(execution.request),
+    private_paths = M.private_paths(execution.request),
     space_bytes = quota.bytes,
     space_files = quota.files,
   })

@@ -100,6 +100,7 @@ function Service:new_execution(order, deployment)
     private_paths = deployment.private_paths,
     decisions = served.decisions,
     supply = supply,
+    pool = served.pool,
     audit = self.audit,
     -- A client that names an execution may repeat it after a crash, which must find that it has begun.
     defers_evidence = not self.evidence_is_failing and not is_named,

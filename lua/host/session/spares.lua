@@ -1,8 +1,7 @@
 --- Sandboxes that wait, with their shell running, for a session to give them a workspace. There is one for
 --- each of the kinds of session that were last asked for, and each is used once.
-local fd = require("native.fd")
+local staleness = require("host.backend.staleness")
 local task = require("host.task")
-local uv = require("luv")
 
 local M = {}
 
@@ -42,28 +41,11 @@ local function same(a, b)
   return true
 end
 
----@param on_change fun()
----@return fun()? stop
-local function watch_mounts(on_change)
-  local number = uv.fs_open("/proc/self/mountinfo", "r", 0)
-  local file = number and fd.adopt(number)
-  local poll = number and uv.new_poll(number)
-  if not (file and poll) then
-    return nil
-  end
-  poll:start("p", on_change)
-  return function()
-    poll:close()
-    file:close()
-  end
-end
-
 ---@param prepare fun(recipe: session.Recipe): session.Sandbox? must not wait
 ---@return session.Spares
 function M.new(prepare)
   local spares = setmetatable({ prepare = prepare, waiting = {} }, Spares)
-  -- A spare has a copy of the host's mounts. It would lack a new one, and keep a removed one busy.
-  spares.stop_watching = watch_mounts(function()
+  spares.stop_watching = staleness.watch_mounts(function()
     spares:discard_all()
   end)
   return spares

@@ -6,9 +6,16 @@ import os
 _environment = dict(os.environ)
 _STRINGS = ("OUTPUT_DIR", "FILES_DIR", "WORKDIR", "EXECUTION_ID")
 _NAMES = [*_STRINGS, "OUT_DIR", "Path", "CONTRACT", "tool_call", "tools", "agent_io_tools", "ToolError"]
-_ALIASES = [alias for alias in _environment.get("AIRLOCK_TOOL_ALIASES", "").split(",") if alias]
 
-__all__ = list(_NAMES + _ALIASES)
+__all__: list[str] = []
+
+
+def _name_aliases() -> None:
+    """A warm interpreter does this again once it knows its job."""
+    __all__[:] = _NAMES + [name for name in _environment.get("AIRLOCK_TOOL_ALIASES", "").split(",") if name]
+
+
+_name_aliases()
 
 
 def _build(name: str) -> object:

@@ -1,0 +1,122 @@
+"""Imports ahead, waits for a job and runs the loader. Usage: start.py warm|template MODULE...
+
+src/init/warm.h describes the briefing, and src/template/fork.h what a template does in between.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+sys.path.pop(0)
+STARTUP_MODULES = frozenset(sys.modules)
+
+import airlock.program  # noqa: E402
+from airlock_warm import ending, loader  # noqa: E402
+
+BRIEFING = 4
+TEMPLATE_ORDERS, TEMPLATE_LIBRARY, TEMPLATE_BRIEFING = 4, 5, 6
+READ_BYTES = 256 * 1024
+MOST_NOTE_CHARACTERS = 300
+
+
+def note(kind: str, text: str) -> str:
+    return f"{kind} {' '.join(text.splitlines())[:MOST_NOTE_CHARACTERS]}\n"
+
+
+def preload(modules: list[str]) -> str:
+    """A module that fails is left for the program to import, which then sees the error itself."""
+    notes = ""
+    streams = {number: os.dup(number) for number in (1, 2)}
+    with open(os.devnull, "wb") as nowhere:
+        for number in streams:
+            os.dup2(nowhere.fileno(), number)
+    for name in modules:
+        try:
+            __import__(name)
+        except BaseException as error:
+            notes += note("failed", f"{name}: {type(error).__name__}: {error}")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    for number, saved in streams.items():
+        os.dup2(saved, number)
+        os.close(saved)
+    return notes
+
+
+def open_descriptors() -> set[int]:
+    listed = map(int, os.listdir("/proc/self/fd"))
+    return {number for number in listed if os.path.lexists(f"/proc/self/fd/{number}")}
+
+
+def report(briefing: int, notes: str) -> None:
+    notes += "".join(note("path", path) for path in sys.path)
+    os.write(briefing, notes.encode(errors="replace"))
+
+
+def await_job() -> None:
+    variables = b""
+    while piece := os.read(BRIEFING, READ_BYTES):
+        variables += piece
+    os.close(BRIEFING)
+    if not variables:
+        os._exit(1)
+    for variable in variables[:-1].split(b"\0"):
+        name, _, value = variable.partition(b"=")
+        os.environb[name] = value
+        airlock._environment[os.fsdecode(name)] = os.fsdecode(value)
+    airlock._name_aliases()
+
+
+def uncover_inputs(work_directory: str) -> None:
+    """As in a cold start, the program's `import json` finds an input of that name first."""
+    for entry in os.listdir(work_directory):
+        name = entry.removesuffix(".py")
+        if name not in sys.modules or name in STARTUP_MODULES or name.startswith("airlock"):
+            continue
+        if name != entry or os.path.exists(os.path.join(work_directory, entry, "__init__.py")):
+            for imported in [each for each in sys.modules if each.partition(".")[0] == name]:
+                del sys.modules[imported]
+
+
+def main() -> None:
+    role, *modules = sys.argv[1:]
+    del sys.argv[1:]
+    template = None
+    if role == "template":
+        from airlock_warm.template import Template
+
+        template = Template()
+    own_descriptors = open_descriptors()
+    notes = preload(modules) if modules else ""
+    keeps_files = open_descriptors() != own_descriptors
+    if template:
+        template.finish_imports()
+    # The first compilation sets up much that the next one finds ready.
+    exec(airlock.program.compile_program(b"pass"), {})
+    gc.collect()
+    gc.freeze()
+
+    if template:
+        obstacle = "a module keeps a file or socket open" if keeps_files else template.obstacle()
+        report(TEMPLATE_BRIEFING, notes + (note("obstacle", obstacle) if obstacle else ""))
+        os.close(TEMPLATE_BRIEFING)
+        if obstacle:
+            os._exit(1)
+        template.serve(TEMPLATE_ORDERS, TEMPLATE_LIBRARY)
+        notes = ""
+    report(BRIEFING, notes)
+
+    await_job()
+    work_directory = os.environ["WORKDIR"]
+    uncover_inputs(work_directory)
+    sys.path.insert(0, work_directory)
+    if keeps_files:
+        loader.main()
+    else:
+        ending.run_and_exit(loader.main, work_directory)
+
+
+if __name__ == "__main__":
+    main()
