@@ -115,6 +115,8 @@ BROKEN_EDITS = {
     "policy/grants.lua": ("error('unfinished')", "unfinished"),
     "profiles/extra.lua": ("return { limits = { timeout = 1 } }", "profiles/extra.lua:1"),
     "profiles/computed.lua": ("return function() return { limts = {} } end", "profiles/computed.lua:1"),
+    "policy/budget.lua": ("return {}", "policy/budget.lua"),
+    "profiles/paths.lua": ('return { read_only = { "/no/such" } }', "/no/such"),
     "profiles/slow.lua": ("while true do end", "profiles/slow.lua"),
 }
 

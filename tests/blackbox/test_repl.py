@@ -277,6 +277,36 @@ class TestScripts:
                 repl.kill()
 
 
+class TestExplain:
+    def test_it_answers_for_the_policy_in_force(self, server, shop):
+        code = """
+            explain("call", "stock.purge", "ann").allowed
+            explain("call", "stock.lookup", { params = { sku = 1 } }).code
+            explain("syscall", "ptrace").rule_at ~= nil, explain("write", "/usr/x").allowed
+            #explain() > 0, #explain("diff", "balanced", { profile = "strict" }) > 0
+        """
+        shop.describe(allowed=["lookup", "purge"])
+        assert values(server.state, code) == [False, "type_mismatch", True, False, True, True]
+        assert values(server.state, "reload()" + code)[1] is True
+
+    def test_a_session_is_explained_by_its_own_generation_and_binds(self, server, shop):
+        session = server.session(extra_writable=[str(server.writable)])
+        shop.write(
+            "profiles/strict.lua", 'return { extends = "strict", session = { hidden = { "/usr/share" } } }'
+        )
+        code = f"""
+            reload().generation
+            session():explain("read", "/usr/share").allowed
+            session():explain("write", "{server.writable}/a").allowed
+            explain("read", "/usr/share/doc", {{ profile = "strict" }}).rule_at
+        """
+        assert values(server.state, code) == [2, True, True, "profiles/strict.lua:1"]
+        session.output(f"ls /usr/share/doc; touch {server.writable}/a")
+
+    def test_it_needs_no_app(self, airlock):
+        assert "No." in script(airlock.state, 'explain("write", "/etc/passwd")', "--alone").stdout
+
+
 class TestReplay:
     PROGRAM = """
 for tool, params in [("lookup", {"sku": "A"}), ("purge", {}), ("order", {}), ("echo", {"value": "x" * 9000})]:
@@ -363,7 +393,9 @@ class TestAlone:
         assert done.returncode == 125 and "app.yaml:1" in done.stderr
 
 
-@pytest.mark.parametrize("route", ["GET status", "GET sessions", "GET events", "POST reload", "POST replay"])
+@pytest.mark.parametrize(
+    "route", ["GET status", "GET sessions", "GET events", "POST reload", "POST replay", "POST explain"]
+)
 def test_the_token_does_not_open_the_owners_routes(server, route):
     method, name = route.split()
     assert server.request(method, f"/control/{name}").error == (403, "FORBIDDEN")

@@ -14,6 +14,18 @@ local M = {}
 local JSON = { ["Content-Type"] = "application/json" }
 local REPLAY_FIELDS =
   { execution_id = "string", app = "string", agent = "string", context = "object", from = "string" }
+local EXPLAIN_FIELDS = {
+  session_id = "string",
+  kind = "string",
+  about = "string",
+  params = "object",
+  args = "array",
+  app = "string",
+  agent = "string",
+  profile = "string",
+  context = "object",
+}
+local QUESTIONS = { call = true, read = true, write = true, env = true, syscall = true, diff = true }
 
 ---@class api.ControlContext
 ---@field sessions session.Registry
@@ -33,8 +45,9 @@ end
 ---@param request api.Request
 ---@param context api.ControlContext
 ---@param work fun(deployment: deployment.Deployment): string
-local function reply_from_app(request, context, work)
-  local deployment = context.sessions.deployments:take()
+---@param session session.Session? whose deployment it is, in place of the current one
+local function reply_from_app(request, context, work, session)
+  local deployment = session and session.deployment:hold() or context.sessions.deployments:take()
   local text, problem = failure.catch(work, deployment)
   deployment:release()
   if problem then
@@ -129,6 +142,25 @@ HANDLERS["POST /replay"] = function(request, context)
   reply_from_app(request, context, function(deployment)
     return require("host.control.replay").run(wanted, deployment, context.store)
   end)
+end
+
+HANDLERS["POST /explain"] = function(request, context)
+  local question = orders.fields_of(request:json(), EXPLAIN_FIELDS)
+  if question.kind and not (QUESTIONS[question.kind] and question.about) then
+    errors.invalid("there is no such question")
+  end
+  for _, value in ipairs(question.args or {}) do
+    if type(value) ~= "number" or value < 0 or value % 1 ~= 0 or #question.args > 6 then
+      errors.invalid("args must be at most six whole numbers")
+    end
+  end
+  local session = question.session_id and context.sessions:get(question.session_id)
+  local served = session and session.deployment:find(session.origin.app)
+    or context.sessions.deployments.current:find(question.app)
+  local server = { rules = context.sessions.rules, store = context.store.records }
+  reply_from_app(request, context, function()
+    return require("host.control.explain").ask(question, served, server, session)
+  end, session)
 end
 
 HANDLERS["POST /reload"] = function(request, context)

@@ -24,6 +24,7 @@ local SOME_UID = 2 ^ 31 - 2
 ---@field context execution.Context?
 ---@field rules session.Rules what a server keeps from sandboxes; see `host.session.rules`
 ---@field workspace {path: string, mode: string?}? a session's
+---@field blueprint session.Blueprint? of a live session, to ask about that very sandbox
 ---@field store native.Fd? where grants and spending are; without it there are none
 ---@field is_unbounded boolean? the profile is only looked at, so no ceiling keeps it from being chosen
 
@@ -60,8 +61,9 @@ function M.question(request, kind)
   local question
   if kind == "session" then
     local environment = command.caller_environment(app)
-    question =
-      require("host.session.policies").question(request.profile or "strict", app.id, environment, nil, false)
+    local profile, passed =
+      request.profile or "strict", request.blueprint and request.blueprint.spec.env_passthrough
+    question = require("host.session.policies").question(profile, app.id, environment, passed, false)
   else
     local asked = { app = app, agent = agent, profile = request.profile, limits = {}, mode = "native" }
     asked.context = request.context or contexts.empty()
@@ -97,7 +99,7 @@ end
 ---@return explain.Subject
 function M.of_decision(request, kind, decision)
   local subject = { kind = kind, decision = decision, question = M.question(request, kind) }
-  for _, key in ipairs({ "app", "supervisor", "rules", "workspace", "store" }) do
+  for _, key in ipairs({ "app", "supervisor", "rules", "workspace", "store", "blueprint" }) do
     subject[key] = request[key]
   end
   subject.agent, subject.context = request.agent or "main", request.context or contexts.empty()
@@ -143,7 +145,9 @@ end
 ---@private
 ---@return session.Blueprint
 function Subject:design()
-  if not self.workspace then
+  if self.blueprint then
+    return self.blueprint
+  elseif not self.workspace then
     local view = require("host.session.view").of(self.decision.profile, {}, self.rules)
     return {
       spec = {} --[[@as any]],

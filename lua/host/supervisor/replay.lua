@@ -1,8 +1,8 @@
 --- Puts an execution's recorded calls through the checks again. No tool runs, and nothing is charged or
 --- recorded.
+local executions = require("host.supervisor.execution")
 local json = require("host.json")
 local lines = require("host.lines")
-local narrowing = require("host.supervisor.narrowing")
 local pipeline = require("host.supervisor.pipeline")
 
 local M = {}
@@ -14,31 +14,6 @@ local RECORD = { bytes = true, max_depth = 100 }
 ---@field app string whose grants apply
 ---@field agent string
 ---@field context_json string
-
---- As much of an execution as the checks look at.
----@param app supervisor.App
----@param question supervisor.ReplayQuestion
----@return supervisor.Execution
-local function stand_in(app, question)
-  local context, inventory = json.decode(question.context_json), app.inventories[question.agent]
-  local identity = context.request
-  return {
-    agent = question.agent,
-    app = app,
-    inventory = inventory,
-    identity = identity,
-    owner = {
-      app = question.app,
-      tenant = identity.tenant,
-      project = identity.project,
-      user = identity.user,
-    },
-    disabled = narrowing.disabled(inventory, context),
-    selected_namespaces = (context.client_policy or {}).namespaces,
-    budget = app.descriptor.agents[question.agent].budget or {},
-    spent = { calls = 0, cost = 0 },
-  } --[[@as any]]
-end
 
 --- What else the user spent on that day is not on record, so a daily budget sees this execution alone.
 ---@param execution supervisor.Execution
@@ -84,8 +59,9 @@ end
 ---@param records native.Fd
 ---@return string json of {calls, count, changed}
 function M.run(app, question, records)
-  local execution, replayed = stand_in(app, question), { calls = json.array(), count = 0, changed = 0 }
-  local admit = admitter(execution)
+  local execution = executions.unattached(app, question.agent, question.context_json)
+  execution.owner.app = question.app
+  local admit, replayed = admitter(execution), { calls = json.array(), count = 0, changed = 0 }
   lines.each_batch(records:path(), 0, function(batch)
     for _, line in ipairs(batch) do
       local record = json.decode(line, RECORD)

@@ -119,9 +119,10 @@ end
 function M.install(connection)
   local environment =
     { globals = standard_globals(), classes = {}, inspectable = {}, hints = { arguments = {}, results = {} } }
-  require("host.cli.repl.sessions").install(environment, connection)
+  local session_class = require("host.cli.repl.sessions").install(environment, connection)
   require("host.cli.repl.executions").install(environment, connection)
   require("host.cli.repl.tools").install(environment, connection)
+  require("host.cli.repl.explain").install(environment, connection, session_class)
   define_parts(environment)
   define_general(environment, connection)
   -- Ctrl-C in the middle of a `require` would leave that module unusable.

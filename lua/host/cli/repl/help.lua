@@ -56,7 +56,7 @@ local function overview()
   for _, group in ipairs(GROUPS) do
     lines[#lines + 1] = display.paint("bold", group)
     for _, topic in ipairs(topics) do
-      lines[#lines + 1] = topic.group == group and ("  %-30s%s"):format(topic.usage, topic.summary) or nil
+      lines[#lines + 1] = topic.group == group and ("  %-32s%s"):format(topic.usage, topic.summary) or nil
     end
   end
   return table.concat(lines, "\n") .. "\n\n" .. FOOTER

@@ -197,6 +197,7 @@ end
 
 ---@param environment repl.Environment
 ---@param connection repl.Connection
+---@return table class the methods of a session
 function M.install(environment, connection)
   local Session = {}
   Session.__index = Session
@@ -284,6 +285,7 @@ function M.install(environment, connection)
     end
     return ids
   end
+  return Session
 end
 
 return M

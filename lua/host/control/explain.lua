@@ -1,0 +1,77 @@
+--- `airlock explain`, asked of the policy in force: the server's, or the one that a session began under.
+local contexts = require("host.execution.context")
+local failure = require("host.failure")
+local json = require("host.json")
+local subjects = require("host.explain.subject")
+local supervisors = require("host.execution.supervisor")
+local text = require("host.explain.text")
+
+local M = {}
+
+---@class control.Question
+---@field kind ("call"|"read"|"write"|"env"|"syscall"|"diff")? without it, the resolved profile
+---@field about string?
+---@field params table? of a call
+---@field args integer[]? of a system call
+---@field app string?
+---@field agent string?
+---@field profile string?
+---@field context table?
+
+---@param request explain.Request
+---@param question control.Question
+---@return table report, string text
+local function respond(request, question)
+  local subject, kind = subjects.open(request), question.kind
+  if not kind then
+    return subject:settings(), text.settings(subject)
+  elseif kind == "diff" then
+    request.profile, request.kind, request.blueprint = question.about, subject.kind, nil
+    local other = subjects.open(request)
+    return json.array(subject:difference(other)), text.difference(subject, other)
+  end
+  local further = kind == "call" and { question.params } or kind == "syscall" and question.args or {}
+  local answer = subject[kind](subject, question.about, unpack(further))
+  return answer, text.answer(answer, subject)
+end
+
+--- Raises a failure.
+---@param question control.Question
+---@param served deployment.App
+---@param server {rules: session.Rules, store: native.Fd}
+---@param session session.Session? whose app `served` is
+---@return string json of {report, text}
+function M.ask(question, served, server, session)
+  if question.kind == "call" and (session or not served.app.id) then
+    failure.raise(
+      "bad_input",
+      session and "only an execution has tools" or "there are no tools without an app"
+    )
+  end
+  local request = {
+    app = served.app,
+    supervisor = served.supervisor or supervisors.new(served.app),
+    kind = session and "session" or question.kind == "call" and "execution" or nil,
+    agent = question.agent,
+    profile = session and session.spec.profile or question.profile,
+    context = failure.check(
+      "bad_input",
+      contexts.parse(assert(json.encode(question.context or {})), "context")
+    ),
+    rules = server.rules,
+    store = server.store,
+    workspace = session and session.spec.workspaces[1],
+    blueprint = session and session.blueprint,
+    is_unbounded = question.kind == nil or question.kind == "diff",
+  }
+  local encoded, problem = failure.catch(function()
+    local report, words = respond(request, question)
+    return assert(json.encode({ report = report, text = words }, { repair = true, max_depth = 200 }))
+  end)
+  if not served.supervisor then
+    request.supervisor:stop("was stopped")
+  end
+  return encoded or error(problem)
+end
+
+return M
