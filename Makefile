@@ -1,6 +1,7 @@
 # make         builds build/airlock
 # make demo    installs what is missing, builds, and runs the example
 # make test    the same for the tests; SUITE=name picks one suite
+# make install honours PREFIX and DESTDIR; make deb builds a package
 # make lint, format, bench, test-vm, clean
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
@@ -43,7 +44,7 @@ all:
 	@$(MAKE) $(JOBS) programs
 
 programs: build/airlock build/airlock-spawner build/airlock-files
-	@:
+	@printf '%s\n' $(^:build/%=%) >build/programs.txt
 
 build/objects/%.o: src/%.c Makefile
 	@mkdir -p $(@D)

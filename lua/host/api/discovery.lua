@@ -5,7 +5,7 @@ local specs = require("host.session.spec")
 
 local M = {}
 
-M.VERSION = "0.1.0"
+M.VERSION = require("host.version")
 
 ---@param context api.Context
 ---@return table

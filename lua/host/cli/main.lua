@@ -28,7 +28,8 @@ local function help()
   for _, command in ipairs(COMMANDS) do
     lines[#lines + 1] = command.summary and string.format("  %-10s %s", command.name, command.summary)
   end
-  return table.concat(lines, "\n") .. "\n\nairlock COMMAND --help describes a command.\n"
+  return table.concat(lines, "\n")
+    .. "\n\nairlock COMMAND --help describes a command; --version gives the release.\n"
 end
 
 ---@param arguments string[]
@@ -43,6 +44,9 @@ function M.main(arguments)
   end
   if name == "--help" or name == "-h" or name == "help" then
     io.stdout:write(help())
+    return 0
+  elseif name == "--version" then
+    io.stdout:write("airlock ", require("host.version"), "\n")
     return 0
   elseif name then
     io.stderr:write(
