@@ -781,6 +781,8 @@ components:
       properties:
         code: {type: string}
         message: {type: string}
+        rule: {type: string, description: The key of the profile's ceiling that refused.}
+        rule_at: {type: string, description: Its file and line.}
 
     Capabilities:
       type: object
@@ -1041,6 +1043,8 @@ components:
               required: [where]
               properties:
                 where: {type: string, enum: [exec.tool.harness, exec.tool.program, exec.tool.output]}
+                rule: {type: string, description: The limit or ceiling that decided.}
+                rule_at: {type: string, description: Its file and line.}
         stdout: {type: string}
         stderr: {type: string}
         truncated: {type: boolean}
@@ -1076,6 +1080,7 @@ components:
               ok: {type: boolean}
               code: {type: string, nullable: true}
               rule: {type: string}
+              rule_at: {type: string, description: The rule's file and line.}
               duration_ms: {type: number, nullable: true}
         events: {type: array, items: {type: object}}
         deltas: {type: array, items: {type: object}}

@@ -3,15 +3,13 @@
 import json
 import os
 import shutil
-import subprocess
 
 import pytest
 
-from harness import BINARY, REPOSITORY, Run
+from harness import REPOSITORY, Run
+from ordinary import AS_USER, UID, install_for_user
 from serving import BASE, Server
 
-UID = 64001
-AS_USER = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
 WITHOUT_CGROUPS = ["memory", "processes", "uid"]
 
 
@@ -28,21 +26,7 @@ def with_setting(name, value):
 
 @pytest.fixture
 def user(public_directory):
-    """Runs airlock as an ordinary user, from a copy that this user can reach."""
-    installed, home = public_directory / "bin", public_directory / "home"
-    shutil.copytree(BINARY.parent / "native", installed / "native")
-    for program in BINARY.parent.glob("airlock*"):
-        shutil.copy(program, installed)
-    home.mkdir()
-    os.chown(home, UID, UID)
-
-    def run(*arguments, wrapper=()):
-        words = [*wrapper, *AS_USER, installed / "airlock", *arguments]
-        environment = {"HOME": str(home), "PATH": os.environ["PATH"], "RELEASES_SIGNING_KEY": "k" * 32}
-        return subprocess.run(words, cwd=home, env=environment, capture_output=True, text=True, check=False)
-
-    run.home, run.installed = home, installed
-    return run
+    return install_for_user(public_directory)
 
 
 @pytest.fixture

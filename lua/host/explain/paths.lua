@@ -158,7 +158,8 @@ end
 ---@return explain.Answer?
 local function of_own_mount(subject, node, path, is_writing)
   local kind, target = node.mount.kind, node.mount.target
-  if OWN_SPACE[kind] and not is_writing and not node.type and uv.fs_lstat(path) then
+  local means_hosts = node.path ~= target and (kind == "temp" or not node.type) and uv.fs_lstat(path)
+  if OWN_SPACE[kind] and not is_writing and means_hosts then
     local reason = "the sandbox has its own " .. target .. ", without the host's files"
     return { allowed = false, reason = reason, rule = "own_space", fix = advice_on_showing(subject, path) }
   elseif OWN_SPACE[kind] then

@@ -80,7 +80,7 @@ function M.design(spec, rules, policies)
     end
     admission.check_ids(spec, decision.profile, rules)
     local shares = admission.shares(spec, rules)
-    ceiling.check_shares(shares, decision)
+    ceiling.check_shares(spec.is_probe and {} or shares, decision)
     return {
       spec = spec,
       decision = decision,

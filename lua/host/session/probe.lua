@@ -23,6 +23,7 @@ function M.run(registry, workspace, upper)
   )
   local worked, findings = pcall(function()
     local spec = specs.parse({ workspace = { path = workspace } })
+    spec.is_probe = true
     local blueprint = builders.design(spec, rules, registry.deployments.current.policies)
     blueprint.spec.workspaces[1].upper = upper
     local session = sessions.start("probe", blueprint, registry.builder:build(blueprint))

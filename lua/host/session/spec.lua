@@ -30,6 +30,7 @@ local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
 
 ---@class session.Spec
 ---@field nested boolean
+---@field is_probe boolean? the server's own, whose workspace no ceiling bounds
 ---@field profile string
 ---@field app string?
 ---@field workspaces session.Workspace[]
