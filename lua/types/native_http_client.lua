@@ -11,6 +11,10 @@
 ---@field aws_scope string?
 ---@field aws_access_key string?
 ---@field aws_secret_key string?
+---@field unix_socket string?
+---@field ca_file string?
+---@field certificate_file string?
+---@field key_file string?
 ---@field timeout_ms number?
 ---@field max_bytes number?
 ---@field guarded boolean? send the event "address", whose answer allows each connection

@@ -58,21 +58,27 @@ static bool place_descriptors(const struct message *run)
     return close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) == 0;
 }
 
-/* Returns only on failure, with errno set. */
-static void become_program(const struct message *run, char **arguments)
+/* Returns only on failure, with `err` set. */
+static void become_program(const struct message *run, char **arguments, program_confiner *confine,
+                           struct error *err)
 {
     sigset_t none;
     sigemptyset(&none);
     for (int number = 1; number < NSIG; number++)
         (void)signal(number, SIG_DFL);
     environ = values_of(run, "variable");
+    if (confine && confine(run, err) < 0) {
+        err->number = 0;
+        return;
+    }
     if (sigprocmask(SIG_SETMASK, &none, NULL) == 0 && setsid() >= 0 &&
         prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && place_descriptors(run) && set_limits(run) &&
         chdir(message_text(run, "directory")) == 0)
         execvp(arguments[0], arguments);
+    error_format_errno(err, "run '%s'", arguments[0]);
 }
 
-pid_t program_start(const struct message *run, struct error *err)
+pid_t program_start(const struct message *run, program_confiner *confine, struct error *err)
 {
     auto_free char **arguments = values_of(run, "argument");
     int ends[2];
@@ -86,16 +92,13 @@ pid_t program_start(const struct message *run, struct error *err)
 
     pid_t pid = writer < 0 ? -1 : fork();
     if (pid == 0) {
-        become_program(run, arguments);
-        int failure = errno;
-        _exit(write(writer, &failure, sizeof failure) < 0 ? EXIT_FAILURE : EXIT_NOT_STARTED);
+        become_program(run, arguments, confine, err);
+        _exit(write(writer, err, sizeof *err) < 0 ? EXIT_FAILURE : EXIT_NOT_STARTED);
     }
     close_fd(&writer);
-    int failure = errno;
-    if (pid > 0 && read(reader, &failure, sizeof failure) <= 0)
-        return pid;
-    errno = failure;
-    return error_errno(err, "run '%s'", arguments[0]);
+    if (pid < 0)
+        return error_errno(err, "run '%s'", arguments[0]);
+    return read(reader, err, sizeof *err) <= 0 ? pid : -1;
 }
 
 /* Returns how many were signalled. */
@@ -116,7 +119,9 @@ static int kill_children(void)
 
 void program_end_all(pid_t program)
 {
-    if (program > 0)
+    if (getpid() == 1)
+        kill(-1, SIGKILL);
+    else if (program > 0)
         kill(-program, SIGKILL);
     for (int count; (count = kill_children()) > 0;)
         while (count-- > 0)

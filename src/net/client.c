@@ -252,6 +252,13 @@ static bool set_body(struct client_transfer *transfer, const struct client_reque
     return SET(NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
 }
 
+static bool set_peer(struct client_transfer *transfer, const struct client_request *request)
+{
+    return SET(UNIX_SOCKET_PATH, request->unix_socket) && SET(SSLCERT, request->certificate_file) &&
+           SET(SSLKEY, request->key_file) &&
+           (!request->ca_file || (SET(CAINFO, request->ca_file) && SET(CAPATH, NULL)));
+}
+
 static bool set_request(struct client_transfer *transfer, const struct client_request *request)
 {
     for (size_t i = 0; i < request->header_count; i++) {
@@ -282,7 +289,7 @@ struct client_transfer *client_start(uv_loop_t *loop, const struct client_reques
     transfer->bytes_left = request->max_bytes ? request->max_bytes : UINT64_MAX;
     transfer->easy = client.multi || set_up(loop) ? curl_easy_init() : NULL;
     if (!transfer->easy || !set_plumbing(transfer) || !set_body(transfer, request) ||
-        !set_request(transfer, request)) {
+        !set_peer(transfer, request) || !set_request(transfer, request)) {
         free_transfer(transfer);
         error_format(err, EINVAL, "libcurl did not accept the request");
         return NULL;

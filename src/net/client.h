@@ -31,6 +31,10 @@ struct client_request {
     const char *aws_scope; /* such as "aws:amz:us-east-1:s3", to sign with the two keys */
     const char *aws_access_key;
     const char *aws_secret_key;
+    const char *unix_socket; /* dialled in place of the URL's host */
+    const char *ca_file;     /* trusted in place of the system's authorities */
+    const char *certificate_file;
+    const char *key_file;
     uint64_t timeout_ms; /* 0: none */
     uint64_t max_bytes;  /* of the response's body; 0: any */
 };

@@ -118,10 +118,15 @@ static int list(struct call *call)
     return 0;
 }
 
+static const char *path_or_top(const struct call *call)
+{
+    return call->path[0] ? call->path : ".";
+}
+
 static int measure(struct call *call)
 {
     struct tree_size size;
-    if (tree_measure(call->root, ".", &size) < 0)
+    if (tree_measure(call->root, path_or_top(call), &size) < 0)
         return -1;
     message_add_number(&call->answer, "bytes", size.bytes);
     message_add_number(&call->answer, "files", size.files);
@@ -137,7 +142,7 @@ static int stop_at_size(void *size, const char *path, const struct stat *status)
 static int find_size(struct call *call)
 {
     uint64_t size = message_number(call->request, "size");
-    if (tree_walk(call->root, ".", stop_at_size, &size) == 1)
+    if (tree_walk(call->root, path_or_top(call), stop_at_size, &size) == 1)
         message_add_text(&call->answer, "found", "");
     return 0;
 }

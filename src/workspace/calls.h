@@ -5,8 +5,8 @@
  *   "link"       path, target
  *   "open"       path         ->  a descriptor of the regular file, size, stamp
  *   "list"       path, limit  ->  "files[]" beneath it, and "incomplete" if there are more
- *   "measure"                 ->  bytes, files
- *   "find_size"  size         ->  "found", if some file is exactly that long
+ *   "measure"    [path]       ->  bytes, files
+ *   "find_size"  [path], size ->  "found", if some file is exactly that long
  *
  * A stamp is text that changes when the file does. The answer's type is "done" or "failed". */
 #pragma once

@@ -122,6 +122,10 @@ static int start(lua_State *L)
         .aws_scope = binding_get_string(L, 1, "aws_scope"),
         .aws_access_key = binding_get_string(L, 1, "aws_access_key"),
         .aws_secret_key = binding_get_string(L, 1, "aws_secret_key"),
+        .unix_socket = binding_get_string(L, 1, "unix_socket"),
+        .ca_file = binding_get_string(L, 1, "ca_file"),
+        .certificate_file = binding_get_string(L, 1, "certificate_file"),
+        .key_file = binding_get_string(L, 1, "key_file"),
         .timeout_ms = binding_get_count(L, 1, "timeout_ms"),
         .max_bytes = binding_get_count(L, 1, "max_bytes"),
     };

@@ -1,0 +1,106 @@
+/* airlock-entrypoint: PID 1 of Airlock's containers, and all that runs there with root's capabilities.
+ *
+ *   airlock-entrypoint executor          hands the writable mounts to the executor, drops its capabilities,
+ *                                        and is a keeper (see local/keeper.h) for whoever listens on CONTROL.
+ *                                        It first says "ready", with its root and the socket for file calls.
+ *   airlock-entrypoint combined ARG...   opens the container's cgroups to a spawner, and becomes ARG... */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "container/cgroups.h"
+#include "container/confine.h"
+#include "local/keeper.h"
+
+#define CONTROL "/supervisor-socket/control.sock"
+
+static const char *const writable_mounts[] = {"/workspace/work", "/workspace/out",
+                                              "/workspace/logs/executor"};
+
+/* What starting the container took is not the program's. */
+static struct usage at_start;
+
+static void add_usage(struct message *message)
+{
+    struct usage now = at_start;
+    struct error err;
+    if (container_read_usage(&now, &err) < 0)
+        return;
+    message_add_number(message, "cpu_us", now.cpu_us - at_start.cpu_us);
+    message_add_number(message, "peak_memory_bytes", now.peak_memory_bytes);
+    message_add_number(message, "oom_kills", now.oom_kills - at_start.oom_kills);
+    message_add_number(message, "refused_forks", now.refused_forks - at_start.refused_forks);
+}
+
+static int dial(struct error *err)
+{
+    const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = CONTROL};
+    auto_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof address) < 0)
+        return error_errno(err,
+                           "connect to " CONTROL ", whose source runtime.host_paths may have to translate");
+    return take_fd(&fd);
+}
+
+static int announce(struct keeper *keeper, struct error *err)
+{
+    int ends[2];
+    keeper->space = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (keeper->space < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno(err, "prepare for file calls");
+    keeper->files = ends[0];
+    struct message ready = message_new("ready");
+    message_add_fd(&ready, fcntl(keeper->space, F_DUPFD_CLOEXEC, 0));
+    message_add_fd(&ready, ends[1]);
+    return message_send(keeper->control, ready) < 0 ? error_errno(err, "reach the supervisor") : 0;
+}
+
+static int keep_executor(struct error *err)
+{
+    struct keeper keeper = {.confine = confine_program, .add_usage = add_usage};
+    umask(022);
+    (void)signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < COUNT_OF(writable_mounts); i++)
+        if (lchown(writable_mounts[i], EXECUTOR_UID, EXECUTOR_GID) < 0)
+            return error_errno(err, "give '%s' to the executor", writable_mounts[i]);
+    if (confine_entrypoint(err) < 0 || container_read_usage(&at_start, err) < 0 ||
+        keeper_prepare(&keeper, err) < 0)
+        return -1;
+    keeper.control = dial(err);
+    if (keeper.control < 0 || announce(&keeper, err) < 0)
+        return -1;
+    keeper_serve(&keeper);
+    return 0;
+}
+
+static int become(char **command, struct error *err)
+{
+    if (container_delegate_cgroups(err) < 0)
+        return -1;
+    execv(command[0], command);
+    return error_errno(err, "run '%s'", command[0]);
+}
+
+static int play_role(int count, char **arguments, struct error *err)
+{
+    if (getpid() != 1)
+        return error_set(err, EINVAL, "this is only for the first process of a container");
+    if (count == 1 && strcmp(arguments[0], "executor") == 0)
+        return keep_executor(err);
+    if (count > 1 && strcmp(arguments[0], "combined") == 0)
+        return become(arguments + 1, err);
+    return error_set(err, EINVAL, "the role must be 'executor', or 'combined' and a command");
+}
+
+int main(int argc, char **argv)
+{
+    struct error err;
+    if (play_role(argc - 1, argv + 1, &err) == 0)
+        return EXIT_SUCCESS;
+    (void)fprintf(stderr, "airlock-entrypoint: %s\n", err.text);
+    return EXIT_FAILURE;
+}

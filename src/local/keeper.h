@@ -1,0 +1,25 @@
+/* Stands in for init and the file worker where there is no spawner: in the mode `local`, and in a container.
+ *
+ * On its control socket it takes one "run", as init does but with resource limits, "usage" and "kill". Once
+ * no process is left it says "ended", or "failed" if the command could not start. Its other socket is for
+ * the calls of workspace/calls.h. */
+#pragma once
+#include "local/program.h"
+
+struct keeper {
+    int control;
+    int files;
+    int space;
+    program_confiner *confine;                  /* may be NULL */
+    void (*add_usage)(struct message *message); /* to "usage" and "ended" */
+
+    /* Private. */
+    int signals;
+    int deadline;
+    pid_t program; /* 0 unless it is running */
+};
+
+MUST_CHECK int keeper_prepare(struct keeper *keeper, struct error *err);
+
+/* Returns when either socket closes or SIGTERM arrives. No process is left then. */
+void keeper_serve(struct keeper *keeper);
