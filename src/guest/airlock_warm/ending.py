@@ -39,6 +39,8 @@ def wind_down(work_directory: str, earlier_modules: int) -> bool:
         if str(getattr(module, "__file__", "")).startswith(work_directory):
             return False
     sys.stdout.flush()
+    # This puts a file before its buffer in the collector's list, which is the order of finalizing.
+    gc.collect()
     sys.modules["__main__"] = type(sys)("__main__")
     gc.collect()
     sys.stdout.flush()

@@ -73,6 +73,11 @@ function Kind:step_down(method, problem)
       message = problem,
     })
     self:drop_templates()
+    for index = #self.waiting, 1, -1 do
+      if self.waiting[index].start == method then
+        table.remove(self.waiting, index):close()
+      end
+    end
     self:refill()
   end
 end
@@ -165,12 +170,22 @@ function Kind:build_ahead()
   return sandbox
 end
 
+---@private
+function Kind:drop_dead()
+  for index = #self.waiting, 1, -1 do
+    if self.waiting[index].ended.values then
+      table.remove(self.waiting, index):close()
+    end
+  end
+end
+
 --- Only demand leads here, so a kind that cannot be built is not tried over and over.
 function Kind:refill()
   if self.is_closed or self.wanted == 0 or self.yard:is_full() then
     return
   end
   self.refill_timer:stop()
+  self:drop_dead()
   local template = self.template
   if self.method == "template" and not self.successor then
     if not template or template.sandbox.ended.values or uv.now() - template.born_ms > TEMPLATE_LIFE_MS then
@@ -203,11 +218,8 @@ end
 ---@return pool.Sandbox?
 function Kind:take(quota)
   self.quota, self.used_ms = quota, uv.now()
+  self:drop_dead()
   local sandbox = table.remove(self.waiting, 1)
-  while sandbox and sandbox.ended.values do
-    sandbox:close()
-    sandbox = table.remove(self.waiting, 1)
-  end
   if not (sandbox and M.readiness_of(sandbox).values) then
     self.wanted = math.min(self.wanted + 1, self.most)
   end
