@@ -82,6 +82,7 @@ def test_a_bad_request_gets_400_that_names_the_cause(server):
     cases = [
         (b"", "JSON object"),
         (b"[]", "JSON object"),
+        ('{"code": ""}'.encode("utf-16"), "UTF-16"),
         (b'{"code": ', "not valid JSON"),
         ({}, "either code"),
         ({"code": "", "argv": ["true"]}, "either code"),
@@ -112,6 +113,12 @@ def test_a_bad_request_gets_400_that_names_the_cause(server):
         assert response.error == (400, "INVALID_REQUEST_BODY"), body
         assert cause in response.json["message"], body
     assert server.request("GET", BASE).json == {"executions": []}
+
+
+def test_a_body_may_have_a_byte_order_mark_nulls_and_a_quoted_timeout(server):
+    body = {"code": "print('é')\r\n", "argv": None, "context": None, "id": None, "timeout_s": "30"}
+    response = server.request("POST", BASE, json.dumps(body, ensure_ascii=False).encode("utf-8-sig"))
+    assert response.json["stdout"] == "é\n"
 
 
 def test_every_route_needs_the_token(server):

@@ -206,7 +206,7 @@ def test_a_failure_is_a_result_and_long_output_is_cut(converse):
     assert text.startswith("1\n2\n")
     assert text.endswith("\n100000\n[stderr]\noops\n[airlock] exit status 1")
     assert len(text) < 30_000
-    assert "longer than" in mcp.text("run_python", True, code=LONG, timeout_s=0.1)
+    assert "longer than" in mcp.text("run_python", True, code=LONG, timeout_s="0.1")
     assert "timed out" in mcp.text("run_shell", True, command="sleep 60", timeout_s=0.2)
     assert "code is required" in mcp.text("run_python", True)
     assert "must be a JSON string" in mcp.text("run_python", True, code=1)

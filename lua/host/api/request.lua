@@ -210,7 +210,11 @@ function Request:json()
   if not text then
     return nil
   end
-  local value, problem = json.decode(text)
+  -- PowerShell and Notepad save files with a byte order mark.
+  if text:find("^\255\254") or text:find("^\254\255") then
+    errors.invalid("the body is UTF-16; send it as UTF-8")
+  end
+  local value, problem = json.decode(text:find("^\239\187\191") and text:sub(4) or text)
   if value == nil then
     errors.invalid("the body is not valid JSON: " .. problem)
   end

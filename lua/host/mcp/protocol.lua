@@ -74,7 +74,12 @@ local function check_arguments(tool, given)
   end
   local arguments = {}
   for name, value in pairs(given) do
-    local schema, found = tool.properties[name], json.type(value)
+    local schema = tool.properties[name]
+    -- Models often quote a number.
+    if schema and schema.type == "number" and type(value) == "string" and value:find("^%d+%.?%d*$") then
+      value = tonumber(value)
+    end
+    local found = json.type(value)
     if not schema then
       errors.invalid("unknown argument '" .. name:sub(1, 60) .. "'; " .. suggest.hint(name, tool.properties))
     elseif

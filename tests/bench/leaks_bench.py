@@ -1,0 +1,41 @@
+"""Whether a server's memory and descriptors stay flat over 50,000 executions."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
+from leaks import drive, holdings, write_echo_app
+from serving import Server
+
+EXECUTIONS, STEPS = 50_000, 10
+MIB = 2**20
+# 100 bytes for each execution would exceed it.
+MOST_GROWTH_MIB = 3
+
+
+def main():
+    print(f"A server over {EXECUTIONS:,} executions\n{'after':>8}{'memory MiB':>12}{'descriptors':>13}{'a second':>10}")
+    with tempfile.TemporaryDirectory(prefix="airlock-bench-", dir="/var/tmp") as name:
+        directory, samples, step = Path(name), [], EXECUTIONS // STEPS
+        directory.chmod(0o755)
+        server = Server(directory, "--app", write_echo_app(directory / "app"), "--evidence-max-bytes", "256m")
+        try:
+            for first in range(0, EXECUTIONS, step):
+                start = time.perf_counter()
+                drive(server, first, step)
+                rate = step / (time.perf_counter() - start)
+                samples.append(held := holdings(server))
+                print(f"{first + step:>8}{held.memory_bytes / MIB:>12.1f}{held.descriptors:>13}{rate:>10.0f}", flush=True)
+        finally:
+            server.stop()
+    # Garbage comes and goes, so each end is the highest of three. The first sample is the warm-up.
+    early, late = (max(held.memory_bytes for held in part) / MIB for part in (samples[1:4], samples[-3:]))
+    descriptors = samples[-1].descriptors - samples[1].descriptors
+    print(f"Growth: {late - early:.1f} MiB (at most {MOST_GROWTH_MIB}), and {descriptors} descriptors (none)")
+    return 0 if late - early <= MOST_GROWTH_MIB and descriptors <= 0 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
