@@ -684,6 +684,8 @@ paths:
     get:
       operationId: getMetrics
       summary: Report metrics for Prometheus
+      parameters:
+        - {name: collect, in: query, description: Collect Lua's garbage first., schema: {type: boolean}}
       responses:
         "200":
           description: executions.md lists them.
@@ -1105,9 +1107,14 @@ components:
         text: {type: string}
         call_id: {type: string}
         tool_id: {type: string}
+        at_ms: {type: integer}
+        cost: {type: number}
+        reason: {type: string}
         params: {type: object}
+        params_omitted: {type: boolean}
         code: {type: string}
         rule: {type: string}
+        rule_at: {type: string}
         duration_ms: {type: number}
         item: {type: object}
         count: {type: integer}

@@ -1,4 +1,5 @@
 --- The caller's own files. These block, and are for setting up, before the loop has work to do.
+local directories = require("native.directory")
 local fd = require("native.fd")
 local uv = require("luv")
 
@@ -44,15 +45,8 @@ end
 ---@param path string
 ---@return string[]? names, string? message
 function M.list(path)
-  local scan, problem = uv.fs_scandir(path)
-  if not scan then
-    return nil, M.describe("list", path, problem)
-  end
-  local names = {}
-  for name in uv.fs_scandir_next, scan do
-    names[#names + 1] = name
-  end
-  return names
+  local names, problem = directories.list(path)
+  return names, problem and M.describe("list", path, problem)
 end
 
 ---@param path string

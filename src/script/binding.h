@@ -13,6 +13,7 @@ int luaopen_native_bundle(lua_State *L);
 int luaopen_native_channel(lua_State *L);
 int luaopen_native_confined(lua_State *L);
 int luaopen_native_crypto(lua_State *L);
+int luaopen_native_directory(lua_State *L);
 int luaopen_native_fd(lua_State *L);
 int luaopen_native_files(lua_State *L);
 int luaopen_native_filter(lua_State *L);

@@ -12,6 +12,7 @@ static const luaL_Reg bindings[] = {
     {"native.channel", luaopen_native_channel},
     {"native.confined", luaopen_native_confined},
     {"native.crypto", luaopen_native_crypto},
+    {"native.directory", luaopen_native_directory},
     {"native.fd", luaopen_native_fd},
     {"native.files", luaopen_native_files},
     {"native.filter", luaopen_native_filter},

@@ -16,7 +16,9 @@ MOST_GROWTH_MIB = 3
 
 
 def main():
-    print(f"A server over {EXECUTIONS:,} executions\n{'after':>8}{'memory MiB':>12}{'descriptors':>13}{'a second':>10}")
+    print(
+        f"A server over {EXECUTIONS:,} executions\n{'after':>8}{'memory MiB':>12}{'descriptors':>13}{'a second':>10}"
+    )
     with tempfile.TemporaryDirectory(prefix="airlock-bench-", dir="/var/tmp") as name:
         directory, samples, step = Path(name), [], EXECUTIONS // STEPS
         directory.chmod(0o755)
@@ -27,7 +29,10 @@ def main():
                 drive(server, first, step)
                 rate = step / (time.perf_counter() - start)
                 samples.append(held := holdings(server))
-                print(f"{first + step:>8}{held.memory_bytes / MIB:>12.1f}{held.descriptors:>13}{rate:>10.0f}", flush=True)
+                print(
+                    f"{first + step:>8}{held.memory_bytes / MIB:>12.1f}{held.descriptors:>13}{rate:>10.0f}",
+                    flush=True,
+                )
         finally:
             server.stop()
     # Garbage comes and goes, so each end is the highest of three. The first sample is the warm-up.

@@ -40,8 +40,8 @@ def evidence_of(result):
     return directory
 
 
-def metrics_of(server):
-    lines = server.request("GET", "/metrics").body.decode().splitlines()
+def metrics_of(server, **query):
+    lines = server.request("GET", "/metrics", query=query).body.decode().splitlines()
     return {line.rpartition(" ")[0]: float(line.rpartition(" ")[2]) for line in lines if line[0] != "#"}
 
 

@@ -75,6 +75,7 @@ class Holdings:
 
     descriptors: int
     memory_bytes: int
+    live_lua_bytes: int  # of the host alone
 
 
 def _lasting_processes(server):
@@ -103,4 +104,6 @@ def holdings(server):
         return counts[-20:] == counts[-1:] * 20
 
     wait_until(is_steady, "the descriptors are steady")
-    return Holdings(counts[-1], sum(map(_anonymous_bytes, pids)))
+    # Last, because collecting would also close a descriptor that had been forgotten.
+    live = metrics_of(server, collect="true")["airlock_lua_heap_bytes"]
+    return Holdings(counts[-1], sum(map(_anonymous_bytes, pids)), int(live))

@@ -1,4 +1,5 @@
 --- GET /metrics
+local directories = require("native.directory")
 local family = require("host.served.metrics").family
 local fd = require("native.fd")
 local task = require("host.task")
@@ -10,11 +11,7 @@ local HEADERS = { ["Content-Type"] = "text/plain; version=0.0.4; charset=utf-8" 
 
 ---@return integer
 local function count_descriptors()
-  local scan, count = assert(task.await_fs(uv.fs_scandir, "/proc/self/fd")), 0
-  for _ in uv.fs_scandir_next, scan do
-    count = count + 1
-  end
-  return count
+  return #assert(task.await(directories.list, "/proc/self/fd"))
 end
 
 ---@return number
@@ -29,6 +26,11 @@ function M.routes(context)
   local started_s = os.time()
 
   local function report(request)
+    if request:query("collect") == "true" then
+      -- Twice, because what has a finalizer outlives one cycle.
+      collectgarbage()
+      collectgarbage()
+    end
     local places = context.executions.places
     local gauges = {
       { "airlock_executions_running", "Executions that have a place.", places.running },

@@ -1,4 +1,5 @@
 --- How the loader reaches an app's files: as the caller, at a start, or as a server that is already running.
+local directories = require("native.directory")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local task = require("host.task")
@@ -103,15 +104,8 @@ function M.while_serving(earlier, notes)
   end
 
   function files.list(path)
-    local scan, problem = task.await_fs(uv.fs_scandir, reach(earlier, path))
-    if not scan then
-      return nil, fs.describe("list", path, problem)
-    end
-    local names = {}
-    for name in uv.fs_scandir_next, scan do
-      names[#names + 1] = name
-    end
-    return names
+    local names, problem = task.await(directories.list, reach(earlier, path))
+    return names, problem and fs.describe("list", path, problem)
   end
 
   --- A file that is seen to have changed is never stood in for.

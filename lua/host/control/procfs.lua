@@ -1,5 +1,6 @@
 --- A sandbox's processes and mounts, from its own /proc. Nothing runs inside it, so a busy or stuck one
 --- answers.
+local directories = require("native.directory")
 local fd = require("native.fd")
 local task = require("host.task")
 local uv = require("luv")
@@ -59,8 +60,7 @@ end
 ---@return table[] processes by pid, as the sandbox numbers them
 function M.processes(root)
   local proc, pids, processes = root:path() .. "/proc/", {}, {}
-  local scan = task.await_fs(uv.fs_scandir, proc)
-  for name in scan and uv.fs_scandir_next or next, scan or {} do
+  for _, name in ipairs(task.await(directories.list, proc) or {}) do
     pids[#pids + 1] = name:find("^%d+$") and tonumber(name) or nil
   end
   table.sort(pids)

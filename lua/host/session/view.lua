@@ -1,4 +1,5 @@
 --- What a session sees of the host: the root read-only, its shares, and masks over what is private.
+local listings = require("native.directory")
 local errors = require("host.errors")
 local fs = require("host.fs")
 local system_views = require("host.backend.view")
@@ -32,9 +33,9 @@ end
 ---@param view session.View
 ---@param hidden string[]
 local function show_host_root(view, hidden)
-  local scan = assert(uv.fs_scandir("/"))
-  for name, kind in uv.fs_scandir_next, scan do
-    local path = "/" .. name
+  local names, problem, kinds = listings.list("/")
+  for index, name in ipairs(assert(names, problem)) do
+    local path, kind = "/" .. name, kinds[index]
     if kind == "link" then
       table.insert(view.links, { target = path, text = uv.fs_readlink(path) })
     elseif kind == "directory" and is_within_any(path, hidden) then

@@ -1,5 +1,6 @@
 --- Takes the inbox into the store. Each batch commits with its offset, so this can be interrupted or run
 --- twice at once.
+local directories = require("native.directory")
 local failure = require("host.failure")
 local fs = require("host.fs")
 local inbox = require("host.store.inbox")
@@ -77,12 +78,9 @@ end
 ---@param database store.Database
 ---@param store native.Fd
 function M.take_all(database, store)
-  local scan, problem = task.await_fs(uv.fs_scandir, store:path())
-  failure.check("store_failed", scan, problem and fs.describe("list", "store", problem))
-  local names, finished = {}, {}
-  for name in uv.fs_scandir_next, scan do
-    names[#names + 1] = name
-  end
+  local names, problem = task.await(directories.list, store:path())
+  failure.check("store_failed", names, problem and fs.describe("list", "store", problem))
+  local finished = {}
   for _, name in ipairs(names) do
     local path = store:path() .. "/" .. name
     if name:find("^executions%-.*%.jsonl$") and take_executions(database, path) then

@@ -1,4 +1,5 @@
 --- `ctx.storage`: the app's prepared data, read-only.
+local directories = require("native.directory")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local json = require("host.json")
@@ -27,15 +28,11 @@ end
 ---@param name string
 ---@return string[]? names, string? message
 local function list(path, name)
-  local scan, problem = task.await_fs(uv.fs_scandir, path)
-  if not scan then
+  local names, problem = task.await(directories.list, path)
+  if not names then
     return nil, fs.describe("list", name, problem)
   end
-  local names = json.array()
-  for entry in uv.fs_scandir_next, scan do
-    names[#names + 1] = entry
-  end
-  return names
+  return json.array(names)
 end
 
 ---@param value any
