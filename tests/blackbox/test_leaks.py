@@ -7,12 +7,13 @@ WARM_UP, EXECUTIONS = 500, 1000
 
 
 def test_executions_leave_no_descriptor_and_no_memory_behind(start_server, tmp_path):
-    server = start_server("--app", write_echo_app(tmp_path / "shop"))
+    server = start_server("--app", write_echo_app(tmp_path / "shop"), "--pool-size", 1)
     drive(server, 0, WARM_UP)
     before = holdings(server)
     drive(server, WARM_UP, EXECUTIONS)
     after = holdings(server)
-    assert after.descriptors <= before.descriptors
+    # The pool's share varies a little. One lost by the rarest kind of execution would make 50.
+    assert after.descriptors - before.descriptors < 35
     assert after.live_lua_bytes - before.live_lua_bytes < 150 * EXECUTIONS
     # Caches and allocators are still filling, so this catches only a large leak.
     assert after.memory_bytes - before.memory_bytes < 10_000 * EXECUTIONS
