@@ -27,7 +27,10 @@ def write(path):
     if os.path.isdir(path):
         return tempfile.TemporaryFile(dir=path).close()
     os.makedirs(os.path.dirname(path), exist_ok=True)
+    is_new = not os.path.lexists(path)
     open(path, "ab").close()
+    if is_new:  # or it could stand where a later path needs a directory
+        os.unlink(path)
 
 reads, writes = json.loads(sys.argv[1])
 outcomes = [succeeds(read, path) for path in reads], [succeeds(write, path) for path in writes]

@@ -212,6 +212,21 @@ class TestCheck:
         }
         assert_found(airlock, files)
 
+    @pytest.mark.parametrize(
+        ("lua", "advice"),
+        [
+            ("return {\n read_only = { \u201c/opt\u201d } }", "curly quotes"),
+            ('return {\n\u00a0python = "/x" }', "non-breaking"),
+            ("return {\n limits: { cpus = 1 } }", "key = value"),
+            ('return {\n read_only = ["/opt"] }', "braces"),
+            ('return { python = "/x"\n seccomp = "default" }', "comma"),
+            ("local a\n# a remark\nreturn {}", "starts with --"),
+        ],
+    )
+    def test_a_slip_of_syntax_is_named(self, airlock, lua, advice):
+        ((_, place, message),) = findings_of(airlock, airlock.profile(lua))
+        assert advice in message and place.endswith(":2")
+
     def test_only_strict_fails_on_a_warning(self, airlock):
         profile = airlock.profile('return { limits = { timeout_s = "off" } }')
         assert [airlock.cli("check", *flag, profile).returncode for flag in ((), ("--strict",))] == [0, 1]

@@ -258,7 +258,7 @@ end
 ---@param app app.App
 function M.stand_in_for_secrets(app)
   for name in pairs(app.descriptor.secrets) do
-    app.secrets[name] = app.secrets[name] or "fake-" .. name
+    app.secrets[name] = app.secrets[name] or ("fake-" .. name)
   end
 end
 

@@ -44,7 +44,10 @@ local function check_syntax(findings, app)
   for path, text in pairs(app.sources) do
     local _, message = load(text, "@" .. path, "t", {})
     if message then
-      findings:add("error", environments.with_whole_names(message, app.sources), path .. ":1")
+      findings:add(
+        "error",
+        environments.with_whole_names(environments.syntax_message(path, text, message), app.sources)
+      )
     end
   end
 end
@@ -191,7 +194,7 @@ local function check_tools(findings, app, supervisor)
     if tools then
       descriptor_risks.tools(findings, app, name, tools)
       count = count + #tools
-    else
+    elseif problem then
       findings:add(
         "error",
         with_python_places(problem.message),

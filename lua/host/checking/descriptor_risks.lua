@@ -23,6 +23,11 @@ local function check_runtime(findings, app, path, runtime)
   elseif runtime.mode == "none" then
     findings:error(place, "the mode none is for single tools, and no program would run; write native")
   end
+  if runtime.container_strategy == "combined" then
+    local message =
+      "the program shares a container with the secrets and the network of its tools; prefer split"
+    findings:warn(lines.place(app, path .. ".container_strategy"), message)
+  end
   profile_risks.limits_off(findings, runtime.limits, function(key)
     return lines.place(app, path .. "." .. key)
   end)
@@ -103,7 +108,7 @@ function M.tools(findings, app, agent, tools)
     end
   end
   for _, entry in ipairs(app.descriptor.agents[agent].tools) do
-    has_cost = has_cost or entry.is_unchecked
+    has_cost = has_cost or entry.is_unchecked == true
   end
   if (budget.max_cost or (budget.per_user_daily or {}).max_cost) and not has_cost then
     local place = lines.place(app, "config.agents." .. agent .. ".budget.max_cost")

@@ -198,7 +198,10 @@ local function perform(options)
     return { respond(request, profiles, options, kind) }
   end)
   request.supervisor:stop()
-  return unpack(response or error(problem))
+  if problem then
+    error(problem)
+  end
+  return response[1], response[2]
 end
 
 ---@param arguments string[]

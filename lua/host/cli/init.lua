@@ -31,7 +31,7 @@ local function new_parser()
 end
 
 ---@param options table
----@return table<string, string> contents by name, string[] names
+---@return table<string, string> contents, string[] names
 local function choose_files(options)
   local contents = { [DEFINITIONS_FOLDER .. "types.lua"] = bundle.read("text/build/definitions.lua") }
   for _, name in ipairs(bundle.names(TEMPLATE)) do

@@ -25,14 +25,14 @@ local BITS = { R = 4, W = 2, X = 1 }
 ---@field kind string an entry's, or "root", "proc" or "device"
 ---@field target string
 ---@field content string
----@field owner uv.aliases.fs_stat_table? of a share, whose owner the sandbox acts as
+---@field owner table? of a share, whose owner the sandbox acts as
 
 ---@class explain.Node
 ---@field path string in the sandbox, without links
 ---@field mount explain.Mount the one that it lies in
 ---@field type string? nil if it does not exist
 ---@field source string? on the host
----@field status uv.aliases.fs_stat_table? of `source`
+---@field status table? of `source`
 ---@field link string?
 
 ---@class explain.Filesystem

@@ -75,6 +75,7 @@ function M.answer(subject, name)
   if is_passed ~= answer.allowed and override then
     local line = require("host.script.layers").outline(override):line_of("build", name)
     answer = {
+      allowed = is_passed,
       reason = "the app's own policy decides",
       rule = "policy/env.lua",
       rule_at = "policy/env.lua:" .. line,

@@ -59,6 +59,36 @@ function M.with_whole_names(message, sources)
   return message
 end
 
+--- What each slip looks like on the line that Lua stops at.
+local SLIPS = {
+  { "\27", "remove the terminal's colour codes" },
+  { "^%s*```", "remove the Markdown fence" },
+  { "\226\128[\152\153\156\157]", "retype the curly quotes as plain ones" },
+  { "\194\160", "retype the non-breaking spaces" },
+  { "^%s*#", "a comment starts with --" },
+  { "^%s*//", "a comment starts with --" },
+  { '[%w_"]:%s', "write key = value" },
+  { "=%s*%[[^%[]", "a list goes in braces" },
+  { "!=", "write ~=" },
+}
+
+--- Lua's complaint about a file that does not compile, with a guess at the cause.
+---@param path string
+---@param text string
+---@param message string
+---@return string
+function M.syntax_message(path, text, message)
+  local number = tonumber(message:match("^.-:(%d+): "))
+  local line = text:gsub("[^\n]*\n", "", (number or 1) - 1):match("^[^\n]*")
+  message = number and message or path .. ":1: this is not Lua text"
+  for _, slip in ipairs(SLIPS) do
+    if line:find(slip[1]) then
+      return message .. "; " .. slip[2]
+    end
+  end
+  return message .. (message:find("'}' expected", 1, true) and "; is a comma missing before it?" or "")
+end
+
 ---@class script.Environment
 ---@field globals table
 ---@field sources table<string, string>
@@ -72,7 +102,7 @@ Environment.__index = Environment
 function Environment:compile(path)
   local chunk, message = load(self.sources[path], "@" .. path, "t", self.globals)
   if not chunk then
-    error(message, 0)
+    error(M.syntax_message(path, self.sources[path], message --[[@as string]]), 0)
   end
   return chunk
 end

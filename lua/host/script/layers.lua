@@ -76,7 +76,14 @@ end
 ---@return function
 function Chain:compile(file)
   local chunk = self.environment:compile(file)
-  for _, twice in ipairs(M.outline(self.environment.sources[file]).duplicates) do
+  local outline = M.outline(self.environment.sources[file])
+  if outline.pasted_line then -- LuaJIT takes them for letters
+    error(
+      file .. ":" .. outline.pasted_line .. ": retype the curly quotes or non-breaking spaces as plain ones",
+      0
+    )
+  end
+  for _, twice in ipairs(outline.duplicates) do
     local message = "%s:%d: '%s' is already set on line %d, and Lua would keep only one; merge them"
     self:complain(message:format(file, twice.line, twice.key, twice.first_line))
   end

@@ -108,6 +108,7 @@ end
 
 ---@class script.Outline
 ---@field duplicates {key: string, line: integer, first_line: integer}[] keys that one table has twice
+---@field pasted_line integer? the first with a curly quote or a non-breaking space outside strings
 ---@field package entries outline.Entry[]
 ---@field package strings table<string, integer> the first line of each
 ---@field package return_line integer
@@ -154,6 +155,9 @@ function M.of(text)
     local frame, before = frames[#frames], tokens[index - 1].text
     if frame.seen and token.text ~= "}" and (before == "{" or before == "," or before == ";") then
       outline:add_item(frame, tokens, index)
+    end
+    if token.text:find("\194\160") or token.text:find("\226\128[\152\153\156\157]") then
+      outline.pasted_line = outline.pasted_line or token.line
     end
     if token.text == "{" then
       local path = frame.item or before == "=" and assigned_name(tokens, index - 1) or ""

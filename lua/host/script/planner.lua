@@ -149,7 +149,9 @@ function M.inspect(environment, question)
   local ok, decision = pcall(M.plan, environment, question, function(message)
     faults[#faults + 1] = message
   end)
-  faults[#faults + 1] = not ok and tostring(decision) or nil
+  if not ok then
+    faults[#faults + 1] = type(decision) == "string" and decision or "it raised an error that is not a string"
+  end
   return { faults = faults, decision = ok and decision or nil }
 end
 

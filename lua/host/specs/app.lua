@@ -70,10 +70,11 @@ local LISTS = { roles = true, permissions = true, disabled_tools = true }
 ---@param who string|specs.Who|nil
 ---@return execution.Context context, string agent
 local function read_who(app, who)
-  who = type(who) == "string" and { user = who } or who or {}
-  local document, agent = { request = {} }, who.agent or "main"
-  for key, value in pairs(who) do
+  local fields = (type(who) == "string" and { user = who } or who or {}) --[[@as table<string, any>]]
+  local document, agent = { request = {} }, fields.agent or "main"
+  for key, value in pairs(fields) do
     value = LISTS[key] and type(value) == "table" and json.array({ unpack(value) }) or value
+    ---@type table<string, any>
     local section = OUTSIDE_REQUEST[key] and document or document.request
     section[key] = key ~= "agent" and value or nil
   end

@@ -35,6 +35,7 @@ local function fake_network(execution_id)
     request.allows_address = nil
     return host.ask(execution_id, "http", request)
   end
+  ---@diagnostic disable-next-line: duplicate-set-field
   require("host.supervisor.ctx.smtp").deliver = function(_, recipients, message)
     host.ask(execution_id, "mail", { to = recipients, message = message })
   end
@@ -48,9 +49,8 @@ function M.call(execution, question)
   if question.fakes_network then
     fake_network(execution.id)
   end
-  local bridge, answer =
-    execution.bridge, --[[@as supervisor.DirectBridge]]
-    task.future()
+  local bridge = execution.bridge --[[@as supervisor.DirectBridge]]
+  local answer = task.future()
   bridge.count = bridge.count + 1
   bridge.answers[bridge.count] = answer
   execution:serve(bridge.count, question.text)

@@ -72,10 +72,8 @@ end
 ---@param call supervisor.Call
 ---@return rehearsal.Check[]
 local function passed_checks(execution, call)
-  local app, tool, passed =
-    execution.app,
-    call.tool, --[[@as supervisor.Tool]]
-    {}
+  local app, passed = execution.app, {}
+  local tool = call.tool --[[@as supervisor.Tool]]
   local function add(rule, place, message)
     passed[#passed + 1] = { rule = rule, rule_at = place, message = message }
   end
