@@ -22,8 +22,8 @@ local M = {}
 ---@field notes string[] for whoever asked for the reload
 ---@field private_paths string[] of every app, which no sandbox may see
 ---@field pools pool.Pool[]
----@field private by_id table<string, deployment.App>
----@field private default deployment.App
+---@field package by_id table<string, deployment.App>
+---@field package default deployment.App
 ---@field private holders integer
 local Deployment = {}
 Deployment.__index = Deployment

@@ -112,6 +112,7 @@ class TestAtATerminal:
 
     def test_errors_loops_and_ctrl_c_harm_neither_console_nor_server(self, console, session):
         assert "did you mean 'sessions'" in console.enter("sesions()")
+        assert "unfinished string" in console.enter('print("a)')
         assert "with a colon" in console.enter('session().run("ls")')
         assert console.enter("table.concat, tostring = nil") == ""
         console.type("print('spin' .. 'ning') while true do pcall(function() while true do end end) end\r")

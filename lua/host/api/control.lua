@@ -118,7 +118,7 @@ HANDLERS["GET /executions/{id}/{part}"] = function(request, context)
   local look = inspection.execution[request.params.part] or errors.invalid("there is no such part")
   local job = context.executions.registry:find(request.params.id)
     or errors.raise(404, "EXECUTION_NOT_FOUND", "only its evidence is left")
-  reply(request, look(job))
+  reply(request, look(job --[[@as served.Job]]))
 end
 
 HANDLERS["POST /tools"] = function(request, context)

@@ -95,8 +95,10 @@ function M.while_serving(earlier, notes)
       return nil, fs.describe("read", path, tostring(number))
     end
     local size = assert(uv.fs_fstat(number --[[@as integer]])).size
-    local bytes, problem = nil, "it is larger than " .. require("policy.limits").format_size(max_bytes)
-    if size <= max_bytes then
+    local bytes, problem
+    if size > max_bytes then
+      problem = "it is larger than " .. require("policy.limits").format_size(max_bytes)
+    else
       bytes, problem = task.await_fs(uv.fs_read, number, size + 1, 0)
     end
     file:close()

@@ -19,7 +19,8 @@ local function through_root(sandbox, look)
       "it has no sandbox at present; it has ended, is queued, or is not native"
     )
   end
-  local found = look(root --[[@as native.Fd]])
+  ---@cast root native.Fd
+  local found = look(root)
   root:close()
   return json.array(found)
 end

@@ -14,14 +14,14 @@ local M = {}
 ---@field state string
 ---@field is_alone boolean
 ---@field apps string[] those that it was given, to work alone with
----@field private was_not_asked boolean it is alone only because no server was running
----@field private client cli.Client?
----@field private own_server repl.OwnServer?
----@field private pipes table<uv.uv_pipe_t, true>
+---@field package was_not_asked boolean it is alone only because no server was running
+---@field package client cli.Client?
+---@field package own_server repl.OwnServer?
+---@field package pipes table<uv.uv_pipe_t, true>
 local Connection = {}
 Connection.__index = Connection
 
----@private
+---@package
 ---@param directory string
 function Connection:use(directory)
   self.client = clients.new(directory)
@@ -30,7 +30,7 @@ function Connection:use(directory)
   end
 end
 
----@private
+---@package
 ---@return cli.Client
 function Connection:reach()
   if not self.client then
@@ -83,7 +83,7 @@ end
 ---@param request {method: string, path: string, body: any, is_over: (fun(): boolean)?}
 ---@param consume fun(piece: string): boolean? is_enough
 function Connection:stream(request, consume)
-  local client, arrived, taken, outcome, pipe = self:reach(), nil, nil, nil, nil
+  local client, arrived, taken, outcome, pipe = self:reach(), nil, task.future(), nil, nil
   local function receive()
     local response = client:request(request.method, request.path, request.body)
     pipe = response.pipe

@@ -43,7 +43,8 @@ local function describe(environment, problem)
     local frame = debug.getinfo(level, "Sln")
     if frame and frame.currentline > 0 and not frame.source:find("^@lua/") and #frames < MOST_FRAMES then
       local within = frame.name and frame.what ~= "main" and ", in " .. frame.name or ""
-      frames[#frames + 1] = ("%s:%d%s"):format(frame.short_src, frame.currentline, within)
+      local place = ("%s:%d%s"):format(frame.short_src, frame.currentline, within)
+      frames[#frames + 1] = place ~= frames[#frames] and place or nil
     end
   end
   message = with_suggestion(environment, message)

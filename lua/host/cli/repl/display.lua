@@ -217,7 +217,7 @@ function M.show(...)
       M.write(terminal.harmless_json(text or error("--json cannot show this value: " .. problem, 0)) .. "\n")
     end
   elseif count == 2 and first == nil and views[second] then
-    M.print(second)
+    M.show(second)
   elseif count == 1 then
     local text = first == "" and is_terminal[io.stdout] and '""' or M.text_of(first)
     M.write((text == "" or text:find("\n$")) and text or text .. "\n")

@@ -36,19 +36,18 @@ function M.compile(text, name)
     return chunk
   end
   local function wants_more(message)
-    return message:find("near '<eof>'$") ~= nil
+    local is_in_short_string = message:find(": unfinished string near") and not text:find("\\z?$")
+    return message:find("near '<eof>'$") ~= nil and not is_in_short_string
   end
   return nil, as_statement, wants_more(as_statement) or wants_more(as_expression)
 end
 
----@param line string?
+---@param line string
 ---@return boolean
 local function continues(line)
-  for _, pattern in
-    ipairs(line and not line:find("^%s*%-%-") and not line:find("^%s*::") and CONTINUATIONS or {})
-  do
+  for _, pattern in ipairs(CONTINUATIONS) do
     if line:find(pattern) then
-      return true
+      return not line:find("^%s*%-%-") and not line:find("^%s*::")
     end
   end
   return false

@@ -192,7 +192,7 @@ local function inspect(connection, execution, part)
   if connection:is_up() then
     found, problem =
       failure.catch(connection.get, connection, ("/control/executions/%s/%s"):format(execution.id, part))
-    if found or not problem.message:find("only its evidence") then
+    if not problem or not problem.message:find("only its evidence") then
       return found or error(problem)
     end
   end

@@ -12,9 +12,9 @@ local PRIVATE_DIRECTORY, PRIVATE_FILE = tonumber("700", 8), tonumber("600", 8)
 
 ---@class repl.OwnServer
 ---@field directory string its own state
----@field private claim native.Fd
----@field private lifeline uv.uv_pipe_t
----@field private has_exited boolean?
+---@field package claim native.Fd
+---@field package lifeline uv.uv_pipe_t
+---@field package has_exited boolean?
 local Server = {}
 Server.__index = Server
 

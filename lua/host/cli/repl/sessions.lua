@@ -209,7 +209,10 @@ function M.install(environment, connection)
   end
 
   local function overview(known)
-    local session = environment.globals.session(known.id)
+    local session, problem = failure.catch(environment.globals.session, known.id)
+    if problem then
+      return problem.reason == "usage" and tostring(known) .. " has been closed" or error(problem)
+    end
     local is_alive = session.status ~= "dead"
     return display.paint("bold", "session " .. session.id)
       .. "\n"

@@ -116,7 +116,7 @@ local function event_line(event)
       .. outcome
       .. tool
       .. " "
-      .. terminal.harmless(event.code or "in " .. views.duration(event.duration_ms))
+      .. terminal.harmless(event.code or ("in " .. views.duration(event.duration_ms)))
   end
   local rule = views.rule(event)
   local why = terminal.harmless(event.code .. (rule and " (" .. rule .. ")" or ""))
