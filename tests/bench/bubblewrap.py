@@ -1,6 +1,7 @@
 """The yardstick: bubblewrap, set up to isolate as a session does."""
 
 import errno
+import itertools
 import os
 import socket
 import subprocess
@@ -43,7 +44,7 @@ class Bubblewrap:
 
     def __init__(self, directory):
         self.directory = directory
-        self.runs = 0
+        self.runs = itertools.count()
         subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=0755", "tmpfs", directory], check=True)
         (directory / "workspace").mkdir()
         write_filter(directory / "filter.bpf")
@@ -52,10 +53,8 @@ class Bubblewrap:
         subprocess.run(["umount", self.directory], check=True)
 
     def time_ms(self, command, private_network=True):
-        self.runs += 1
-        workspace, upper, work = (
-            self.directory / n for n in ("workspace", f"upper{self.runs}", f"work{self.runs}")
-        )
+        run = next(self.runs)
+        workspace, upper, work = (self.directory / n for n in ("workspace", f"upper{run}", f"work{run}"))
         upper.mkdir()
         work.mkdir()
         segments = [
