@@ -79,7 +79,7 @@ build/airlock-spawner: build/objects/spawner/main.o $(call objects,$(SPAWNER_FOL
 	@echo "link $@"
 	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -lcap
 
-build/airlock-files: $(addprefix build/objects/workspace/,main.o calls.o tree.o) $(call objects,base)
+build/airlock-files: $(addprefix build/objects/,files/main.o workspace/calls.o workspace/tree.o) $(call objects,base)
 	@echo "link $@"
 	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^
 	@chmod 755 $@ # it runs as a sandbox's uid, whatever the builder's umask

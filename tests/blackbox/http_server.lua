@@ -5,7 +5,7 @@ package.path = "lua/?.lua"
 package.cpath = "build/?.so;build/spec/?.so;" .. package.cpath
 assert(package.loadlib("build/spec/native.so", "*"))
 
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local json = require("host.json")
 local limits = require("host.api.limits")

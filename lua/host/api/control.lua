@@ -2,7 +2,7 @@
 --- They are private to one version of Airlock, so docs/openapi.yaml leaves them out.
 local clock = require("host.clock")
 local contexts = require("host.execution.context")
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local failure = require("host.failure")
 local inspection = require("host.control.inspection")
 local json = require("host.json")

@@ -5,8 +5,6 @@ local specs = require("host.session.spec")
 
 local M = {}
 
-M.VERSION = require("host.version")
-
 ---@param context api.Context
 ---@return table
 local function capabilities(context)
@@ -16,7 +14,7 @@ local function capabilities(context)
     available = available,
     message = sessions.unavailable,
     isolator = "airlock",
-    version = M.VERSION,
+    version = require("host.version"),
     setpriv_available = available and is_root,
     userns_available = available and not is_root,
     commit_supported = available and not context.changes.cannot_commit,

@@ -1,6 +1,6 @@
 --- The routes that run, describe and cancel executions, and that hand out their files.
 local download = require("host.api.files.download")
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local execution_stream = require("host.api.execution_stream")
 local json = require("host.json")
 local orders = require("host.served.order")

@@ -1,6 +1,6 @@
 --- multipart/form-data. C finds the boundaries and writes the files; only the parts' heads are read here.
 --- libmicrohttpd's own parser cannot pause between parts, and reports some malformed bodies as whole.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local limits = require("host.api.limits")
 local task = require("host.task")
 

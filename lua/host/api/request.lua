@@ -1,5 +1,5 @@
 --- A request as its handler sees it. Methods that wait must be called in a task.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local json = require("host.json")
 local limits = require("host.api.limits")
 local multipart = require("host.api.multipart")

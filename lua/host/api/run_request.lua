@@ -1,5 +1,5 @@
 --- Reads the body of a request for a run.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local json = require("host.json")
 local script = require("host.session.script")
 

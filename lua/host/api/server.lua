@@ -1,9 +1,10 @@
 --- The HTTP server: listeners, tokens, and a task for each request.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local http = require("native.http")
 local limits = require("host.api.limits")
 local log = require("host.log")
+local refusals = require("host.api.refusals")
 local requests = require("host.api.request")
 local router = require("host.api.router")
 local task = require("host.task")
@@ -93,7 +94,7 @@ end
 ---@param refusal api.Error
 local function refuse(request, refusal)
   if not request.status then
-    if not pcall(request.reply, request, refusal.status, errors.body(refusal), refusal.headers) then
+    if not pcall(request.reply, request, refusal.status, refusals.body(refusal), refusal.headers) then
       request.exchange:abort()
     end
   elseif request.response_stream then
@@ -107,7 +108,7 @@ end
 local function serve(server, request, has_token)
   local started_ms = uv.now()
   server.active = server.active + 1
-  local ok, refusal = xpcall(dispatch, errors.as_refusal, server, request, has_token)
+  local ok, refusal = xpcall(dispatch, refusals.from, server, request, has_token)
   if not ok then
     refuse(request, refusal --[[@as api.Error]])
   elseif request.response_stream then

@@ -152,7 +152,7 @@ function METHODS.initialize(_, params)
   return {
     protocolVersion = version,
     capabilities = { tools = {} },
-    serverInfo = { name = "airlock", title = "Airlock", version = require("host.api.discovery").VERSION },
+    serverInfo = { name = "airlock", title = "Airlock", version = require("host.version") },
   }
 end
 

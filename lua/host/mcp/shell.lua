@@ -129,7 +129,7 @@ function Shells:diff(arguments, cancelled)
   if #lines == 0 or arguments.names_only then
     return protocol.text(#lines == 0 and "No changes." or first_lines(lines))
   end
-  local patches, patch = require("host.cli.session.patch"), excerpts.new(DIFF_BYTES)
+  local patches, patch = require("host.changes.patch"), excerpts.new(DIFF_BYTES)
   local response = self.server:request("GET", path .. "patch")
   leave_when(response, cancelled)
   response:each_piece(patches.reader(function(line, kind)

@@ -1,5 +1,5 @@
 --- The routes that take a batch of changes. The whole batch is checked before its first entry is applied.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local fields = require("host.api.files.fields")
 
 local M = {}

@@ -1,5 +1,5 @@
 --- A whole file, a range of its bytes, or a range of its lines.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local fields = require("host.api.files.fields")
 local json = require("host.json")
 

@@ -1,5 +1,5 @@
 --- The values in file requests. Each function returns the usable form, or raises a 400 that names the field.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local json = require("host.json")
 
 local M = {}

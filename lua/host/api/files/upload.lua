@@ -1,5 +1,5 @@
 --- Uploads. Each file is streamed into a nameless draft, and gets its name once the request has proved whole.
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local fields = require("host.api.files.fields")
 local json = require("host.json")
 

@@ -1,6 +1,6 @@
 --- One request's use of a session's file worker: the calls of src/workspace/live/calls.h, with API errors.
 local closer = require("native.closer")
-local errors = require("host.api.errors")
+local errors = require("host.errors")
 local fields = require("host.api.files.fields")
 local fs = require("host.fs")
 local json = require("host.json")

@@ -4,7 +4,7 @@ local display = require("host.cli.repl.display")
 local failure = require("host.failure")
 local help = require("host.cli.repl.help")
 local json = require("host.json")
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 local views = require("host.cli.repl.sandbox_views")
 local waiting = require("host.cli.repl.waiting")
 

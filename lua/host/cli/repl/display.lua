@@ -1,8 +1,8 @@
 --- What the REPL prints. Much of it was written by a sandbox, so a terminal never gets control characters.
 local json = require("host.json")
-local patch = require("host.cli.session.patch")
+local patch = require("host.changes.patch")
 local pretty = require("host.cli.repl.pretty")
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = {}

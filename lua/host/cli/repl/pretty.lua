@@ -1,7 +1,7 @@
 --- Any Lua value as text that reads as Lua, with keys in order and nothing that could drive a terminal.
 local json = require("host.json")
 local limits = require("policy.limits")
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 
 local M = {}
 

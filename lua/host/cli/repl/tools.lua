@@ -6,7 +6,7 @@ local failure = require("host.failure")
 local help = require("host.cli.repl.help")
 local json = require("host.json")
 local pretty = require("host.cli.repl.pretty")
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 local views = require("host.cli.repl.sandbox_views")
 local waiting = require("host.cli.repl.waiting")
 

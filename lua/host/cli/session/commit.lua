@@ -5,7 +5,7 @@ local common = require("host.cli.session.common")
 local failure = require("host.failure")
 local json = require("host.json")
 local progress = require("host.cli.session.progress")
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 
 local M = { summary = "Apply a session's changes to its workspace" }
 

@@ -3,9 +3,9 @@ local changes = require("host.cli.session.changes")
 local common = require("host.cli.session.common")
 local failure = require("host.failure")
 local json = require("host.json")
-local patch = require("host.cli.session.patch")
+local patch = require("host.changes.patch")
 local progress = require("host.cli.session.progress")
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = { summary = "Show what a session changed in its workspace" }

@@ -1,7 +1,7 @@
 --- `airlock session open`
 local common = require("host.cli.session.common")
 local failure = require("host.failure")
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = { summary = "Open a session over a workspace, and print its id" }

@@ -1,7 +1,7 @@
 --- One line on the terminal that says how a long diff or commit is going.
 local failure = require("host.failure")
 local task = require("host.task")
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = {}

@@ -1,5 +1,5 @@
 --- A git patch as it streams past: its lines, their colours, and a count of them for each file.
-local terminal = require("host.cli.session.terminal")
+local terminal = require("host.terminal")
 
 local M = {}
 
@@ -7,15 +7,15 @@ local FILE_HEADER = "diff --git "
 local WIDEST_NAME = 50
 local WIDEST_BAR = 20
 
----@alias cli.LineKind "file"|"header"|"hunk"|"added"|"removed"|"context"|"binary"|"data"
+---@alias changes.LineKind "file"|"header"|"hunk"|"added"|"removed"|"context"|"binary"|"data"
 
 local HUNK_LINES = { ["+"] = "added", ["-"] = "removed", ["@"] = "hunk" }
 local COLORS = { file = "bold", header = "bold", hunk = "cyan", added = "green", removed = "red" }
 
 --- A line's start is not enough: inside a hunk, "--- a" is a removed "-- a".
 ---@param line string
----@param previous cli.LineKind
----@return cli.LineKind
+---@param previous changes.LineKind
+---@return changes.LineKind
 local function classify(line, previous)
   if line:sub(1, #FILE_HEADER) == FILE_HEADER then
     return "file"
@@ -29,7 +29,7 @@ local function classify(line, previous)
 end
 
 --- Returns a function to feed the patch to, in pieces of any size.
----@param consume fun(line: string, kind: cli.LineKind)
+---@param consume fun(line: string, kind: changes.LineKind)
 ---@return fun(piece: string)
 function M.reader(consume)
   local unfinished, kind = {}, "header"
@@ -50,7 +50,7 @@ end
 
 --- A line for a person, who has no use for a binary file's encoded bytes.
 ---@param line string
----@param kind cli.LineKind
+---@param kind changes.LineKind
 ---@param colored boolean
 ---@return string
 function M.display(line, kind, colored)
@@ -62,7 +62,7 @@ function M.display(line, kind, colored)
   return terminal.paint(colored and COLORS[kind], terminal.harmless(line)) .. "\n"
 end
 
----@class cli.FileStat
+---@class changes.FileStat
 ---@field name string quoted if it has an escape
 ---@field added integer
 ---@field removed integer
@@ -78,9 +78,9 @@ local function file_name(header)
 end
 
 --- Adds a line to `files`. A file that changes its type has two entries in a row, which count as one.
----@param files cli.FileStat[]
+---@param files changes.FileStat[]
 ---@param line string
----@param kind cli.LineKind
+---@param kind changes.LineKind
 function M.tally(files, line, kind)
   local file = files[#files]
   if kind == "file" and not (file and file.name == file_name(line)) then
@@ -98,7 +98,7 @@ local function characters(name)
   return select(2, name:gsub("[^\128-\191]", ""))
 end
 
----@param file cli.FileStat
+---@param file changes.FileStat
 ---@param most integer the largest count of any file
 ---@param colored boolean
 ---@return string
@@ -111,7 +111,7 @@ local function bar(file, most, colored)
 end
 
 --- In the manner of `git diff --stat`.
----@param files cli.FileStat[]
+---@param files changes.FileStat[]
 ---@param colored boolean
 ---@return string
 function M.stat(files, colored)

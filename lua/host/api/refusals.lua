@@ -1,14 +1,14 @@
---- The refusals of host.errors, and how anything that a handler raises reaches the client.
+--- How anything that a handler raises reaches the client.
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local log = require("host.log")
 
-local M = { new = errors.new, raise = errors.raise, invalid = errors.invalid, is = errors.is }
+local M = {}
 
 --- Runs where the error was raised, so that the log gets its traceback and the client does not.
 ---@param problem any
 ---@return api.Error
-function M.as_refusal(problem)
+function M.from(problem)
   local message = errors.message_of(problem)
   if errors.is(problem) and problem.status ~= 500 then
     return problem

@@ -1,0 +1,37 @@
+"""The lint that holds includes and requires to the table in docs/architecture.md."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from harness import REPOSITORY
+
+
+@pytest.mark.parametrize(
+    ("path", "line", "complaint"),
+    [
+        ("src/spawner/new.c", '#include "plan/plan.h"', None),
+        ("src/spawner/new.c", '#include "script/binding.h"', "src/spawner may not use src/script"),
+        ("lua/host/cli/new.lua", 'require("host.api.server")', None),
+        ("lua/host/session/new.lua", 'local x = require("host.api.server")', "may not use lua/host/api"),
+        ("lua/host/new.lua", 'require("host.cli." .. name)', "lua/host may not use lua/host/cli"),
+        ("lua/policy/new.lua", 'require("luv")', "only lua/host may require luv"),
+        ("lua/host/new.lua", 'require("host.gone")', "there is no lua/host/gone.lua"),
+        ("lua/host/unlisted/new.lua", "", "lua/host/unlisted needs a row"),
+    ],
+)
+def test_only_a_wrong_dependency_is_named(tmp_path, path, line, complaint):
+    for name in ("docs", "src", "lua"):
+        shutil.copytree(REPOSITORY / name, tmp_path / name)
+
+    def faults():
+        script = REPOSITORY / "scripts/check-dependencies"
+        done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == bool(done.stderr)
+        return set(done.stderr.splitlines())
+
+    before = faults()
+    (tmp_path / path).parent.mkdir(exist_ok=True)
+    (tmp_path / path).write_text(line + "\n")
+    assert [complaint in fault for fault in faults() - before] == ([True] if complaint else [])
