@@ -6,7 +6,9 @@ local M = {}
 --- off the loop and passes the results to that.
 ---@param path string
 ---@param done function?
----@return string[]? names, string? message like luv's, ("file"|"directory"|"link"|"other")[] kinds
+---@return string[]? names
+---@return string? message like luv's
+---@return ("file"|"directory"|"link"|"other")[]? kinds
 function M.list(path, done) end
 
 return M

@@ -28,7 +28,7 @@ local function find_artifact(job, name)
       return artifact
     end
   end
-  return errors.raise(404, "ARTIFACT_NOT_FOUND", "the execution's artifacts have no such name")
+  error(errors.new(404, "ARTIFACT_NOT_FOUND", "the execution's artifacts have no such name"))
 end
 
 ---@param context api.Context
@@ -36,10 +36,11 @@ end
 function M.routes(context)
   local service = context.executions
 
+  ---@return served.Job
   local function find(request)
     local id = request.params.id
     return orders.is_id(id) and service:find(id)
-      or errors.raise(404, "EXECUTION_NOT_FOUND", "there is no such execution")
+      or error(errors.new(404, "EXECUTION_NOT_FOUND", "there is no such execution"))
   end
 
   local function create(request)

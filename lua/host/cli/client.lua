@@ -84,7 +84,9 @@ function Response:each_frame(consume, after_piece)
       start, stop = stop + 2, unread:find("\n\n", stop + 2, true)
     end
     unread = unread:sub(start)
-    return after_piece and after_piece()
+    if after_piece then
+      after_piece()
+    end
   end)
 end
 

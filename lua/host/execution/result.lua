@@ -9,7 +9,7 @@ local M = {}
 local KILLED = 128 + 9
 
 ---@class execution.Result
----@field status "success"|"error"
+---@field status "success"|"error"|"queued"|"running" the last two only from `so_far`
 ---@field execution_id string
 ---@field mode string
 ---@field exit_code integer|lightuserdata null if the program never started

@@ -17,6 +17,7 @@ local PROGRESS_INTERVAL_S = 2
 ---@class mcp.Outcome
 ---@field content table[]
 ---@field isError boolean?
+---@field _meta table?
 
 ---@class mcp.Tool
 ---@field name string
@@ -28,7 +29,7 @@ local PROGRESS_INTERVAL_S = 2
 ---@field call fun(arguments: table, cancelled: task.Future): mcp.Outcome
 
 ---@class mcp.Server
----@field private tools mcp.Tool[]
+---@field package tools mcp.Tool[]
 ---@field private send fun(line: string)
 ---@field private under_way table<string, task.Future> what cancels each request, by its id as JSON
 ---@field private count integer of messages that are being handled
@@ -120,7 +121,7 @@ function Server:report_progress(token)
 end
 
 --- What goes wrong in a tool is its result, so that the model gets to read it.
----@private
+---@package
 ---@param tool mcp.Tool
 ---@param params table
 ---@param cancelled task.Future
@@ -261,13 +262,13 @@ function Server:receive(line)
   end
   self.count = self.count + 1
   task.start(function()
-    local message, problem = nil, "the message is larger than 16 MiB"
+    local message, problem
     if line then
       message, problem = json.decode((line:gsub("^\239\187\191", "")))
     end
     local response
     if message == nil then
-      response = refusal(json.null, PARSE_ERROR, problem --[[@as string]])
+      response = refusal(json.null, PARSE_ERROR, problem or "the message is larger than 16 MiB")
     elseif json.type(message) == "array" and message[1] ~= nil then
       response = self:answer_all(message)
     else

@@ -83,7 +83,9 @@ local function files_of(archive, result)
     local bytes = is_image and fits and archive:read_artifact(result.execution_id, artifact)
     local summary = bytes and { size = size, head = bytes:sub(1, 1024), tail = bytes:sub(-1024) }
     local note = is_image and ", not shown: " .. (fits and "it is damaged" or "too large, or too many") or ""
-    if bytes and select(2, content.judge(artifact.name, summary)) then
+    if
+      bytes and select(2, content.judge(artifact.name, summary --[[@as any]]))
+    then
       images[#images + 1] = { type = "image", mimeType = artifact.mime, data = native_json.to_base64(bytes) }
       note, room = ", shown as image " .. #images, room - size
     end

@@ -22,12 +22,12 @@ local SHORTEST_LIFE_S = 5
 ---@field private retention execution.Retention
 ---@field private database store.Database?
 ---@field private opening store.Turns
----@field private bytes number of all evidence: as measured, and estimated since
----@field private added_bytes number since it was measured
----@field private measured_s number
----@field private has_news boolean
+---@field package bytes number of all evidence: as measured, and estimated since
+---@field package added_bytes number since it was measured
+---@field package measured_s number
+---@field package has_news boolean
 ---@field private tidying task.Future?
----@field private timer uv.uv_timer_t
+---@field package timer uv.uv_timer_t
 local Archive = {}
 Archive.__index = Archive
 

@@ -118,7 +118,10 @@ local function read_context(document)
     return contexts.empty()
   end
   local context, problem = contexts.parse(assert(json.encode(document)), "context")
-  return context or errors.invalid(problem --[[@as string]])
+  if not context then
+    errors.invalid(problem --[[@as string]])
+  end
+  return context --[[@as execution.Context]]
 end
 
 ---@param body any

@@ -54,7 +54,8 @@ local function read_content(name, given)
   if count ~= 1 or type(value) ~= "string" or not (form == "text" or form == "base64" or form == "ref") then
     refuse(name, 'must be {"text": "..."}, {"base64": "..."} or {"ref": "hosted:..."}')
   end
-  return form, value
+  return form, --[[@as any]]
+    value --[[@as string]]
 end
 
 ---@param name string
@@ -71,7 +72,8 @@ local function read_reference(name, ref)
 end
 
 ---@param given table<string, any>
----@return execution.Input[] inputs each folder before its files, table<string, string> references
+---@return execution.Input[] inputs each folder before its files
+---@return table<string, string> references
 function M.parse(given)
   local files, references, types = {}, {}, {}
   local function claim(name, kind)

@@ -35,7 +35,7 @@ end
 local function show_host_root(view, hidden)
   local names, problem, kinds = listings.list("/")
   for index, name in ipairs(assert(names, problem)) do
-    local path, kind = "/" .. name, kinds[index]
+    local path, kind = "/" .. name, assert(kinds)[index]
     if kind == "link" then
       table.insert(view.links, { target = path, text = uv.fs_readlink(path) })
     elseif kind == "directory" and is_within_any(path, hidden) then

@@ -32,7 +32,7 @@ local function list(path, name)
   if not names then
     return nil, fs.describe("list", name, problem)
   end
-  return json.array(names)
+  return (json.array(names))
 end
 
 ---@param value any
