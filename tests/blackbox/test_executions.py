@@ -201,7 +201,10 @@ def test_a_stream_shows_output_while_the_program_runs(start_server, tmp_path, mo
 
 def test_a_slow_reader_slows_the_program_and_loses_nothing(server):
     stream = Stream(server, "for number in range(60): print(f'{number:<999999}')")
-    time.sleep(scaled(1))
+    earlier = ""
+    while (printed := so_far(server, stream.id)["stdout"]) != earlier or not printed:
+        earlier = printed
+        time.sleep(scaled(0.5))
     assert so_far(server, stream.id)["status"] == "running"
     assert execute(server, "print(1)")["stdout"] == "1\n"
     *events, (_, result) = stream
