@@ -4,7 +4,8 @@ programs: build/airlock-entrypoint build/airlock-snapshot build/native/unix.so
 build/native/unix.so: build/objects/script/modules/unix.o
 
 # Static, so that it works in any image.
-build/airlock-entrypoint: $(addprefix build/objects/,container/main.o spawner/cgroup.o spawner/rootless.o workspace/calls.o workspace/tree.o) \
+build/airlock-entrypoint: $(addprefix build/objects/,container/main.o init/unlinked.o spawner/cgroup.o spawner/rootless.o \
+		workspace/calls.o workspace/tree.o) \
 		$(call objects,base plan local container)
 	@echo "link $@"
 	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -lcap

@@ -13,11 +13,26 @@ local M = {}
 ---| "evidence_failed"
 ---| "store_failed"
 ---| "interrupted" the host died while the program ran
+---| "engine_unreachable" Docker, or a cluster
+---| "engine_denied"
+---| "engine_failed"
+---| "image_missing"
+---| "job_missing"
+---| "no_node"
+---| "node_lost"
+---| "container_lost"
+---| "worker_failed"
+---| "repeated" a worker was started a second time
+---| "upload_failed"
+---| "download_failed"
+---| "snapshot_failed"
+---| "snapshot_damaged"
 ---| "internal_error"
 
 ---@class failure.Failure
 ---@field reason failure.Reason
 ---@field message string
+---@field may_have_effects boolean? that a far end could not report
 ---@field refusal policy.Denial? the rule that refused, if one did
 
 ---@param reason failure.Reason

@@ -14,6 +14,7 @@
 
 #include "container/cgroups.h"
 #include "container/confine.h"
+#include "init/unlinked.h"
 #include "local/keeper.h"
 
 #define CONTROL "/supervisor-socket/control.sock"
@@ -32,6 +33,7 @@ static void add_usage(struct message *message)
         return;
     message_add_number(message, "cpu_us", now.cpu_us - at_start.cpu_us);
     message_add_number(message, "peak_memory_bytes", now.peak_memory_bytes);
+    message_add_number(message, "unlinked_bytes", unlinked_bytes(writable_mounts[0]));
     message_add_number(message, "oom_kills", now.oom_kills - at_start.oom_kills);
     message_add_number(message, "refused_forks", now.refused_forks - at_start.refused_forks);
 }

@@ -34,6 +34,7 @@ int pack_begin(struct pack *pack, int fd, const char *key, struct error *err)
     if (stream_begin_writing(&pack->stream, fd, key) < 0 ||
         archive_write_set_format_pax_restricted(pack->archive) != ARCHIVE_OK ||
         archive_write_set_format_option(pack->archive, "pax", "hdrcharset", "BINARY") != ARCHIVE_OK ||
+        archive_write_set_bytes_in_last_block(pack->archive, 1) != ARCHIVE_OK ||
         (key[0] && archive_write_add_filter_zstd(pack->archive) != ARCHIVE_OK) ||
         archive_write_open(pack->archive, &pack->stream, NULL, write_block, NULL) != ARCHIVE_OK)
         return fail(pack, err);

@@ -21,9 +21,9 @@ def scaled(seconds):
     return seconds * TIME_SCALE
 
 
-def wait_until(probe, what):
+def wait_until(probe, what, patience_s=20):
     """Polls `probe` until it returns something true, and returns that."""
-    deadline = time.monotonic() + scaled(20)
+    deadline = time.monotonic() + scaled(patience_s)
     while not (found := probe()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(scaled(0.01))

@@ -280,13 +280,12 @@ end
 ---@param agent app.Agent
 function M.check_supported(app, agent)
   for _, entry in ipairs(agent.tools) do
-    local what
     for _, mode in pairs(entry.runtime or {}) do
-      what = what or (mode == "docker" or mode == "external") and "the mode '" .. mode .. "' for a tool"
-    end
-    if what then
-      local message = "this version of Airlock does not support %s (%s:%d)"
-      failure.raise("unavailable", message:format(what, app.file, entry.line))
+      if mode == "external" then
+        local message =
+          "%s:%d: the mode 'external' is for whole executions; a tool can have native, local or docker"
+        failure.raise("unavailable", message:format(app.file, entry.line))
+      end
     end
   end
 end

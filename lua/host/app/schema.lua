@@ -2,6 +2,7 @@
 local fields = require("host.app.fields")
 local json = require("host.json")
 local limits = require("policy.limits")
+local mode_schema = require("host.app.mode_schema")
 local quote = require("host.app.problems").quote
 local service_schema = require("host.app.service_schema")
 local shape = require("host.app.shape")
@@ -15,6 +16,8 @@ local M = {}
 ---@field profile string?
 ---@field profile_line integer?
 ---@field host_paths table<string, string>? a prefix as Airlock sees it, and as the Docker host does
+---@field docker app.Docker?
+---@field external app.External?
 ---@field limits table<string, limits.Value> only those that were given
 
 ---@class app.Secret
@@ -26,6 +29,7 @@ local M = {}
 ---@field max_calls integer?
 ---@field max_cost number?
 ---@field per_user_daily app.Budget?
+---@field day string? at a far end, the day that its slice is of
 
 ---@class app.Agent
 ---@field runtime app.Runtime
@@ -57,11 +61,22 @@ local limit = shape.scalar(function(text, key)
   return limits.parse(key, text)
 end)
 
+local s3 = shape.record({
+  endpoint = fields.http_url,
+  bucket = fields.name,
+  region = fields.name,
+  prefix = fields.ref,
+  access_key = fields.name,
+  secret_key = fields.name,
+}, { required = { "endpoint", "bucket", "access_key", "secret_key" } })
+
 local runtime_fields = {
   mode = fields.mode,
   container_strategy = shape.one_of("container strategy", { "split", "combined" }),
   profile = fields.text,
   host_paths = shape.map(absolute_path, absolute_path),
+  docker = mode_schema.docker,
+  external = mode_schema.external(s3, absolute_path),
 }
 for _, key in ipairs(limits.keys) do
   runtime_fields[key] = limit
@@ -99,15 +114,6 @@ local agent = shape.record({ runtime = runtime, budget = budget, tools = tool_sc
   end,
 })
 
-local s3 = shape.record({
-  endpoint = fields.http_url,
-  bucket = fields.name,
-  region = fields.name,
-  prefix = fields.ref,
-  access_key = fields.name,
-  secret_key = fields.name,
-}, { required = { "endpoint", "bucket", "access_key", "secret_key" } })
-
 local hosting = shape.record({ directory = fields.text, s3 = s3 }, {
   finish = function(_, lines, line, problems)
     if (lines.directory == nil) == (lines.s3 == nil) then
@@ -123,6 +129,7 @@ local hosting = shape.record({ directory = fields.text, s3 = s3 }, {
 ---@param problems app.Problems
 local function check_secret_names(record, lines, _, problems)
   service_schema.check_password(record, lines, problems)
+  mode_schema.check_secret_names(record, problems)
   local settings = record.hosting and record.hosting.s3 or {}
   for _, key in ipairs({ "access_key", "secret_key" }) do
     if settings[key] and not (record.secrets or {})[settings[key]] then

@@ -11,6 +11,7 @@ M.GUEST_BIN = "/airlock/bin"
 
 ---@class backend.Needs
 ---@field uid integer
+---@field pinned_ids {uid: integer, gid: integer}? in its place
 ---@field directories string[] to make in the writable space
 ---@field private_paths string[] host paths that must not show
 ---@field space_bytes number|false
@@ -132,7 +133,7 @@ function M.complete(common, uid, space_bytes, space_files)
     plan[name] = value
   end
   plan.file = { unpack(common.file) }
-  M.add_bare_etc(plan, uid, uid)
+  M.add_bare_etc(plan, plan.uid or uid, plan.gid or uid)
   return M.set_space(plan, space_bytes, space_files)
 end
 
@@ -142,6 +143,9 @@ end
 ---@return table message
 function M.build(decision, needs)
   local common = M.common(decision, views.of(decision.profile, needs.private_paths), needs.directories)
+  if needs.pinned_ids then
+    common.uid, common.gid = needs.pinned_ids.uid, needs.pinned_ids.gid
+  end
   return M.complete(common, needs.uid, needs.space_bytes, needs.space_files)
 end
 

@@ -21,6 +21,7 @@ local EPERM, EUSERS = 1, 87
 ---@field ended task.Future of a native.Outcome
 ---@field is_warm boolean? its Python is running, and waits for the job's variables
 ---@field cargo {folders: string[], files: string[]?}? for init to place; with it, init also lingers
+---@field pinned_ids {uid: integer, gid: integer}? for an execution, in place of the leased uid
 ---@field worker_in_root boolean? whether the file worker sees the whole view, or only the writable space
 ---@field private worker backend.Worker?
 local Sandbox = {}
@@ -50,6 +51,8 @@ function M.open(spawner, share_net, template)
   local handle, message = native.open(spawner.channel, function(event, details)
     if event == "ready" and spawners.is_rootless then
       details.uid = uv.getuid()
+    elseif event == "ready" and sandbox.pinned_ids then
+      details.uid = sandbox.pinned_ids.uid
     elseif event == "ended" and details.failure then
       details.failure = with_remedy(details)
     end

@@ -54,27 +54,32 @@ local function release_spawner(run)
   end
 end
 
---- Keeps the sandbox that was begun, or swaps it for a subprocess in the mode `local`.
+--- Keeps the sandbox that was begun, or swaps it for that of another mode.
 ---@param run cli.Run
 ---@param request execution.Request
 ---@return backend.Sandbox
 local function settle_sandbox(run, request)
+  local decisions = require("host.execution.decision")
   function request.open_sandbox(mode)
     if mode == "local" then
       return require("host.backend.local").open()
+    elseif decisions.is_remote(mode) then
+      return require("host.execution.remote.sandbox").open()
     end
     return failure.check("sandbox_failed", sandboxes.open(run.spawner))
   end
-  local is_local = require("host.execution.decision").mode(request) == "local"
-  if not is_local or has_native_tool(request) then
+  local mode = decisions.mode(request)
+  local is_swapped = mode == "local" or decisions.is_remote(mode)
+  local keeps_spawner = has_native_tool(request) and not decisions.is_remote(mode)
+  if not is_swapped or keeps_spawner then
     failure.check("unavailable", run.sandbox, run.unavailable)
   end
-  if not has_native_tool(request) then
+  if not keeps_spawner then
     release_spawner(run)
   end
-  if is_local then
+  if is_swapped then
     local unused = run.sandbox
-    run.sandbox = request.open_sandbox("local")
+    run.sandbox = request.open_sandbox(mode)
     if unused then
       unused:close()
     end
@@ -104,7 +109,7 @@ local function execute(run, arguments)
   if uv.getuid() ~= 0 then
     begin_sandbox(run, require("host.state").prepare(run.options.state))
   end
-  if not run.options.app and run.options.mode ~= "local" then
+  if not run.options.app and (run.options.mode or "native") == "native" then
     failure.check("unavailable", run.sandbox, run.unavailable)
   end
   local retention, program =

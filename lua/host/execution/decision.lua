@@ -7,8 +7,6 @@ local M = {}
 
 local REFUSED_MODES = {
   none = "the mode 'none' is for trusted tools; to run a program without a sandbox, use the mode 'local'",
-  docker = "this version of Airlock does not support the mode 'docker' (--mode overrides the descriptor)",
-  external = "this version of Airlock does not support the mode 'external' (--mode overrides the descriptor)",
 }
 
 ---@param request execution.Request
@@ -17,6 +15,13 @@ function M.mode(request)
   local descriptor = request.app.descriptor
   local agent = descriptor.agents[request.agent]
   return request.mode or agent and agent.runtime.mode or descriptor.runtime.mode or "native"
+end
+
+--- In these modes the program and its tools run at a far end.
+---@param mode string
+---@return boolean
+function M.is_remote(mode)
+  return mode == "docker" or mode == "external"
 end
 
 ---@param request execution.Request
@@ -35,6 +40,7 @@ function M.question(request, agent)
     profile_place = "",
     request = { kind = "execution", app = app.id, agent = request.agent, identity = request.context.request },
     descriptor_limits = {},
+    is_remote = M.is_remote(M.mode(request)),
     call_limits = request.limits,
     caller_environment = request.server and request.server.environment or command.caller_environment(app),
   }

@@ -79,6 +79,20 @@ function Evidence:defer(entries)
   end
 end
 
+--- It is on disk after the next write or `flush`.
+---@param name string
+---@param text string
+function Evidence:add_log(name, text)
+  self:defer({ "logs/" .. name, text })
+end
+
+--- Notes a file that may have come from a far end, so that `finish` does not make it again.
+---@param name string
+function Evidence:adopt(name)
+  local path = self.store.directory:path() .. "/" .. self.folder .. "/" .. name
+  self.made[name] = task.await_fs(uv.fs_stat, path) and true
+end
+
 --- Writes what is deferred. Writes happen in order, and none follows one that has failed.
 ---@return true? written, string? message
 function Evidence:flush()

@@ -50,10 +50,12 @@ local profile_hashes = setmetatable({}, { __mode = "k" })
 ---@field mode string?
 ---@field context execution.Context
 ---@field limits policy.Limits
+---@field decision script.Decision? at a far end, what the host decided
 ---@field inputs execution.Input[]
 ---@field references table<string, string>? a key in the hosting for each input that can be pulled
 ---@field hosting execution.Hosting?
----@field open_sandbox fun(mode: "local"|"native"): backend.Sandbox for a call of an isolated tool
+---@field open_sandbox fun(mode: string): backend.Sandbox for a call of an isolated tool
+---@field open_container (fun(): backend.Sandbox)? likewise, where this process cannot reach Docker
 ---@field contract execution.Declared[]
 ---@field keeps_from_work (fun(name: string): boolean)? undeclared files of the current directory to keep
 ---@field out {directory: native.Fd, owner: {uid: integer, gid: integer}?}?
@@ -83,7 +85,8 @@ local profile_hashes = setmetatable({}, { __mode = "k" })
 ---@field space native.Fd?
 ---@field outcome native.Outcome
 ---@field failure failure.Failure?
----@field uid integer? once it is launched
+---@field is_launched boolean?
+---@field uid integer? once it is launched on this machine
 ---@field is_watched boolean?
 ---@field private is_cancelled boolean?
 ---@field private end_of_output fun()?
@@ -139,7 +142,8 @@ function Execution:decide()
   local request = self.request
   self.agent = apps.agent(request.app, request.agent)
   local question = decisions.question(request, self.agent)
-  self.decision = request.server and request.server.decisions:ask(question)
+  self.decision = request.decision
+    or request.server and request.server.decisions:ask(question)
     or decisions.ask(question, self.supervisor)
   self.profile.name = fs.base_name(question.profile):gsub("%.lua$", "")
 
@@ -259,7 +263,7 @@ function Execution:launch(readiness)
     with_report = self.request.program ~= nil,
   })
   self.evidence:log("starting as uid " .. readiness.uid .. " under the profile " .. self.profile.name)
-  self.uid = readiness.uid
+  self.uid, self.is_launched = readiness.uid, true
   if self.is_watched then
     self:watch()
   end
@@ -268,7 +272,7 @@ end
 --- From here on, output and tool events go to the server's `on_event`.
 function Execution:watch()
   self.is_watched = true
-  if self.uid and not self.end_of_output and not self.outcome and not self.failure then
+  if self.is_launched and not self.end_of_output and not self.outcome and not self.failure then
     local live = require("host.execution.live")
     self.end_of_output = live.report_output(self.sandbox.handle, self.request.server.on_event)
     if self.tools then
@@ -280,7 +284,7 @@ end
 --- While its output is held, the program waits for a slow watcher.
 ---@param held boolean
 function Execution:hold_output(held)
-  if self.uid and not self.outcome and not self.failure then
+  if self.is_launched and not self.outcome and not self.failure then
     self.sandbox.handle:hold_output(held)
   end
 end
@@ -308,6 +312,20 @@ function Execution:await_end()
   end
 end
 
+---@private
+function Execution:perform_remotely()
+  local remote = self.sandbox --[[@as remote.Sandbox]]
+  if not remote.ended.values then
+    remote:dispatch()
+    self.is_launched = true
+    if self.is_watched then
+      self:watch()
+    end
+  end
+  self:await_end()
+  remote:merge()
+end
+
 --- Everything up to the moment when no process is left.
 ---@private
 function Execution:perform()
@@ -320,6 +338,9 @@ function Execution:perform()
   self.request.on_host_files_read()
   failure.check("evidence_failed", self:add_to_audit())
   self:begin_evidence()
+  if decisions.is_remote(self.mode) then
+    return self:perform_remotely()
+  end
   if not (self.sandbox.cargo and self.sandbox.cargo.files) then
     self:place(self.programs)
   end
@@ -357,7 +378,7 @@ function Execution:collect()
   if self.tools then
     self.tools:close()
   end
-  if self.outcome and self.outcome.started then
+  if self.space and self.outcome and self.outcome.started then
     self.collected = require("host.execution.artifacts").collect(self)
   end
 end
@@ -389,7 +410,7 @@ function Execution:run()
   local _, problem = failure.catch(self.perform, self)
   local is_cancelled = self.is_cancelled or self.outcome and self.outcome.stop_reason == "cancelled"
   -- A sandbox that is killed while it is being built fails in whichever step it had reached.
-  if is_cancelled and not self.uid and (not problem or problem.reason == "sandbox_failed") then
+  if is_cancelled and not self.is_launched and (not problem or problem.reason == "sandbox_failed") then
     problem, self.outcome = nil, { started = false, stop_reason = "cancelled" } --[[@as any]]
   end
   self.failure = problem

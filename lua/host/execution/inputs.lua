@@ -122,9 +122,10 @@ function M.check_names(inputs, references)
 end
 
 ---@param input execution.Input
+---@param folder string
 ---@return table
-local function request_for(input)
-  local path = layout.WORK:sub(2) .. "/" .. input.name
+local function request_for(input, folder)
+  local path = folder .. "/" .. input.name
   if input.type ~= "file" then
     return { type = input.type, path = path, target = input.data }
   end
@@ -149,12 +150,13 @@ end
 --- Stops early if the sandbox ends.
 ---@param sandbox backend.Sandbox
 ---@param inputs execution.Input[]
+---@param folder string? default: the work directory
 ---@return table<string, string> stamps of the files, by name
-function M.place(sandbox, inputs)
+function M.place(sandbox, inputs, folder)
   local stamps, answers = {}, {}
   for index = 1, #inputs + REQUESTS_IN_FLIGHT do
     if inputs[index] then
-      local request = request_for(inputs[index])
+      local request = request_for(inputs[index], folder or layout.WORK:sub(2))
       answers[index] = sandbox:send_to_worker(request)
       if request.fds then
         request.fds[1]:close()

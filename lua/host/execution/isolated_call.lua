@@ -18,7 +18,7 @@ local SHOWN_ERROR_BYTES = 2048
 
 ---@class execution.IsolatedCall
 ---@field call_id string
----@field mode "local"|"native"
+---@field mode "local"|"native"|"docker"
 ---@field bootstrap string? of a Python tool
 ---@field python string?
 ---@field requests string

@@ -43,7 +43,7 @@ function M.progress(execution)
   if execution.outcome then
     return execution.outcome.started and execution.outcome or nil
   end
-  return execution.uid and not execution.failure and execution.sandbox.handle:progress() or nil
+  return execution.is_launched and not execution.failure and execution.sandbox.handle:progress() or nil
 end
 
 ---@param execution execution.Execution

@@ -1,4 +1,4 @@
---- Makes a sandbox of either mode ready for a program, and says where things are in it.
+--- Makes a sandbox of any mode ready for a program, and says where things are in it.
 local accounts = require("host.backend.accounts")
 local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
@@ -17,17 +17,7 @@ local NATIVE = { space = "", guest = "", home = accounts.HOME, bridge = layout.B
 ---@param sandbox (backend.Sandbox|backend.Local)? nil for any native one
 ---@return execution.Places
 function M.places(sandbox)
-  local root = sandbox and sandbox.root
-  local space = root and root .. "/space"
-  return root
-      and {
-        space = space,
-        guest = root,
-        home = space .. "/home",
-        tmp = space .. "/tmp",
-        bridge = root .. "/bridge.sock",
-      }
-    or NATIVE
+  return sandbox and sandbox.places or NATIVE
 end
 
 ---@param request execution.Request
@@ -51,7 +41,7 @@ function M.build(sandbox, execution, quota)
   local decision = execution.decision
   local directories = { layout.WORK, layout.OUT .. "/" .. execution.files_folder, layout.LOGS }
   if sandbox.prepare then
-    return sandbox:prepare(decision, directories)
+    return sandbox:prepare(decision, directories, quota, execution)
   end
   local lease = sandbox.leased:wait()
   if not lease then
@@ -59,6 +49,7 @@ function M.build(sandbox, execution, quota)
   end
   local plan = plans.build(decision, {
     uid = lease.uid,
+    pinned_ids = sandbox.pinned_ids,
     directories = directories,
     private_paths = M.private_paths(execution.request),
     space_bytes = quota.bytes,

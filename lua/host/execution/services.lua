@@ -79,13 +79,24 @@ function Services:pull(arguments)
 end
 
 ---@private
+---@param mode string
+---@return backend.Sandbox
+function Services:open_sandbox(mode)
+  local request = self.execution.request
+  if mode ~= "docker" then
+    return request.open_sandbox(mode)
+  end
+  return (request.open_container or require("host.execution.remote.tool_container").open)(self.execution)
+end
+
+---@private
 ---@param call execution.IsolatedCall
 ---@return table? ran, failure.Failure? problem
 function Services:run_isolated(call)
   if not self.cancels[call.call_id] then
     return nil, { reason = "unavailable", message = "the call has ended" }
   end
-  local sandbox = self.execution.request.open_sandbox(call.mode)
+  local sandbox = self:open_sandbox(call.mode)
   self.cancels[call.call_id] = function()
     if not sandbox.ended.values then
       sandbox.handle:stop("cancelled")

@@ -50,8 +50,11 @@ local HINTS = {
   SIGSYS = "The system call filter allows only this machine's own ABI.",
 }
 
-local CALLERS_FAULT =
-  { usage = true, bad_input = true, bad_app = true, bad_profile = true, unavailable = true }
+-- stylua: ignore
+local CALLERS_FAULT = {
+  usage = true, bad_input = true, bad_app = true, bad_profile = true, unavailable = true,
+  engine_denied = true, image_missing = true, job_missing = true,
+}
 
 ---@param problem failure.Failure
 ---@param started boolean
@@ -60,6 +63,11 @@ function M.harness(problem, started)
   local is_callers = CALLERS_FAULT[problem.reason] or problem.reason == "command_not_runnable"
   local guidance = is_callers and "Correct what the message names; the same request will fail the same way."
     or "Retry once. If that fails, run a minimal probe such as `airlock run -- true`, then report it."
+  if problem.may_have_effects then
+    guidance = "The program may have had effects that are not on record, and Airlock never runs it twice. "
+      .. "If it is safe to repeat: "
+      .. guidance
+  end
   local opening = started and "Airlock failed after the program had started: "
     or "the program did not start: "
   return {

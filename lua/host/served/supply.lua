@@ -1,4 +1,5 @@
 --- Where a served execution gets its sandbox: from its app's pool, or else built on the spot.
+local decisions = require("host.execution.decision")
 local failure = require("host.failure")
 local kinds = require("host.served.pool.kind")
 local layout = require("host.execution.layout")
@@ -45,6 +46,8 @@ function Supply:open(mode)
   yards.check_descriptors()
   if mode == "local" then
     return require("host.backend.local").open()
+  elseif decisions.is_remote(mode) then
+    return require("host.execution.remote.sandbox").open()
   end
   local spawner = failure.check("unavailable", self.spawner, self.unavailable)
   return failure.check("sandbox_failed", sandboxes.open(spawner))
@@ -108,7 +111,7 @@ end
 --- Gives an execution, whose decision and quota are known, a sandbox that is ready or on its way there.
 ---@param execution execution.Execution
 function Supply:provide(execution)
-  if execution.mode == "local" then
+  if execution.mode ~= "native" then
     execution.sandbox = self:open(execution.mode)
     return provision.build(execution.sandbox, execution, execution.quota)
   end

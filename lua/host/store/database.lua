@@ -62,6 +62,10 @@ function Database:transaction(statements, durable)
   return results, message, code
 end
 
+function Database:close()
+  self.native:close()
+end
+
 ---@param path string
 ---@param untrusted boolean? allow only bounded reading
 ---@return store.Database

@@ -1,4 +1,4 @@
---- A tool whose `runtime` is local or native: each call gets a process or a sandbox of its own, with the
+--- A tool with a `runtime` other than none: each call gets a process or a sandbox of its own, with the
 --- tool's code and no secret. It is sent what a Python worker is sent, and answers in the same way.
 local host = require("host.supervisor.host")
 local json = require("host.json")
@@ -20,7 +20,7 @@ local function collector(lines)
   }
 end
 
----@param mode "local"|"native"
+---@param mode string
 ---@param execution supervisor.Execution
 ---@param call supervisor.Call
 ---@param lines string[]
@@ -38,7 +38,7 @@ local function run(mode, execution, call, lines)
   })
 end
 
----@param mode "local"|"native"
+---@param mode string
 ---@return supervisor.Forward
 function M.forwarder(mode)
   return function(execution, call, on_cancel)

@@ -44,7 +44,8 @@ end
 ---@param database store.Database
 ---@return policy.Denial?
 local function charge(execution, call, database)
-  local today = execution.budget.per_user_daily and spending.today(database, execution.owner, execution.agent)
+  local today = execution.budget.per_user_daily
+    and spending.today(database, execution.owner, execution.agent, execution.budget.day)
   local denial = pipeline.reserve(execution, call, today)
   if denial then
     return denial

@@ -105,7 +105,7 @@ end
 ---@param question script.PlanQuestion
 ---@return script.Decision
 function handlers.plan(question)
-  if question.request.agent then
+  if question.request.agent and not question.is_remote then
     load_agent(question.request.agent)
   end
   return failure.check("bad_profile", app.policy:plan(question))

@@ -1,0 +1,213 @@
+--- What `airlock worker` does: an ordinary execution, from a payload and a snapshot, in a state directory
+--- that lasts only as long. So the bridge, the limits and the checks of files are those of every other mode.
+local allowances = require("host.store.allowance")
+local apps = require("host.app.loader")
+local evidences = require("host.execution.evidence")
+local executions = require("host.execution.execution")
+local failure = require("host.failure")
+local fd = require("native.fd")
+local files = require("native.files")
+local fs = require("host.fs")
+local inputs = require("host.execution.inputs")
+local json = require("host.json")
+local layout = require("host.execution.layout")
+local task = require("host.task")
+local uv = require("luv")
+local wire = require("host.execution.remote.wire")
+
+local M = {}
+
+local PRIVATE = tonumber("700", 8)
+
+---@class remote.FarEnd
+---@field execution execution.Execution? once it may have had effects
+---@field package station backend.Station
+---@field package open_native fun(): backend.Sandbox
+---@field package packer snapshot.Packer
+---@field private payload remote.Payload
+---@field private supervisor execution.Supervisor?
+local FarEnd = {}
+FarEnd.__index = FarEnd
+
+---@param path string
+---@return native.Fd
+local function make_directory(path)
+  return failure.check("worker_failed", fs.open_directory(path, PRIVATE))
+end
+
+---@param payload remote.Payload
+---@param restored string
+---@return app.App
+local function app_of(payload, restored)
+  local app = apps.none()
+  for key, value in pairs(payload.app) do
+    app[key] = value
+  end
+  app.descriptor = payload.descriptor
+  for _, path in ipairs(payload.private_paths) do
+    app.own_paths[path] = true
+  end
+  for index, given in ipairs(payload.directories) do
+    local path = given:find("^/") and given or restored .. "/" .. given
+    local number, problem = uv.fs_open(path, fd.DIRECTORY, 0)
+    app.directories[index] = fd.adopt(failure.check("bad_app", number, fs.describe("open", path, problem)))
+    app.own_paths[path] = true
+  end
+  -- The slice is of one day, however long the program runs.
+  if payload.allowance and payload.allowance.spent then
+    app.descriptor.agents[payload.agent].budget.day = payload.allowance.spent.day
+  end
+  return app
+end
+
+--- The host has fetched what may be pulled, and does the delivering.
+---@param folder string
+---@return execution.Hosting
+local function stand_in_hosting(folder)
+  return {
+    put = function()
+      return true
+    end,
+    open = function(_, key)
+      local number = uv.fs_open(folder .. "/" .. key, fd.READ_NO_FOLLOW, 0)
+      return number and fd.adopt(number), "the host could not fetch it"
+    end,
+  }
+end
+
+---@private
+---@return backend.Sandbox
+function FarEnd:open_executor()
+  return require("host.backend.docker.executor").open(function(quota)
+    return self.station:launch_executor(quota)
+  end)
+end
+
+---@private
+---@param restored string
+---@return execution.Request
+function FarEnd:request(restored)
+  local payload, station = self.payload, self.station
+  local standard_input = uv.fs_open(restored .. "/" .. wire.INPUT .. "/" .. wire.INPUT, "r", 0)
+  if standard_input then
+    require("native.unix").replace_standard(0, fd.adopt(standard_input))
+  end
+  return {
+    id = payload.execution_id,
+    mode = "native",
+    program = payload.program,
+    argv = payload.argv,
+    app = app_of(payload, restored),
+    agent = payload.agent,
+    context = json.decode(payload.PORTABLE_SPEC_JSON),
+    decision = payload.decision,
+    limits = {},
+    inputs = inputs.gather({ restored .. layout.WORK .. "/." }, {}),
+    references = payload.references,
+    hosting = stand_in_hosting(restored .. "/" .. wire.HOSTED),
+    contract = payload.contract,
+    echo = station.echo,
+    forward_input = station.forward_input or standard_input ~= nil,
+    store = evidences.open_store(station.scratch .. "/state"),
+    open_sandbox = function(mode)
+      return mode == "local" and require("host.backend.local").open() or self.open_native()
+    end,
+    open_container = station.launch_executor and function()
+      return self:open_executor()
+    end,
+    on_host_files_read = function() end,
+  }
+end
+
+---@param store execution.Store
+---@param operation fun(database: store.Database, allowance: store.Allowance): any
+---@param allowance store.Allowance
+---@return any
+local function with_database(store, operation, allowance)
+  local database = failure.check("store_failed", require("host.store.schema").open(store.records))
+  local value = operation(database, allowance)
+  database:close()
+  return value
+end
+
+---@private
+---@return backend.Sandbox
+function FarEnd:open_main_sandbox()
+  if self.payload.is_split then
+    return self:open_executor()
+  end
+  local sandbox = self.open_native()
+  -- Space on disk is named after a leased uid.
+  sandbox.pinned_ids = self.payload.decision.profile.workspace_storage ~= "disk" and self.station.ids or nil
+  return sandbox
+end
+
+---@private
+---@param output string the directory for what goes back
+---@return remote.Report
+function FarEnd:execute(output)
+  local station, allowance, restored = self.station, self.payload.allowance, self.station.scratch .. "/input"
+  local snapshot, key = station:fetch_input()
+  self.packer:unpack("input", snapshot, key, make_directory(restored), self.payload.input_rules)
+  local request = self:request(restored)
+  if allowance and not allowances.is_empty(allowance) then
+    with_database(request.store, allowances.install, allowance)
+  end
+  self.supervisor = request.app.id and require("host.execution.supervisor").new(request.app)
+  local execution = executions.new(request, self:open_main_sandbox(), self.supervisor)
+  self.execution = execution
+  task.start(function()
+    station.cancelled:wait()
+    execution:cancel()
+  end)
+  execution:run()
+
+  local evidence = execution.evidence.path
+  uv.fs_rename(evidence .. "/logs/executor.log", evidence .. "/logs/worker.log")
+  wire.move_results(evidence, output)
+  local has_store = allowance and uv.fs_stat(request.store.records:path() .. "/airlock.db")
+  return {
+    outcome = execution.outcome,
+    failure = execution.failure,
+    controls_missing = execution.profile.controls_missing,
+    artifacts = execution.collected.artifacts,
+    problems = execution.collected.problems,
+    changed_values = has_store and with_database(request.store, allowances.changed_values, allowance) or {},
+  }
+end
+
+--- Raises only what it cannot report.
+function FarEnd:run()
+  local station, packer = self.station, self.packer
+  self.payload = wire.decode(station:fetch_payload(packer), "launch payload")
+  local output = make_directory(station.scratch .. "/output")
+  local report, problem = failure.catch(self.execute, self, output:path())
+  if problem and self.execution then
+    error(problem)
+  end
+  report = report
+    or { failure = problem, controls_missing = {}, artifacts = {}, problems = {}, changed_values = {} }
+  failure.check("worker_failed", task.await(files.write, output, { wire.REPORT, wire.encode(report) }))
+  station:hand_back(function(file, key)
+    packer:pack(file, key, function()
+      packer:add({ type = "tree", fds = { output } })
+    end)
+  end)
+end
+
+function FarEnd:close()
+  self.packer:close()
+  if self.supervisor then
+    self.supervisor:stop()
+  end
+end
+
+---@param station backend.Station
+---@param open_native fun(): backend.Sandbox
+---@return remote.FarEnd
+function M.new(station, open_native)
+  local packer = require("host.backend.snapshot").start()
+  return setmetatable({ station = station, open_native = open_native, packer = packer }, FarEnd)
+end
+
+return M

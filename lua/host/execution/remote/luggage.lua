@@ -1,0 +1,184 @@
+--- What an execution takes to a far end beside its inputs: its payload, and more files for its snapshot.
+local failure = require("host.failure")
+local fd = require("native.fd")
+local fs = require("host.fs")
+local inputs = require("host.execution.inputs")
+local json = require("host.json")
+local provision = require("host.execution.provision")
+local snapshots = require("host.backend.snapshot")
+local task = require("host.task")
+local uv = require("luv")
+local wire = require("host.execution.remote.wire")
+
+local M = {}
+
+local FIRST_BYTE_PATIENCE_S, LAST_BYTE_PATIENCE_S = 0.25, 600
+
+--- The agent's settings over the app's.
+---@param execution execution.Execution
+---@return app.Runtime
+function M.runtime(execution)
+  local runtime = {}
+  for _, level in ipairs({ execution.request.app.descriptor.runtime, execution.agent.runtime }) do
+    for key, value in pairs(level) do
+      runtime[key] = value
+    end
+  end
+  return runtime
+end
+
+--- The app's directory, and its storage if it has one.
+---@param app app.App
+---@return string[]
+function M.directories(app)
+  local paths = {}
+  for index, directory in ipairs(app.directories) do
+    paths[index] = failure.check("bad_app", uv.fs_readlink(directory:path()))
+  end
+  return paths
+end
+
+---@param execution execution.Execution
+---@return table<string, true> paths that no node gets
+local function kept_at_home(execution)
+  local app, paths = execution.request.app, { [execution.request.store.state_path] = true }
+  local store = (M.runtime(execution).external or {}).store
+  for _, path in pairs({ (app.descriptor.hosting or {}).directory, store and store:sub(#"file://" + 1) }) do
+    paths[uv.fs_realpath(path:find("^/") and path or app.directory .. "/" .. path) or path] = true
+  end
+  for _, path in ipairs(app.secret_files) do
+    paths[path] = true
+  end
+  return setmetatable(paths, {
+    __index = function(_, path)
+      return fs.base_name(path):find("^%.") ~= nil or uv.fs_stat(path .. "/pyvenv.cfg") ~= nil
+    end,
+  })
+end
+
+--- Lua is in the payload, so only Python tools and MCP servers need the app's files.
+---@param execution execution.Execution
+---@return table<string, execution.Input[]> by their folder in the snapshot
+function M.app_files(execution)
+  local folders, needs_directory = {}, false
+  for _, entry in ipairs(execution.agent.tools) do
+    needs_directory = needs_directory or entry.kind == "python" or entry.command ~= nil
+  end
+  for index, path in ipairs(M.directories(execution.request.app)) do
+    local is_needed = index > 1 or needs_directory
+    folders[index == 1 and wire.APP or wire.STORAGE] = is_needed
+        and inputs.gather({ path .. "/." }, {}, kept_at_home(execution))
+      or {}
+  end
+  return folders
+end
+
+--- The far end cannot reach the hosting. What cannot be fetched fails only the call that pulls it.
+---@param execution execution.Execution
+---@return execution.Input[]
+function M.hosted_files(execution)
+  local request, fetched = execution.request, {}
+  for name, key in pairs(request.references or {}) do
+    local file, message = request.hosting:open(key, execution.quota.bytes or nil, function() end)
+    if file then
+      table.insert(fetched, { name = key, type = "file", size = uv.fs_stat(file:path()).size, file = file })
+    else
+      execution.evidence:log("cannot pull '" .. name .. "': " .. tostring(message))
+    end
+  end
+  return fetched
+end
+
+--- A node cannot be sent a stream, so standard input is read first. A pipe that is silent counts as empty.
+---@param execution execution.Execution
+---@param stopped task.Future
+---@return execution.Input?
+function M.standard_input(execution, stopped)
+  local status, most_bytes = uv.fs_fstat(0), execution.quota.bytes or math.huge
+  if status and status.type == "file" then
+    local file = fd.adopt(failure.check("bad_input", uv.fs_open("/proc/self/fd/0", "r", 0)))
+    return { name = wire.INPUT, type = "file", size = status.size, file = file }
+  end
+  local input = {
+    name = wire.INPUT,
+    type = "file",
+    size = 0,
+    file = snapshots.new_file(execution.request.store.records:path()),
+  }
+  local pipe, ended = assert(uv.new_pipe()), task.future()
+  local cancel = task.after(FIRST_BYTE_PATIENCE_S, function()
+    return input.size == 0 and ended:resolve()
+  end)
+  local cancel_last = task.after(LAST_BYTE_PATIENCE_S, function()
+    ended:resolve("it did not end within 10 minutes")
+  end)
+  task.start(function()
+    stopped:wait()
+    ended:resolve()
+  end)
+  pipe:open(0)
+  pipe:read_start(function(problem, data)
+    input.size = input.size + #(data or "")
+    problem = problem
+      or input.size > most_bytes and "it is larger than the workspace"
+      or data and select(2, input.file:write(data))
+    return (problem or not data) and ended:resolve(problem)
+  end)
+  local problem = ended:wait()
+  cancel()
+  cancel_last()
+  pipe:close()
+  failure.check(
+    "bad_input",
+    not problem or nil,
+    "cannot send standard input to a node: " .. tostring(problem)
+  )
+  return input
+end
+
+--- Those that open the cluster, the snapshot store or the hosting stay with the host.
+---@param app app.App
+---@return table<string, string>
+local function travelling_secrets(app)
+  local secrets, descriptor = {}, app.descriptor
+  for name, value in pairs(app.secrets) do
+    secrets[name] = value
+  end
+  local places = { descriptor.hosting or {}, descriptor.runtime.external or {} }
+  for _, agent in pairs(descriptor.agents) do
+    table.insert(places, agent.runtime.external or {})
+  end
+  for _, place in ipairs(places) do
+    for _, name in pairs({ place.token, (place.s3 or {}).access_key, (place.s3 or {}).secret_key }) do
+      secrets[name] = nil
+    end
+  end
+  return secrets
+end
+
+---@param execution execution.Execution
+---@return remote.Payload payload without what only the sender knows
+function M.payload(execution)
+  local request, app = execution.request, execution.request.app
+  return {
+    execution_id = execution.id,
+    program = request.program,
+    argv = request.argv,
+    agent = request.agent,
+    app = {
+      id = app.id,
+      file = app.file,
+      sources = app.sources,
+      python_sources = app.python_sources,
+      secrets = travelling_secrets(app),
+    },
+    descriptor = app.descriptor,
+    PORTABLE_SPEC_JSON = assert(json.encode(request.context)),
+    decision = execution.decision,
+    contract = request.contract,
+    references = request.references,
+    private_paths = provision.private_paths(request),
+  }
+end
+
+return M

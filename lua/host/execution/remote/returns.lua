@@ -1,0 +1,183 @@
+--- Merges what a far end sent back into its execution: evidence, calls, events, files and the budget.
+local allowances = require("host.store.allowance")
+local calls = require("host.execution.calls")
+local crypto = require("native.crypto")
+local failure = require("host.failure")
+local fd = require("native.fd")
+local files = require("native.files")
+local fs = require("host.fs")
+local inbox = require("host.store.inbox")
+local json = require("host.json")
+local reduction = require("host.execution.reduction")
+local task = require("host.task")
+local uv = require("luv")
+local wire = require("host.execution.remote.wire")
+
+local M = {}
+
+local MIB = 1024 * 1024
+--- The most that the record of calls, the logs, the side files and a user's values can take.
+local RECORDS_BYTES = (256 + 8 + 8 + 128 + 8) * MIB
+--- JSON may write a byte as six, and there are two streams.
+local OUTPUT_FACTOR = 12
+--- Kept files are bounded in number, but each may lie deep.
+local MOST_FILES = 300000
+
+---@class remote.Returns
+---@field package execution execution.Execution
+---@field private database store.Database?
+---@field private allowance store.Allowance?
+---@field private evidence native.Fd?
+---@field private report remote.Report?
+local Returns = {}
+Returns.__index = Returns
+
+---@param execution execution.Execution
+---@return snapshot.Rules
+function M.rules(execution)
+  local quota_bytes, output_bytes = execution.quota.bytes, execution.decision.limits.max_output_bytes
+  local max_bytes = quota_bytes
+    and output_bytes
+    and quota_bytes + output_bytes * OUTPUT_FACTOR + RECORDS_BYTES
+  return { max_bytes = max_bytes, max_files = MOST_FILES }
+end
+
+---@return store.Allowance?
+function Returns:reserve()
+  local request = self.execution.request
+  local identity = request.context.request
+  if request.app.id then
+    local owner =
+      { app = request.app.id, tenant = identity.tenant, project = identity.project, user = identity.user }
+    self.database = failure.check("store_failed", require("host.store.schema").open(request.store.records))
+    self.allowance = allowances.reserve(self.database, owner, request.agent, self.execution.agent.budget)
+  end
+  return self.allowance
+end
+
+---@private
+---@param folder string
+---@return remote.Report
+function Returns:adopt(folder)
+  local status = task.await_fs(uv.fs_stat, folder .. "/" .. wire.REPORT)
+  local text = status and fs.read(folder .. "/" .. wire.REPORT, status.size)
+  local report = wire.decode(
+    failure.check("snapshot_damaged", text, "the output snapshot has no report"),
+    "worker's report"
+  )
+  wire.move_results(folder, self.evidence:path())
+  return report
+end
+
+--- Nothing of a snapshot counts unless all of it could be restored.
+---@param packer snapshot.Packer
+---@param output native.Fd
+---@param key string?
+---@return native.Outcome?
+function Returns:take(packer, output, key)
+  local evidence, name = self.execution.evidence, ".arriving-" .. crypto.random_hex(4)
+  failure.check("evidence_failed", evidence:flush())
+  self.evidence = evidence:open_directory()
+  local folder = failure.check(
+    "evidence_failed",
+    fs.open_directory(self.evidence:path() .. "/" .. name, tonumber("700", 8))
+  )
+  local report, problem = failure.catch(function()
+    packer:unpack("output", output, key, folder, M.rules(self.execution))
+    evidence.bytes = evidence.bytes + (task.await(files.measure, self.evidence, name) or 0)
+    return self:adopt(folder:path())
+  end)
+  folder:close()
+  task.await(files.remove, self.evidence, name)
+  self.report = report or error(problem)
+  return report.outcome
+end
+
+---@return boolean
+function Returns:has_report()
+  return self.report ~= nil
+end
+
+---@private
+function Returns:merge_calls()
+  local execution, path = self.execution, self.evidence:path() .. "/" .. wire.CALLS
+  local number = task.await_fs(uv.fs_open, path, fd.READ_NO_FOLLOW, 0)
+  if not number then
+    return
+  end
+  local records = fd.adopt(number)
+  execution.calls, execution.reduced = calls.read(records), reduction.of(execution, self.evidence)
+  records:close()
+  if execution.calls.count > 0 then
+    failure.check("evidence_failed", inbox.link_calls(execution.request.store.records, execution.id, path))
+  end
+end
+
+---@private
+---@param artifact execution.Artifact
+---@return string? problem
+function Returns:deliver(artifact)
+  local path = self.evidence:path() .. "/artifacts/" .. self.execution.files_folder .. "/" .. artifact.name
+  local number = task.await_fs(uv.fs_open, path, fd.READ_NO_FOLLOW, 0)
+  if not number then
+    return artifact.name .. " did not come back from the worker"
+  end
+  local file = fd.adopt(number)
+  local problem = require("host.execution.delivery").deliver(self.execution, artifact, file, true)
+  file:close()
+  return problem
+end
+
+---@private
+function Returns:merge_files()
+  local execution, report, is_external = self.execution, self.report, {}
+  for _, declared in ipairs(execution.request.contract) do
+    is_external[declared.filepath] = declared.visibility == "external"
+  end
+  execution.collected = { artifacts = json.array(report.artifacts), problems = json.array(report.problems) }
+  for _, artifact in ipairs(report.artifacts) do
+    artifact.delivered, artifact.ref = false, nil
+    local message = is_external[artifact.name] and self:deliver(artifact)
+    if message then
+      table.insert(
+        report.problems,
+        { path = artifact.path, code = "delivery_failed.file_hosting", message = message }
+      )
+    end
+  end
+end
+
+--- A far end that may have run and did not report forfeits its slice of the budget.
+---@param logs table<string, string> by name
+---@param may_have_started boolean?
+function Returns:merge(logs, may_have_started)
+  local execution, report = self.execution, self.report
+  for name, text in pairs(logs) do
+    execution.evidence:add_log(name, text)
+  end
+  if report then
+    execution.evidence:adopt("logs/supervisor.log")
+    execution.profile.controls_missing = json.array(report.controls_missing)
+    self:merge_calls()
+    self:merge_files()
+  end
+  if self.allowance and (report or not may_have_started) then
+    local used = { calls = execution.calls.admitted, cost = execution.calls.cost }
+    allowances.settle(self.database, self.allowance, used, report and report.changed_values or {})
+  end
+  return report and report.failure and error(report.failure)
+end
+
+function Returns:close()
+  for _, resource in pairs({ self.database, self.evidence }) do
+    resource:close()
+  end
+end
+
+---@param execution execution.Execution
+---@return remote.Returns
+function M.new(execution)
+  return setmetatable({ execution = execution }, Returns)
+end
+
+return M

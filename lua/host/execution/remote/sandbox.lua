@@ -1,0 +1,273 @@
+--- An execution in the mode `docker` or `external`, as the host sees it. To its execution it is a sandbox
+--- whose files go into a snapshot. `airlock worker` runs the real one, and sends back what it found.
+local failure = require("host.failure")
+local inputs = require("host.execution.inputs")
+local layout = require("host.execution.layout")
+local luggage = require("host.execution.remote.luggage")
+local outputs = require("native.output")
+local provision = require("host.execution.provision")
+local returns = require("host.execution.remote.returns")
+local snapshots = require("host.backend.snapshot")
+local task = require("host.task")
+local uv = require("luv")
+local wire = require("host.execution.remote.wire")
+
+local M = {}
+
+local NO_OUTPUT = { head = "", tail = "", total = 0 }
+--- For loading tools, placing inputs and packing the output.
+local WORKER_GRACE_S = 120
+--- A file may grow while it is packed, and a name may imply directories.
+local SPARE_BYTES, SPARE_FILES = 1024 * 1024, 1000
+
+---@class remote.Sandbox: backend.Sandbox
+---@field package stopped task.Future of the reason
+---@field package packed {bytes: number, files: integer}
+---@field private execution execution.Execution
+---@field private backend backend.Remote?
+---@field private packer snapshot.Packer?
+---@field private input native.Fd?
+---@field private directories string[]
+---@field private output native.Output?
+---@field private returning remote.Returns?
+---@field private logs table<string, string>
+---@field private problem failure.Failure?
+---@field private began_ns number?
+local Remote = {}
+Remote.__index = Remote
+
+---@param stop_reason string?
+---@param started boolean?
+---@return native.Outcome
+local function bare_outcome(stop_reason, started)
+  local outcome =
+    { started = started or false, stop_reason = stop_reason, wall_us = 0, cpu_us = 0, peak_memory_bytes = 0 }
+  outcome.stdout, outcome.stderr, outcome.report = NO_OUTPUT, NO_OUTPUT, NO_OUTPUT
+  return outcome
+end
+
+---@param execution execution.Execution
+---@param runtime app.Runtime
+local function check_tools(execution, runtime)
+  local is_split = execution.mode == "docker" and runtime.container_strategy ~= "combined"
+  for _, entry in ipairs(execution.agent.tools) do
+    for name, mode in pairs(entry.runtime or {}) do
+      if is_split and mode == "native" then
+        local message = "%s:%d: '%s' asks for a native sandbox, which a split supervisor cannot build; "
+          .. "give it the mode docker, or use container_strategy: combined"
+        failure.raise("unavailable", message:format(execution.request.app.file, entry.line, name))
+      end
+    end
+  end
+end
+
+---@private
+---@param files execution.Input[]
+function Remote:count(files)
+  for _, file in ipairs(files) do
+    self.packed.bytes = self.packed.bytes + file.size
+    self.packed.files = self.packed.files + select(2, file.name:gsub("[^/]+", ""))
+  end
+end
+
+---@private
+---@param folder string
+---@param files execution.Input[]
+function Remote:pack(folder, files)
+  self:count(files)
+  self.packer:add({ type = "directory", path = folder })
+  inputs.place(self, files, folder)
+end
+
+--- Reads the host's files, and starts no thread, so that the host can still drop its capabilities.
+---@param decision script.Decision
+---@param _ string[]
+---@param quota execution.Quota
+---@param execution execution.Execution
+function Remote:prepare(decision, _, quota, execution)
+  local request, runtime, timeout_s = execution.request, luggage.runtime(execution), decision.limits.timeout_s
+  check_tools(execution, runtime)
+  self.execution, self.directories = execution, luggage.directories(request.app)
+  self.backend = require("host.backend." .. execution.mode .. ".backend").new({
+    execution_id = execution.id,
+    runtime = runtime,
+    secrets = request.app.secrets,
+    decision = decision,
+    quota = quota,
+    directories = self.directories,
+    private_paths = provision.private_paths(request),
+    records = request.store.records,
+    forward_input = request.forward_input,
+    patience_s = timeout_s and timeout_s + WORKER_GRACE_S,
+    max_output_bytes = returns.rules(execution).max_bytes,
+  })
+  self.input, self.packer = snapshots.new_file(request.store.records:path()), snapshots.start()
+  self.packer:add({ type = "begin", key = self.backend:key("input"), fds = { self.input } })
+  self.packer:add({ type = "directory", path = layout.WORK:sub(2) })
+  self:count(request.inputs)
+  if not self.backend.shares_files then
+    for folder, files in pairs(luggage.app_files(execution)) do
+      self:pack(folder, files)
+    end
+    self.directories = { self.directories[1] and wire.APP, self.directories[2] and wire.STORAGE }
+  end
+  self.ready:resolve({ uid = -1, controls_missing = {} })
+end
+
+---@param request table
+---@return task.Future
+function Remote:send_to_worker(request)
+  return self.packer.worker:send(request)
+end
+
+---@private
+---@param allowance store.Allowance?
+---@return string
+function Remote:payload(allowance)
+  local payload = luggage.payload(self.execution)
+  payload.is_split = self.execution.mode == "docker" and not self.backend.is_combined
+  payload.directories, payload.allowance = self.directories, allowance
+  payload.input_rules = {
+    max_bytes = self.packed.bytes + SPARE_BYTES,
+    max_files = self.packed.files + SPARE_FILES,
+    allows_links = true,
+  }
+  return wire.encode(payload)
+end
+
+---@private
+function Remote:finish_input()
+  local execution = self.execution
+  self:pack(wire.HOSTED, luggage.hosted_files(execution))
+  if execution.request.forward_input and not self.backend.shares_files then
+    self:pack(wire.INPUT, { luggage.standard_input(execution, self.stopped) })
+  end
+  self.packer:add({ type = "finish" })
+end
+
+--- A node's output arrives all at once, as far as the result keeps it.
+---@param outcome native.Outcome
+---@param streams native.Fd[]
+local function replay(outcome, streams)
+  for index, capture in ipairs({ outcome.stdout, outcome.stderr }) do
+    task.await_fs(uv.fs_write, streams[index]:number(), { capture.head, capture.tail }, -1)
+  end
+end
+
+---@private
+---@param returning remote.Returns
+---@param streams native.Fd[]?
+---@return native.Outcome
+function Remote:travel(returning, streams)
+  local backend = self.backend --[[@as backend.Remote]]
+  backend:probe()
+  self:finish_input()
+  if not self.stopped.values then
+    backend:start(self:payload(returning:reserve()), self.input, streams)
+  end
+  local output = backend:collect()
+  if not output then
+    return bare_outcome(self.stopped:wait(), backend.may_have_started)
+  end
+  local outcome = returning:take(self.packer, output, backend:key("output")) or bare_outcome()
+  if outcome.stop_reason == "cancelled" and not self.stopped.values then
+    failure.raise("node_lost", "the cluster stopped the worker, as it does when it drains a node")
+  elseif streams and not backend.shares_files then
+    replay(outcome, streams)
+  end
+  return outcome
+end
+
+---@private
+---@param returning remote.Returns
+---@param streams native.Fd[]?
+function Remote:conduct(returning, streams)
+  local backend = self.backend --[[@as backend.Remote]]
+  local outcome, problem = failure.catch(self.travel, self, returning, streams)
+  self.logs = failure.catch(backend.close, backend) or {}
+  for _, stream in ipairs(streams or {}) do
+    stream:close()
+  end
+  if self.output then
+    self.output:finish()
+  end
+  self.problem = problem
+  if problem and backend.may_have_started and not returning:has_report() then
+    problem.may_have_effects = true
+  end
+  self.ended:resolve(outcome or bare_outcome(nil, backend.may_have_started))
+end
+
+--- Stands in for launching the program. The execution then waits for `ended`, and calls `merge`.
+function Remote:dispatch()
+  local request, streams = self.execution.request, nil
+  if request.echo or request.server then
+    local output, writers = outputs.open(self.execution.decision.limits.max_output_bytes or 0, request.echo)
+    self.output, streams = failure.check("sandbox_failed", output, writers), writers
+    table.remove(streams):close()
+  end
+  self.began_ns, self.returning = uv.hrtime(), returns.new(self.execution)
+  task.start(self.conduct, self, self.returning, streams)
+end
+
+--- Raises what went wrong at either end.
+function Remote:merge()
+  if not self.returning then
+    return
+  end
+  local _, problem =
+    failure.catch(self.returning.merge, self.returning, self.logs, self.backend.may_have_started)
+  self.returning:close()
+  return (self.problem or problem) and error(self.problem or problem)
+end
+
+---@return table
+function Remote:progress()
+  local progress = bare_outcome()
+  progress.wall_us = math.floor((uv.hrtime() - self.began_ns) / 1000)
+  progress.stdout, progress.stderr = self.output:captures()
+  return progress
+end
+
+---@param tap fun(stream: string, bytes: string)
+function Remote:tap_output(tap)
+  self.output:tap(tap)
+end
+
+---@param held boolean
+function Remote:hold_output(held)
+  self.output:hold(held)
+end
+
+---@param reason string
+function Remote:stop(reason)
+  self.stopped:resolve(reason)
+  if self.began_ns then
+    return self.backend:cancel()
+  end
+  self.ended:resolve(bare_outcome(reason))
+  self.ready:resolve(nil)
+end
+
+function Remote:close()
+  for _, name in ipairs({ "packer", "input", "output" }) do
+    if self[name] then
+      self[name]:close()
+    end
+  end
+  self.ended:resolve(bare_outcome("cancelled"))
+end
+
+---@return remote.Sandbox
+function M.open()
+  local sandbox = {
+    ready = task.future(),
+    ended = task.future(),
+    stopped = task.future(),
+    packed = { bytes = 0, files = 0 },
+  }
+  sandbox.handle = sandbox
+  return setmetatable(sandbox, Remote)
+end
+
+return M

@@ -1,0 +1,63 @@
+---@meta
+
+--- What the modes `docker` and `external` are made of. The host has a `backend.Remote`, and `airlock worker`
+--- a `backend.Station`. Every method may wait, and raises a failure.
+
+---@class backend.Order
+---@field execution_id string
+---@field runtime app.Runtime the agent's over the app's
+---@field secrets table<string, string>
+---@field decision script.Decision
+---@field quota execution.Quota
+---@field directories string[] the app's, and its storage
+---@field private_paths string[]
+---@field records native.Fd the store's folder
+---@field forward_input boolean?
+---@field patience_s number|false how long the worker may take
+---@field max_output_bytes number|false of the output snapshot
+
+---@class backend.Remote
+---@field shares_files boolean? the far end sees the app's directories, and can be handed streams
+---@field may_have_started boolean?
+---@field is_cancelled boolean?
+---@field key fun(self: backend.Remote, role: "input"|"output"): string? of a snapshot
+---@field probe fun(self: backend.Remote)
+---@field start fun(self: backend.Remote, payload: string, input: native.Fd, streams: native.Fd[]?)
+---@field cancel fun(self: backend.Remote) does not wait
+---@field collect fun(self: backend.Remote): native.Fd? the output; nil if it was cancelled before it began
+---@field close fun(self: backend.Remote): table<string, string> removes everything; gives logs by name
+
+---@class backend.Station
+---@field scratch string a directory of the worker's own
+---@field cancelled task.Future
+---@field ids {uid: integer, gid: integer}? for the program, in place of a leased uid
+---@field echo boolean?
+---@field forward_input boolean?
+---@field fetch_payload fun(self: backend.Station, packer: snapshot.Packer): string
+---@field fetch_input fun(self: backend.Station): native.Fd, string? with its key
+---@field launch_executor (fun(self: backend.Station, quota: execution.Quota): native.Fd[])?
+---@field hand_back fun(self: backend.Station, write: fun(output: native.Fd, key: string?))
+---@field close fun(self: backend.Station)
+
+--- A cluster. Another is one more file in lua/host/backend/external/engines, with `VARIABLES`,
+--- `connect(settings)` that gives this, and `enter()` that gives an `external.Node`.
+---@class external.Engine
+---@field probe fun(self: external.Engine)
+---@field submit fun(self: external.Engine, id: string): string the job; the same id never makes a second
+---@field watch fun(self: external.Engine, job: string, instance: string?): external.Status waits briefly
+---@field put_secret fun(self: external.Engine, id: string, items: table<string, string>)
+---@field stop fun(self: external.Engine, job: string) with SIGTERM, and time to answer it
+---@field read_log fun(self: external.Engine, instance: string): string
+---@field remove fun(self: external.Engine, id: string) the secret and the job
+
+---@class external.Status
+---@field phase "waiting"|"placed"|"ended"|"lost"
+---@field instance string? one attempt at the job
+---@field node string?
+---@field exit_code integer?
+---@field detail string?
+
+---@class external.Node
+---@field instance string
+---@field directory string which lasts as long as the instance
+---@field read_secret fun(id: string): table<string, string>?

@@ -1,0 +1,1 @@
+"""The suite `modes`: every runtime mode, against servers that it starts itself."""

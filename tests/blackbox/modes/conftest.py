@@ -1,0 +1,70 @@
+import contextlib
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY
+from peers import seaweedfs
+
+from .dockerd import dockerd, install_docker
+from .enclosure import private_network
+from .nomad import install_nomad, nomad_cluster
+from .places import MODES, Place
+
+
+@contextlib.contextmanager
+def server_directory():
+    """Short, for sockets, and open to the uids that Nomad gives its directories."""
+    with tempfile.TemporaryDirectory(prefix="airlock-test-", dir="/var/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+@pytest.fixture(scope="package", autouse=True)
+def programs():
+    """Installs the servers, and then leaves the machine's network for the rest of this suite."""
+    subprocess.run([REPOSITORY / "scripts/conda-tool", "weed"], stdout=subprocess.DEVNULL, check=True)
+    installed = {"docker": install_docker(), "nomad": install_nomad()}
+    with private_network():
+        yield installed
+
+
+@pytest.fixture(scope="package")
+def docker(programs):
+    with server_directory() as directory, dockerd(programs["docker"], directory) as engine:
+        engine.build_image()
+        yield engine
+
+
+@pytest.fixture(scope="package")
+def cluster(programs):
+    with server_directory() as directory, nomad_cluster(programs["nomad"], directory) as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def bucket():
+    with server_directory() as directory, seaweedfs(directory) as store:
+        yield store
+
+
+@pytest.fixture
+def place_for(request, airlock):
+    """Makes a `Place` for a mode. Afterwards nothing of it may be left on any server."""
+    made = []
+
+    def make(mode):
+        made.append(Place(mode, airlock, request.getfixturevalue))
+        return made[-1]
+
+    yield make
+    airlock.kill_unfinished()
+    for each in made:
+        each.wait_until_clean()
+
+
+@pytest.fixture(params=MODES)
+def place(request, place_for):
+    return place_for(request.param)

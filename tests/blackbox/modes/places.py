@@ -1,0 +1,77 @@
+"""One way to run a program in any mode."""
+
+import re
+
+from harness import wait_until
+from tooling import App
+
+MODES = ["native", "local", "split", "combined", "external"]
+
+
+class Place:
+    """`external` keeps its snapshots in S3, and `shared` is the same with a file:// store."""
+
+    def __init__(self, mode, airlock, fixture):
+        self.name, self.airlock = mode, airlock
+        self.mode = {"split": "docker", "combined": "docker", "shared": "external"}.get(mode, mode)
+        self.runtime, self.env, self.secrets = {"mode": self.mode}, {}, {}
+        self.docker = self.cluster = self.bucket = self.store = None
+        if self.mode == "docker":
+            self.use_docker(fixture("docker"))
+            self.runtime["container_strategy"] = mode
+        elif self.mode == "external":
+            self.cluster = fixture("cluster")
+            self.external = {"address": self.cluster.address, **self.cluster.tls}
+            self.external["token"] = self.add_secret("nomad_token", self.cluster.token)
+            self.runtime["external"] = self.external
+        if mode == "external":
+            self.bucket = fixture("bucket")
+            self.external["s3"] = self.s3_settings(self.bucket, "snapshots/")
+        elif mode == "shared":
+            self.store = airlock.directory / "snapshots"
+            self.store.mkdir()
+            self.external["store"] = f"file://{self.store}"
+
+    def use_docker(self, docker):
+        self.docker = docker
+        self.env |= docker.environment
+        self.runtime["docker"] = {"network": "host"}
+
+    def add_secret(self, name, value):
+        self.env[name.upper()], self.secrets[name] = value, {"env": name.upper()}
+        return name
+
+    def s3_settings(self, bucket, prefix):
+        return {
+            "endpoint": bucket.endpoint,
+            "bucket": bucket.BUCKET,
+            "prefix": prefix,
+            "access_key": self.add_secret("access_key", bucket.ACCESS_KEY),
+            "secret_key": self.add_secret("secret_key", bucket.SECRET_KEY),
+        }
+
+    def app(self, tools=(), files=None, limits=None, **config):
+        config |= {"secrets": self.secrets, "execution": {"runtime": self.runtime | (limits or {})}}
+        return App(self.airlock, list(tools), files, env=self.env, **config)
+
+    def run(self, program, *options, **limits):
+        return self.app(limits=limits).run(program, options=options)
+
+    def objects(self):
+        if self.bucket:
+            return re.findall(
+                rb"<Key>(.*?)</Key>", self.bucket.request("", "--get", "--data", "prefix=snapshots")
+            )
+        return list(self.store.rglob("*")) if self.store else []
+
+    def leftovers(self):
+        found = list(self.airlock.state.glob("store/errands/*")) + self.objects()
+        return found + [
+            item for server in (self.docker, self.cluster) if server for item in server.leftovers()
+        ]
+
+    def wait_until_clean(self):
+        try:
+            wait_until(lambda: not self.leftovers(), "nothing is left")
+        except AssertionError:
+            raise AssertionError(f"left behind: {self.leftovers()}") from None
