@@ -43,13 +43,15 @@ return {
 
   seccomp = "default",
   workspace_storage = "memory",
-  -- Most users cannot have cgroups or a second uid. Their results name what is missing.
+  -- Most users, and most containers, cannot have cgroups or a second uid. Their results name what is missing.
   controls = {
     memory = "required_for_root",
     processes = "required_for_root",
     cpu = "required_for_root",
     uid = "required_for_root",
     idmap = "best_effort",
+    loopback = "best_effort",
+    pivot_root = "best_effort",
   },
   ceiling = { timeout_s = 24 * 60 * 60 },
 }

@@ -140,7 +140,15 @@ M.SECTIONS = {
     upper_bytes = size,
     allow_root = boolean,
   },
-  controls = { memory = control, processes = control, cpu = control, idmap = control, uid = control },
+  controls = {
+    memory = control,
+    processes = control,
+    cpu = control,
+    idmap = control,
+    uid = control,
+    loopback = control,
+    pivot_root = control,
+  },
   ceiling = {
     profiles = check.list(check.text),
     modes = check.list(check.one_of({ "native", "local", "docker", "external" })),

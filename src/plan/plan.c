@@ -5,7 +5,8 @@
 
 #include "base/path.h"
 
-const char *const control_names[CONTROL_COUNT] = {"memory", "processes", "cpu", "idmap", "uid"};
+const char *const control_names[CONTROL_COUNT] = {"memory", "processes", "cpu",       "idmap",
+                                                  "uid",    "loopback",  "pivot_root"};
 
 static const char *const entry_kind_names[ENTRY_KIND_COUNT] = {
     [ENTRY_BIND] = "bind",       [ENTRY_HOST_TMP] = "host_tmp", [ENTRY_SPACE] = "space",

@@ -40,7 +40,16 @@ struct ids {
 };
 
 /* What a machine may not offer. The first three need a cgroup. */
-enum control { CONTROL_MEMORY, CONTROL_PROCESSES, CONTROL_CPU, CONTROL_IDMAP, CONTROL_UID, CONTROL_COUNT };
+enum control {
+    CONTROL_MEMORY,
+    CONTROL_PROCESSES,
+    CONTROL_CPU,
+    CONTROL_IDMAP,
+    CONTROL_UID,
+    CONTROL_LOOPBACK,
+    CONTROL_PIVOT_ROOT,
+    CONTROL_COUNT
+};
 extern const char *const control_names[CONTROL_COUNT];
 
 /* Zero means no limit. */

@@ -8,6 +8,7 @@
 #include "spawner/mounter.h"
 #include "spawner/nest.h"
 #include "spawner/resize.h"
+#include "spawner/root.h"
 #include "spawner/rootless.h"
 #include "spawner/scratch.h"
 #include "spawner/setup.h"
@@ -131,6 +132,7 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     if (pid < 0)
         return -1;
     cell->init = pid;
+    cell->shares_network = setup.shares_network;
     /* Only now, so that init has its work to do meanwhile. */
     cgroup_create(&cell->cgroup);
     return 0;
@@ -160,6 +162,20 @@ static int do_without(const struct plan *plan, enum control control, const char 
     return 0;
 }
 
+static int name_handicaps(const struct cell *cell, const struct plan *plan, struct message *answer,
+                          struct error *err)
+{
+    if (is_rootless &&
+        do_without(plan, CONTROL_UID, "without root a sandbox has no uid of its own", answer, err) < 0)
+        return -1;
+    if (!cell->shares_network && !setup_can_start_loopback() &&
+        do_without(plan, CONTROL_LOOPBACK, "a private loopback needs CAP_NET_ADMIN", answer, err) < 0)
+        return -1;
+    return root_can_pivot()
+               ? 0
+               : do_without(plan, CONTROL_PIVOT_ROOT, "pivot_root is forbidden here", answer, err);
+}
+
 static int provide_for(struct cell *cell, const struct plan *plan, struct message *answer, struct error *err)
 {
     struct ids ids = plan_ids(plan, cell->uid);
@@ -176,8 +192,7 @@ static int provide_for(struct cell *cell, const struct plan *plan, struct messag
             do_without(plan, control, cause.text, answer, err) < 0)
             return -1;
     }
-    if (is_rootless &&
-        do_without(plan, CONTROL_UID, "without root a sandbox has no uid of its own", answer, err) < 0)
+    if (name_handicaps(cell, plan, answer, err) < 0)
         return -1;
     return plan->space_on_disk ? scratch_create(cell->uid, err) : 0;
 }

@@ -39,6 +39,7 @@ struct cell {
     struct cgroup cgroup;
     struct usage usage;
     bool has_plan;
+    bool shares_network;
     bool is_template;
     bool is_nested;
     bool space_is_sized;

@@ -10,6 +10,7 @@
 
 #include "base/path.h"
 #include "spawner/mounts.h"
+#include "spawner/rootless.h"
 
 #define BRIDGE_DIRECTORY "supervisor-socket"
 #define BRIDGE_SOCKET BRIDGE_DIRECTORY "/bridge.sock"
@@ -100,6 +101,20 @@ int root_add_bridge(struct error *err)
     return take_fd(&listener);
 }
 
+bool root_can_pivot(void)
+{
+    return is_rootless || (syscall(SYS_pivot_root, NULL, NULL) < 0 && errno == EFAULT);
+}
+
+static int leave_host(void)
+{
+    /* The old root then stays mounted, beneath the new one. */
+    if (!root_can_pivot())
+        return chroot(".");
+    /* This stacks the old root on the new one, where it can be detached without a directory to park it in. */
+    return syscall(SYS_pivot_root, ".", ".") < 0 ? -1 : umount2(".", MNT_DETACH);
+}
+
 int root_enter(struct root *root, uid_t uid, struct error *err)
 {
     /* Even without capabilities, uid 0 may write the kernel's settings there. */
@@ -108,8 +123,7 @@ int root_enter(struct root *root, uid_t uid, struct error *err)
         return error_errno(err, "make /proc read-only");
     if (mount_make_read_only(root->fd) < 0)
         return error_errno(err, "make the root read-only");
-    /* This stacks the old root on the new one, where it can be detached without a directory to park it in. */
-    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+    if (leave_host() < 0 || chdir("/") < 0)
         return error_errno(err, "leave the host's root");
     close_fd(&root->host);
     return 0;

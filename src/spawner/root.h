@@ -1,6 +1,7 @@
 /* The filesystem that a sandbox sees. These run as root in the sandbox's new mount namespace, in this order.
  */
 #pragma once
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -27,3 +28,6 @@ MUST_CHECK int root_add_bridge(struct error *err);
 
 /* Makes the new root read-only and the only one. */
 MUST_CHECK int root_enter(struct root *root, uid_t uid, struct error *err);
+
+/* A container's system call filter often forbids pivot_root. `root_enter` then uses chroot. */
+bool root_can_pivot(void);

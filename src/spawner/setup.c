@@ -27,8 +27,15 @@
 
 enum { MAX_OPEN_FILES = 8192, SPARE_PROCESSES = 16 };
 
+bool setup_can_start_loopback(void)
+{
+    return is_rootless || cap_get_bound(CAP_NET_ADMIN) == 1;
+}
+
 static int start_network(struct error *err)
 {
+    if (!setup_can_start_loopback())
+        return 0;
     auto_close int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)

@@ -18,3 +18,6 @@ struct setup {
 /* Starts the process in new namespaces, in the cgroup v2 directory `birthplace` unless that is -1. It does
  * what every sandbox needs while the host is still working out the plan. Returns its pid. */
 MUST_CHECK pid_t setup_start(const struct setup *setup, int birthplace, struct error *err);
+
+/* Containers often lack the capability. A private network then has no interface that is up. */
+bool setup_can_start_loopback(void);

@@ -84,7 +84,7 @@ function M.new(decision, view)
     best_effort = {},
   }
   for control, rule in pairs(decision.profile.controls) do
-    local may_lack = rule == "best_effort" or rule == "required_for_root" and spawners.is_rootless
+    local may_lack = rule == "best_effort" or rule == "required_for_root" and spawners.cannot_have(control)
     plan.best_effort[#plan.best_effort + 1] = may_lack and control or nil
   end
   table.sort(plan.best_effort)

@@ -12,6 +12,22 @@ local FIRST_UID, UID_COUNT = 1900000000, 65536
 --- Whether the spawner was started without root. The host's own uid does not say, since it may have changed.
 M.is_rootless = false
 
+---@type boolean?
+local has_read_only_cgroups
+
+--- Whether a control is out of reach by someone's design, and not by a fault. A container's cgroups are
+--- read-only because its own limits are meant to hold.
+---@param control string
+---@return boolean
+function M.cannot_have(control)
+  if has_read_only_cgroups == nil then
+    local path = uv.fs_stat("/sys/fs/cgroup/memory") and "/sys/fs/cgroup/memory" or "/sys/fs/cgroup"
+    local _, _, code = uv.fs_chown(path, -1, -1)
+    has_read_only_cgroups = code == "EROFS" and uv.fs_stat(path .. "/cgroup.procs") ~= nil
+  end
+  return M.is_rootless or has_read_only_cgroups and control ~= "uid"
+end
+
 ---@class backend.Spawner
 ---@field pid integer
 ---@field channel native.Channel

@@ -53,6 +53,9 @@ local function find_out(sessions, workspace)
     end
   end
   sessions.unavailable = findings.problem
+  for _, name in ipairs(require("host.backend.spawner").is_rootless and {} or findings.controls_missing) do
+    sessions.rules.lacks_idmap = sessions.rules.lacks_idmap or name == "idmap"
+  end
   return findings
 end
 

@@ -17,6 +17,7 @@ local M = {}
 ---@field last_pin integer
 ---@field host_uid integer
 ---@field allow_root boolean
+---@field lacks_idmap boolean? although the spawner is root
 
 --- What a session is given of the host.
 ---@class session.Share
@@ -128,6 +129,36 @@ function M.check_ids(spec, profile, rules)
       errors.invalid(name .. " " .. id .. " is the server's own")
     end
   end
+end
+
+--- Where no mount can be idmapped, only the workspace's owner can change it. So a session that asks for no
+--- ids takes the owner's, if a request could have pinned them.
+---@param spec session.Spec
+---@param source string
+---@param rules session.Rules
+---@return string? warning
+function M.adopt_owner(spec, source, rules)
+  if not rules.lacks_idmap or spec.uid then
+    return nil
+  end
+  local owner
+  while not owner do -- one that is still to be made gets the owner of the directory above
+    owner, source = task.await_fs(uv.fs_stat, source), fs.parent(source)
+  end
+  local function may_pin(id)
+    return id == 0 and rules.allow_root
+      or id >= rules.first_pin and id <= rules.last_pin and id ~= rules.host_uid
+  end
+  if not may_pin(owner.uid) then
+    local advice = "without idmapping, the session has only the rights of others in the workspace; "
+      .. "give that to a uid from %d to %d%s"
+    return advice:format(
+      rules.first_pin,
+      rules.last_pin,
+      owner.uid == 0 and ", or start the server with --allow-root" or ""
+    )
+  end
+  spec.uid, spec.gid = owner.uid, spec.gid or may_pin(owner.gid) and owner.gid or nil
 end
 
 --- A linked git worktree keeps its repository elsewhere, and git fails in a session that cannot write there.

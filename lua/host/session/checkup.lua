@@ -85,6 +85,16 @@ local CONTROLS = {
     ),
   },
   {
+    name = "loopback",
+    description = "a loopback interface in a private network",
+    fix = either("", "start the container with `--cap-add NET_ADMIN`"),
+  },
+  {
+    name = "pivot_root",
+    description = "the host's root unmounted, and not only covered",
+    fix = either("", "give the container a seccomp profile that allows pivot_root"),
+  },
+  {
     name = "overlay",
     description = "a workspace whose changes are kept apart",
     code = ": >written && rmdir removed",

@@ -22,7 +22,7 @@ function M.run(registry, workspace, upper)
     { __index = registry.rules }
   )
   local worked, findings = pcall(function()
-    local spec = specs.parse({ workspace = { path = workspace } })
+    local spec = specs.parse({ workspace = { path = workspace }, share_net = false })
     spec.is_probe = true
     local blueprint = builders.design(spec, rules, registry.deployments.current.policies)
     blueprint.spec.workspaces[1].upper = upper

@@ -141,6 +141,7 @@ function Registry:start(id, spec, deployment)
   end
   local record = self:name_uppers(id, spec, origin)
   local warnings = admission.warnings(blueprint.shares)
+  warnings[#warnings + 1] = admission.adopt_owner(spec, blueprint.shares[1].source, self.rules)
   local started, session = pcall(function()
     if record and spec.persist then
       local saved, problem = self.uppers:save(record)
@@ -184,15 +185,12 @@ function Registry:create(spec)
     self:release_place()
     error(session, 0)
   end
-  log.info(
-    "session_created",
-    {
-      session_id = session.id,
-      profile = spec.profile,
-      workspace = spec.workspaces[1].path,
-      setup_us = session.setup_us,
-    }
-  )
+  log.info("session_created", {
+    session_id = session.id,
+    profile = spec.profile,
+    workspace = spec.workspaces[1].path,
+    setup_us = session.setup_us,
+  })
   if self.unavailable then
     self:delete(session.id, self.unavailable)
     errors.unavailable(self.unavailable)

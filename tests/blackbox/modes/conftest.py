@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import REPOSITORY
-from peers import seaweedfs
+from peers import Website, seaweedfs
 
 from .dockerd import dockerd, install_docker
 from .enclosure import private_network
@@ -68,3 +68,10 @@ def place_for(request, airlock):
 @pytest.fixture(params=MODES)
 def place(request, place_for):
     return place_for(request.param)
+
+
+@pytest.fixture
+def site():
+    with Website() as website:
+        yield website
+        website.requests.extend(["ended"] * 100)

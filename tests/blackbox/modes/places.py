@@ -1,6 +1,10 @@
 """One way to run a program in any mode."""
 
+import contextlib
+import os
 import re
+import signal
+from pathlib import Path
 
 from harness import wait_until
 from tooling import App
@@ -75,3 +79,51 @@ class Place:
             wait_until(lambda: not self.leftovers(), "nothing is left")
         except AssertionError:
             raise AssertionError(f"left behind: {self.leftovers()}") from None
+
+
+RING = """
+    return { ring = { params = { url = { type = "string" } }, run = function(ctx, params)
+      return assert(ctx.http.request({ url = params.url })).status
+    end } }
+"""
+
+
+class Held:
+    """An execution whose program has told `site` that it runs, and waits until `release`."""
+
+    def __init__(self, place, site, before="", after="", **config):
+        self.site, self.app = site, place.app([{"ref": "own.lua"}], {"own.lua": RING}, **config)
+        program = f"tools.own.ring(url='{site.origin}/held?meet=2')"
+        self.running = self.app.start(before, program, after, context={"request": {"user": "ada"}})
+        wait_until(lambda: site.requests, "the program is running", patience_s=60)
+
+    def release(self):
+        self.site.requests.append("released")
+
+    def finish(self):
+        self.release()
+        return self.running.finish()
+
+    def crash(self):
+        os.killpg(self.running.pid, signal.SIGKILL)
+        self.running.process.wait()
+
+
+def assert_harness_failure(run, reason, started, *words):
+    details = run.error["details"]
+    assert (run.status, run.lane, details["reason"], details["started"]) == (
+        125,
+        "harness",
+        reason,
+        started,
+    ), run
+    assert details["retry_guidance"]
+    assert all(word in run.error["message"] for word in words), run
+
+
+def command_lines():
+    lines = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            lines.append(path.read_text(errors="replace"))
+    return "".join(lines)
