@@ -145,10 +145,7 @@ function M.so_far(execution, status)
   if progress then
     add_outcome(result, progress)
   end
-  result.status, result.report_text, result.exit_code =
-    status, --[[@as any]]
-    status,
-    json.null
+  result.status, result.report_text, result.exit_code = status, status, json.null
   result.mode, result.profile = execution.mode, execution.profile
   result.evidence_dir = execution.has_evidence and execution.evidence.path or json.null
   local calls = execution.tools and execution.tools:calls_so_far() or execution.calls
