@@ -31,6 +31,8 @@ local M = {}
 ---@field cpu policy.Need?
 ---@field idmap policy.Need?
 ---@field uid policy.Need?
+---@field loopback policy.Need?
+---@field pivot_root policy.Need?
 
 --- What a file in profiles/ returns, directly or from a function of the request.
 ---@class policy.ProfileFile
