@@ -7,6 +7,7 @@ local SCALARS = {
   "", "a", "b", "ab", "é", "\255", "a\0", '"', "\\", "\127", "$bytes", "secret", ("x"):rep(900), 0,
   -1 / math.huge, 7, -7, 2 ^ 53, -2 ^ 53, 2 ^ 54, 0.5, 0 / 0, math.huge, true, false, json.null,
   json.bytes("a"), json.number("1.0"), json.decode("[1.0]"), print,
+  "a\nb\\\"", "\t", -1.675, 0.001, 0.1 + 0.2, 1e-7, 1e13 + 0.5, 1e14 - 0.25,
 }
 
 local function pick()
@@ -48,7 +49,7 @@ describe("the short cut for plain JSON", function()
 
   it("leaves what is wide, deep or cyclic to the full encoder", function()
     local wide, cyclic = {}, {}
-    for index = 1, 17 do
+    for index = 1, 33 do
       wide["k" .. index] = index
     end
     cyclic[1] = cyclic

@@ -28,6 +28,7 @@
 ---@class native.Sandbox
 ---@field build fun(self: native.Sandbox, plan: table)
 ---@field set_filter fun(self: native.Sandbox, program: string)
+---@field end_early fun(self: native.Sandbox)
 ---@field resize fun(self: native.Sandbox, request: table)
 ---@field warm_up fun(self: native.Sandbox, command: table, run: table)
 ---@field start fun(self: native.Sandbox, command: table, run: table)

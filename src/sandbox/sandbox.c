@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/vfs.h>
 
+#include "plan/usage.h"
 #include "sandbox/input.h"
 
 static void note_reason(struct sandbox *sandbox, const char *reason)
@@ -42,11 +43,11 @@ static void fail_as_told(struct sandbox *sandbox, const struct message *message)
     fail(sandbox, &err);
 }
 
-static const char *limit_reached(const struct sandbox *sandbox, const struct message *usage)
+static const char *limit_reached(const struct sandbox *sandbox, const struct usage *usage)
 {
-    if (message_number(usage, "oom_kills") > 0)
+    if (usage->of[METER_OOM_KILLS] > 0)
         return "memory";
-    if (message_number(usage, "refused_forks") > 0)
+    if (usage->of[METER_REFUSED_FORKS] > 0)
         return "processes";
     if (sandbox->run.cpu_limit_ms && sandbox->outcome.cpu_us / 1000 >= sandbox->run.cpu_limit_ms)
         return "cpu";
@@ -58,11 +59,11 @@ static const char *limit_reached(const struct sandbox *sandbox, const struct mes
     return space.f_files > 0 && space.f_ffree == 0 ? "space_files" : NULL;
 }
 
-static void review_usage(struct sandbox *sandbox, const struct message *usage)
+static void review_usage(struct sandbox *sandbox, struct usage used)
 {
-    sandbox->outcome.cpu_us = message_number(usage, "cpu_us");
-    sandbox->outcome.peak_memory_bytes = message_number(usage, "peak_memory_bytes");
-    const char *limit = limit_reached(sandbox, usage);
+    sandbox->outcome.cpu_us = used.of[METER_CPU_US];
+    sandbox->outcome.peak_memory_bytes = used.of[METER_PEAK_MEMORY_BYTES];
+    const char *limit = limit_reached(sandbox, &used);
     if (limit) {
         note_reason(sandbox, limit);
         kill_processes(sandbox);
@@ -116,6 +117,10 @@ static void on_control(void *data, struct message *message)
         sandbox->processes_gone = true;
         sandbox->events->gone(sandbox);
         announce_if_ended(sandbox);
+    } else if (message_is(message, "meters") && sandbox->meters.fd_count == 0) {
+        message_free(&sandbox->meters);
+        sandbox->meters = *message;
+        *message = (struct message){0};
     } else if (message_is(message, "resized")) {
         sandbox->events->resized(sandbox);
     } else if (message_is(message, "leased")) {
@@ -125,18 +130,33 @@ static void on_control(void *data, struct message *message)
         read_acceptance(sandbox, message);
         announce_if_ready(sandbox);
     } else if (message_is(message, "usage") && !sandbox->ended) {
-        review_usage(sandbox, message);
-    } else if (message_is(message, "ended") || message_is(message, "final_usage")) {
+        review_usage(sandbox, usage_from(message));
+    } else if (message_is(message, "ended")) {
         sandbox->processes_gone = true;
-        review_usage(sandbox, message);
-        if (message_is(message, "ended"))
-            sandbox->events->gone(sandbox);
+        review_usage(sandbox, usage_from(message));
+        sandbox->events->gone(sandbox);
         announce_if_ended(sandbox);
     } else if (message_is(message, "failed")) {
         /* Init may have noticed first, but the spawner knows the cause. */
         sandbox->outcome.failure.text[0] = '\0';
         fail_as_told(sandbox, message);
     }
+}
+
+/* Only a template lingers without meters. If they cannot be read, init is let go and the spawner reports. */
+static void take_final_usage(struct sandbox *sandbox)
+{
+    const struct message *meters = &sandbox->meters;
+    bool unified = message_find(meters, "unified", &(struct field){0});
+    struct usage usage = {0};
+    for (int i = 0; i < METER_COUNT && meters->fd_count == METER_COUNT; i++) {
+        if (!meter_read(i, unified, meters->fds[i], &usage)) {
+            kill_processes(sandbox);
+            return;
+        }
+    }
+    sandbox->processes_gone = true;
+    review_usage(sandbox, usage);
 }
 
 static void on_init(void *data, struct message *message)
@@ -157,8 +177,8 @@ static void on_init(void *data, struct message *message)
     } else if (message_is(message, "exited")) {
         sandbox->outcome.wait_status = (int)(message_number(message, "status") & 0xffff);
         sandbox->lingers = message_find(message, "lingers", &(struct field){0});
-        if (sandbox->lingers && sandbox->control && !sandbox->processes_gone)
-            channel_send(sandbox->control, message_new("final_usage"));
+        if (sandbox->lingers)
+            take_final_usage(sandbox);
         announce_if_ended(sandbox);
     } else if (message_is(message, "warm")) {
         sandbox->events->warm(sandbox, message_text(message, "text"));
@@ -274,6 +294,12 @@ static int add_streams(struct sandbox *sandbox, struct message *command, struct 
     return 0;
 }
 
+void sandbox_end_early(struct sandbox *sandbox)
+{
+    if (sandbox->control)
+        channel_send(sandbox->control, message_new("meters"));
+}
+
 void sandbox_resize(struct sandbox *sandbox, struct message request)
 {
     message_add_fd(&request, fcntl(sandbox->space, F_DUPFD_CLOEXEC, 0));
@@ -320,6 +346,8 @@ void sandbox_start(struct sandbox *sandbox, struct message command, const struct
     }
     /* From here the program may have had effects, unless init says that it never ran. */
     sandbox->run_sent = sandbox->outcome.started = true;
+    if (sandbox->meters.fd_count == METER_COUNT)
+        message_add_text(&command, "lingers", "");
     message_add_number(&command, "timeout_ms", run->timeout_ms);
     channel_send(sandbox->init, command);
     schedule_check(sandbox);
@@ -377,6 +405,7 @@ void sandbox_close(struct sandbox *sandbox)
     close_fd(&sandbox->bridge_listener);
     close_fd(&sandbox->root);
     message_free(&sandbox->acceptance);
+    message_free(&sandbox->meters);
     /* The last close frees every file in the space, which is too slow for the loop. */
     if (sandbox->space >= 0)
         uv_fs_close(sandbox->loop, allocate_zeroed(sizeof(uv_fs_t)), sandbox->space, on_space_closed);

@@ -70,6 +70,7 @@ struct sandbox {
     bool space_is_sized;
     bool accepted;
     bool run_sent;
+    struct message meters;
     bool lingers;
     bool processes_gone;
     bool ended;
@@ -84,6 +85,10 @@ struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool shar
  * that awaits its shares it can be handed over, but is ready only with the second. */
 void sandbox_build(struct sandbox *sandbox, struct message plan);
 void sandbox_set_filter(struct sandbox *sandbox, const void *program, size_t length);
+
+/* Call after `sandbox_build`. If the cgroups can give the final usage, the sandbox then ends as soon as its
+ * program's processes have, while its init lingers until `sandbox_dismiss`. */
+void sandbox_end_early(struct sandbox *sandbox);
 
 /* Takes over the spawner's "resize" without its descriptor. */
 void sandbox_resize(struct sandbox *sandbox, struct message request);

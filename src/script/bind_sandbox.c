@@ -131,6 +131,12 @@ static int set_filter(lua_State *L)
     return 0;
 }
 
+static int end_early(lua_State *L)
+{
+    sandbox_end_early(check_open(L));
+    return 0;
+}
+
 static int resize(lua_State *L)
 {
     struct sandbox *sandbox = check_open(L);
@@ -302,6 +308,7 @@ static int open_sandbox(lua_State *L)
     static const luaL_Reg methods[] = {
         {"build", build},
         {"set_filter", set_filter},
+        {"end_early", end_early},
         {"resize", resize},
         {"warm_up", warm_up},
         {"start", start},

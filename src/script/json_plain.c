@@ -4,12 +4,14 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "json/utf8.h"
 
 enum { VALUE = 1, FILTER, ARRAY_METATABLE, FLOAT_KEYS }; /* the arguments */
-enum { MAX_BYTES = 2048, MAX_DEPTH = 8, MAX_KEYS = 16 };
+enum { MAX_BYTES = 8192, MAX_DEPTH = 8, MAX_KEYS = 32 };
 
 struct text {
     char bytes[MAX_BYTES];
@@ -43,11 +45,29 @@ static bool put_string(lua_State *L, int index, struct text *text)
     const char *bytes = lua_tolstring(L, index, &length);
     if (length > MAX_BYTES || bytes[0] == '$') /* a key that starts so may need escaping */
         return false;
-    for (size_t at = 0; at < length; at++)
-        if ((unsigned char)bytes[at] < ' ' || bytes[at] == '"' || bytes[at] == '\\')
+    if (!utf8_is_valid(bytes, length) || !passes_filter(L, index) || !put(text, "\"", 1))
+        return false;
+    size_t done = 0;
+    for (size_t at = 0; at < length; at++) {
+        char byte = bytes[at];
+        if ((unsigned char)byte >= ' ' && byte != '"' && byte != '\\')
+            continue;
+        const char *escape = byte == '\n' ? "\\n" : byte == '"' ? "\\\"" : byte == '\\' ? "\\\\" : NULL;
+        if (!escape || !put(text, bytes + done, at - done) || !put(text, escape, 2))
             return false;
-    return utf8_is_valid(bytes, length) && passes_filter(L, index) && put(text, "\"", 1) &&
-           put(text, bytes, length) && put(text, "\"", 1);
+        done = at + 1;
+    }
+    return put(text, bytes + done, length - done) && put(text, "\"", 1);
+}
+
+/* Only one that fifteen digits and no exponent can give. */
+static bool put_fraction(double number, struct text *text)
+{
+    char digits[32];
+    if (!(fabs(number) >= 0.001 && fabs(number) < 1e14) || number == floor(number))
+        return false;
+    size_t length = (size_t)snprintf(digits, sizeof digits, "%.15g", number);
+    return strtod(digits, NULL) == number && put(text, digits, length);
 }
 
 static bool put_integer(double number, struct text *text)
@@ -134,7 +154,7 @@ static bool put_value(lua_State *L, struct text *text, int depth)
     if (type == LUA_TSTRING)
         written = put_string(L, top, text);
     else if (type == LUA_TNUMBER)
-        written = put_integer(lua_tonumber(L, top), text);
+        written = put_fraction(lua_tonumber(L, top), text) || put_integer(lua_tonumber(L, top), text);
     else if (type == LUA_TBOOLEAN)
         written = lua_toboolean(L, top) ? put(text, "true", 4) : put(text, "false", 5);
     else if (type == LUA_TLIGHTUSERDATA)

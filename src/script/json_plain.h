@@ -1,5 +1,5 @@
-/* A short cut for lua/host/json/encode.lua, which every tool call takes twice. It writes only small values
- * that need no decision, exactly as that module would, and leaves all others to it. */
+/* A short cut for lua/host/json/encode.lua, which every tool call and result takes. It writes only small
+ * values that need no decision, exactly as that module would, and leaves all others to it. */
 #pragma once
 #include <lua.h>
 

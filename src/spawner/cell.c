@@ -283,10 +283,14 @@ static void report_usage(struct cell *cell, const char *type)
 {
     cgroup_read_usage(&cell->cgroup, &cell->usage);
     struct message message = message_new(type);
-    message_add_number(&message, "cpu_us", cell->usage.cpu_us);
-    message_add_number(&message, "peak_memory_bytes", cell->usage.peak_memory_bytes);
-    message_add_number(&message, "oom_kills", cell->usage.oom_kills);
-    message_add_number(&message, "refused_forks", cell->usage.refused_forks);
+    usage_add_to(&message, &cell->usage);
+    tell_host(cell, message);
+}
+
+static void lend_meters(struct cell *cell)
+{
+    struct message message = message_new("meters");
+    cgroup_add_meters(&cell->cgroup, &message);
     tell_host(cell, message);
 }
 
@@ -308,8 +312,10 @@ static int obey(struct cell *cell, struct message *request, struct error *err)
                    : 0;
     if (message_is(request, "resize") && cell->space_is_sized)
         return resize(cell, request, err);
-    if (message_is(request, "usage") || message_is(request, "final_usage"))
-        report_usage(cell, message_text(request, "type"));
+    if (message_is(request, "usage"))
+        report_usage(cell, "usage");
+    else if (message_is(request, "meters"))
+        lend_meters(cell);
     else if (message_is(request, "kill"))
         kill_init(cell);
     else
@@ -357,8 +363,8 @@ bool cell_reaped(struct cell *cell, pid_t pid, int status, const struct rusage *
      * where there is no cgroup to give better ones. */
     cell->init = 0;
     kill_child(cell->mounter);
-    cell->usage.cpu_us = microseconds(rusage->ru_utime) + microseconds(rusage->ru_stime);
-    cell->usage.peak_memory_bytes = (uint64_t)rusage->ru_maxrss * 1024;
+    cell->usage.of[METER_CPU_US] = microseconds(rusage->ru_utime) + microseconds(rusage->ru_stime);
+    cell->usage.of[METER_PEAK_MEMORY_BYTES] = (uint64_t)rusage->ru_maxrss * 1024;
     report_usage(cell, "ended");
     cgroup_remove(&cell->cgroup);
     return true;

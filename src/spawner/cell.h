@@ -4,7 +4,8 @@
  *
  *   "plan"    once; answered "accepted", with each "missing" control and "upper" (see shares.h).
  *             One that "awaits_shares" is answered "prepared", and a second follows (see mounter.h)
- *   "usage"   answered "usage", and likewise "final_usage"
+ *   "usage"   answered "usage"
+ *   "meters"  answered "meters"; see plan/usage.h
  *   "resize"  answered "resized"; see resize.h
  *   "kill"    ends every process in the sandbox
  *   "worker"  with a channel and a directory; starts the file worker there

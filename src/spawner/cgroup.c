@@ -56,26 +56,6 @@ static int set(const struct cgroup *cgroup, enum controller controller, const ch
     return fd < 0 ? -1 : write_all(fd, text, strlen(text));
 }
 
-/* Reads the number that follows `key` at the start of a line, if there is one. */
-static bool get(const struct cgroup *cgroup, enum controller controller, const char *file, const char *key,
-                uint64_t *value)
-{
-    char text[1024];
-    auto_close int fd = open_file(cgroup, controller, file, O_RDONLY);
-    ssize_t length = fd < 0 ? -1 : read(fd, text, sizeof text - 1);
-    if (length <= 0)
-        return false;
-    text[length] = '\0';
-    for (char *rest = text; rest;) {
-        const char *line = strsep(&rest, "\n");
-        if (strncmp(line, key, strlen(key)) == 0) {
-            *value = strtoull(line + strlen(key), NULL, 10);
-            return true;
-        }
-    }
-    return false;
-}
-
 int cgroup_claim(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t uid)
 {
     *cgroup = (struct cgroup){.hierarchy = hierarchy};
@@ -185,20 +165,34 @@ int cgroup_add_entrances(const struct cgroup *cgroup, struct message *message, s
     return 0;
 }
 
+static int open_meter(const struct cgroup *cgroup, enum meter meter)
+{
+    static const enum controller controllers[METER_COUNT] = {
+        [METER_CPU_US] = CONTROLLER_CPUACCT,
+        [METER_PEAK_MEMORY_BYTES] = CONTROLLER_MEMORY,
+        [METER_OOM_KILLS] = CONTROLLER_MEMORY,
+        [METER_REFUSED_FORKS] = CONTROLLER_PIDS,
+    };
+    return open_file(cgroup, controllers[meter], meter_file(meter, cgroup->hierarchy->unified), O_RDONLY);
+}
+
 void cgroup_read_usage(const struct cgroup *cgroup, struct usage *usage)
 {
-    get(cgroup, CONTROLLER_PIDS, "pids.events", "max ", &usage->refused_forks);
-    if (cgroup->hierarchy->unified) {
-        get(cgroup, CONTROLLER_MEMORY, "memory.peak", "", &usage->peak_memory_bytes);
-        get(cgroup, CONTROLLER_MEMORY, "memory.events", "oom_kill ", &usage->oom_kills);
-        get(cgroup, CONTROLLER_CPUACCT, "cpu.stat", "usage_usec ", &usage->cpu_us);
-        return;
+    for (int i = 0; i < METER_COUNT; i++) {
+        auto_close int file = open_meter(cgroup, i);
+        meter_read(i, cgroup->hierarchy->unified, file, usage);
     }
-    get(cgroup, CONTROLLER_MEMORY, "memory.max_usage_in_bytes", "", &usage->peak_memory_bytes);
-    get(cgroup, CONTROLLER_MEMORY, "memory.oom_control", "oom_kill ", &usage->oom_kills);
-    uint64_t cpu_ns;
-    if (get(cgroup, CONTROLLER_CPUACCT, "cpuacct.usage", "", &cpu_ns))
-        usage->cpu_us = cpu_ns / 1000;
+}
+
+void cgroup_add_meters(const struct cgroup *cgroup, struct message *message)
+{
+    if (cgroup->hierarchy->unified)
+        message_add_text(message, "unified", "");
+    for (int i = 0; i < METER_COUNT; i++) {
+        int file = open_meter(cgroup, i);
+        if (file >= 0)
+            message_add_fd(message, file);
+    }
 }
 
 void cgroup_remove(struct cgroup *cgroup)

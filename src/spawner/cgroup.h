@@ -3,19 +3,13 @@
 #include <sys/types.h>
 
 #include "plan/plan.h"
+#include "plan/usage.h"
 #include "spawner/hierarchy.h"
 
 struct cgroup {
     const struct hierarchy *hierarchy;
     char name[40];
     bool made[CONTROLLER_COUNT];
-};
-
-struct usage {
-    uint64_t cpu_us;
-    uint64_t peak_memory_bytes;
-    uint64_t oom_kills;
-    uint64_t refused_forks;
 };
 
 /* Removes what a killed spawner left under that name. Fails only if its processes are still there. */
@@ -37,5 +31,8 @@ MUST_CHECK int cgroup_add_entrances(const struct cgroup *cgroup, struct message 
 
 /* Overwrites the figures that the cgroups know, and leaves the others. */
 void cgroup_read_usage(const struct cgroup *cgroup, struct usage *usage);
+
+/* Adds the file of each meter that exists, in order, and "unified" on v2. */
+void cgroup_add_meters(const struct cgroup *cgroup, struct message *message);
 
 void cgroup_remove(struct cgroup *cgroup);

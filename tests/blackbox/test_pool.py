@@ -247,6 +247,15 @@ def test_limits_hold(primed, start):
     assert served.run(start, "import os; os.kill(os.getpid(), 15)")["exit_code"] == 143
 
 
+def test_usage_is_the_executions_own(primed, start):
+    served = primed()
+    busy = "import time; x = b'x' * 50_000_000\nwhile time.process_time() < 0.3: pass"
+    heavy, light = (served.run(start, code)["usage"] for code in (busy, "pass"))
+    assert heavy["cpu_ms"] > 250
+    assert heavy["cpu_ms"] > light["cpu_ms"] > 0
+    assert heavy["peak_memory_bytes"] > 50_000_000 > light["peak_memory_bytes"] > 0
+
+
 def test_the_space_is_sized_for_the_inputs(primed, start):
     served = primed(settings=LIMITS)
     write = "open('new', 'wb').write(bytes({}))"

@@ -101,7 +101,6 @@ function M.of(execution)
     argument = execution.request.argv or { decision.profile.python, work .. "/main.py" },
     variable = variables,
     directory = work,
-    lingers = cargo ~= nil,
     folder = cargo and cargo.folders,
     file = cargo and cargo.files,
   }

@@ -326,6 +326,12 @@ function Execution:perform_remotely()
   remote:merge()
 end
 
+---@private
+function Execution:record_start()
+  failure.check("evidence_failed", self:add_to_audit())
+  self:begin_evidence()
+end
+
 --- Everything up to the moment when no process is left.
 ---@private
 function Execution:perform()
@@ -336,18 +342,27 @@ function Execution:perform()
   self:build()
   self:place(self.request.inputs)
   self.request.on_host_files_read()
-  failure.check("evidence_failed", self:add_to_audit())
-  self:begin_evidence()
   if decisions.is_remote(self.mode) then
+    self:record_start()
     return self:perform_remotely()
   end
-  if not (self.sandbox.cargo and self.sandbox.cargo.files) then
+  local server, carries_programs = self.request.server, self.sandbox.cargo and self.sandbox.cargo.files
+  local is_waiting = self.sandbox.ready.values and not self.sandbox.ended.values
+  -- What is only written later can be drawn up while the program starts.
+  local starts_first = carries_programs and is_waiting and server and server.defers_evidence
+  if not starts_first then
+    self:record_start()
+  end
+  if not carries_programs then
     self:place(self.programs)
   end
 
   local readiness, over_quota = self.sandbox.ready:wait(), nil
   if readiness and not self.sandbox.ended.values then
     self:launch(readiness)
+    if starts_first then
+      self:record_start()
+    end
     -- Nothing needs these before the program ends, so they load while it runs.
     require("host.execution.artifacts")
     require("host.execution.result")

@@ -18,6 +18,8 @@ local M = {}
 local RETRY_AFTER_S = 1
 --- Beyond this many unwritten results, the disk sets the pace.
 local MOST_UNWRITTEN = 64
+--- A result is sent on the loop's next turn, which should not have to wait for its evidence to be drawn up.
+local HEAD_START_S = 0.001
 
 ---@class served.ServiceParts
 ---@field deployments deployment.Slot
@@ -150,6 +152,7 @@ function Service:conduct(job, deployment)
   if has_place and not waits_for_disk then
     self.places:give_up(job)
   end
+  task.sleep(HEAD_START_S)
   self:write_evidence(execution, result, job.result_json)
   if has_place and waits_for_disk then
     self.places:give_up(job)

@@ -8,7 +8,7 @@ local task = require("host.task")
 local M = {}
 
 --- What an execution holds at most, with a file worker and tools.
-local DESCRIPTORS_EACH = 16
+local DESCRIPTORS_EACH = 20
 --- Beyond this many sandboxes that are still being taken apart, nothing new is built.
 local MOST_DYING = 32
 --- Long enough for the client to be woken with its result first.
@@ -100,6 +100,7 @@ function Yard:build(plan, filter, quota, template_uid)
     local lease = sandbox.leased:wait()
     if lease and not is_closed then
       sandbox.handle:build(plans.complete(plan, lease.uid, quota.bytes, quota.files))
+      sandbox.handle:end_early()
     end
   end)
   return sandbox
