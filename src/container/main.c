@@ -31,11 +31,12 @@ static void add_usage(struct message *message)
     struct error err;
     if (container_read_usage(&now, &err) < 0)
         return;
-    message_add_number(message, "cpu_us", now.cpu_us - at_start.cpu_us);
-    message_add_number(message, "peak_memory_bytes", now.peak_memory_bytes);
+    message_add_number(message, "cpu_us", now.of[METER_CPU_US] - at_start.of[METER_CPU_US]);
+    message_add_number(message, "peak_memory_bytes", now.of[METER_PEAK_MEMORY_BYTES]);
     message_add_number(message, "unlinked_bytes", unlinked_bytes(writable_mounts[0]));
-    message_add_number(message, "oom_kills", now.oom_kills - at_start.oom_kills);
-    message_add_number(message, "refused_forks", now.refused_forks - at_start.refused_forks);
+    message_add_number(message, "oom_kills", now.of[METER_OOM_KILLS] - at_start.of[METER_OOM_KILLS]);
+    message_add_number(message, "refused_forks",
+                       now.of[METER_REFUSED_FORKS] - at_start.of[METER_REFUSED_FORKS]);
 }
 
 static int dial(struct error *err)
