@@ -60,6 +60,14 @@ static struct cell *add_cell(struct spawner *spawner, int control)
     return cell;
 }
 
+void cell_adopt(struct spawner *spawner, uid_t uid, int lease)
+{
+    struct cell *cell = add_cell(spawner, -1);
+    cell->uid = uid;
+    cell->ids = (struct ids){uid, uid};
+    cell->lease = lease;
+}
+
 /* A uid is only as good as new if its last holder left no process and no file. */
 static int take_clean_uid(struct cell *cell, struct error *err)
 {
@@ -74,10 +82,7 @@ static int take_clean_uid(struct cell *cell, struct error *err)
         }
         cell->ids = (struct ids){cell->uid, cell->uid};
         if (!scratch_remove(cell->uid)) {
-            struct cell *abandoned = add_cell(cell->spawner, -1);
-            abandoned->uid = cell->uid;
-            abandoned->ids = cell->ids;
-            abandoned->lease = take_fd(&lease);
+            cell_adopt(spawner, cell->uid, take_fd(&lease));
         } else if (cgroup_claim(&cell->cgroup, &cell->spawner->hierarchy, cell->uid) == 0) {
             cell->lease = take_fd(&lease);
             spawner->next_uid = cell->uid - 1;

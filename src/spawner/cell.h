@@ -54,6 +54,8 @@ struct cell {
 /* Adds a cell to the spawner and starts its first process. Takes over `control`. `request` is the
  * host's "open". */
 void cell_open(struct spawner *spawner, int control, int init_channel, const struct message *request);
+/* Adds a cell that only clears the scratch space which the last holder of `uid` left. Takes over `lease`. */
+void cell_adopt(struct spawner *spawner, uid_t uid, int lease);
 void cell_serve(struct cell *cell);
 void cell_destroy(struct cell *cell);
 

@@ -1,7 +1,8 @@
 /* airlock-spawner: the only process that keeps root's privilege, or a user namespace's. It has no Lua,
  * threads, network or secrets.
  *
- * Standard input is a socket to the host. The first message is the ceiling. The later ones are:
+ * Standard input is a socket to the host. The first message is the ceiling, which may ask for "sweeps" (see
+ * sweep.h). The later ones are:
  *
  *   "open"   with a control socket (see cell.h), the channel for that sandbox's init, and maybe "share_net",
  *            or the uid of a "template" to nest it in (see nest.h)
@@ -23,6 +24,7 @@
 #include "spawner/changes.h"
 #include "spawner/rootless.h"
 #include "spawner/shares.h"
+#include "spawner/sweep.h"
 #include "spawner/worker.h"
 
 struct server {
@@ -30,6 +32,9 @@ struct server {
     struct changes_programs changes;
     int host;
     int signals;
+    /* Given up while serving, so that a request's descriptors arrive, and a shortage can be reported on them.
+     */
+    int reserve[2];
     struct buffer watched; /* of struct pollfd: the signals, the host, then each cell in order */
 };
 
@@ -102,6 +107,8 @@ static void watch(struct server *server, int fd)
 
 static int serve_once(struct server *server)
 {
+    for (size_t i = 0; i < COUNT_OF(server->reserve); i++)
+        server->reserve[i] = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
     server->watched.length = 0;
     watch(server, server->signals);
     watch(server, server->host);
@@ -111,6 +118,8 @@ static int serve_once(struct server *server)
     if (server->watched.failed ||
         TEMP_FAILURE_RETRY(poll(ready, server->watched.length / sizeof *ready, -1)) < 0)
         return -1;
+    for (size_t i = 0; i < COUNT_OF(server->reserve); i++)
+        close_fd(&server->reserve[i]);
 
     size_t index = 2;
     for (struct cell *cell = server->spawner.cells; cell; cell = cell->next)
@@ -165,6 +174,10 @@ int main(void)
     server.spawner.worker_executable = open(message_text(&ceiling, "worker"), O_PATH | O_CLOEXEC);
     server.changes.diff = open(message_text(&ceiling, "diff_worker"), O_PATH | O_CLOEXEC);
     server.changes.commit = open(message_text(&ceiling, "commit_worker"), O_PATH | O_CLOEXEC);
+
+    if (message_number(&ceiling, "sweeps"))
+        sweep_abandoned(&server.spawner);
+    collect_cells(&server.spawner);
 
     while (server.host >= 0 || server.spawner.cells)
         if (serve_once(&server) < 0)

@@ -43,6 +43,11 @@ int scratch_open(uid_t uid)
     return open(path_of(uid).text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
+int scratch_open_all(void)
+{
+    return open(path_to("scratch").text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
 bool scratch_remove(uid_t uid)
 {
     struct scratch_path path = path_of(uid);

@@ -11,6 +11,8 @@ MUST_CHECK int scratch_create(uid_t uid, struct error *err);
 
 /* Returns a descriptor of the directory, or -1 with errno set. */
 MUST_CHECK int scratch_open(uid_t uid);
+/* The directory that holds one for each uid. */
+MUST_CHECK int scratch_open_all(void);
 
 /* Removes the directory if it is empty. Returns whether it is gone. */
 bool scratch_remove(uid_t uid);

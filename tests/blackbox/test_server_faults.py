@@ -95,7 +95,7 @@ class TestOutOfDescriptors:
         limits = leave_descriptors(spawner.pid, 0)
         # No spare sandbox waits without a network, so the spawner is asked each time.
         refused = server.create({"workspace": {"path": str(server.workspaces)}, "share_net": False})
-        assert refused.error == UNAVAILABLE
+        assert refused.error == UNAVAILABLE and "file descriptors" in refused.json["message"]
         resource.prlimit(spawner.pid, resource.RLIMIT_NOFILE, limits)
         assert session.output("echo alive") == server.session(share_net=False).output("echo alive") == "alive"
 

@@ -16,6 +16,9 @@ function M.from(problem)
     return descriptors.refusal()
   elseif errors.is(problem) then
     return problem
+  elseif message:lower():find("no space left on device") or message:find("disk is full") then
+    log.error("disk_full", { message = message })
+    return errors.new(503, "SERVICE_UNAVAILABLE", "the server's disk is full")
   end
   log.error("handler_failed", { message = message, traceback = debug.traceback("", 2) })
   local is_explained = type(problem) == "table" and problem.reason and problem.reason ~= "internal_error"

@@ -2,6 +2,7 @@
 local buffer = require("string.buffer")
 local channel = require("native.channel")
 local failure = require("host.failure")
+local fd = require("native.fd")
 local json = require("host.json")
 local process = require("native.process")
 local task = require("host.task")
@@ -181,9 +182,18 @@ function Supervisor:check_pulse()
   end
 end
 
+--- A message that cannot carry its descriptors would break the channel, and end every execution's calls.
+---@param count integer
+local function need_descriptors(count)
+  if not fd.has_room(count) then
+    failure.raise("supervisor_failed", require("host.descriptors").refusal().message)
+  end
+end
+
 ---@package
 ---@return task.Future loaded
 function Supervisor:start()
+  need_descriptors(#self.directories + 2)
   local pid, socket = process.start("/proc/self/exe", "airlock-supervisor")
   failure.check("supervisor_failed", pid, socket)
   ---@cast socket native.Fd
@@ -208,6 +218,7 @@ end
 ---@return any
 function Supervisor:request(kind, body, fds)
   value_of(self.pid and self.loaded or self:start())
+  need_descriptors(#(fds or {}))
   local answer = self:send(kind, body, fds)
   if answer:wait().may_retry and kind ~= "policy" then
     value_of(self.pid and self.loaded or self:start())

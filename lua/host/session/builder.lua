@@ -200,6 +200,8 @@ local function refuse(sandbox)
   sandbox:close()
   if sandbox.leased:wait() and REQUESTS_FAULT[outcome.errno] then
     errors.invalid(outcome.failure)
+  elseif descriptors.is_shortage(outcome.failure) then
+    error(descriptors.refusal())
   end
   errors.raise(503, outcome.errno == ENOTSUP and "NOT_SUPPORTED" or "SERVICE_UNAVAILABLE", outcome.failure)
 end

@@ -1,0 +1,120 @@
+"""A busy server loses each of its roles, its disk or its descriptors, and is then restarted."""
+
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+
+import pytest
+
+from harness import wait_until
+from loading import Load, leftovers, options_for, processes_left
+from observer import family_of
+
+pytestmark = pytest.mark.needs_root("it knows the server's sandboxes by their uids")
+
+
+@pytest.fixture
+def under_load(start_server, airlock, tmp_path):
+    @contextlib.contextmanager
+    def manage():
+        options = options_for(tmp_path)
+        server = start_server(*options)
+        with Load(server) as load:
+            load.wait_for_successes()
+            family = family_of(server.pid)
+            yield server, load
+        server.stop()
+        wait_until(
+            lambda: not processes_left() and not any(one.alive for one in family), "every process ends"
+        )
+        assert [line for line in server.log if line["event"] in ("task_failed", "handler_failed")] == []
+
+        restarted = start_server(*options)
+        load.assert_records_are_whole(restarted, airlock)
+        assert restarted.stop() == 0
+        assert leftovers(restarted) == []
+
+    return manage
+
+
+def named(server, role):
+    # The kernel keeps 15 characters of a name.
+    return [process for process in family_of(server.pid) if process.name == role[:15]]
+
+
+def kill(server, role):
+    for process in wait_until(lambda: named(server, role), f"{role} runs"):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("role", ["supervisor", "files", "init", "shell", "mounter"])
+def test_the_server_outlives_a_helper(under_load, role):
+    with under_load() as (server, load):
+        for _ in range(3):
+            kill(server, f"airlock-{role}")
+            load.wait_for_successes()
+    assert server.process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("roles", "status"), [(["airlock"], -9), (["airlock-spawner"], 125), (["airlock-spawner", "airlock"], -9)]
+)
+def test_nothing_outlives_the_host_or_the_spawner(under_load, roles, status):
+    with under_load() as (server, _):
+        for process in [named(server, role)[0] for role in roles]:
+            os.kill(process.pid, signal.SIGKILL)
+        wait_until(lambda: server.process.poll() is not None, "the server ends")
+    assert server.process.returncode == status
+
+
+@pytest.fixture
+def small_state(public_directory):
+    state = public_directory / "state"
+    state.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m,mode=700", "tmpfs", state], check=True)
+    yield state
+    subprocess.run(["umount", "--lazy", state], check=True)
+
+
+def test_a_full_state_disk_is_named_and_outlived(small_state, under_load):
+    def keep_full():
+        with contextlib.suppress(OSError), (small_state / "filler").open("ab", buffering=0) as filler:
+            for _ in range(64):
+                filler.write(bytes(2**20))
+        return len(load.refusals) >= 40
+
+    with under_load() as (server, load):
+        wait_until(keep_full, "callers are refused")
+        (small_state / "filler").unlink()
+        load.wait_for_successes()
+    assert server.process.returncode == 0
+    assert [text for text in load.refusals if "space" not in text.lower() and "full" not in text] == []
+
+
+@pytest.mark.parametrize("role", ["airlock", "airlock-spawner"])
+def test_a_shortage_of_descriptors_is_named_and_outlived(under_load, role):
+    with under_load() as (server, load):
+        pid = named(server, role)[0].pid
+        limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+        most = len(os.listdir(f"/proc/{pid}/fd"))
+        # Step by step, so that the shortage strikes in many places.
+        for allowed in range(most, 0, -2):
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, (allowed, limits[1]))
+            load.wait_for_attempts(10)
+            if len(load.refusals) >= 30:
+                break
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+        load.wait_for_successes()
+    assert server.process.returncode == 0 and load.refusals
+    assert [text for text in load.refusals if "descriptors" not in text and "open files" not in text] == []
+
+
+def test_a_supervisor_without_descriptors_is_replaced(under_load):
+    with under_load() as (server, load):
+        (supervisor,) = named(server, "airlock-supervisor")
+        resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (4, 4))
+        wait_until(lambda: not supervisor.alive, "it ends")
+        load.wait_for_successes()
