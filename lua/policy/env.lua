@@ -15,16 +15,29 @@ M.blacklist = {
   "KUBE_*",
 }
 
----@type table<string, string>
-local patterns = {}
+--- Each piece between stars is taken where it first occurs. A Lua pattern would try every way to place them.
+---@param name string
+---@param glob string
+---@return boolean
+local function matches(name, glob)
+  local head, rest = glob:match("^([^*]*)(.*)$")
+  if rest == "" or name:sub(1, #head) ~= head then
+    return name == glob
+  end
+  local middle, tail = rest:match("^(.*%*)(.*)$")
+  local taken = #head ---@type integer?
+  for piece in middle:gmatch("[^*]+") do
+    taken = taken and select(2, name:find(piece, taken + 1, true))
+  end
+  return taken ~= nil and taken + #tail <= #name and name:sub(#name - #tail + 1) == tail
+end
 
 ---@param name string
 ---@param globs string[]
 ---@return integer? index
 function M.first_match(name, globs)
   for index, glob in ipairs(globs) do
-    patterns[glob] = patterns[glob] or ("^" .. glob:gsub("[^%w*]", "%%%0"):gsub("%*", ".*") .. "$")
-    if name:find(patterns[glob]) then
+    if matches(name, glob) then
       return index
     end
   end

@@ -85,9 +85,9 @@ function M.tally(files, line, kind)
   local file = files[#files]
   if kind == "file" and not (file and file.name == file_name(line)) then
     files[#files + 1] = { name = file_name(line), added = 0, removed = 0 }
-  elseif kind == "added" or kind == "removed" then
+  elseif file and (kind == "added" or kind == "removed") then
     file[kind] = file[kind] + 1
-  elseif kind == "binary" then
+  elseif file and kind == "binary" then
     file.binary = true
   end
 end
