@@ -18,7 +18,7 @@ try:
 except ImportError:
     exit_process = None
 
-GENERATOR = type(each for each in ())
+GENERATOR = type(each for each in range(0))
 
 
 def awaits_finalizing(candidate: object) -> bool:

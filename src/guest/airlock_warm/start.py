@@ -13,7 +13,9 @@ sys.path.pop(0)
 STARTUP_MODULES = frozenset(sys.modules)
 
 import airlock.program  # noqa: E402
-from airlock_warm import ending, loader  # noqa: E402
+
+# The host puts a copy of main.py here as `loader`.
+from airlock_warm import ending, loader  # type: ignore[attr-defined]  # noqa: E402
 
 BRIEFING = 4
 TEMPLATE_ORDERS, TEMPLATE_LIBRARY, TEMPLATE_BRIEFING = 4, 5, 6

@@ -22,6 +22,7 @@ class Template:
 
     def __init__(self) -> None:
         self._unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
+        self._class: Any = random.Random
         self._seed = seed = random.Random.seed
         self._bit_generators: list[Any] = []
 
@@ -29,10 +30,10 @@ class Template:
             (self._unseeded.add if a is None else self._unseeded.discard)(generator)
             seed(generator, a, version)
 
-        random.Random.seed = watch_seed  # type: ignore[method-assign, assignment]
+        self._class.seed = watch_seed
 
     def finish_imports(self) -> None:
-        random.Random.seed = self._seed  # type: ignore[method-assign]
+        self._class.seed = self._seed
         if "numpy.random" not in sys.modules:
             return
         base = sys.modules["numpy.random"].BitGenerator

@@ -20,8 +20,8 @@ local WARM_PACKAGE = plans.GUEST_PYTHON_PATH .. "/airlock_warm/"
 ---@field has_tools boolean
 ---@field plan table without its accounts and the size of its space
 ---@field filter string
----@field private paths string[] of the host, whose replacement a waiting sandbox would miss
----@field private stamp string
+---@field package paths string[] of the host, whose replacement a waiting sandbox would miss
+---@field package stamp string
 ---@field private knows_import_paths boolean?
 local Recipe = {}
 Recipe.__index = Recipe
