@@ -10,13 +10,15 @@ local CHUNK_BYTES = 256 * 1024
 ---@param path string
 ---@param offset number
 ---@param take fun(lines: string[], offset: number)
+---@return true? done, string? problem luv's message, if the file could not be read to its end
 function M.each_batch(path, offset, take)
-  local number = task.await_fs(uv.fs_open, path, "r", 0)
+  local number, problem = task.await_fs(uv.fs_open, path, "r", 0)
   if not number then
-    return
+    return nil, problem
   end
   local file, rest = require("native.fd").adopt(number), ""
-  local chunk = task.await_fs(uv.fs_read, number, CHUNK_BYTES, offset)
+  local chunk
+  chunk, problem = task.await_fs(uv.fs_read, number, CHUNK_BYTES, offset)
   while chunk and chunk ~= "" do
     local text, lines, position = rest .. chunk, {}, 1
     local line_end = text:find("\n", 1, true)
@@ -27,9 +29,10 @@ function M.each_batch(path, offset, take)
     end
     offset, rest = offset + #chunk, text:sub(position)
     take(lines, offset - #rest)
-    chunk = task.await_fs(uv.fs_read, number, CHUNK_BYTES, offset)
+    chunk, problem = task.await_fs(uv.fs_read, number, CHUNK_BYTES, offset)
   end
   file:close()
+  return chunk and true, problem
 end
 
 return M

@@ -32,5 +32,5 @@ def install_for_user(directory):
         return start([*wrapper, *AS_USER, installed / "airlock", *arguments])
 
     run.home, run.installed = home, installed
-    run.shell = lambda script: start([*AS_USER, "bash", "-c", script])
+    run.shell = lambda script, wrapper=(): start([*wrapper, *AS_USER, "bash", "-c", script])
     return run

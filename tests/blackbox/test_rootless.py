@@ -95,6 +95,29 @@ def test_a_session_sees_neither_the_users_home_nor_the_server(user, monkeypatch)
         assert server.stop() == 0
 
 
+def test_the_session_command_finds_the_users_own_server(user):
+    script = """
+        airlock serve --listen "unix:$HOME/api" --allow-workspace "$HOME" 2>server.log &
+        while kill -0 $! && ! grep -q listening server.log; do sleep 0.05; done
+        airlock session list --json
+        kill $! && wait
+    """
+    done = user.shell(script, within("mount -t tmpfs test /var/lib && mkdir /var/lib/airlock"))
+    assert json.loads(done.stdout or "null") == {"sessions": []}, done
+
+
+def test_the_audit_keeps_a_log_that_it_cannot_read(user):
+    user("run", "--", "true")
+    (log,) = user.home.glob(".local/state/airlock/store/executions-*.jsonl")
+    os.utime(log, (0, 0))
+    log.chmod(0)
+    refused = user("audit", "executions")
+    assert refused.returncode == 125 and log.name in refused.stderr, refused
+    log.chmod(0o600)
+    assert len(json.loads(user("audit", "executions", "--json").stdout)) == 1
+    assert not log.exists()
+
+
 def test_blocked_user_namespaces_name_the_cause_and_the_fix(user, blocked):
     run = Run(user("run", "--json", "--state", user.home / "s", "--", "true", wrapper=blocked))
     assert (run.status, run.lane) == (125, "harness")

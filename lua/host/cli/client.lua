@@ -8,7 +8,7 @@ local uv = require("luv")
 
 local M = {}
 
-local SOCKET_NAME = "airlock.sock"
+M.SOCKET_NAME = "airlock.sock"
 
 ---@class cli.Response
 ---@field status integer
@@ -124,7 +124,7 @@ end
 ---@param problem string luv's, which starts with the error's name
 local function cannot_connect(state, problem)
   local name = problem:match("^%u+")
-  local message = ("cannot reach the server at %s/%s: %s"):format(state, SOCKET_NAME, problem)
+  local message = ("cannot reach the server at %s/%s: %s"):format(state, M.SOCKET_NAME, problem)
   if name == "ENOENT" or name == "ECONNREFUSED" then
     message = ("no server is running in %s; start one with `airlock serve`, or give its --state"):format(
       state
@@ -158,7 +158,7 @@ function Client:connect()
   end
   if number then
     local directory = fd.adopt(number)
-    problem = task.await(pipe.connect, pipe, directory:path() .. "/" .. SOCKET_NAME)
+    problem = task.await(pipe.connect, pipe, directory:path() .. "/" .. M.SOCKET_NAME)
     directory:close()
   end
   if problem then

@@ -2,13 +2,13 @@
 local argparse = require("argparse")
 local client = require("host.cli.client")
 local failure = require("host.failure")
+local state = require("host.state")
 local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
 
 local EXIT_HARNESS = 125
-local DEFAULT_STATE = "/var/lib/airlock"
 local SUBCOMMANDS = { "open", "list", "exec", "diff", "commit", "close" }
 
 ---@class cli.SessionCommand
@@ -45,6 +45,14 @@ local function find(name)
   error({ reason = "usage", message = ("unknown command 'session %s'; %s"):format(name, hint) })
 end
 
+--- Someone without a server of their own may be the `--user` of the machine's, or have forgotten sudo.
+---@return string
+local function default_state()
+  local own = state.default_directory()
+  local is_own = uv.fs_stat(own .. "/" .. client.SOCKET_NAME) or not uv.fs_stat(state.MACHINE_DIRECTORY)
+  return is_own and own or state.MACHINE_DIRECTORY
+end
+
 --- Removes "--" and what follows it from `arguments`, and returns what followed.
 ---@param arguments string[]
 ---@return string[]?
@@ -68,14 +76,16 @@ local function run(name, arguments)
   local command = find(name)
   local parser = argparse("airlock session " .. name, command.summary .. "."):help_description_margin(32)
   command.define(parser)
-  parser:option("--state", "The server's state directory. Default: " .. DEFAULT_STATE .. "."):argname("DIR")
+  parser
+    :option("--state", "The server's state directory. Default: yours, or else the machine's.")
+    :argname("DIR")
   local argv = command.takes_command and take_command(arguments) or nil
   local parsed, options = parser:pparse(arguments)
   if not parsed then
     failure.raise("usage", options:gsub("\nDid", "; did") .. "; see airlock session " .. name .. " --help")
   end
   options.argv = argv
-  return command.run(client.new(options.state or DEFAULT_STATE), options) or 0
+  return command.run(client.new(options.state or default_state()), options) or 0
 end
 
 ---@param arguments string[]

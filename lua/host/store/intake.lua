@@ -22,7 +22,7 @@ local function take_file(database, path, to_statement)
   local name = fs.base_name(path)
   local taken =
     failure.check("store_failed", database:query({ "SELECT bytes FROM intake WHERE file = ?", name }))
-  lines.each_batch(path, taken[1] and taken[1][1] or 0, function(batch, offset)
+  local _, problem = lines.each_batch(path, taken[1] and taken[1][1] or 0, function(batch, offset)
     local statements = { { "INSERT OR REPLACE INTO intake VALUES (?, ?)", name, offset } }
     for _, line in ipairs(batch) do
       local record = json.decode(line, { max_depth = 100 })
@@ -30,6 +30,10 @@ local function take_file(database, path, to_statement)
     end
     failure.check("store_failed", database:transaction(statements))
   end)
+  -- One that is gone was taken in by another process. Any other would now be removed unread.
+  if problem and not problem:find("^ENOENT") then
+    failure.raise("store_failed", fs.describe("read", "store/" .. name, problem))
+  end
 end
 
 ---@param database store.Database
