@@ -227,6 +227,17 @@ class TestCheck:
         ((_, place, message),) = findings_of(airlock, airlock.profile(lua))
         assert advice in message and place.endswith(":2")
 
+    @pytest.mark.parametrize(
+        "host, warns",
+        [("127.0.0.1:80/mcp", False), ("localhost", False), ("[::1]:80", False), ("127.example", True)],
+    )
+    def test_headers_may_go_in_the_clear_only_to_this_machine(self, airlock, host, warns):
+        entry = {"kind": "mcp", "alias": "a", "allowed": [], "url": f"http://{host}", "headers": {"A": "b"}}
+        descriptor = airlock.out / "app.yaml"
+        descriptor.write_text(json.dumps({"config": {"agents": {"main": {"tools": [entry]}}}}))
+        done = airlock.cli("check", descriptor)
+        assert (done.returncode, "in the clear" in done.stdout) == (0, warns), done
+
     def test_only_strict_fails_on_a_warning(self, airlock):
         profile = airlock.profile('return { limits = { timeout_s = "off" } }')
         assert [airlock.cli("check", *flag, profile).returncode for flag in ((), ("--strict",))] == [0, 1]

@@ -33,6 +33,14 @@ local function check_runtime(findings, app, path, runtime)
   end)
 end
 
+---@param url string
+---@return boolean
+local function crosses_network_in_clear(url)
+  local authority = url:lower():match("^http://([^/?#]*)")
+  local host = authority and authority:gsub("^.*@", ""):gsub(":%d*$", "")
+  return host ~= nil and host ~= "localhost" and host ~= "[::1]" and not host:find("^127%.[%d.]+$")
+end
+
 --- Anywhere in a tool's entry.
 ---@param findings checking.Findings
 ---@param app app.App
@@ -65,8 +73,7 @@ local function check_entry(findings, app, path, entry)
   if entry.kind == "mcp" and not entry.allowed then
     findings:warn(place, "every tool that this server has, or adds later, is allowed; list them in 'allowed'")
   end
-  local is_remote = entry.url and entry.url:find("^http://") and not entry.url:find("^http://127%.")
-  if is_remote and entry.headers and not entry.url:find("^http://localhost[:/]") then
+  if entry.url and entry.headers and crosses_network_in_clear(entry.url) then
     findings:warn(
       lines.place(app, path .. ".url"),
       "the headers would cross the network in the clear; use https"
