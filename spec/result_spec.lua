@@ -159,6 +159,10 @@ describe("the account of a result", function()
     assert.equal(count_lines(account.of(with_files({ "a" }))), count_lines(text))
   end)
 
+  it("lets no name reverse the text after it", function()
+    assert.matches("a?txt.exe", account.of(with_files({ "a\226\128\174txt.exe" })), 1, true)
+  end)
+
   it("stays short however many files there are", function()
     local names = {}
     for index = 1, 100 do

@@ -1,4 +1,4 @@
---- Showing a person text that a session wrote. Raw, it could hide lines or drive the terminal.
+--- Showing a person text that a sandbox wrote. Raw, it could hide lines or drive the terminal.
 local json = require("host.json")
 
 local M = {}
@@ -35,7 +35,18 @@ function M.harmless(line)
   return line
 end
 
---- The same for JSON text, which stays JSON with the same meaning.
+--- For a report of several lines, where the exact bytes do not matter. Keeps tabs and line feeds.
+---@param text string
+---@return string
+function M.printable(text)
+  text = json.repair(text):gsub("[%z\1-\8\11-\31\127]", "?")
+  for _, pattern in ipairs(UNICODE_CONTROLS) do
+    text = text:gsub(pattern, "?")
+  end
+  return text
+end
+
+--- Escapes the control characters in JSON text, which stays JSON with the same meaning.
 ---@param text string
 ---@return string
 function M.harmless_json(text)

@@ -337,3 +337,9 @@ class TestTheAudit:
         shop(airlock).run(r"code_of('\x1b[2Jshop')")
         table = airlock.cli("audit", "--state", airlock.state).stdout
         assert ("?[2Jshop" in table, "\x1b" in table) == (True, False)
+
+    @pytest.mark.parametrize("options", [[], ["--json"]])
+    def test_shows_no_control_character_beyond_ascii(self, airlock, options):
+        shop(airlock).run(r"code_of('\x9b2J\u202eshop')")
+        text = airlock.cli("audit", "--state", airlock.state, *options).stdout
+        assert "2J" in text and text.isascii()

@@ -4,9 +4,9 @@ local contexts = require("host.execution.context")
 local failure = require("host.failure")
 local fs = require("host.fs")
 local json = require("host.json")
-local printable = require("host.explain.text").printable
 local state = require("host.state")
 local subcommand = require("host.cli.subcommand")
+local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = {}
@@ -60,7 +60,7 @@ end
 ---@param noun string
 ---@return string
 local function counted(count, noun)
-  return (count == 0 and "no" or count) .. " " .. noun .. (count == 1 and "" or "s")
+  return count == 0 and "no " .. noun .. "s" or terminal.count(count, noun)
 end
 
 ---@param options table
@@ -87,7 +87,7 @@ local function perform(options)
   if report.unchecked[1] then
     lines[#lines + 1] = "\n--servers would also check the tools of: " .. table.concat(report.unchecked, ", ")
   end
-  return printable(table.concat(lines)) .. "\n", status
+  return terminal.printable(table.concat(lines)) .. "\n", status
 end
 
 ---@param arguments string[]

@@ -5,6 +5,7 @@ local json = require("host.json")
 local location = require("host.store.location")
 local state = require("host.state")
 local task = require("host.task")
+local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = {}
@@ -86,7 +87,7 @@ end
 ---@param value any
 ---@return string
 function M.json_line(value)
-  return assert(json.encode(value, { repair = true, max_depth = 200 })) .. "\n"
+  return terminal.harmless_json(assert(json.encode(value, { repair = true, max_depth = 200 }))) .. "\n"
 end
 
 --- A program chooses some of what the audit holds, so no control character reaches the terminal.
@@ -94,7 +95,7 @@ end
 ---@return string
 local function cell_text(value)
   local text = (value == nil or value == json.null) and "-" or tostring(value)
-  return (text:gsub("%c", "?"):gsub("\194[\128-\159]", "?"))
+  return (terminal.printable(text):gsub("%c", "?"))
 end
 
 ---@param rows table<string, any>[]

@@ -1,24 +1,11 @@
 --- A result in a few lines of plain text, for a person or a model.
 local json = require("host.json")
 local limits = require("policy.limits")
+local terminal = require("host.terminal")
 
 local M = {}
 
 local MOST_LINES = 10
-
---- Names and messages come from the program, and must not be able to steer a terminal.
----@param text string
----@return string
-local function printable(text)
-  return (json.repair(text):gsub("[%z\1-\8\11-\31\127]", "?"):gsub("\194[\128-\159]", "?"))
-end
-
----@param count integer
----@param noun string
----@return string
-local function counted(count, noun)
-  return count .. " " .. noun .. (count == 1 and "" or "s")
-end
 
 ---@param milliseconds number
 ---@return string
@@ -65,7 +52,7 @@ local function file_rows(result, out)
     end
   end
   if kept > 0 then
-    rows[#rows + 1] = row("kept", counted(kept, "file") .. " in the evidence only")
+    rows[#rows + 1] = row("kept", terminal.count(kept, "file") .. " in the evidence only")
   end
   return rows
 end
@@ -84,11 +71,14 @@ local function tool_rows(result)
   local rows = {}
   for index, kind in ipairs(order) do
     local tool_id, code = kind:match("^(.*)%z(.*)$")
-    rows[index] =
-      row("tool", tool_id .. ": " .. counted(counts[kind], "call") .. (code ~= "" and ", " .. code or ""))
+    rows[index] = row(
+      "tool",
+      tool_id .. ": " .. terminal.count(counts[kind], "call") .. (code ~= "" and ", " .. code or "")
+    )
   end
   local unlisted = result.usage.tool_calls - #result.tool_calls
-  rows[#rows + 1] = unlisted > 0 and row("tool", counted(unlisted, "more call") .. " in the evidence") or nil
+  rows[#rows + 1] = unlisted > 0 and row("tool", terminal.count(unlisted, "more call") .. " in the evidence")
+    or nil
   return rows
 end
 
@@ -99,7 +89,7 @@ function M.of(result, out)
   local problem = result.error ~= json.null and result.error or nil
   local lines = { problem and problem.message or "success" }
   if problem and problem.details.started == false then
-    return printable(lines[1])
+    return terminal.printable(lines[1])
   elseif problem and problem.details.hint then
     lines[2] = "  " .. problem.details.hint
   end
@@ -115,7 +105,7 @@ function M.of(result, out)
   local used =
     { duration(usage.wall_ms), duration(usage.cpu_ms), limits.format_size(usage.peak_memory_bytes) }
   lines[#lines + 1] = row("used", string.format("%s, %s of CPU, %s of memory", unpack(used)))
-  return printable(table.concat(lines, "\n"))
+  return terminal.printable(table.concat(lines, "\n"))
 end
 
 return M

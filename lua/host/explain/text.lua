@@ -1,16 +1,10 @@
 --- What `explain` finds, as text for a terminal.
-local json = require("host.json")
 local rules = require("host.script.rules")
+local terminal = require("host.terminal")
 
 local M = {}
 
 local WIDEST_PADDED = 44
-
----@param text string
----@return string
-function M.printable(text)
-  return (json.repair(text):gsub("[%z\1-\8\11-\31\127]", "?"):gsub("\194[\128-\159]", "?"))
-end
 
 ---@param rows string[][]
 ---@return string
@@ -28,7 +22,7 @@ local function columns(rows)
     end
     lines[number] = table.concat(cells, "  "):gsub(" +$", "") .. "\n"
   end
-  return M.printable(table.concat(lines))
+  return terminal.printable(table.concat(lines))
 end
 
 ---@param rule string one that no file sets
@@ -69,7 +63,7 @@ function M.answer(answer, subject)
   end
   add("fix", answer.fix)
   add("for", subject and M.setting_of(subject))
-  return M.printable(table.concat(lines, "\n")) .. "\n"
+  return terminal.printable(table.concat(lines, "\n")) .. "\n"
 end
 
 ---@param subject explain.Subject
@@ -82,7 +76,7 @@ function M.settings(subject)
     last = setting.key
   end
   local heading = "For %s: %s\n\n"
-  return M.printable(
+  return terminal.printable(
     heading:format(M.setting_of(subject), table.concat(subject.decision.files, ", which extends "))
   ) .. columns(rows)
 end
@@ -99,7 +93,7 @@ function M.difference(from, to)
     end
   end
   local heading = rows[1] and "--- %s\n+++ %s\n" or "%s and %s give the same sandbox.\n"
-  return M.printable(heading:format(from.name, to.name)) .. columns(rows)
+  return terminal.printable(heading:format(from.name, to.name)) .. columns(rows)
 end
 
 return M
