@@ -19,7 +19,7 @@ MOST_MORE_DESCRIPTORS = 100
 
 def main():
     print(f"A server over {EXECUTIONS:,} executions")
-    print(f"{'after':>8}{'memory MiB':>12}{'descriptors':>13}{'a second':>10}")
+    print(f"{'after':>8}{'memory MiB':>12}{'live Lua':>10}{'descriptors':>13}{'a second':>10}")
     with tempfile.TemporaryDirectory(prefix="airlock-bench-", dir="/var/tmp") as name:
         directory, samples, step = Path(name), [], EXECUTIONS // STEPS
         directory.chmod(0o755)
@@ -30,10 +30,8 @@ def main():
                 drive(server, first, step)
                 rate = step / (time.perf_counter() - start)
                 samples.append(held := holdings(server))
-                print(
-                    f"{first + step:>8}{held.memory_bytes / MIB:>12.1f}{held.descriptors:>13}{rate:>10.0f}",
-                    flush=True,
-                )
+                memory = f"{held.memory_bytes / MIB:>12.1f}{held.live_lua_bytes / MIB:>10.2f}"
+                print(f"{first + step:>8}{memory}{held.descriptors:>13}{rate:>10.0f}", flush=True)
         finally:
             server.stop()
     # Garbage comes and goes, so each end is the highest of three. The first sample is the warm-up.

@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import json
 import os
+import time
 from pathlib import Path
 
 from executing import BASE, LONG, Stream, metrics_of, write_app
@@ -92,18 +93,16 @@ def holdings(server):
     """Waits until the server is at rest."""
 
     def is_idle():
-        return metrics_of(server)["airlock_executions_running"] == 0 and not list(
-            server.state.glob("store/calls-*")
-        )
+        metrics = metrics_of(server)
+        busy = ("airlock_executions_running", 'airlock_pool_sandboxes{state="dying"}')
+        return not any(metrics[name] for name in busy)
 
     wait_until(is_idle, "the server is idle")
     pids, counts = _lasting_processes(server), []
-
-    def is_steady():
+    # Expiry and the pool hold some for a moment.
+    for _ in range(25):
         counts.append(sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids))
-        return counts[-20:] == counts[-1:] * 20
-
-    wait_until(is_steady, "the descriptors are steady")
+        time.sleep(0.02)
     # Last, because collecting would also close a descriptor that had been forgotten.
     live = metrics_of(server, collect="true")["airlock_lua_heap_bytes"]
-    return Holdings(counts[-1], sum(map(_anonymous_bytes, pids)), int(live))
+    return Holdings(min(counts), sum(map(_anonymous_bytes, pids)), int(live))

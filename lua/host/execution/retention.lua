@@ -49,8 +49,8 @@ end
 ---@param retention execution.Retention
 ---@param total_bytes number
 ---@param is_spared fun(name: string, modified_s: number): boolean
----@return number removed_bytes
-function M.trim(store, retention, total_bytes, is_spared)
+---@param on_removed fun(bytes: number)?
+function M.trim(store, retention, total_bytes, is_spared, on_removed)
   local max_bytes, oldest_s = retention.max_bytes or math.huge, os.time() - retention.max_days * 24 * 60 * 60
   local excess = total_bytes > max_bytes and total_bytes - max_bytes * (1 - GROWTH_SHARE) or 0
   local removed_bytes, has_removed = 0, true
@@ -59,7 +59,7 @@ function M.trim(store, retention, total_bytes, is_spared)
     for _, entry in ipairs(task.await(files.oldest_directories, store.directory, LISTED_AT_ONCE) or {}) do
       local name, is_too_old = entry.name, entry.modified_s < oldest_s
       if not is_too_old and removed_bytes >= excess then
-        return removed_bytes
+        return
       end
       local expired = is_evidence(name)
         and not is_spared(name, entry.modified_s)
@@ -67,10 +67,12 @@ function M.trim(store, retention, total_bytes, is_spared)
       local bytes = expired and task.await(files.measure, store.directory, name) or 0
       if expired and task.await(files.remove, store.directory, name) then
         removed_bytes, has_removed = removed_bytes + bytes, true
+        if on_removed then
+          on_removed(bytes)
+        end
       end
     end
   end
-  return removed_bytes
 end
 
 ---@param root string

@@ -16,6 +16,8 @@ local M = {}
 local TIDY_INTERVAL_S, MEASURE_INTERVAL_S = 1, 60 * 60
 --- However large it is, evidence stays long enough for its client to begin fetching the files.
 local SHORTEST_LIFE_S = 5
+--- With this many times its limit in the evidence, nothing is added faster than it is removed.
+local MOST_OVERSHOOT = 1.25
 
 ---@class served.Archive
 ---@field store execution.Store
@@ -27,6 +29,7 @@ local SHORTEST_LIFE_S = 5
 ---@field package measured_s number
 ---@field package has_news boolean
 ---@field private tidying task.Future?
+---@field private debts {bytes: number, repaid: task.Future}[]
 ---@field package timer uv.uv_timer_t
 local Archive = {}
 Archive.__index = Archive
@@ -35,7 +38,8 @@ Archive.__index = Archive
 ---@param limits execution.Retention
 ---@return served.Archive
 function M.open(store, limits)
-  local archive = setmetatable({ store = store, retention = limits, opening = turns.new(1) }, Archive)
+  local archive =
+    setmetatable({ store = store, retention = limits, opening = turns.new(1), debts = {} }, Archive)
   archive.bytes, archive.added_bytes, archive.measured_s, archive.has_news = 0, 0, 0, false
   archive.timer = assert(uv.new_timer())
   archive.timer:start(TIDY_INTERVAL_S * 1000, TIDY_INTERVAL_S * 1000, function()
@@ -55,9 +59,28 @@ function Archive:open_database()
   return self.database
 end
 
+--- Waits if expiry has fallen behind.
 ---@param bytes number of an execution's evidence, which is now complete
 function Archive:note(bytes)
   self.bytes, self.added_bytes, self.has_news = self.bytes + bytes, self.added_bytes + bytes, true
+  if self.tidying and self.bytes > (self.retention.max_bytes or math.huge) * MOST_OVERSHOOT then
+    local debt = { bytes = bytes, repaid = task.future() }
+    table.insert(self.debts, debt)
+    debt.repaid:wait()
+  end
+end
+
+---@private
+---@param bytes number
+function Archive:repay(bytes)
+  while self.debts[1] and self.debts[1].bytes <= bytes do
+    local debt = table.remove(self.debts, 1)
+    bytes = bytes - debt.bytes
+    debt.repaid:resolve()
+  end
+  if self.debts[1] then
+    self.debts[1].bytes = self.debts[1].bytes - bytes
+  end
 end
 
 --- The audit comes first, so that an id is in the store before its evidence can go.
@@ -74,10 +97,12 @@ function Archive:take_in_and_trim()
     self.bytes = retention.measure(self.store) + self.added_bytes
   end
   if is_due or self.bytes > max_bytes then
-    local removed = retention.trim(self.store, self.retention, self.bytes, function(_, modified_s)
+    retention.trim(self.store, self.retention, self.bytes, function(_, modified_s)
       return self.timer:is_closing() or math.abs(os.time() - modified_s) <= SHORTEST_LIFE_S
+    end, function(bytes)
+      self.bytes = self.bytes - bytes
+      self:repay(bytes)
     end)
-    self.bytes = self.bytes - removed
   end
 end
 
@@ -93,6 +118,7 @@ function Archive:tidy()
     log.error("upkeep_failed", { message = problem.message })
   end
   self.tidying = nil
+  self:repay(math.huge)
   tidying:resolve()
 end
 
