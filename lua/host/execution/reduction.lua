@@ -1,6 +1,7 @@
 --- Reads an execution's side files, and has the reducer merge them.
 local json = require("host.json")
 local layout = require("host.execution.layout")
+local tables = require("host.tables")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -21,26 +22,6 @@ local function read(path)
   return (json.decode(text or "", { max_depth = 100 }))
 end
 
----@param a any
----@param b any
----@return boolean
-local function is_alike(a, b)
-  if type(a) ~= "table" or type(b) ~= "table" then
-    return a == b
-  end
-  for key, value in pairs(a) do
-    if not is_alike(value, b[key]) then
-      return false
-    end
-  end
-  for key in pairs(b) do
-    if a[key] == nil then
-      return false
-    end
-  end
-  return true
-end
-
 --- An app's reducer is in another process and state. Data that it left alone gets its JSON types back, and
 --- what it returned must pass the shipped reducer, so that it cannot spoil the result.
 ---@param supervisor execution.Supervisor
@@ -57,7 +38,7 @@ local function by_app(supervisor, files)
     { events = { items = theirs.events, dropped = theirs.dropped }, deltas = { items = theirs.deltas } }
   )
   for index, event in ipairs(checked.events) do
-    checked.events[index] = is_alike(event, originals[event.record_id]) and originals[event.record_id]
+    checked.events[index] = tables.same(event, originals[event.record_id]) and originals[event.record_id]
       or event
   end
   assert(json.encode(checked, { max_depth = 100 }))

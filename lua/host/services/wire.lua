@@ -1,6 +1,7 @@
 --- The relay's keys and messages. docs/relay.md describes them; `host.services.scripts` writes the records.
 local json = require("host.json")
 local operations = require("host.services.operations")
+local percent = require("host.percent")
 
 local M = {}
 
@@ -33,11 +34,7 @@ M.DEFAULT_SCOPE = "default"
 ---@param name string?
 ---@return string
 local function key_part(name)
-  return (
-    (name or M.DEFAULT_SCOPE):gsub("[^%w_.@-]", function(character)
-      return ("%%%02X"):format(character:byte())
-    end)
-  )
+  return percent.encode(name or M.DEFAULT_SCOPE, "@")
 end
 
 ---@param scope services.Scope

@@ -1,6 +1,7 @@
 --- Sandboxes that wait, with their shell running, for a session to give them a workspace. There is one for
 --- each of the kinds of session that were last asked for, and each is used once.
 local staleness = require("host.backend.staleness")
+local tables = require("host.tables")
 local task = require("host.task")
 
 local M = {}
@@ -20,26 +21,6 @@ local REFILL_DELAY_S = 0.01
 ---@field package stop_watching fun()? nil if no spares are kept
 local Spares = {}
 Spares.__index = Spares
-
----@param a any
----@param b any
----@return boolean
-local function same(a, b)
-  if a == b or type(a) ~= "table" or type(b) ~= "table" then
-    return a == b
-  end
-  for key, value in pairs(a) do
-    if not same(value, b[key]) then
-      return false
-    end
-  end
-  for key in pairs(b) do
-    if a[key] == nil then
-      return false
-    end
-  end
-  return true
-end
 
 ---@param prepare fun(recipe: session.Recipe): session.Sandbox? must not wait
 ---@return session.Spares
@@ -66,7 +47,7 @@ end
 function Spares:take(recipe, stamp)
   local taken
   for index, spare in ipairs(self.waiting) do
-    if same(spare.recipe, recipe) then
+    if tables.same(spare.recipe, recipe) then
       if not spare.sandbox then
         return nil
       end

@@ -83,7 +83,7 @@ function M.open(directory)
     if not code then
       break
     end
-    task.await(task.after, RETRY_S)
+    task.sleep(RETRY_S)
   end
   return ready and database, message and "cannot open store/airlock.db in the state directory: " .. message
 end

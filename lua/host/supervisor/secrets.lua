@@ -1,22 +1,18 @@
 --- Keeps secrets out of whatever leaves the supervisor. It catches a slip, such as a token in an error; a
 --- tool that splits a secret, or encodes it in an unusual way, defeats it.
+local percent = require("host.percent")
+
 local M = {}
 
 M.MAX_BYTES = 64 * 1024
 
 local SHORT_ESCAPES = { ["\\"] = "\\\\", ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t" }
 
----@param character string
----@return string
-local function percent_escape(character)
-  return ("%%%02X"):format(character:byte())
-end
-
 --- A secret as it is, and as it comes out inside JSON text, a Python literal, a URL or a form.
 ---@param value string
 ---@return string[]
 local function spellings_of(value)
-  local escaped, in_url = value:gsub(".", SHORT_ESCAPES), value:gsub("[^%w._~-]", percent_escape)
+  local escaped, in_url = value:gsub(".", SHORT_ESCAPES), percent.encode(value)
   local in_json = escaped:gsub('"', '\\"')
   return {
     value,

@@ -111,12 +111,4 @@ function M.method_definer(class, define)
   end
 end
 
----@param text string
----@return string
-function M.escape(text)
-  return (text:gsub("[^%w/._-]", function(byte)
-    return ("%%%02X"):format(byte:byte())
-  end))
-end
-
 return M

@@ -3,6 +3,7 @@ local arguments = require("host.cli.repl.arguments")
 local display = require("host.cli.repl.display")
 local failure = require("host.failure")
 local help = require("host.cli.repl.help")
+local percent = require("host.percent")
 local uv = require("luv")
 local views = require("host.cli.repl.sandbox_views")
 
@@ -143,7 +144,7 @@ Returns { stdout, stderr, exit_code }, or `error` in place of exit_code.
   method(
     { "s:ls([PATH])", "List a directory", "A relative path starts at the workspace." },
     function(session, path)
-      local query = "?path=" .. arguments.escape(arguments.check(path, "string?", "the path") or ".")
+      local query = "?path=" .. percent.encode(arguments.check(path, "string?", "the path") or ".", "/")
       return display.as_table(
         connection:get(path_of(session, "/directories/list" .. query)),
         FILE_COLUMNS,
@@ -155,7 +156,7 @@ Returns { stdout, stderr, exit_code }, or `error` in place of exit_code.
   method(
     { "s:read(PATH)", "A file's content", "A relative path starts at the workspace." },
     function(session, path)
-      local query = "?path=" .. arguments.escape(arguments.check(path, "string", "the path"))
+      local query = "?path=" .. percent.encode(arguments.check(path, "string", "the path"), "/")
       return connection:text("GET", path_of(session, "/files/download" .. query))
     end
   )
@@ -164,7 +165,7 @@ Returns { stdout, stderr, exit_code }, or `error` in place of exit_code.
     arguments.check(workspace, "string?", "the workspace")
     return path_of(
       session,
-      "/diff?format=" .. format .. (workspace and "&workspace=" .. arguments.escape(workspace) or "")
+      "/diff?format=" .. format .. (workspace and "&workspace=" .. percent.encode(workspace, "/") or "")
     )
   end
 

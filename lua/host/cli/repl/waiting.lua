@@ -1,7 +1,6 @@
 --- Blocking on the event loop, so that a command can be called from any Lua and Ctrl-C can end it.
 local failure = require("host.failure")
 local terminal = require("native.terminal")
-local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
@@ -27,24 +26,6 @@ function M.until_done(is_done, begin)
   if not was_done then
     failure.raise("unavailable", "interrupted")
   end
-end
-
---- Runs `body` as a task, and returns its value or raises what it raised.
----@param body fun(): any
----@return any
-function M.perform(body)
-  local outcome
-  M.until_done(function()
-    return outcome
-  end, function()
-    task.start(function()
-      outcome = { failure.catch(body) }
-    end)
-  end)
-  if outcome[2] then
-    error(outcome[2])
-  end
-  return outcome[1]
 end
 
 ---@param seconds number

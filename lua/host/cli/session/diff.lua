@@ -4,6 +4,7 @@ local common = require("host.cli.session.common")
 local failure = require("host.failure")
 local json = require("host.json")
 local patch = require("host.changes.patch")
+local percent = require("host.percent")
 local progress = require("host.cli.session.progress")
 local terminal = require("host.terminal")
 local uv = require("luv")
@@ -39,10 +40,7 @@ end
 ---@param format "patch"|"tar"|"json"
 ---@return cli.Response
 local function request(diff, format)
-  local workspace = diff.workspace
-    and diff.workspace:gsub("[^%w/._-]", function(byte)
-      return ("%%%02X"):format(byte:byte())
-    end)
+  local workspace = diff.workspace and percent.encode(diff.workspace, "/")
   local query = "?format=" .. format .. (workspace and "&workspace=" .. workspace or "")
   return diff.server:request("GET", diff.path .. "/diff" .. query)
 end

@@ -41,7 +41,7 @@ end
 ---@param activity string
 local function keep_showing(progress, server, path, activity)
   local started = uv.hrtime()
-  task.await(task.after, QUIET_SECONDS)
+  task.sleep(QUIET_SECONDS)
   while not progress.stopped do
     local detail = progress.bytes and ("%.1f MiB"):format(progress.bytes / 2 ^ 20)
       or failure.catch(ask_phase, server, path)
@@ -52,7 +52,7 @@ local function keep_showing(progress, server, path, activity)
       )
       progress.shown = true
     end
-    task.await(task.after, REFRESH_SECONDS)
+    task.sleep(REFRESH_SECONDS)
   end
 end
 

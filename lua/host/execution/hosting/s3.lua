@@ -1,6 +1,7 @@
 --- Hosting in an S3 bucket, addressed by path. libcurl signs the requests.
 local crypto = require("native.crypto")
 local fd = require("native.fd")
+local percent = require("host.percent")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -25,12 +26,7 @@ S3.__index = S3
 ---@return boolean? done, string? message, boolean? may_pass
 function S3:send(request, key, on_cancel)
   local settings = self.settings
-  local path = (settings.bucket .. "/" .. (settings.prefix or "") .. key):gsub(
-    "[^%w._~/-]",
-    function(character)
-      return ("%%%02X"):format(character:byte())
-    end
-  )
+  local path = percent.encode(settings.bucket .. "/" .. (settings.prefix or "") .. key, "~/")
   request.url = settings.endpoint:gsub("/+$", "") .. "/" .. path
   request.aws_scope = "aws:amz:" .. (settings.region or DEFAULT_REGION) .. ":s3"
   request.aws_access_key, request.aws_secret_key =
@@ -59,7 +55,7 @@ function S3:put(key, file, artifact)
     if not may_pass or attempt == PUT_ATTEMPTS then
       break
     end
-    task.await(task.after, RETRY_S * attempt)
+    task.sleep(RETRY_S * attempt)
   end
   return stored, message
 end

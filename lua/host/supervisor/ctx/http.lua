@@ -3,6 +3,7 @@ local addresses = require("policy.address")
 local check = require("policy.check")
 local client = require("host.http_client")
 local json = require("host.json")
+local percent = require("host.percent")
 local runner = require("host.supervisor.runner")
 
 local M = {}
@@ -34,11 +35,7 @@ M.send = client.request
 ---@param text any
 ---@return string
 function M.escape(text)
-  return (
-    tostring(text):gsub("[^%w._~-]", function(character)
-      return ("%%%02X"):format(character:byte())
-    end)
-  )
+  return percent.encode(tostring(text))
 end
 
 ---@param url string
