@@ -118,6 +118,20 @@ def test_the_audit_keeps_a_log_that_it_cannot_read(user):
     assert not log.exists()
 
 
+def test_calls_reach_the_audit_even_if_the_run_cannot_read_their_record(user):
+    evidence = user.home / ".local/state/airlock/evidence"
+    (user.home / "app").mkdir()
+    (user.home / "app/app.yaml").write_text("config: {agents: {main: {tools: [{kind: python, ref: a.py}]}}}")
+    (user.home / "app/a.py").write_text(
+        "from pathlib import Path\n"
+        f"def close(): next(Path('{evidence}').glob('*/tool_calls.jsonl')).chmod(0)\n"
+    )
+    done = user("run", "--app", "app", "--", "airlock-tool", "a.close", "{}")
+    assert done.returncode == 0, done
+    next(evidence.glob("*/tool_calls.jsonl")).chmod(0o600)
+    assert [row["tool_id"] for row in json.loads(user("audit", "--json").stdout)] == ["a.close"]
+
+
 def test_blocked_user_namespaces_name_the_cause_and_the_fix(user, blocked):
     run = Run(user("run", "--json", "--state", user.home / "s", "--", "true", wrapper=blocked))
     assert (run.status, run.lane) == (125, "harness")

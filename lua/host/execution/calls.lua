@@ -65,10 +65,10 @@ local function add_record(calls, open, record)
 end
 
 ---@param path string
----@return execution.Calls
+---@return execution.Calls, string? problem if the record could not be read to its end
 function M.read_path(path)
   local calls, open = M.none(), {}
-  require("host.lines").each_batch(path, 0, function(lines)
+  local _, problem = require("host.lines").each_batch(path, 0, function(lines)
     for _, line in ipairs(lines) do
       local record = json.decode(line, { max_depth = 100 })
       if type(record) == "table" and record.call_id then
@@ -76,11 +76,11 @@ function M.read_path(path)
       end
     end
   end)
-  return calls
+  return calls, problem
 end
 
 ---@param records native.Fd
----@return execution.Calls
+---@return execution.Calls, string? problem if the record could not be read to its end
 function M.read(records)
   return M.read_path(records:path())
 end

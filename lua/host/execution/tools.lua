@@ -103,7 +103,7 @@ end
 function Tools:calls_so_far()
   local execution = self.execution
   local folder = require("host.execution.evidence").folder_of(execution.id)
-  return calls.read_path(execution.request.store.directory:path() .. "/" .. folder .. "/tool_calls.jsonl")
+  return (calls.read_path(execution.request.store.directory:path() .. "/" .. folder .. "/tool_calls.jsonl"))
 end
 
 --- Has the supervisor report each call as it happens.
@@ -124,8 +124,12 @@ function Tools:close()
     self.services:close()
   end
   if self.fds[4] then
-    execution.calls, execution.reduced = calls.read(self.fds[2]), reduction.of(execution, self.fds[4])
-    if execution.calls.count == 0 then
+    local unread
+    execution.calls, unread = calls.read(self.fds[2])
+    execution.reduced = reduction.of(execution, self.fds[4])
+    if unread then
+      execution.evidence:log("the result may lack tool calls, since their record cannot be read: " .. unread)
+    elseif execution.calls.count == 0 then
       inbox.unlink_calls(execution.request.store.records, execution.id)
     end
   end
