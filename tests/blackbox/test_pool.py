@@ -247,6 +247,23 @@ def test_limits_hold(primed, start):
     assert served.run(start, "import os; os.kill(os.getpid(), 15)")["exit_code"] == 143
 
 
+def test_no_process_is_left_when_files_are_collected(primed, start):
+    code = """
+        import os, time
+        for number in range(100):
+            Path(FILES_DIR, str(number)).write_text("x")
+        Path(FILES_DIR, "0").chmod(0)  # collecting it unlocks it
+        if os.fork() == 0:
+            os.setsid()
+            while Path(FILES_DIR, "0").stat().st_mode & 0o777 == 0:
+                time.sleep(0.001)
+            Path("/workspace/logs/executor/late").write_text("x")
+    """
+    result = primed().run(start, code)
+    assert len(result["artifacts"]) == 100
+    assert not (evidence_of(result) / "logs/executor/late").exists()
+
+
 def test_usage_is_the_executions_own(primed, start):
     served = primed()
     busy = "import time; x = b'x' * 50_000_000\nwhile time.process_time() < 0.3: pass"
