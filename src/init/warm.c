@@ -65,6 +65,7 @@ int warm_brief(int briefing, const struct message *request, struct error *err)
     for (struct field field = {0}; message_next(request, &field);)
         if (strcmp(field.name, "variable") == 0)
             buffer_append(&variables, field.value, field.length + 1);
+    buffer_append(&variables, "", 1);
     errno = ENOMEM;
     if (variables.failed || send(briefing, variables.data, variables.length, MSG_NOSIGNAL) < 0)
         return error_errno(err, "hand the job to the waiting program");

@@ -1,5 +1,5 @@
 /* A program that is started before its job is known. It has a socket to init, the briefing: on it the program
- * says once that it is warm, and init later writes the job's variables, each ending in NUL, and closes it.
+ * says once that it is warm, and init later writes the job's variables, each ending in NUL, and one NUL more.
  *
  * In a nested sandbox (see spawner/nest.h) init does not start the program. It asks the template to fork one
  * into its namespaces; see template/fork.h. */

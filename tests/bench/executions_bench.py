@@ -21,7 +21,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
 from executing import BASE, metrics_of, write_app
 from serving import TOKEN, Server
 
-ROUNDS = int(os.environ.get("AIRLOCK_BENCH_ROUNDS", "300"))
+ROUNDS = int(os.environ.get("AIRLOCK_BENCH_ROUNDS", "200"))
 SUSTAINED_S = float(os.environ.get("AIRLOCK_BENCH_SECONDS", "30"))
 CLIENTS = 4
 TRUE = ["/bin/true"]

@@ -19,7 +19,7 @@ from airlock_warm import ending, loader  # type: ignore[attr-defined]  # noqa: E
 
 BRIEFING = 4
 TEMPLATE_ORDERS, TEMPLATE_LIBRARY, TEMPLATE_BRIEFING = 4, 5, 6
-READ_BYTES = 256 * 1024
+READ_BYTES = 4096
 MOST_NOTE_CHARACTERS = 300
 
 
@@ -57,14 +57,19 @@ def report(briefing: int, notes: str) -> None:
     os.write(briefing, notes.encode(errors="replace"))
 
 
+def rehearse() -> None:
+    """The first use of the compiler sets much up, and in a child it copies the pages that it writes to."""
+    with open(os.devnull, "rb") as file:
+        exec(airlock.program.compile_program(file.read() + b"pass"), {})
+    gc.collect()
+
+
 def await_job() -> None:
     variables = b""
-    while piece := os.read(BRIEFING, READ_BYTES):
-        variables += piece
+    while not variables.endswith(b"\0\0"):
+        variables += os.read(BRIEFING, READ_BYTES) or os._exit(1)
     os.close(BRIEFING)
-    if not variables:
-        os._exit(1)
-    for variable in variables[:-1].split(b"\0"):
+    for variable in variables[:-2].split(b"\0"):
         name, _, value = variable.partition(b"=")
         os.environb[name] = value
         airlock._environment[os.fsdecode(name)] = os.fsdecode(value)
@@ -95,9 +100,7 @@ def main() -> None:
     keeps_files = open_descriptors() != own_descriptors
     if template:
         template.finish_imports()
-    # The first compilation sets up much that the next one finds ready.
-    exec(airlock.program.compile_program(b"pass"), {})
-    gc.collect()
+    rehearse()
     gc.freeze()
 
     if template:
@@ -107,6 +110,7 @@ def main() -> None:
         if obstacle:
             os._exit(1)
         template.serve(TEMPLATE_ORDERS, TEMPLATE_LIBRARY)
+        rehearse()
         notes = ""
     report(BRIEFING, notes)
 
