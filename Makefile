@@ -1,8 +1,8 @@
 # make         builds build/airlock
 # make demo    installs what is missing, builds, and runs the example
-# make test    the same for the tests; SUITE=name picks one suite
+# make test    the same for the tests; SUITE=name picks one suite, and SUITE=quick a subset
 # make install honours PREFIX and DESTDIR; make deb builds a package
-# make lint, format, bench, test-vm, clean
+# make lint, format, fuzz, bench, test-vm, clean
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -117,9 +117,10 @@ demo:
 		--in /usr/share/distro-info/debian.csv --expect report.md --expect support.svg \
 		--out build/demo examples/releases/report.py
 
+is_run = $(if $(SUITE),$(filter $1,$(SUITE)),yes)
 test:
-	@scripts/install-packages build demo test lint
-	@$(MAKE) $(JOBS) test-programs
+	@scripts/install-packages build demo test lint fuzz
+	@$(MAKE) $(JOBS) test-programs $(if $(call is_run,fuzz),fuzzers) $(if $(call is_run,sanitized),sanitized-programs)
 	@$(MAKE) -s build/tidy-flags
 	@TIDY_FLAGS="$$(cat build/tidy-flags)" tests/run $(SUITE)
 

@@ -37,13 +37,22 @@ end
 
 --- For a report of several lines, where the exact bytes do not matter. Keeps tabs and line feeds.
 ---@param text string
+---@param mask string? default "?"
 ---@return string
-function M.printable(text)
-  text = json.repair(text):gsub("[%z\1-\8\11-\31\127]", "?")
+function M.printable(text, mask)
+  text = json.repair(text):gsub("[%z\1-\8\11-\31\127]", mask or "?")
   for _, pattern in ipairs(UNICODE_CONTROLS) do
-    text = text:gsub(pattern, "?")
+    text = text:gsub(pattern, mask or "?")
   end
   return text
+end
+
+--- The same for one line of a log or a table.
+---@param text string
+---@param mask string?
+---@return string
+function M.printable_line(text, mask)
+  return M.printable(text:gsub("[\t\n]", mask or "?"), mask or "?")
 end
 
 --- Escapes the control characters in JSON text, which stays JSON with the same meaning.

@@ -198,6 +198,8 @@ def test_the_unit_serves_as_its_user_and_keeps_sandboxes_in_its_cgroup(
         unit["Service"]["ExecStart"].replace("$AIRLOCK_OPTIONS", f"--allow-workspace {workspace}")
     )
     log = public_directory / "log"
+    # Root's own runs share the state directory.
+    call(*system, "airlock", "run", "--", "true", stdin=subprocess.DEVNULL)
     with log.open("w") as stream:
         service = subprocess.Popen(
             [*system, "setpriv", "--no-new-privs", *start],
@@ -214,6 +216,11 @@ def test_the_unit_serves_as_its_user_and_keeps_sandboxes_in_its_cgroup(
         assert "+made" in call(*system, "airlock", "session", "diff", session)
         call(*system, "airlock", "session", "commit", session)
         assert (workspace / "file").read_text() == "made\n"
+
+        token = call(*system, "cat", "/var/lib/airlock/token")
+        curl = ("curl", "--noproxy", "*", "--oauth2-bearer", token, "--data", '{"code": "print(6 * 7)"}')
+        assert json.loads(call(*system, *curl, "http://127.0.0.1:44772/v1/executions"))["stdout"] == "42\n"
+        assert len(json.loads(call(*system, "airlock", "audit", "executions", "--json"))) == 2
 
         family = family_of(service.pid)
         assert family[0].status["Uid"].split()[0] == call(*system, "id", "-u", "airlock").strip() != "0"

@@ -95,7 +95,7 @@ end
 ---@return string
 local function cell_text(value)
   local text = (value == nil or value == json.null) and "-" or tostring(value)
-  return (terminal.printable(text):gsub("%c", "?"))
+  return terminal.printable_line(text)
 end
 
 ---@param rows table<string, any>[]

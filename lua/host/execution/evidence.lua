@@ -5,6 +5,7 @@ local files = require("native.files")
 local json = require("host.json")
 local location = require("host.store.location")
 local task = require("host.task")
+local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = {}
@@ -65,7 +66,7 @@ end
 
 ---@param text string
 function Evidence:log(text)
-  table.insert(self.lines, os.date("!%Y-%m-%dT%H:%M:%SZ ") .. json.repair(text):gsub("%c", " ") .. "\n")
+  table.insert(self.lines, os.date("!%Y-%m-%dT%H:%M:%SZ ") .. terminal.printable_line(text, " ") .. "\n")
 end
 
 ---@private

@@ -3,6 +3,7 @@
 --- two lines, so they are formatted by hand.
 local clock = require("host.clock")
 local json = require("host.json")
+local terminal = require("host.terminal")
 local quote = require("native.json").quote
 local uv = require("luv")
 
@@ -114,7 +115,7 @@ function Journal:log(source, text)
   if self.log_bytes > MAX_LOG_BYTES or not self.log_file then
     return
   end
-  local safe = json.repair(self.scrub(text):sub(1, MAX_LOG_LINE_BYTES)):gsub("%c", " ")
+  local safe = terminal.printable_line(self.scrub(text):sub(1, MAX_LOG_LINE_BYTES), " ")
   local line = string.format("%s %s: %s\n", os.date("!%Y-%m-%dT%H:%M:%SZ"), source, safe)
   self.log_bytes = self.log_bytes + #line
   self.log_file:write(self.log_bytes > MAX_LOG_BYTES and "the log is full\n" or line)

@@ -1,5 +1,6 @@
 --- `airlock session list`
 local common = require("host.cli.session.common")
+local terminal = require("host.terminal")
 
 local M = { summary = "List the sessions" }
 
@@ -15,14 +16,14 @@ end
 local function row(session)
   local workspace = session.workspace
   local last_run = session.last_run_at:gsub("%.%d+", "")
-  local path = workspace.path:gsub("%c", "?")
+  local path = terminal.printable_line(workspace.path)
   return ROW:format(session.session_id, session.status, last_run, workspace.mode, path)
 end
 
 ---@param upper table
 ---@return string
 local function retained_row(upper)
-  local path = upper.workspace:gsub("%c", "?")
+  local path = terminal.printable_line(upper.workspace)
   local expiry = upper.expires_at and (" (until %s)"):format((upper.expires_at:gsub("%.%d+", ""))) or ""
   return ROW:format(upper.session_id, "retained", "-", "overlay", path .. expiry)
 end

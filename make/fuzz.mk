@@ -1,0 +1,38 @@
+# libFuzzer targets. `make fuzz` runs each for FUZZ_SECONDS; TARGET=name picks one.
+.PHONY: fuzz fuzzers
+
+FUZZ_SECONDS ?= 120
+FUZZ_COMPILE = clang $(LANGUAGE) $(SANITIZERS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+fuzzed = $(patsubst src/%.c,build/fuzz/objects/%.o,$(call sources,$1))
+
+fuzz:
+	@scripts/install-packages build fuzz
+	@$(MAKE) $(JOBS) fuzzers
+	@tests/fuzz/run --seconds $(FUZZ_SECONDS) $(TARGET)
+
+fuzzers: $(patsubst tests/%.c,build/%,$(wildcard tests/fuzz/*_fuzz.c))
+	@:
+
+build/fuzz/objects/%.o: src/%.c Makefile
+	@mkdir -p $(@D)
+	@$(FUZZ_COMPILE)
+
+build/fuzz/targets/%.o: tests/fuzz/%.c Makefile
+	@mkdir -p $(@D)
+	@$(FUZZ_COMPILE)
+
+# An archive, so that each target links only what it calls.
+build/fuzz/parsers.a: $(call fuzzed,base plan json bridge shell workspace workspace/live changes changes/commit)
+	@rm -f $@
+	@$(AR) rcsT $@ $^
+
+build/fuzz/%_fuzz: build/fuzz/targets/%_fuzz.o build/fuzz/targets/fuzz.o build/fuzz/parsers.a
+	@echo "link $@"
+	@clang $(SANITIZERS) -fsanitize=fuzzer -rdynamic -o $@ $(filter %.o,$^) $(filter %.a,$^) $(FUZZ_LIBRARIES)
+
+FUZZ_LIBRARIES = -luv -lsodium
+build/fuzz/lua_fuzz: FUZZ_LIBRARIES = $(SHARED_LIBRARIES) -lhiredis -lcurl
+build/fuzz/lua_fuzz: build/objects/bundle.o $(call fuzzed,$(HOST_FOLDERS)) \
+	$(patsubst %,build/fuzz/objects/%.o,script/modules/redis script/modules/client net/client)
+
+-include $(wildcard build/fuzz/*/*.d build/fuzz/objects/*/*.d build/fuzz/objects/*/*/*.d)

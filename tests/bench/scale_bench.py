@@ -1,0 +1,120 @@
+"""Ten times the input, through each door: the time that it takes, and the host's peak memory."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
+from committing import commit, diff
+from executing import execute, write_app
+from file_client import Files
+from harness import Airlock
+from observer import Process
+from serving import Server
+
+ROUNDS, MOST_RATIO = 3, 20
+MIB = 2**20
+ECHO = "return { echo = { params = { v = { type = 'any' } }, run = function(_, p) return p.v end } }"
+
+
+def jobs(server, airlock):
+    """Each takes a size, prepares, and returns the work to time."""
+
+    def executed(code, **fields):
+        def work():
+            result = execute(server, code, **fields)
+            assert result["status"] == "success", result
+
+        return work
+
+    def ran(*options):
+        def work():
+            run = airlock.command(["true"], *options)
+            assert run.status == 0, run
+
+        return work
+
+    def in_session(code, then):
+        session = server.session()
+        session.output(code)
+        return lambda: (then(session), session.delete())
+
+    def input_files(count):
+        directory = Path(tempfile.mkdtemp(dir=airlock.directory))
+        for number in range(count):
+            (directory / str(number)).touch()
+        return ran("--in", directory)
+
+    def descriptor(count):
+        agents = "".join(f"    a{n}: {{tools: []}}\n" for n in range(count))
+        return ran("--app", airlock.app({"app.yaml": "config:\n  agents:\n    main: {}\n" + agents}))
+
+    def context(count):
+        return ran(
+            "--context",
+            airlock.write("c.json", json.dumps({"accounting": {str(n): n for n in range(count)}})),
+        )
+
+    def files(count):
+        return f"seq {count} | split -l 1 -a 5"
+
+    return {
+        "bytes of a program": (MIB, lambda n: executed("#" + "x" * n)),
+        "bytes of output": (20 * MIB, lambda n: executed(f"for _ in range({n >> 16}): print('x' * 65535)")),
+        "tool calls": (1000, lambda n: executed(f"for _ in range({n}): tool_call('t.echo', {{'v': 1}})")),
+        "values in a call": (
+            20_000,
+            lambda n: executed(f"tool_call('t.echo', {{'v': {{str(k): k / 3 for k in range({n})}}}})"),
+        ),
+        "input files": (1000, input_files),
+        "agents in a descriptor": (500, descriptor),
+        "keys in a context": (5000, context),
+        "lines from a run": (20_000, lambda n: in_session("true", lambda s: s.output(f"seq {n}"))),
+        "bytes of an upload": (
+            20 * MIB,
+            lambda n: in_session("true", lambda s: Files(s).upload("a", bytes(n)).ok()),
+        ),
+        "files in a patch": (1000, lambda n: in_session(files(n), lambda s: diff(s, "patch"))),
+        "files in a commit": (1000, lambda n: in_session(files(n), commit)),
+    }
+
+
+def milliseconds(work):
+    start = time.perf_counter_ns()
+    work()
+    return (time.perf_counter_ns() - start) / 1e6
+
+
+def measure(server, airlock):
+    worst = 0
+    print(f"{'':<24}{'usual':>10}{'ms':>8}{'x10 ms':>8}{'ratio':>7}{'server peak MiB':>17}")
+    for name, (size, prepare) in jobs(server, airlock).items():
+        Path(f"/proc/{server.pid}/clear_refs").write_text("5")
+        pairs = [(milliseconds(prepare(size)), milliseconds(prepare(10 * size))) for _ in range(ROUNDS)]
+        usual, large = (statistics.median(times) for times in zip(*pairs, strict=True))
+        peak = int(Process.find(server.pid).status["VmHWM"].split()[0]) / 1024
+        print(f"{name:<24}{size:>10}{usual:>8.0f}{large:>8.0f}{large / usual:>7.1f}{peak:>17.0f}", flush=True)
+        worst = max(worst, large / usual)
+    return worst
+
+
+def main():
+    with tempfile.TemporaryDirectory(prefix="airlock-bench-", dir="/var/tmp") as name:
+        directory = Path(name)
+        directory.chmod(0o755)
+        app = write_app(directory / "app", [{"kind": "lua", "alias": "t", "ref": "t.lua"}], {"t.lua": ECHO})
+        (directory / "runs").mkdir()
+        server = Server(directory, "--app", app)
+        try:
+            worst = measure(server, Airlock(directory / "runs"))
+        finally:
+            server.stop()
+    print(f"the worst ratio is {worst:.1f} (target: at most {MOST_RATIO})")
+    return worst > MOST_RATIO
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,161 @@
+--- What clients and peers send.
+local context = require("host.execution.context")
+local json = require("host.json")
+local multipart = require("host.api.multipart")
+local order = require("host.served.order")
+local redis = require("native.redis")
+local run_request = require("host.api.run_request")
+local session_spec = require("host.session.spec")
+local streamable_http = require("host.supervisor.peers.streamable_http")
+local target = require("host.api.target")
+local wire = require("host.services.wire")
+local with_json = dofile("tests/fuzz/with_json.lua")
+
+local M = {}
+
+M.json_values = {
+  seeds = {
+    '{"a": [1, -2.5e+10, true, null, [], {}], "\\u00e9\\ud83d\\ude00\\u0000": "\195\169"}',
+    '[12345678901234567890, 0.1, -0, 1E400, 1.0, {"$bytes": "/w=="}, {"a": 1, "a": 2}]',
+  },
+  run = function(input)
+    for _, options in ipairs({ {}, { bytes = true } }) do
+      local value, message = json.decode(input, options)
+      if value == nil then
+        assert(json.is_utf8(message))
+      else
+        local text = assert(json.encode(value, options))
+        local again, problem = json.decode(text, options)
+        assert(again ~= nil, problem)
+        assert(json.encode(again, options) == text, text)
+      end
+    end
+  end,
+}
+
+M.request_target = {
+  seeds = { "/v1/a%2Fb/c?path=%2Fx+y&path=z&flag", "http://localhost/a?b=%" },
+  run = function(input)
+    local path, query = target.split(input)
+    for _, segment in ipairs(target.segments(path)) do
+      assert(#segment <= #input)
+    end
+    for _, values in pairs(target.parse_query(query)) do
+      assert(#values > 0)
+    end
+  end,
+}
+
+--- A request whose whole body has arrived.
+local function request_of(content_type, body)
+  local exchange = {}
+  function exchange.state()
+    return { body_complete = true }
+  end
+  function exchange.available(_, delimiter)
+    local found = delimiter and body:find(delimiter, 1, true)
+    return found and found - 1 or math.max(0, #body - (delimiter and #delimiter - 1 or 0)), found ~= nil
+  end
+  function exchange.take(_, count)
+    assert(count <= #body)
+    local taken = body:sub(1, count)
+    body = body:sub(count + 1)
+    return taken
+  end
+  exchange.skip = exchange.take
+  return {
+    exchange = exchange,
+    header = function()
+      return content_type
+    end,
+    declared_length = function()
+      return #body
+    end,
+  }
+end
+
+M.multipart = {
+  seeds = {
+    'multipart/form-data; boundary="b"\n--b\r\nContent-Disposition: form-data; name=m\r\n\r\n{}\r\n--b\r\n'
+      .. 'Content-Disposition: form-data; name="file"; filename="a\\"b"\r\nX: y\r\n\r\ndata\r\n--b--\r\n',
+  },
+  run = function(input)
+    multipart.read(request_of(input:match("^([^\n]*)\n?(.*)$")), function(part)
+      assert(type(part.name) == "string")
+      return not part.filename and "text" or nil
+    end)
+  end,
+}
+
+M.session_body = with_json({
+  [[{"workspace": {"path": "/w/a", "mode": "overlay", "persist": {"enabled": true, "retain_seconds": 5,
+    "max_size_bytes": 9}}, "overlays": [{"path": "/w/b", "mode": "ro", "persist": false}], "uid": 1000,
+    "gid": 1000, "uid_mode": "setpriv", "binds": [{"source": "/a", "dest": "/b", "readonly": true}],
+    "extra_writable": ["/c"], "env_passthrough": {"mode": "allow", "keys": ["A"]}, "share_net": false,
+    "profile": "strict", "app": "a", "idle_timeout_seconds": 1}]],
+  '{"isolation": {"workspace": {"path": "/w/a"}, "profile": "balanced"}}',
+}, session_spec.parse)
+
+M.run_body = with_json(
+  { '{"code": "ls", "envs": {"A": "b"}, "timeout_seconds": 1.5, "background": true}' },
+  run_request.read
+)
+
+M.execution_body = with_json({
+  [[{"code": "print(1)", "timeout_s": 5, "app": "a", "agent": "main", "profile": "executor",
+    "contract": ["a.txt", {"filepath": "b/c", "description": "d", "visibility": "external"}],
+    "inputs": [{"name": "a", "text": "b"}], "context": {"request": {"user": "u"}}}]],
+}, order.parse)
+
+M.context = with_json({
+  [[{"request": {"user": "u", "tenant": "t", "project": "p", "conversation": "c", "roles": ["r"],
+    "permissions": []}, "disabled_tools": ["a.b"],
+    "comm": {"recording": {"enabled": true, "filter": ["a*"]}}}]],
+}, function(value)
+  local parsed, message = context.parse(assert(json.encode(value)), "context.json")
+  assert(parsed and context.comm_spec(parsed) or message)
+end)
+
+M.relay_message = with_json({
+  [[{"id": "1", "namespace": "mail", "operation": "send", "call_id": "c", "params": {"a": 1},
+    "actor": {"user": "u", "roles": [], "permissions": [], "tenant": "t", "project": "p"},
+    "caller": {"app": "a", "agent": "main"}}]],
+}, function(value)
+  local body = assert(json.encode(value))
+  local scope = { tenant = "t", project = "p" }
+  local call, denial = wire.read_message({ version = "1", id = "1", body = body }, scope, "mail")
+  assert(call and call.actor.tenant == "t" or denial.code)
+  wire.read_reply(body)
+end)
+
+M.redis_replies = {
+  seeds = { "*3\r\n$1\r\na\r\n:5\r\n*1\r\n$-1\r\n+OK\r\n-ERR no\r\n" },
+  run = function(input)
+    -- hiredis allocates an array as soon as it is announced.
+    if not input:find("%*%+?%d%d%d%d%d%d") then
+      local reader = redis.reader()
+      assert(select("#", reader:feed(input)) > 0)
+      reader:close()
+    end
+  end,
+}
+
+M.event_stream = {
+  seeds = { "event: message\r\ndata: a\r\ndata:b\r\n\r\n: comment\n\ndata: c\n\n" },
+  run = function(input)
+    local function events_from(...)
+      local events = {}
+      local feed = streamable_http.event_reader(function(data)
+        events[#events + 1] = data
+      end)
+      for _, piece in ipairs({ ... }) do
+        feed(piece)
+      end
+      return table.concat(events, "\0")
+    end
+    local cut = math.floor(#input / 2)
+    assert(events_from(input) == events_from(input:sub(1, cut), input:sub(cut + 1)))
+  end,
+}
+
+return M
