@@ -20,7 +20,8 @@ enum { HOST, CHILDREN, TIMER, BRIEFING, WATCHED_COUNT };
 struct init {
     struct pollfd watched[WATCHED_COUNT];
     struct nest *nest;
-    pid_t program; /* 0 until it is started */
+    pid_t program;          /* 0 until it is started */
+    struct message streams; /* that came before their command */
     int briefing;
     bool lingers;
     bool is_template;
@@ -156,6 +157,8 @@ static int run(struct init *init, struct message *request, struct error *err)
         return -1;
     if (init->program)
         return warm_brief(briefing, request, err);
+    for (size_t i = 0; i < init->streams.fd_count; i++)
+        message_add_fd(request, message_take_fd(&init->streams, i));
     init->program = start_program(request, err);
     return init->program < 0 ? -1 : 0;
 }
@@ -164,6 +167,11 @@ static int obey(struct init *init, struct message *request, struct error *err)
 {
     if (message_is(request, "measure"))
         return answer_measure(init->watched[HOST].fd) < 0 ? error_errno(err, "reach the host") : 0;
+    if (message_is(request, "streams")) {
+        for (size_t i = 0; i < request->fd_count; i++)
+            message_add_fd(&init->streams, message_take_fd(request, i));
+        return 0;
+    }
     if (message_is(request, "warm") && !init->program)
         return warm_up(init, request, err);
     return run(init, request, err);

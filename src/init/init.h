@@ -12,6 +12,8 @@
  * "run" that follows has no command. A template's "warm" says "is_template": the sandboxes beneath it outlive
  * it.
  *
+ * If only the descriptors are known ahead, they can come in "streams".
+ *
  * Meanwhile "measure" is answered with "unlinked", and the "bytes" of deleted files that are still open.
  *
  * For a session the host sends "become" instead, with an executable to take over as PID 1 and its standard

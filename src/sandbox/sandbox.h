@@ -93,8 +93,8 @@ void sandbox_end_early(struct sandbox *sandbox);
 /* Takes over the spawner's "resize" without its descriptor. */
 void sandbox_resize(struct sandbox *sandbox, struct message request);
 
-/* Takes over init's "warm", whose descriptors will follow the program's streams. Of `run`, only what concerns
- * the streams counts. */
+/* Takes over init's "warm" or "streams", whose descriptors will follow the program's streams. Of `run`, only
+ * what concerns the streams counts. */
 void sandbox_warm_up(struct sandbox *sandbox, struct message command, const struct sandbox_run *run);
 
 /* Takes over `command`, which is init's "run" without descriptors. */

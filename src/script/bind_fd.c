@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -58,6 +59,15 @@ static int is_empty_directory(lua_State *L)
     return 1;
 }
 
+static int used_bytes(lua_State *L)
+{
+    struct statfs status;
+    if (fstatfs(check_open(L, 1), &status) < 0 || status.f_blocks == 0)
+        return 0;
+    lua_pushnumber(L, (double)(status.f_blocks - status.f_bfree) * (double)status.f_bsize);
+    return 1;
+}
+
 static int try_lock(lua_State *L)
 {
     lua_pushboolean(L, flock(check_open(L, 1), LOCK_EX | LOCK_NB) == 0);
@@ -70,6 +80,7 @@ void fd_push(lua_State *L, int fd)
                                        {"path", path},
                                        {"number", number},
                                        {"try_lock", try_lock},
+                                       {"used_bytes", used_bytes},
                                        {"write", write_bytes},
                                        {"is_empty_directory", is_empty_directory},
                                        {0}};

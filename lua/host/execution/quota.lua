@@ -1,6 +1,5 @@
 --- How much an execution may write. In memory the kernel enforces it. On disk nothing can, so it is polled.
 local task = require("host.task")
-local uv = require("luv")
 
 local M = {}
 
@@ -95,8 +94,7 @@ end
 ---@param max_file_bytes limits.Value
 ---@return boolean
 function M.has_file_cut_off(sandbox, space, max_file_bytes)
-  local usage = max_file_bytes and uv.fs_statfs(space:path())
-  if not usage or usage.blocks > 0 and (usage.blocks - usage.bfree) * usage.bsize <= max_file_bytes then
+  if not max_file_bytes or (space:used_bytes() or math.huge) <= max_file_bytes then
     return false
   end
   return sandbox:send_to_worker({ type = "find_size", size = max_file_bytes + 1 }):wait().found ~= nil

@@ -163,6 +163,8 @@ function Kind:build_ahead()
   self:replace_when_gone(sandbox, template)
   if self.method == "warm" then
     warming.begin(sandbox, recipe:warm_command("warm"), recipe)
+  elseif self.method == "pooled" then
+    warming.begin(sandbox, { type = "streams" }, recipe)
   end
   if self.method ~= "pooled" then
     task.start(self.follow_warming, self, sandbox, template)

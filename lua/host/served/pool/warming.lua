@@ -11,10 +11,10 @@ local LONGEST_S = 120
 ---@field import_paths string[]
 
 ---@param sandbox pool.Sandbox
----@param command table init's "warm"
+---@param command table init's "warm", or "streams"
 ---@param recipe pool.Recipe
 function M.begin(sandbox, command, recipe)
-  local streams = { output_limit = recipe.decision.limits.max_output_bytes, with_report = true }
+  local streams = { output_limit = recipe.decision.limits.max_output_bytes, with_report = recipe.is_python }
   sandbox.handle:warm_up(command, streams)
 end
 
