@@ -19,6 +19,8 @@ function M.from(problem)
   elseif message:lower():find("no space left on device") or message:find("disk is full") then
     log.error("disk_full", { message = message })
     return errors.new(503, "SERVICE_UNAVAILABLE", "the server's disk is full")
+  elseif type(problem) == "table" and problem.reason == "supervisor_failed" then
+    return errors.new(503, "SERVICE_UNAVAILABLE", message)
   end
   log.error("handler_failed", { message = message, traceback = debug.traceback("", 2) })
   local is_explained = type(problem) == "table" and problem.reason and problem.reason ~= "internal_error"
