@@ -190,8 +190,14 @@ end
 ---@param records native.Fd
 ---@return policy.Spent
 local function spent_so_far(records)
-  local calls = uv.fs_stat(records:path()).size > 0 and require("host.execution.calls").read(records)
-  return { calls = calls and calls.admitted or 0, cost = calls and calls.cost or 0 }
+  if uv.fs_stat(records:path()).size == 0 then
+    return { calls = 0, cost = 0 }
+  end
+  local calls, problem = require("host.execution.calls").read(records)
+  if problem then
+    failure.raise("supervisor_failed", "cannot read what the execution has spent: " .. problem)
+  end
+  return { calls = calls.admitted, cost = calls.cost }
 end
 
 --- All of an execution that the pipeline's checks look at. It has no bridge and no record.
