@@ -12,7 +12,7 @@ COPY . .
 RUN make && mkdir /installation && cp -r build/airlock build/airlock-* build/native /installation
 # The packages that hold the libraries, whatever this release calls them.
 RUN ldd /installation/airlock* /installation/native/*.so 2>/dev/null | awk '$3 ~ /^\// { print $3 }' | sort -u | \
-    xargs realpath | sed 's|.*/|*/|' | xargs dpkg-query --search | cut -d: -f1 | sort -u >/libraries
+    xargs realpath | sed -E 's|.*(/[^/]+/[^/]+)$|*\1|' | xargs dpkg-query --search | cut -d: -f1 | sort -u >/libraries
 
 FROM $BASE
 ARG PACKAGES=""

@@ -103,7 +103,7 @@ UNIT_FOLDERS = base plan json loop workspace sandbox bridge
 build/unit/%: tests/unit/%.c $(patsubst src/%.c,build/sanitized/%.o,$(call sources,$(UNIT_FOLDERS)))
 	@mkdir -p $(@D)
 	@echo "cc $<"
-	@$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -o $@ $^ -lcmocka -luv -lseccomp -lcap -lsodium
+	@$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -o $@ $^ $(UNIT_LIBRARIES) -lcmocka -luv -lseccomp -lcap -lsodium
 
 test-programs: programs build/spec/native.so $(patsubst tests/%.c,build/%,$(wildcard tests/unit/*_test.c))
 	@:

@@ -14,3 +14,6 @@ build/airlock-snapshot: $(addprefix build/objects/,snapshot/main.o sandbox/privi
 		$(call objects,base snapshot)
 	@echo "link $@"
 	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -larchive -lsodium -lcap
+
+build/unit/snapshot_test: UNIT_LIBRARIES = -larchive
+build/unit/snapshot_test: $(patsubst %,build/sanitized/snapshot/%.o,pack stream unpack)

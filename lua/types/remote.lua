@@ -3,21 +3,17 @@
 --- What the modes `docker` and `external` are made of. The host has a `backend.Remote`, and `airlock worker`
 --- a `backend.Station`. Every method may wait, and raises a failure.
 
----@class backend.Order
----@field execution_id string
----@field runtime app.Runtime the agent's over the app's
+---@class backend.Order: docker.Order
 ---@field secrets table<string, string>
----@field decision script.Decision
 ---@field quota execution.Quota
 ---@field directories string[] the app's, and its storage
----@field private_paths string[]
----@field records native.Fd the store's folder
 ---@field forward_input boolean?
 ---@field patience_s number|false how long the worker may take
 ---@field max_output_bytes number|false of the output snapshot
 
 ---@class backend.Remote
 ---@field shares_files boolean? the far end sees the app's directories, and can be handed streams
+---@field is_combined boolean?
 ---@field may_have_started boolean?
 ---@field is_cancelled boolean?
 ---@field key fun(self: backend.Remote, role: "input"|"output"): string? of a snapshot

@@ -29,14 +29,14 @@ def spawn_to_exit_ms(argv, files=None):
     return elapsed_ns / 1e6
 
 
-def interleave(contenders, rounds):
+def interleave(contenders, rounds, warm_up_rounds=WARM_UP_ROUNDS):
     """Takes one sample from each of {name: function} per round, in a new order, so all share the noise."""
     samples = {name: [] for name in contenders}
-    for _ in range(WARM_UP_ROUNDS + rounds):
+    for _ in range(warm_up_rounds + rounds):
         for name in random.sample(list(contenders), len(contenders)):
             time.sleep(SETTLE_S)
             samples[name].append(contenders[name]())
-    return {name: times[WARM_UP_ROUNDS:] for name, times in samples.items()}
+    return {name: times[warm_up_rounds:] for name, times in samples.items()}
 
 
 def report(samples):

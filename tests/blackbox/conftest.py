@@ -4,16 +4,18 @@ from pathlib import Path
 import pytest
 
 from desk import Desk
-from harness import IS_ROOT, Airlock
+from harness import IN_CONTAINER, IS_ROOT, Airlock
 from serving import Server
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs_root(why): left out when the suites run as an ordinary user")
+    config.addinivalue_line("markers", "needs_control(which): left out when the suites run in a container")
 
 
 def pytest_collection_modifyitems(config, items):
-    left_out = [item for item in items if not IS_ROOT and item.get_closest_marker("needs_root")]
+    marker = "needs_control" if IN_CONTAINER else None if IS_ROOT else "needs_root"
+    left_out = [item for item in items if marker and item.get_closest_marker(marker)]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
 

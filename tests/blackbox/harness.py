@@ -14,6 +14,10 @@ TIME_SCALE = float(os.environ.get("AIRLOCK_TEST_TIME_SCALE", "1"))
 IS_ROOT = os.geteuid() == 0
 # tests/unprivileged delegates cgroups to its user, so that this is all.
 CONTROLS_MISSING = [] if IS_ROOT else ["uid"]
+# modes/test_container.py runs the session suites as root in a container.
+IN_CONTAINER = "AIRLOCK_TEST_CONTAINER" in os.environ
+if IN_CONTAINER:
+    CONTROLS_MISSING = ["memory", "processes", "pivot_root"]
 
 
 def scaled(seconds):

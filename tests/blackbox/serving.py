@@ -8,7 +8,7 @@ import subprocess
 import urllib.parse
 from dataclasses import dataclass
 
-from harness import BINARY, scaled, wait_until
+from harness import BINARY, IN_CONTAINER, scaled, wait_until
 
 TOKEN = "token-of-the-test-server"
 BASE = "/v1/isolated"
@@ -95,6 +95,7 @@ class Server:
             "--listen",
             "127.0.0.1:0",
             *allowed,
+            *(["--allow-root"] if IN_CONTAINER else []),  # the workspaces are root's, and cannot be idmapped
             *options,
         )
         environment = os.environ | {"AIRLOCK_TOKEN": TOKEN} | (env or {})

@@ -18,6 +18,8 @@ from serving import BASE, TOKEN, Session
 
 GIT = "git -c user.name=A -c user.email=a@example.test"
 
+BY_HANDLE = pytest.mark.needs_control("opening by handle, with CAP_DAC_READ_SEARCH")
+
 
 def session_over(server, files, **fields):
     return server.session(fill(server.new_workspace(), files), **fields)
@@ -283,8 +285,10 @@ class TestConflicts:
             ("echo a >f", "echo a >f"),
             ("rm f", "rm f"),
             ("touch n d/n", "touch m d/m"),
-            pytest.param("mv f renamed", "touch m", marks=pytest.mark.needs_root("file handles")),
-            ("mv d e", "touch m"),
+            pytest.param(
+                "mv f renamed", "touch m", marks=[pytest.mark.needs_root("file handles"), BY_HANDLE]
+            ),
+            pytest.param("mv d e", "touch m", marks=BY_HANDLE),
             ("echo a >f", "rm -r d"),
         ],
     )

@@ -394,12 +394,14 @@ class TestExhaustion:
         assert background.logs().body == b"logged\n"
         assert session.output("rm /tmp/f*; echo room >/tmp/g; cat /tmp/g") == "room"
 
+    @pytest.mark.needs_control("processes")
     def test_a_timeout_clears_a_run_that_is_at_the_process_limit(self, session):
         session.output("x=1")
         run = session.run("while :; do sleep 1000 & done", timeout_seconds=1)
         assert "fork" in run.stderr
         assert session.output(f"echo $x; {SLEEPERS}") == "1"
 
+    @pytest.mark.needs_control("processes")
     def test_a_run_that_cannot_start_for_the_process_limit_says_so(self, session):
         fill = "import subprocess\nwhile True: subprocess.Popen(['sleep', '1000'])"
         session.output(f'python3 -c "{fill}" 2>/dev/null; sleep 1000 &')
@@ -407,6 +409,7 @@ class TestExhaustion:
         assert session.output("kill -KILL -1; echo freed") == "freed"
 
     @pytest.mark.parametrize("hog", ["python3 -c 'b\"x\" * 2**30'", "y=x; while :; do y=$y$y; done"])
+    @pytest.mark.needs_control("memory")
     def test_running_out_of_memory_fails_only_the_run(self, session, hog):
         session.output("x=1")
         assert session.run(hog).exit_code == 137

@@ -358,6 +358,7 @@ class TestTheView:
 
 
 class TestIdentity:
+    @pytest.mark.needs_control("idmap")
     def test_each_session_has_its_own_uid_and_no_privilege(self, server):
         sessions = [server.session(), server.session()]
         uids = {int(session.output("id -u")) for session in sessions}
@@ -379,6 +380,7 @@ class TestIdentity:
         body = {"workspace": {"path": str(session.workspace)}, "uid": int(session.output("id -u"))}
         assert server.create(body).error == INVALID
 
+    @pytest.mark.needs_control("idmap")
     def test_root_needs_the_profile_and_the_server_and_is_powerless(self, start_server, airlock):
         profile = 'return { extends = "strict", session = { allow_root = true } }'
         app = airlock.app({"app.yaml": "", "profiles/rooted.lua": profile})
@@ -457,10 +459,12 @@ class TestLimits:
         server = start_server("--app", airlock.app({"app.yaml": "", "profiles/small.lua": profile}))
         return server.session(profile="small")
 
+    @pytest.mark.needs_control("memory")
     def test_a_memory_hog_dies_and_the_session_lives(self, session):
         assert session.run("/usr/bin/python3 -c 'b\"x\" * 2**29'").exit_code == 137
         assert session.output("echo alive") == "alive"
 
+    @pytest.mark.needs_control("processes")
     def test_threads_beyond_the_limit_are_refused(self, session):
         hog = "import threading as t, time\n"
         hog += "[t.Thread(target=time.sleep, args=[9], daemon=True).start() for _ in range(99)]"

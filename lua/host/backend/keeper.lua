@@ -17,7 +17,6 @@ local NO_OUTPUT = { head = "", tail = "", total = 0 }
 M.STANDARD_INPUT = fd.adopt(0)
 
 ---@class backend.Keeper: backend.Sandbox
----@field places execution.Places
 ---@field protected name string for messages
 ---@field protected control native.Channel
 ---@field protected files backend.Worker

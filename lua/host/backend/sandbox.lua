@@ -21,6 +21,8 @@ local EPERM, EUSERS = 1, 87
 ---@field ended task.Future of a native.Outcome
 ---@field is_warm boolean? its Python is running, and waits for the job's variables
 ---@field cargo {folders: string[], files: string[]?}? for init to place; see src/init/place.h
+---@field prepare function? what a sandbox that is not the spawner's has in place of `build`
+---@field places execution.Places? if they are not a native one's
 ---@field pinned_ids {uid: integer, gid: integer}? for an execution, in place of the leased uid
 ---@field worker_in_root boolean? whether the file worker sees the whole view, or only the writable space
 ---@field private worker backend.Worker?

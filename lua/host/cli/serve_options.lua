@@ -94,7 +94,7 @@ function M.parse(arguments)
       option:count("*")
     end
   end
-  parser:flag("--allow-root", "Let a profile with session.allow_root give sessions uid 0.")
+  parser:flag("--allow-root", "Allow uid 0: to a profile with session.allow_root, or in place of idmapping.")
   local parsed, options = parser:pparse(arguments)
   if not parsed then
     failure.raise("usage", (options:gsub("\nDid", "; did")))

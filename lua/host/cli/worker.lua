@@ -44,7 +44,9 @@ end
 ---@param has_privilege boolean
 ---@return fun(): backend.Sandbox
 local function start_spawner(worker, has_privilege)
-  local ids, problem = worker.station.ids or {}, "this container has no privilege to build a sandbox"
+  local ids = worker.station.ids or {}
+  ---@type string?
+  local problem = "this container has no privilege to build a sandbox"
   if has_privilege then
     local directory = uv.getuid() ~= 0 and worker.station.scratch or nil
     worker.spawner, problem = spawners.start(

@@ -14,7 +14,7 @@ local M = {}
 
 local NATIVE = { space = "", guest = "", home = accounts.HOME, bridge = layout.BRIDGE }
 
----@param sandbox (backend.Sandbox|backend.Local)? nil for any native one
+---@param sandbox backend.Sandbox? nil for any native one
 ---@return execution.Places
 function M.places(sandbox)
   return sandbox and sandbox.places or NATIVE
@@ -34,7 +34,7 @@ function M.private_paths(request)
   return paths
 end
 
----@param sandbox backend.Sandbox|backend.Local
+---@param sandbox backend.Sandbox
 ---@param execution execution.Execution whose request and decision apply
 ---@param quota execution.Quota
 function M.build(sandbox, execution, quota)

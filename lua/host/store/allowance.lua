@@ -90,10 +90,11 @@ function M.settle(database, allowance, used, changed)
     apply(database, { spending.adjust(owner, allowance.agent, allowance.spent.day, calls, cost) })
   end
   for key, text in pairs(changed) do
-    failure.check(
-      "store_failed",
-      (text and user_values.set or user_values.delete)(database, owner, key, text)
-    )
+    if text then
+      failure.check("store_failed", user_values.set(database, owner, key, text))
+    else
+      failure.check("store_failed", user_values.delete(database, owner, key))
+    end
   end
 end
 

@@ -40,9 +40,11 @@ class Docker:
         self.environment = {"DOCKER_HOST": self.host}
         self.command = [str(programs / "docker"), "--config", str(directory / "client"), "--host", self.host]
 
-    def try_to(self, *args):
+    def try_to(self, *args, timeout_s=120):
         words = [*self.command, *map(str, args)]
-        return subprocess.run(words, env={}, capture_output=True, text=True, timeout=scaled(120), check=False)
+        return subprocess.run(
+            words, env={}, capture_output=True, text=True, timeout=scaled(timeout_s), check=False
+        )
 
     def __call__(self, *args):
         finished = self.try_to(*args)

@@ -16,7 +16,6 @@ local CANCEL_PATIENCE_S = 20
 ---@class docker.Backend: backend.Remote
 ---@field package order backend.Order
 ---@field package launcher docker.Launcher
----@field package is_combined boolean
 ---@field package done task.Future of true if the worker has written its output
 ---@field private channel native.Channel?
 ---@field private container docker.Container
@@ -143,10 +142,8 @@ function Backend:close()
   if self.end_patience then
     self.end_patience()
   end
-  for _, name in ipairs({ "channel", "output" }) do
-    if self[name] then
-      self[name]:close()
-    end
+  for _, resource in pairs({ self.channel, self.output }) do
+    resource:close()
   end
   self.channel, self.is_cancelled = nil, true
   self.launcher:close()

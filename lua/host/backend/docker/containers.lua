@@ -176,7 +176,7 @@ local function make_combined(configuration, setting, quota)
 end
 
 ---@class docker.SupervisorNeeds
----@field exchange string the directory to show as EXCHANGE
+---@field exchange string? the directory to show as EXCHANGE, which the launcher adds
 ---@field directories string[] the app's, shown where they are
 ---@field user string "UID:GID"
 ---@field quota execution.Quota

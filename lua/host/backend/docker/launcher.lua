@@ -22,7 +22,7 @@ local OUT, ERR = 1, 2
 
 ---@class docker.Order
 ---@field execution_id string
----@field runtime app.Runtime
+---@field runtime app.Runtime the agent's over the app's
 ---@field decision script.Decision
 ---@field private_paths string[]
 ---@field records native.Fd the store's folder

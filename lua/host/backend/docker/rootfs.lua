@@ -57,10 +57,11 @@ local function add_path(entries, path, links)
     local target = here ~= "" and entries[here].type == "link" and entries[here].data
     if target then
       local whole = target:find("^/") and target or resolved .. "/" .. target
-      here = (links or 0) < MOST_LINKS and add_path(entries, whole, (links or 0) + 1)
-    end
-    if not here then
-      return nil
+      local reached = (links or 0) < MOST_LINKS and add_path(entries, whole, (links or 0) + 1)
+      if not reached then
+        return nil
+      end
+      here = reached
     end
     resolved = here
   end

@@ -79,11 +79,11 @@ end
 function M.open()
   local socket, problem = unix.connect(containers.EXCHANGE .. "/host.sock")
   local advice = "; without a payload's id, `airlock worker` runs only in a container that Airlock started"
-  failure.check("usage", socket, tostring(problem) .. advice)
+  socket = failure.check("usage", socket, tostring(problem) .. advice)
   local station = setmetatable({ begun = task.future(), cancelled = task.future(), replies = {} }, Station)
   station.channel = failure.check(
     "sandbox_failed",
-    channel.open(socket --[[@as native.Fd]], function(message)
+    channel.open(socket, function(message)
       station:receive(message)
     end)
   )

@@ -165,14 +165,16 @@ function FarEnd:execute(output)
   local evidence = execution.evidence.path
   uv.fs_rename(evidence .. "/logs/executor.log", evidence .. "/logs/worker.log")
   wire.move_results(evidence, output)
-  local has_store = allowance and uv.fs_stat(request.store.records:path() .. "/airlock.db")
+  local changed_values = allowance
+    and uv.fs_stat(request.store.records:path() .. "/airlock.db")
+    and with_database(request.store, allowances.changed_values, allowance)
   return {
     outcome = execution.outcome,
     failure = execution.failure,
     controls_missing = execution.profile.controls_missing,
     artifacts = execution.collected.artifacts,
     problems = execution.collected.problems,
-    changed_values = has_store and with_database(request.store, allowances.changed_values, allowance) or {},
+    changed_values = changed_values or {},
   }
 end
 

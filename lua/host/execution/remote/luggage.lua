@@ -107,7 +107,9 @@ function M.standard_input(execution, stopped)
   }
   local pipe, ended = assert(uv.new_pipe()), task.future()
   local cancel = task.after(FIRST_BYTE_PATIENCE_S, function()
-    return input.size == 0 and ended:resolve()
+    if input.size == 0 then
+      ended:resolve()
+    end
   end)
   local cancel_last = task.after(LAST_BYTE_PATIENCE_S, function()
     ended:resolve("it did not end within 10 minutes")
@@ -144,6 +146,7 @@ local function travelling_secrets(app)
   for name, value in pairs(app.secrets) do
     secrets[name] = value
   end
+  ---@type table[]
   local places = { descriptor.hosting or {}, descriptor.runtime.external or {} }
   for _, agent in pairs(descriptor.agents) do
     table.insert(places, agent.runtime.external or {})

@@ -129,8 +129,9 @@ function Returns:deliver(artifact)
 end
 
 ---@private
-function Returns:merge_files()
-  local execution, report, is_external = self.execution, self.report, {}
+---@param report remote.Report
+function Returns:merge_files(report)
+  local execution, is_external = self.execution, {}
   for _, declared in ipairs(execution.request.contract) do
     is_external[declared.filepath] = declared.visibility == "external"
   end
@@ -159,7 +160,7 @@ function Returns:merge(logs, may_have_started)
     execution.evidence:adopt("logs/supervisor.log")
     execution.profile.controls_missing = json.array(report.controls_missing)
     self:merge_calls()
-    self:merge_files()
+    self:merge_files(report)
   end
   if self.allowance and (report or not may_have_started) then
     local used = { calls = execution.calls.admitted, cost = execution.calls.cost }

@@ -203,8 +203,10 @@ function Remote:dispatch()
   local request, streams = self.execution.request, nil
   if request.echo or request.server then
     local output, writers = outputs.open(self.execution.decision.limits.max_output_bytes or 0, request.echo)
-    self.output, streams = failure.check("sandbox_failed", output, writers), writers
-    table.remove(streams):close()
+    self.output = failure.check("sandbox_failed", output, writers)
+    ---@cast writers native.Fd[]
+    streams = { writers[1], writers[2] }
+    writers[3]:close()
   end
   self.began_ns, self.returning = uv.hrtime(), returns.new(self.execution)
   task.start(self.conduct, self, self.returning, streams)
