@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import CONTROLS_MISSING, IS_ROOT, wait_until
+from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, wait_until
 from observer import FIRST_LEASED_UID, family_of
 from serving import BASE, TOKEN, Session
 
@@ -42,6 +42,7 @@ class TestLifecycle:
         assert session.created["isolation"] == {"profile": "strict", "workspace": workspace}
         assert state.pop("controls_missing", []) == CONTROLS_MISSING
         assert state == {
+            **({"uid": 0, "gid": 0} if IN_CONTAINER else {}),  # the workspace's owner
             "status": "active",
             "created_at": session.created["created_at"],
             "last_run_at": session.created["created_at"],
