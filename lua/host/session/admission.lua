@@ -133,12 +133,12 @@ end
 
 --- Where no mount can be idmapped, only the workspace's owner can change it. So a session that asks for no
 --- ids takes the owner's, if a request could have pinned them.
----@param spec session.Spec
----@param source string
+---@param blueprint session.Blueprint
 ---@param rules session.Rules
 ---@return string? warning
-function M.adopt_owner(spec, source, rules)
-  if not rules.lacks_idmap or spec.uid then
+function M.adopt_owner(blueprint, rules)
+  local spec, source = blueprint.spec, blueprint.shares[1].source
+  if not rules.lacks_idmap or spec.uid or blueprint.decision.profile.ceiling.pin_ids == false then
     return nil
   end
   local owner

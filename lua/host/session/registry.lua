@@ -141,7 +141,7 @@ function Registry:start(id, spec, deployment)
   end
   local record = self:name_uppers(id, spec, origin)
   local warnings = admission.warnings(blueprint.shares)
-  warnings[#warnings + 1] = admission.adopt_owner(spec, blueprint.shares[1].source, self.rules)
+  warnings[#warnings + 1] = admission.adopt_owner(blueprint, self.rules)
   local started, session = pcall(function()
     if record and spec.persist then
       local saved, problem = self.uppers:save(record)

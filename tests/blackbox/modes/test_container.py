@@ -47,7 +47,20 @@ class ContainedServer(Server):
             f"--env=AIRLOCK_TOKEN={TOKEN}",
             "--volume=/var/lib/airlock",
         ]
-        serve = ["serve", "--listen", self.address, "--allow-workspace", directory]
+        serve = [
+            "serve",
+            "--listen",
+            self.address,
+            "--allow-workspace",
+            directory,
+            "--app",
+            directory / "app",
+        ]
+        (directory / "app/profiles").mkdir(parents=True)
+        (directory / "app/app.yaml").touch()
+        (directory / "app/profiles/leased.lua").write_text(
+            'return { extends = "strict", ceiling = { pin_ids = false } }'
+        )
         self.name = docker(
             "run", "--detach", *options, f"--volume={directory}:{directory}", "airlock", *serve
         ).strip()
@@ -90,6 +103,7 @@ def test_without_user_namespaces_a_session_is_its_workspaces_owner_but_not_root(
     assert owned.request("POST", "/commit", {}).status == 200
     assert (owned.workspace / "file").read_text() == "new\n"
 
+    assert server.session(owned.workspace, profile="leased").output("id -u") != str(OWNER)
     roots = session_over_a_file_of(0)
     assert (roots.output("id -u") != "0", roots.run("echo new >file").exit_code) == (True, 1)
     assert "--allow-root" in roots.created["warnings"][0]
