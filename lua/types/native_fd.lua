@@ -16,6 +16,7 @@
 ---@field has_room fun(count: integer): boolean whether it can open that many more
 ---@field stamp fun(paths: string[]): string changes when what any of them leads to does
 ---@field DIRECTORY integer flags for uv.fs_open
+---@field SEARCH integer likewise, for a directory that may be entered but not listed
 ---@field READ_NO_FOLLOW integer
 local M = {}
 

@@ -133,6 +133,7 @@ int luaopen_native_fd(lua_State *L)
         {"adopt", adopt}, {"limit", limit}, {"has_room", has_room}, {"stamp", stamp}, {0}};
     binding_module(L, functions);
     binding_set_number(L, "DIRECTORY", O_RDONLY | O_DIRECTORY);
+    binding_set_number(L, "SEARCH", O_PATH | O_DIRECTORY);
     binding_set_number(L, "READ_NO_FOLLOW", O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     return 1;
 }

@@ -29,12 +29,13 @@ for directory in /usr /etc /var/lib /var/log /var/cache; do
     layers=lowerdir=$directory,upperdir=$1/upper$directory,workdir=$1/work$directory
     mount -t overlay overlay -o "$layers" "$directory"
 done
-mkdir -p /run/airlock leases /var/lib/airlock
+mkdir -p /run/airlock leases /var/lib/airlock /var/lib/airlock-server
 mount --bind /run/airlock leases
 mount -n -t tmpfs tmpfs /run
 mkdir /run/airlock
 mount --bind leases /run/airlock
-mount --bind "$2" /var/lib/airlock
+mount -t tmpfs -o mode=700 tmpfs /var/lib/airlock
+mount --bind "$2" /var/lib/airlock-server
 ip link set lo up
 echo ready
 read -r _
@@ -153,13 +154,13 @@ def test_destdir_is_only_a_stage_and_uninstall_empties_it(delivered):
 def test_the_package_runs_the_example_and_can_be_purged(system, public_directory):
     run_the_example([*system, "airlock"], "/usr/share/doc/airlock", public_directory)
     assert call(*system, "dpkg", "--verify", "airlock").count("/usr/libexec") == 0
-    call(*system, "touch", "/var/lib/airlock/kept")
+    call(*system, "touch", "/var/lib/airlock-server/kept")
     call(*system, "dpkg", "--no-triggers", "--purge", "airlock")
     call(
         *system,
         "sh",
         "-c",
-        "! ls -d /usr/libexec/airlock && ! ls /etc/default/airlock && ls /var/lib/airlock/kept",
+        "! ls -d /usr/libexec/airlock && ! ls /etc/default/airlock && ls /var/lib/airlock-server/kept",
     )
 
 
@@ -198,7 +199,7 @@ def test_the_unit_serves_as_its_user_and_keeps_sandboxes_in_its_cgroup(
         unit["Service"]["ExecStart"].replace("$AIRLOCK_OPTIONS", f"--allow-workspace {workspace}")
     )
     log = public_directory / "log"
-    # Root's own runs share the state directory.
+    # Root's own runs must not get in the service's way.
     call(*system, "airlock", "run", "--", "true", stdin=subprocess.DEVNULL)
     with log.open("w") as stream:
         service = subprocess.Popen(
@@ -207,20 +208,25 @@ def test_the_unit_serves_as_its_user_and_keeps_sandboxes_in_its_cgroup(
             env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
             preexec_fn=service_cgroup and (lambda: (service_cgroup / "cgroup.procs").write_text("0")),
         )
+
+    def client(*words):
+        as_its_user = ("setpriv", "--reuid=airlock", "--regid=airlock", "--clear-groups")
+        return call(*system, *as_its_user, "airlock", *words, "--state", "/var/lib/airlock-server")
+
     try:
         wait_until(
             lambda: "listening" in log.read_text() or service.poll() is not None, "the service listens"
         )
-        session = call(*system, "airlock", "session", "open", workspace).strip()
-        call(*system, "airlock", "session", "exec", session, "-c", "echo made >file")
-        assert "+made" in call(*system, "airlock", "session", "diff", session)
-        call(*system, "airlock", "session", "commit", session)
+        session = client("session", "open", workspace).strip()
+        client("session", "exec", session, "-c", "echo made >file")
+        assert "+made" in client("session", "diff", session)
+        client("session", "commit", session)
         assert (workspace / "file").read_text() == "made\n"
 
-        token = call(*system, "cat", "/var/lib/airlock/token")
+        token = call(*system, "cat", "/var/lib/airlock-server/token")
         curl = ("curl", "--noproxy", "*", "--oauth2-bearer", token, "--data", '{"code": "print(6 * 7)"}')
         assert json.loads(call(*system, *curl, "http://127.0.0.1:44772/v1/executions"))["stdout"] == "42\n"
-        assert len(json.loads(call(*system, "airlock", "audit", "executions", "--json"))) == 2
+        assert len(json.loads(client("audit", "executions", "--json"))) == 1
 
         family = family_of(service.pid)
         assert family[0].status["Uid"].split()[0] == call(*system, "id", "-u", "airlock").strip() != "0"

@@ -151,7 +151,7 @@ end
 ---@private
 ---@return uv.uv_pipe_t
 function Client:connect()
-  local number, problem = uv.fs_open(self.state, fd.DIRECTORY, 0)
+  local number, problem = uv.fs_open(self.state, fd.SEARCH, 0)
   local pipe = assert(uv.new_pipe(false))
   if self.on_connect then
     self.on_connect(pipe)
