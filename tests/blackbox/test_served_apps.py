@@ -254,7 +254,9 @@ def test_only_a_decision_that_cannot_change_is_remembered(serve):
         "plain": "return { env = { set = { SEEN = 'plain' } } }",
     }
     files = {f"profiles/{name}.lua": text for name, text in profiles.items()}
-    server = serve(files=files | {"lib/counter.lua": "local n = 0; return function() n = n + 1; return n end"})
+    server = serve(
+        files=files | {"lib/counter.lua": "local n = 0; return function() n = n + 1; return n end"}
+    )
 
     def seen(profile, user="ann"):
         return execute(server, argv=["printenv", "SEEN"], profile=profile, context=as_user(user))["stdout"]

@@ -54,8 +54,8 @@ local function read_content(name, given)
   if count ~= 1 or type(value) ~= "string" or not (form == "text" or form == "base64" or form == "ref") then
     refuse(name, 'must be {"text": "..."}, {"base64": "..."} or {"ref": "hosted:..."}')
   end
-  return form, --[[@as any]]
-    value --[[@as string]]
+  ---@cast form any
+  return form, value --[[@as string]]
 end
 
 ---@param name string
