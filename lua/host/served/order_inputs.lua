@@ -43,7 +43,7 @@ end
 
 ---@param name string
 ---@param given any
----@return "text"|"base64"|"ref" form, string value
+---@return string form, string value
 local function read_content(name, given)
   local form, value, count = nil, nil, 0
   for key, item in pairs(json.type(given) == "object" and given or {}) do
