@@ -53,10 +53,11 @@ static int become_worker(const struct ceiling *ceiling, struct changes_programs 
     if (keep_capabilities(writes, spawner, err) < 0)
         return -1;
     int program = out_of_the_way(writes ? programs.commit : programs.diff);
-    int moved_top = out_of_the_way(top);
+    int moved_top = top < 0 ? 0 : out_of_the_way(top);
     int moved_workspace = out_of_the_way(workspace);
     /* Every other descriptor closes on exec. */
-    if (program >= 0 && dup2(moved_workspace, WORKSPACE_FD) >= 0 && (top < 0 || dup2(moved_top, TOP_FD) >= 0))
+    if (program >= 0 && moved_top >= 0 && moved_workspace >= 0 && dup2(moved_workspace, WORKSPACE_FD) >= 0 &&
+        (top < 0 || dup2(moved_top, TOP_FD) >= 0))
         fexecve(program, arguments, (char *[]){NULL});
     return error_errno(err, "start %s", arguments[0]);
 }

@@ -109,6 +109,11 @@ def code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
+def lua_block(page, mention):
+    (block,) = (block for block in code_blocks(page, "lua") if mention in block)
+    return block
+
+
 @pytest.mark.needs_root("the README shows root's output")
 def test_the_readme_shows_what_really_happens(airlock):
     (session,) = code_blocks("README.md", "console")
@@ -123,7 +128,7 @@ def test_the_manuals_tool_and_policy_work_together(airlock):
     files = {
         "app.yaml": code_blocks("docs/tools.md", "yaml")[0],
         "tools/notary.lua": code_blocks("docs/tools.md", "lua")[0],
-        "policy/allowlist.lua": code_blocks("docs/profiles.md", "lua")[2],
+        "policy/allowlist.lua": lua_block("docs/profiles.md", "policy/allowlist.lua"),
     }
     run = airlock.run(
         "print(tools.notary.sign(text='a'))", "--app", airlock.app(files), env={"SIGNING_KEY": "key"}
@@ -135,7 +140,7 @@ def test_the_manuals_system_call_rules_take_effect(airlock):
     files = {
         "app.yaml": "",
         "profiles/debug.lua": 'return { seccomp = "debug" }',
-        "seccomp/debug.lua": code_blocks("docs/profiles.md", "lua")[1],
+        "seccomp/debug.lua": lua_block("docs/profiles.md", "ptrace"),
     }
     code = """
         import ctypes, socket

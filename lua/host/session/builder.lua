@@ -206,13 +206,32 @@ local function refuse(sandbox)
   errors.raise(503, outcome.errno == ENOTSUP and "NOT_SUPPORTED" or "SERVICE_UNAVAILABLE", outcome.failure)
 end
 
+--- A spare can die just as it is taken. An upper on disk may have been made for it by then, and only once.
+---@param spare session.Sandbox
+---@param blueprint session.Blueprint
+---@return boolean
+local function has_died_unused(spare, blueprint)
+  for _, workspace in ipairs(blueprint.spec.workspaces) do
+    if workspace.upper then
+      return false
+    end
+  end
+  return not spare.ready:wait() or spare.ended.values ~= nil
+end
+
 ---@param blueprint session.Blueprint
 ---@return session.Sandbox
 function Builder:build(blueprint)
   local recipe = recipe_for(blueprint)
   local began_ns = uv.hrtime()
   blueprint.environment = recipe.environment
-  local sandbox = self:take_spare(recipe, blueprint) or self:build_whole(recipe, blueprint)
+  local sandbox = self:take_spare(recipe, blueprint)
+  if sandbox and has_died_unused(sandbox, blueprint) then
+    sandbox.shell:close()
+    sandbox:close()
+    sandbox = nil
+  end
+  sandbox = sandbox or self:build_whole(recipe, blueprint)
   if not sandbox.ready:wait() or sandbox.ended.values then
     refuse(sandbox)
   end
