@@ -160,7 +160,7 @@ def test_a_run_that_a_delete_overtakes_finds_no_session(server, background):
 def test_deleting_frees_the_logs_of_background_runs(server):
     def logs():
         links = (os.path.realpath(path) for path in Path(f"/proc/{server.pid}/fd").iterdir())
-        return [link for link in links if "memfd:" in link]
+        return [link for link in links if "memfd:" in link and "memfd:clock" not in link]
 
     session = server.session()
     BackgroundRun(session, "echo a").wait()
