@@ -442,15 +442,19 @@ def test_a_new_version_of_a_preloaded_module_is_used(pooled):
 
 
 @pytest.mark.needs_root("the test mounts")
-def test_a_change_to_the_hosts_mounts_empties_the_pool(pooled):
+def test_only_a_mount_that_the_profile_shows_empties_the_pool(pooled, public_directory):
     served = pooled(wrapper=("unshare", "--mount"))
-    (served.library / "place").mkdir()
+    shown, elsewhere = served.library / "a place", public_directory / "elsewhere"
+    for place in (shown, elsewhere):
+        place.mkdir()
+    mount = ["nsenter", "--mount", "--target", str(served.server.pid), "mount", "-t", "tmpfs", "tmpfs"]
     served.output("cold", "pass")
+    subprocess.run([*mount, elsewhere], check=True)
+    served.output("warm", "pass")
     (python,) = served.pythons()
-    mount = ["mount", "-t", "tmpfs", "tmpfs", served.library / "place"]
-    subprocess.run(["nsenter", "--mount", "--target", str(served.server.pid), *mount], check=True)
+    subprocess.run([*mount, shown], check=True)
     wait_until(lambda: not python.alive, "the waiting sandbox is discarded")
-    assert served.output("cold", f"import os; print(os.path.ismount('{served.library}/place'))") == "True\n"
+    assert served.output("cold", f"import os; print(os.path.ismount('{shown}'))") == "True\n"
 
 
 @pytest.mark.parametrize("options", [("--pool-size", "0"), ("--uid-range", "1800000100-1800000103")])

@@ -1,9 +1,12 @@
 --- A sandbox that is built ahead has a copy of the host's mounts. It would lack a new one, and keep a removed
 --- one busy.
 local fd = require("native.fd")
+local fs = require("host.fs")
 local uv = require("luv")
 
 local M = {}
+
+local MOST_TABLE_BYTES = 64 * 1024 * 1024
 
 ---@param on_change fun()
 ---@return fun()? stop nil if the mounts cannot be watched
@@ -19,6 +22,30 @@ function M.watch_mounts(on_change)
     poll:close()
     file:close()
   end
+end
+
+---@param digits string
+---@return string
+local function unescape(digits)
+  return string.char(tonumber(digits, 8))
+end
+
+--- The host's mounts that bear on a view of only these paths. A machine that runs containers changes others
+--- all the time.
+---@param paths string[] without links
+---@return string? lines nil if they cannot be read
+function M.mounts_around(paths)
+  local text, lines = fs.read("/proc/self/mountinfo", MOST_TABLE_BYTES), {}
+  for line, escaped in (text or ""):gmatch("(%S+ %S+ %S+ %S+ (%S+)[^\n]*)") do
+    local point = escaped:gsub("\\(%d%d%d)", unescape)
+    for _, path in ipairs(paths) do
+      if fs.is_within(point, path) or fs.is_within(path, point) then
+        lines[#lines + 1] = line
+        break
+      end
+    end
+  end
+  return text and table.concat(lines, "\n")
 end
 
 return M

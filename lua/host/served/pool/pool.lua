@@ -1,5 +1,6 @@
 --- One app's waiting sandboxes, by kind. It belongs to a deployment, and ends with it.
 local kinds = require("host.served.pool.kind")
+local log = require("host.log")
 local recipes = require("host.served.pool.recipe")
 local staleness = require("host.backend.staleness")
 local uv = require("luv")
@@ -42,9 +43,15 @@ end
 ---@private
 ---@return boolean can_watch
 function Pool:watch()
-  local stop = not self.stop_watching and staleness.watch_mounts(function()
-    self:empty()
-  end)
+  local stop = not self.stop_watching
+    and staleness.watch_mounts(function()
+      for key, kind in pairs(self.kinds) do
+        if kind.recipe:has_stale_mounts() then
+          log.info("pool_discarded", { reason = "a mount that the profile shows changed" })
+          self:remove(key)
+        end
+      end
+    end)
   if stop then
     local sweeper = uv.new_timer()
     sweeper:start(SWEEP_MS, SWEEP_MS, function()
@@ -82,12 +89,14 @@ end
 function Pool:kind_of(execution, yard, size)
   local key = recipes.key(execution)
   if self.kinds[key] and self.kinds[key].recipe:is_stale() then
+    log.info("pool_discarded", { reason = "a path that the profile shows changed" })
     self:remove(key)
   end
   if not self.kinds[key] then
+    local can_watch = self:watch()
     local recipe = recipes.new(execution)
     self:make_room()
-    self.kinds[key] = kinds.new(yard, recipe, self:watch() and size or 0)
+    self.kinds[key] = kinds.new(yard, recipe, can_watch and size or 0)
   end
   return self.kinds[key]
 end

@@ -8,6 +8,7 @@ local json = require("host.json")
 local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
 local provision = require("host.execution.provision")
+local staleness = require("host.backend.staleness")
 local views = require("host.backend.view")
 
 local M = {}
@@ -21,6 +22,8 @@ local WARM_PACKAGE = plans.GUEST_PYTHON_PATH .. "/airlock_warm/"
 ---@field plan table without its accounts and the size of its space
 ---@field filter string
 ---@field package paths string[] of the host, whose replacement a waiting sandbox would miss
+---@field package bound string[] the host's side of its binds
+---@field package mounts string?
 ---@field package stamp string
 ---@field private knows_import_paths boolean?
 local Recipe = {}
@@ -77,17 +80,26 @@ function M.new(execution)
     plan = plans.common(decision, view, { layout.WORK, layout.OUT, layout.LOGS }),
     filter = M.compile(decision, decision.filter.rules),
     paths = views.sources(decision.profile, view),
+    bound = {},
   }, Recipe)
+  for index, bind in ipairs(view.binds) do
+    recipe.bound[index] = bind.source
+  end
   if recipe.is_python then
     add_warm_package(recipe.plan)
   end
-  recipe.stamp = fd.stamp(recipe.paths)
+  recipe.stamp, recipe.mounts = fd.stamp(recipe.paths), staleness.mounts_around(recipe.bound)
   return recipe
 end
 
 ---@return boolean
 function Recipe:is_stale()
   return fd.stamp(self.paths) ~= self.stamp
+end
+
+---@return boolean
+function Recipe:has_stale_mounts()
+  return not self.mounts or staleness.mounts_around(self.bound) ~= self.mounts
 end
 
 --- Installing a package changes its directory, and makes what was imported ahead stale.
