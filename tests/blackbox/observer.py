@@ -124,6 +124,9 @@ class Sandbox:
 
     def _own_cgroups(self):
         named = [Path(path) for path, _, _ in os.walk("/sys/fs/cgroup") if f"/airlock-{self.uid}" in path]
-        return [
-            path for path in named if str(self.program.pid) in (path / "cgroup.procs").read_text().split()
-        ]
+        own = []
+        for path in named:
+            # A rootless server's sandbox can have the same number, and end meanwhile.
+            with contextlib.suppress(OSError):
+                own += [path] if str(self.program.pid) in (path / "cgroup.procs").read_text().split() else []
+        return own

@@ -40,10 +40,10 @@ def assert_stopped(run, code, key):
     assert key in run.result["report_text"]
 
 
-def on_disk(airlock, limits):
+def on_disk(airlock, limits, interval_s=0.05):
     profile = f"""
         return {{ extends = "executor", workspace_storage = "disk",
-                  limits = {{ workspace_monitor_interval_s = 0.05, {limits} }} }}
+                  limits = {{ workspace_monitor_interval_s = {interval_s}, {limits} }} }}
         """
     return "--profile", airlock.profile(profile)
 
@@ -187,8 +187,8 @@ class TestMonitoredDisk:
         assert run.stdout == ""
 
     def test_a_filler_that_ends_between_two_looks_is_reported(self, airlock):
-        limits = 'max_exec_workspace_delta_bytes = "8m", workspace_monitor_interval_s = 60'
-        run = unleash(airlock, "fill('.', 16)", *on_disk(airlock, limits))
+        limits = 'max_exec_workspace_delta_bytes = "8m"'
+        run = unleash(airlock, "fill('.', 16)", *on_disk(airlock, limits, interval_s=60))
         assert_stopped(run, "exec_workspace_delta_limit", "max_exec_workspace_delta_bytes")
 
     def test_tiny_files_are_stopped(self, airlock):
@@ -206,7 +206,7 @@ class TestMonitoredDisk:
                 os.mkdir("deeper")
                 os.chdir("deeper")
             """
-        run = unleash(airlock, hog, *on_disk(airlock, "workspace_monitor_interval_s = 60"))
+        run = unleash(airlock, hog, *on_disk(airlock, "", interval_s=60))
         assert_stopped(run, "exec_workspace_delta_limit", "max_files")
         assert "too deeply" in run.error["message"]
 
