@@ -5,10 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
-enum { MAX_OPEN_FILES = 8192, EXIT_NOT_STARTED = 127 };
+#include "base/process.h"
+
+enum { EXIT_NOT_STARTED = 127 };
 
 /* The values of a repeated field, as a NULL-terminated list that points into the message. */
 static char **values_of(const struct message *run, const char *name)
@@ -24,13 +25,10 @@ static char **values_of(const struct message *run, const char *name)
     return values;
 }
 
-/* 0 leaves the limit as it is, and none is ever raised. */
+/* 0 leaves the limit as it is. */
 static bool lower_limit(int resource, rlim_t soft, rlim_t hard)
 {
-    struct rlimit limit;
-    if (soft == 0 || getrlimit(resource, &limit) < 0 || limit.rlim_max < hard)
-        return true;
-    return setrlimit(resource, &(struct rlimit){soft, hard}) == 0;
+    return soft == 0 || process_lower_limit(resource, soft, hard) == 0;
 }
 
 static bool set_limits(const struct message *run)
@@ -41,21 +39,16 @@ static bool set_limits(const struct message *run)
     return lower_limit(RLIMIT_FSIZE, file_bytes, file_bytes) &&
            lower_limit(RLIMIT_DATA, memory_bytes, memory_bytes) &&
            lower_limit(RLIMIT_CPU, cpu_seconds, cpu_seconds + 1) &&
-           lower_limit(RLIMIT_NOFILE, MAX_OPEN_FILES, MAX_OPEN_FILES) &&
-           setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0;
+           lower_limit(RLIMIT_NOFILE, PROCESS_MAX_OPEN_FILES, PROCESS_MAX_OPEN_FILES) &&
+           process_lower_limit(RLIMIT_CORE, 0, 0) == 0;
 }
 
-/* Each first moves above all the targets, so that placing one cannot overwrite another. */
 static bool place_descriptors(const struct message *run)
 {
-    size_t count = run->fd_count;
-    int moved[MESSAGE_MAX_FDS];
-    for (size_t i = 0; i < count; i++)
-        moved[i] = fcntl(run->fds[i], F_DUPFD_CLOEXEC, MESSAGE_MAX_FDS);
-    for (size_t i = 0; i < count; i++)
-        if (moved[i] < 0 || dup2(moved[i], (int)i) < 0)
-            return false;
-    return close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) == 0;
+    int fds[MESSAGE_MAX_FDS];
+    memcpy(fds, run->fds, sizeof fds);
+    return process_place_descriptors(fds, run->fd_count) == 0 &&
+           close_range((unsigned)run->fd_count, ~0U, CLOSE_RANGE_CLOEXEC) == 0;
 }
 
 /* Returns only on failure, with `err` set. */

@@ -6,19 +6,13 @@
 #include <sys/capability.h>
 #include <sys/prctl.h>
 
+#include "base/process.h"
 #include "spawner/rootless.h"
 
 static bool has_only_ids(struct ids wanted)
 {
-    uid_t uids[3];
-    gid_t gids[3];
-    if (getresuid(&uids[0], &uids[1], &uids[2]) < 0 || getresgid(&gids[0], &gids[1], &gids[2]) < 0)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(uids); i++)
-        if (uids[i] != wanted.uid || gids[i] != wanted.gid)
-            return false;
     /* A user may not give up groups, since some of them deny access. */
-    return is_rootless || getgroups(0, NULL) == 0;
+    return process_has_only_ids(wanted.uid, wanted.gid) && (is_rootless || getgroups(0, NULL) == 0);
 }
 
 /* libcap reports this mode only when every capability set is empty and the secure bits are locked. */

@@ -1,9 +1,7 @@
 #include "spawner/setup.h"
 
-#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/sched.h>
-#include <linux/seccomp.h>
 #include <net/if.h>
 #include <sched.h>
 #include <signal.h>
@@ -16,6 +14,7 @@
 #include <sys/syscall.h>
 
 #include "base/io.h"
+#include "base/process.h"
 #include "init/init.h"
 #include "spawner/entries.h"
 #include "spawner/identity.h"
@@ -25,7 +24,7 @@
 #include "spawner/rootless.h"
 #include "spawner/space.h"
 
-enum { MAX_OPEN_FILES = 8192, SPARE_PROCESSES = 16 };
+enum { SPARE_PROCESSES = 16 };
 
 bool setup_can_start_loopback(void)
 {
@@ -43,13 +42,6 @@ static int start_network(struct error *err)
     return 0;
 }
 
-/* When the whole machine runs out of memory, a sandbox should go before anything else. */
-static int volunteer_for_oom(struct error *err)
-{
-    auto_close int fd = open("proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    return fd < 0 || write_all(fd, "1000", 4) < 0 ? error_errno(err, "raise the OOM score") : 0;
-}
-
 static int prepare(const struct setup *setup, struct root *root, struct error *err)
 {
     const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel, setup->cgroup_procs};
@@ -64,7 +56,8 @@ static int prepare(const struct setup *setup, struct root *root, struct error *e
     bool has_own_network = !setup->shares_network && !setup->template_uid;
     if ((has_own_network && start_network(err) < 0) || root_begin(root, setup->uid, err) < 0)
         return -1;
-    return volunteer_for_oom(err);
+    /* When the whole machine runs out of memory, a sandbox should go before anything else. */
+    return process_volunteer_for_oom("proc/self/oom_score_adj", err);
 }
 
 static int join_cgroups(const struct message *entrances, struct error *err)
@@ -73,17 +66,6 @@ static int join_cgroups(const struct message *entrances, struct error *err)
         if (write_all(entrances->fds[i], "0", 1) < 0)
             return error_errno(err, "join a cgroup");
     return unshare(CLONE_NEWCGROUP) < 0 ? error_errno(err, "hide the host's cgroups") : 0;
-}
-
-static int lower_rlimit(int resource, rlim_t value)
-{
-    struct rlimit limit;
-    if (getrlimit(resource, &limit) < 0)
-        return -1;
-    if (value < limit.rlim_max)
-        limit.rlim_max = value;
-    limit.rlim_cur = limit.rlim_max;
-    return setrlimit(resource, &limit);
 }
 
 /* The process and CPU limits here only back up the cgroups, so they are looser and the cgroups speak first.
@@ -100,34 +82,25 @@ static int set_rlimits(const struct plan *plan, struct error *err)
     } wanted[] = {
         {RLIMIT_CORE, 0},
         {RLIMIT_RTPRIO, 0},
-        {RLIMIT_NOFILE, MAX_OPEN_FILES},
+        {RLIMIT_NOFILE, PROCESS_MAX_OPEN_FILES},
         {RLIMIT_FSIZE, limits->file_bytes ? limits->file_bytes : RLIM_INFINITY},
         {RLIMIT_NPROC, counts_processes ? limits->processes + SPARE_PROCESSES : RLIM_INFINITY},
         {RLIMIT_CPU, limits->cpu_ms ? limits->cpu_ms / 1000 + 2 : RLIM_INFINITY},
     };
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
-        if (lower_rlimit(wanted[i].resource, wanted[i].value) < 0)
+        if (process_lower_limit(wanted[i].resource, wanted[i].value, wanted[i].value) < 0)
             return error_errno(err, "set resource limit %d", wanted[i].resource);
     return 0;
 }
 
 /* The filter comes straight from the host, which compiles it while the mounts are being made. It can only
- * take rights away, so the spawner has nothing to check. The kernel refuses an empty or malformed one. */
+ * take rights away, so the spawner has nothing to check. */
 static int load_filter(int host_channel, struct error *err)
 {
     auto_message struct message message = {0};
-    struct field filter;
     if (message_read(host_channel, &message, BPF_MAXINSNS * sizeof(struct sock_filter)) != TRANSFER_DONE)
         return error_errno(err, "read the system call filter");
-    if (!message_find(&message, "program", &filter))
-        return error_set(err, EINVAL, "the host sent no system call filter");
-    struct sock_fprog program = {
-        .len = (unsigned short)(filter.length / sizeof(struct sock_filter)),
-        .filter = (struct sock_filter *)filter.value,
-    };
-    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
-        return error_errno(err, "load the system call filter");
-    return 0;
+    return process_load_filter(&message, "program", err);
 }
 
 static int build(const struct setup *setup, struct root *root, struct nest *nest, struct error *err)

@@ -1,17 +1,13 @@
 #include "template/fork.h"
 
-#include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "base/io.h"
+#include "base/process.h"
 #include "spawner/identity.h"
 
 enum { ORDER_MAX_BYTES = 64 * 1024, USER_NAMESPACE = 0, PID_NAMESPACE = 1, INIT = 1 };
@@ -37,36 +33,11 @@ static int copy_limits_of_init(struct error *err)
     return 0;
 }
 
-static int add_filter(const struct message *order, struct error *err)
-{
-    struct field filter;
-    if (!message_find(order, "filter", &filter))
-        return error_set(err, EINVAL, "the order has no system call filter");
-    struct sock_fprog program = {
-        .len = (unsigned short)(filter.length / sizeof(struct sock_filter)),
-        .filter = (struct sock_filter *)filter.value,
-    };
-    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
-        return error_errno(err, "load the system call filter");
-    return 0;
-}
-
-/* Each descriptor first moves above all the targets, so that placing one cannot overwrite another. */
 static int keep_only_own_descriptors(struct message *order, size_t first, struct error *err)
 {
-    for (size_t i = first; i < order->fd_count; i++) {
-        int moved = fcntl(order->fds[i], F_DUPFD, MESSAGE_MAX_FDS);
-        if (moved < 0)
-            return error_errno(err, "move a descriptor");
-        order->fds[i] = moved;
-    }
-    for (size_t i = first; i < order->fd_count; i++) {
-        if (dup2(order->fds[i], (int)(i - first)) < 0)
-            return error_errno(err, "place a descriptor");
-        order->fds[i] = (int)(i - first);
-    }
-    if (close_range((unsigned)(order->fd_count - first), ~0U, 0) < 0)
-        return error_errno(err, "close the template's descriptors");
+    size_t count = order->fd_count - first;
+    if (process_place_descriptors(order->fds + first, count) < 0 || close_range((unsigned)count, ~0U, 0) < 0)
+        return error_errno(err, "trade the template's descriptors for the job's");
     return 0;
 }
 
@@ -85,7 +56,9 @@ static int settle_in(struct message *order, int parent, struct error *err)
     /* As after exec, which other programs go through. */
     if (prctl(PR_SET_DUMPABLE, 1) < 0 || setsid() < 0 || chdir(message_text(order, "directory")) < 0)
         return error_errno(err, "enter '%s'", message_text(order, "directory"));
-    return add_filter(order, err) < 0 ? -1 : keep_only_own_descriptors(order, namespaces, err);
+    if (process_load_filter(order, "filter", err) < 0)
+        return -1;
+    return keep_only_own_descriptors(order, namespaces, err);
 }
 
 /* Only a process's children are born in a PID namespace that it has entered, and only their orphans go to
