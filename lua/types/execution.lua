@@ -1,0 +1,39 @@
+---@meta
+--- What a host hands to `host.execution.execution`.
+
+--- What a long-lived host does in its own way.
+---@class execution.Server
+---@field environment table<string, string> the variables that a policy may choose from
+---@field private_paths string[] of all its apps
+---@field decisions served.Decisions
+---@field supply served.Supply
+---@field pool pool.Pool
+---@field audit served.Audit
+---@field defers_evidence boolean? the program may start before it is in the evidence
+---@field defers_audit boolean? likewise
+---@field on_event fun(event: served.Event)
+
+---@class execution.Request
+---@field id string? default: a new one
+---@field server execution.Server? its host calls `settle` after `run`
+---@field program string? Python source, unless there is an `argv`
+---@field argv string[]?
+---@field app app.App
+---@field agent string
+---@field profile string?
+---@field mode string?
+---@field context execution.Context
+---@field limits policy.Limits
+---@field decision script.Decision? at a far end, what the host decided
+---@field inputs execution.Input[]
+---@field references table<string, string>? a key in the hosting for each input that can be pulled
+---@field hosting execution.Hosting?
+---@field open_sandbox fun(mode: string): backend.Sandbox for a call of an isolated tool
+---@field open_container (fun(): backend.Sandbox)? likewise, where this process cannot reach Docker
+---@field contract execution.Declared[]
+---@field keeps_from_work (fun(name: string): boolean)? undeclared files of the current directory to keep
+---@field out {directory: native.Fd, owner: {uid: integer, gid: integer}?}?
+---@field echo boolean? show the program's output as it happens
+---@field forward_input boolean?
+---@field store execution.Store
+---@field on_host_files_read fun() called once, before any thread starts or the program runs
