@@ -23,10 +23,39 @@ static struct connection *add(struct server *server, struct MHD_Connection *hand
     struct connection *connection = allocate_zeroed(sizeof *connection);
     connection->handle = handle;
     connection->socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    if (!local_tcp_address(connection->socket, connection->local_address))
+        connection->local_address[0] = '\0';
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
     if (++server->connection_count > server->options.max_connections)
         evict_one(server);
     return connection;
+}
+
+static void on_hangup(uv_poll_t *poll, int status, int events)
+{
+    (void)status;
+    (void)events;
+    const struct connection *connection = poll->data;
+    uv_poll_stop(poll);
+    if (connection->exchange && connection->exchange->watching_hangup)
+        exchange_abort(connection->exchange);
+}
+
+/* The watch stays for the connection's later exchanges. */
+int connection_watch_hangup(struct connection *connection, uv_loop_t *loop)
+{
+    if (!connection->has_hangup && uv_poll_init(loop, &connection->hangup, connection->socket) < 0)
+        return -1;
+    connection->has_hangup = true;
+    connection->hangup.data = connection;
+    return uv_is_active((uv_handle_t *)&connection->hangup)
+               ? 0
+               : uv_poll_start(&connection->hangup, UV_DISCONNECT, on_hangup);
+}
+
+static void on_hangup_closed(uv_handle_t *handle)
+{
+    free(handle->data);
 }
 
 static void forget(struct server *server, struct connection *connection)
@@ -35,7 +64,10 @@ static void forget(struct server *server, struct connection *connection)
     if (!connection->evicted)
         server->connection_count--;
     free(connection->target);
-    free(connection);
+    if (connection->has_hangup)
+        uv_close((uv_handle_t *)&connection->hangup, on_hangup_closed);
+    else
+        free(connection);
 }
 
 void connection_on_event(void *data, struct MHD_Connection *handle, void **context,

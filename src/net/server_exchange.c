@@ -4,6 +4,8 @@
 
 #include "net/server_private.h"
 
+enum { SMALL_BODY_DIGITS = 4 };
+
 void exchange_release(struct exchange *exchange)
 {
     if (--exchange->references == 0)
@@ -20,32 +22,14 @@ void exchange_notify(struct exchange *exchange)
     server_run_soon(exchange->server);
 }
 
-static void on_hangup(uv_poll_t *poll, int status, int events)
-{
-    (void)status;
-    (void)events;
-    uv_poll_stop(poll);
-    exchange_abort(poll->data);
-}
-
-static void on_hangup_closed(uv_handle_t *handle)
-{
-    exchange_release(handle->data);
-}
-
 /* libmicrohttpd does not look at a suspended connection, so it would never notice the client leaving. */
 static void watch_hangup(struct exchange *exchange)
 {
     if (exchange->watching_hangup)
         return;
-    if (uv_poll_init(exchange->loop, &exchange->hangup, exchange->connection->socket) < 0) {
-        exchange_abort(exchange);
-        return;
-    }
     exchange->watching_hangup = true;
-    exchange->references++;
-    exchange->hangup.data = exchange;
-    uv_poll_start(&exchange->hangup, UV_DISCONNECT, on_hangup);
+    if (connection_watch_hangup(exchange->connection, exchange->loop) < 0)
+        exchange_abort(exchange);
 }
 
 void exchange_deliver(struct exchange *exchange)
@@ -94,11 +78,25 @@ void exchange_abort(struct exchange *exchange)
     exchange_notify(exchange);
 }
 
-static bool announces_body(struct MHD_Connection *handle)
+static enum MHD_Result count_body_header(void *count, enum MHD_ValueKind kind, const char *name,
+                                         const char *value)
+{
+    (void)kind;
+    (void)value;
+    *(unsigned *)count += strcasecmp(name, "Content-Length") == 0 ||
+                          strcasecmp(name, "Transfer-Encoding") == 0 || strcasecmp(name, "Expect") == 0;
+    return MHD_YES;
+}
+
+/* A body of a few digits' length is worth less than the turn of the loop that asking for it would take. */
+static bool takes_body_unasked(struct MHD_Connection *handle)
 {
     const char *length = MHD_lookup_connection_value(handle, MHD_HEADER_KIND, "Content-Length");
-    return (length && strcmp(length, "0") != 0) ||
-           MHD_lookup_connection_value(handle, MHD_HEADER_KIND, "Transfer-Encoding");
+    if (!length || strcmp(length, "0") == 0)
+        return !MHD_lookup_connection_value(handle, MHD_HEADER_KIND, "Transfer-Encoding");
+    unsigned body_headers = 0;
+    MHD_get_connection_values(handle, MHD_HEADER_KIND, count_body_header, &body_headers);
+    return body_headers == 1 && strlen(length) <= SMALL_BODY_DIGITS;
 }
 
 static struct exchange *begin(struct server *server, struct connection *connection, const char *method)
@@ -109,7 +107,7 @@ static struct exchange *begin(struct server *server, struct connection *connecti
     exchange->server = server;
     exchange->connection = connection;
     exchange->method = method;
-    exchange->body_wanted = !announces_body(connection->handle);
+    exchange->body_wanted = takes_body_unasked(connection->handle);
     connection->exchange = exchange;
     exchange_notify(exchange);
     return exchange;
@@ -176,8 +174,6 @@ void exchange_on_end(void *data, struct MHD_Connection *handle, void **context,
     exchange->suspended = false;
     exchange->connection->exchange = NULL;
 
-    if (exchange->watching_hangup)
-        uv_close((uv_handle_t *)&exchange->hangup, on_hangup_closed);
     if (exchange->response)
         MHD_destroy_response(exchange->response);
     file_source_stop(exchange);
@@ -195,7 +191,7 @@ struct exchange_head exchange_head(const struct exchange *exchange)
     return (struct exchange_head){.method = exchange->method,
                                   .target = connection->target,
                                   .size = info ? info->header_size : 0,
-                                  .socket = connection->socket};
+                                  .local_address = connection->local_address};
 }
 
 struct visit {

@@ -25,7 +25,7 @@ struct exchange_head {
     const char *method;
     const char *target; /* as sent: not decoded, and with its query */
     size_t size;
-    int socket;
+    const char *local_address; /* empty on a Unix socket */
 };
 
 typedef void exchange_header_visitor(void *data, const char *name, const char *value, size_t value_length);

@@ -5,6 +5,7 @@
 
 #include "net/server.h"
 #include "net/server_exchange.h"
+#include "net/server_listen.h"
 
 struct connection {
     TAILQ_ENTRY(connection) link;
@@ -13,6 +14,9 @@ struct connection {
     bool evicted;
     char *target;
     struct exchange *exchange;
+    bool has_hangup;
+    uv_poll_t hangup;
+    char local_address[ADDRESS_TEXT_SIZE]; /* empty on a Unix socket */
 };
 
 struct server {
@@ -46,7 +50,6 @@ struct exchange {
     bool is_protected;
     bool suspended;
     bool watching_hangup;
-    uv_poll_t hangup;
 
     bool past_head;
     bool body_wanted;
@@ -77,6 +80,9 @@ void exchange_on_end(void *data, struct MHD_Connection *handle, void **context,
 
 /* Also counts as a use of the connection. */
 struct connection *connection_use(struct server *server, struct MHD_Connection *handle);
+
+/* From now on the current exchange is aborted if its client leaves. */
+MUST_CHECK int connection_watch_hangup(struct connection *connection, uv_loop_t *loop);
 
 void exchange_notify(struct exchange *exchange);
 void exchange_deliver(struct exchange *exchange);

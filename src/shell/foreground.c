@@ -229,8 +229,9 @@ static void on_status(unsigned code)
         begin_deferred_run();
         return;
     }
-    host_send_exited(shell.run_id, code);
+    /* In this order the host finds the end of the events along with the status. */
     end_run();
+    host_send_exited(shell.run_id, code);
     enter(SAVING, shell.is_due_to_save ? HEAD_START_MS : SAVE_MS);
 }
 

@@ -9,7 +9,8 @@ local M = {}
 
 -- A backslash keeps a run's aliases out. The descriptors are those of src/shell/bash.h.
 local LOAD = [[\builtin source /proc/self/fd/3 &>/dev/null; \command exec 3<&- 4<&-; ]]
-local UNDO = [[\builtin eval "$__airlock_undo"; \builtin export -n __airlock_undo=; ]]
+-- After any `export`, bash builds its children's environment anew, so there is none unless it is needed.
+local UNDO = [[\builtin eval "${__airlock_undo:+\builtin export -n __airlock_undo=; $__airlock_undo}"; ]]
 local RESET_TRAPS =
   [[\builtin trap - ERR DEBUG RETURN; \builtin trap '{ __airlock_save && :; } 2>/dev/null' EXIT; ]]
 local CONNECT = [[\command exec </dev/null >|/airlock/run/stdout 2>|/airlock/run/stderr || \builtin exit; ]]

@@ -41,7 +41,7 @@ static void push_head(lua_State *L, const struct exchange *exchange)
     lua_pushstring(L, head.target);
     lua_setfield(L, -2, "target");
     binding_set_number(L, "size", (double)head.size);
-    push_local_address(L, head.socket);
+    lua_pushstring(L, head.local_address[0] ? head.local_address : NULL);
     lua_setfield(L, -2, "local_address");
     lua_newtable(L);
     exchange_visit_headers(exchange, append_header, L);
