@@ -1,7 +1,7 @@
 # A session's file calls. Only the file worker links them.
 LIVE_SOURCES := $(wildcard src/workspace/live/*.c)
 
-build/airlock-files: $(LIVE_SOURCES:src/%.c=build/objects/%.o) build/objects/json/utf8.o
+build/airlock-files: $(LIVE_SOURCES:src/%.c=build/objects/%.o) $(addprefix build/objects/json/,quote.o utf8.o)
 build/unit/live_test: $(LIVE_SOURCES:src/%.c=build/sanitized/%.o)
 
 -include $(wildcard build/sanitized/workspace/live/*.d)

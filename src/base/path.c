@@ -1,8 +1,11 @@
 #include "base/path.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/openat2.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -23,6 +26,16 @@ bool path_is_within(const char *path, const char *directory)
 {
     size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
     return strncmp(path, directory, length) == 0 && (path[length] == '/' || path[length] == '\0');
+}
+
+struct unique_name unique_name(void)
+{
+    uint64_t unique;
+    if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
+        abort();
+    struct unique_name name;
+    snprintf(name.text, sizeof name.text, ".airlock-%016" PRIx64, unique);
+    return name;
 }
 
 int open_beneath(int root, const char *path, int flags, mode_t mode)

@@ -11,6 +11,13 @@ bool path_is_normal(const char *path);
 /* True if the normal path `path` is `directory` or lies beneath it. */
 bool path_is_within(const char *path, const char *directory);
 
+struct unique_name {
+    char text[32];
+};
+
+/* For the moment in which a file needs a name that nobody else uses. */
+struct unique_name unique_name(void);
+
 /* All three return a close-on-exec descriptor that the caller owns, or -1 with errno set. */
 MUST_CHECK int open_beneath(int root, const char *path, int flags, mode_t mode);
 

@@ -1,15 +1,12 @@
 /* native.json: the byte-by-byte parts of lua/host/json. lua/types/native_json.lua describes each function. */
-#include "script/json_plain.h"
-#include "json/scan.h"
-#include "json/utf8.h"
-
-#include <lauxlib.h>
-#include <lua.h>
 #include <sodium.h>
-#include <stdlib.h>
 #include <string.h>
 
-int luaopen_native_json(lua_State *L);
+#include "script/binding.h"
+#include "script/json_plain.h"
+#include "json/quote.h"
+#include "json/scan.h"
+#include "json/utf8.h"
 
 static int push_buffer(lua_State *L, const struct buffer *buffer)
 {
@@ -69,17 +66,6 @@ static int repair(lua_State *L)
     return push_buffer(L, &repaired);
 }
 
-static void append_escape(struct buffer *out, unsigned char byte)
-{
-    static const char SHORT_FORMS[] = {
-        ['\b'] = 'b', ['\t'] = 't', ['\n'] = 'n', ['\f'] = 'f', ['\r'] = 'r', ['"'] = '"', ['\\'] = '\\'};
-    static const char HEX[] = "0123456789abcdef";
-    if (SHORT_FORMS[byte])
-        buffer_append(out, (char[]){'\\', SHORT_FORMS[byte]}, 2);
-    else
-        buffer_append(out, (char[]){'\\', 'u', '0', '0', HEX[byte / 16], HEX[byte % 16]}, 6);
-}
-
 static int quote(lua_State *L)
 {
     size_t length = 0;
@@ -89,19 +75,7 @@ static int quote(lua_State *L)
         return 1;
     }
     auto_buffer struct buffer quoted = {0};
-    buffer_reserve(&quoted, length + 2);
-    buffer_append(&quoted, "\"", 1);
-    size_t copied = 0;
-    for (size_t at = 0; at < length; at++) {
-        unsigned char byte = (unsigned char)text[at];
-        if (byte >= ' ' && byte != '"' && byte != '\\')
-            continue;
-        buffer_append(&quoted, text + copied, at - copied);
-        append_escape(&quoted, byte);
-        copied = at + 1;
-    }
-    buffer_append(&quoted, text + copied, length - copied);
-    buffer_append(&quoted, "\"", 1);
+    json_quote(text, length, &quoted);
     return push_buffer(L, &quoted);
 }
 
@@ -149,9 +123,9 @@ int luaopen_native_json(lua_State *L)
         {"from_base64", from_base64},
         {"to_double", to_double},
         {"encode_plain", json_encode_plain},
-        {NULL, NULL},
+        {0},
     };
-    luaL_newlib(L, functions);
+    binding_module(L, functions);
     lua_pushlightuserdata(L, NULL);
     lua_setfield(L, -2, "null");
     return 1;

@@ -6,6 +6,7 @@
 #include "sandbox/sandbox.h"
 #include "script/bind_channel.h"
 #include "script/bind_fd.h"
+#include "script/bind_output.h"
 #include "script/binding.h"
 #include "script/callback.h"
 
@@ -16,8 +17,6 @@ struct sandbox_object {
     struct callback notify;
     struct callback tap;
 };
-
-static const char *const stream_names[STREAM_COUNT] = {"stdout", "stderr", "report"};
 
 static struct sandbox *check_open(lua_State *L)
 {
@@ -80,23 +79,16 @@ static void set_text_if_any(lua_State *L, const char *key, const char *text)
         binding_set_bytes(L, key, text, strlen(text));
 }
 
-static void set_capture(lua_State *L, const char *key, const struct capture *capture)
-{
-    lua_newtable(L);
-    binding_set_bytes(L, "head", capture->head.data, capture->head.length);
-    binding_set_bytes(L, "tail", capture->tail.data, capture->tail.length);
-    binding_set_number(L, "total", (double)capture->total);
-    lua_setfield(L, -2, key);
-}
-
 static void set_progress(lua_State *L, const struct sandbox *sandbox, uint64_t wall_us)
 {
     binding_set_number(L, "wall_us", (double)wall_us);
     binding_set_number(L, "cpu_us", (double)sandbox->outcome.cpu_us);
     binding_set_number(L, "peak_memory_bytes", (double)sandbox->outcome.peak_memory_bytes);
     static const struct capture nothing;
-    for (int i = 0; i < STREAM_COUNT; i++)
-        set_capture(L, stream_names[i], sandbox->output ? output_capture(sandbox->output, i) : &nothing);
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        capture_push(L, sandbox->output ? output_capture(sandbox->output, i) : &nothing);
+        lua_setfield(L, -2, stream_names[i]);
+    }
 }
 
 static void on_ended(struct sandbox *sandbox)
@@ -182,22 +174,11 @@ static int progress(lua_State *L)
     return 1;
 }
 
-static void on_output(void *data, enum stream stream, const char *bytes, size_t length)
-{
-    lua_State *L = callback_push(data);
-    lua_pushstring(L, stream_names[stream]);
-    lua_pushlstring(L, bytes, length);
-    callback_run(L, 2);
-}
-
 static int tap_output(lua_State *L)
 {
     struct output *output = check_open(L)->output;
     struct sandbox_object *object = lua_touserdata(L, 1);
-    callback_release(&object->tap);
-    object->tap = callback_keep(L, 2);
-    if (output)
-        output_tap(output, on_output, &object->tap);
+    output_tap_with(L, 2, output, &object->tap);
     return 0;
 }
 

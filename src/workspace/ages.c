@@ -1,11 +1,12 @@
 #include "workspace/ages.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include "base/directory.h"
 
 static int oldest_first(const void *one, const void *other)
 {
@@ -16,12 +17,10 @@ static int oldest_first(const void *one, const void *other)
 int ages_list(int directory, struct ages *ages)
 {
     /* Opened anew, so that the position is this listing's own. */
-    auto_close int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    auto_directory DIR *listing = directory_open(directory, ".");
     if (!listing)
         return -1;
-    take_fd(&fd);
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    for (const struct dirent *entry; directory_next(listing, &entry) > 0;) {
         struct stat status;
         if (entry->d_name[0] == '.' || fstatat(directory, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
             !S_ISDIR(status.st_mode))
@@ -31,7 +30,6 @@ int ages_list(int directory, struct ages *ages)
         buffer_append(&ages->entries, &aged, sizeof aged);
         buffer_append(&ages->names, entry->d_name, strlen(entry->d_name) + 1);
     }
-    closedir(listing);
     if (ages->entries.failed || ages->names.failed) {
         errno = ENOMEM;
         return -1;

@@ -1,9 +1,7 @@
 #include "workspace/export.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
@@ -15,22 +13,20 @@ int export_file(int source, int root, const char *path, struct error *err)
 {
     const char *name;
     auto_close int parent = make_parent_beneath(root, path, &name);
-    uint64_t unique;
-    if (parent < 0 || getrandom(&unique, sizeof unique, 0) < 0)
+    if (parent < 0)
         return error_errno(err, "create the directory for '%s'", path);
 
-    char temporary[40];
-    snprintf(temporary, sizeof temporary, ".airlock-%016" PRIx64, unique);
+    struct unique_name temporary = unique_name();
     struct stat old;
     bool replaces = fstatat(parent, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old.st_mode);
     mode_t mode = replaces ? old.st_mode & 0777 : 0666;
-    auto_close int copy = open_beneath(parent, temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
+    auto_close int copy = open_beneath(parent, temporary.text, O_WRONLY | O_CREAT | O_EXCL, mode);
     if (copy < 0)
         return error_errno(err, "create '%s'", path);
     if (lseek(source, 0, SEEK_SET) < 0 || copy_all(source, copy) < 0 || close(take_fd(&copy)) < 0 ||
-        renameat(parent, temporary, parent, name) < 0) {
+        renameat(parent, temporary.text, parent, name) < 0) {
         error_format_errno(err, "write '%s'", path);
-        unlinkat(parent, temporary, 0);
+        unlinkat(parent, temporary.text, 0);
         return -1;
     }
     return 0;

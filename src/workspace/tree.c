@@ -1,26 +1,16 @@
 #include "workspace/tree.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/path.h"
+#include "base/directory.h"
 
 enum { STAT_BLOCK_BYTES = 512 };
 
-static void close_directory(DIR **directory)
-{
-    int saved = errno;
-    if (*directory)
-        closedir(*directory);
-    errno = saved;
-}
-#define auto_directory __attribute__((cleanup(close_directory)))
-
 /* `needed` are the owner's permissions that the caller cannot do without. */
-static DIR *open_directory(int parent, const char *name, mode_t needed)
+static DIR *unlock_and_open(int parent, const char *name, mode_t needed)
 {
     /* The worker that looks after an upper needs no permission, and must not change what the session sees. */
     struct stat status;
@@ -28,20 +18,7 @@ static DIR *open_directory(int parent, const char *name, mode_t needed)
         (status.st_mode & needed) != needed && faccessat(parent, name, (int)(needed >> 6), AT_EACCESS) < 0 &&
         fchmodat(parent, name, status.st_mode | needed, 0) < 0)
         return NULL;
-    auto_close int fd = open_beneath(parent, name, O_RDONLY | O_DIRECTORY, 0);
-    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-    if (directory)
-        take_fd(&fd);
-    return directory;
-}
-
-static const char *next_name(DIR *directory)
-{
-    const struct dirent *entry;
-    while ((entry = readdir(directory)))
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            return entry->d_name;
-    return NULL;
+    return directory_open(parent, name);
 }
 
 static bool changed_meanwhile(void)
@@ -51,12 +28,9 @@ static bool changed_meanwhile(void)
 
 bool tree_is_empty(int root, const char *path)
 {
-    auto_close int fd = open_beneath(root, path, O_RDONLY | O_DIRECTORY, 0);
-    auto_directory DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-    if (!directory)
-        return false;
-    take_fd(&fd);
-    return !next_name(directory);
+    auto_directory DIR *directory = directory_open(root, path);
+    const struct dirent *entry;
+    return directory && directory_next(directory, &entry) == 0;
 }
 
 struct walk {
@@ -67,10 +41,13 @@ struct walk {
 
 static int walk_directory(struct walk *walk, int parent, const char *name, size_t path_length, int depth)
 {
-    auto_directory DIR *directory = open_directory(parent, name, S_IRUSR | S_IXUSR);
+    auto_directory DIR *directory = unlock_and_open(parent, name, S_IRUSR | S_IXUSR);
     if (!directory)
         return changed_meanwhile() ? 0 : -1;
-    for (const char *child; (child = next_name(directory));) {
+    const struct dirent *entry;
+    int more;
+    while ((more = directory_next(directory, &entry)) > 0) {
+        const char *child = entry->d_name;
         size_t room = sizeof walk->path - path_length;
         size_t added = (size_t)snprintf(walk->path + path_length, room, "%s%s", depth ? "/" : "", child);
         errno = ENAMETOOLONG;
@@ -88,7 +65,7 @@ static int walk_directory(struct walk *walk, int parent, const char *name, size_
         if (result != 0)
             return result;
     }
-    return 0;
+    return more < 0 && !changed_meanwhile() ? -1 : 0;
 }
 
 int tree_walk(int parent, const char *name, tree_visitor *visit, void *data)
@@ -133,10 +110,13 @@ static int hoist(struct clearing *clearing, int parent, const char *name)
 static int remove_children(struct clearing *clearing, DIR *directory, int depth)
 {
     int parent = dirfd(directory);
-    for (const char *name; (name = next_name(directory));) {
+    const struct dirent *entry;
+    int more;
+    while ((more = directory_next(directory, &entry)) > 0) {
+        const char *name = entry->d_name;
         if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
             continue;
-        auto_directory DIR *child = errno == EISDIR ? open_directory(parent, name, S_IRWXU) : NULL;
+        auto_directory DIR *child = errno == EISDIR ? unlock_and_open(parent, name, S_IRWXU) : NULL;
         if (!child)
             return -1;
         if (depth == TREE_MAX_DEPTH) {
@@ -147,12 +127,12 @@ static int remove_children(struct clearing *clearing, DIR *directory, int depth)
             return -1;
         }
     }
-    return 0;
+    return more;
 }
 
 int tree_clear(int parent, const char *name)
 {
-    auto_directory DIR *top = open_directory(parent, name, S_IRWXU);
+    auto_directory DIR *top = unlock_and_open(parent, name, S_IRWXU);
     if (!top)
         return -1;
     struct clearing clearing = {.top = dirfd(top)};

@@ -1,10 +1,9 @@
 /* native.output: the capture of a program's streams, for one that runs without a sandbox. */
 #include <luv/luv.h>
 
-#include "sandbox/output.h"
 #include "script/bind_fd.h"
+#include "script/bind_output.h"
 #include "script/binding.h"
-#include "script/callback.h"
 
 int luaopen_native_output(lua_State *L);
 
@@ -25,13 +24,8 @@ static struct output_object *check_open(lua_State *L)
 static int captures(lua_State *L)
 {
     const struct output *output = check_open(L)->output;
-    for (int stream = 0; stream < STREAM_COUNT; stream++) {
-        const struct capture *capture = output_capture(output, stream);
-        lua_newtable(L);
-        binding_set_bytes(L, "head", capture->head.data, capture->head.length);
-        binding_set_bytes(L, "tail", capture->tail.data, capture->tail.length);
-        binding_set_number(L, "total", (double)capture->total);
-    }
+    for (int stream = 0; stream < STREAM_COUNT; stream++)
+        capture_push(L, output_capture(output, stream));
     return STREAM_COUNT;
 }
 
@@ -41,20 +35,10 @@ static int finish(lua_State *L)
     return captures(L);
 }
 
-static void on_output(void *data, enum stream stream, const char *bytes, size_t length)
-{
-    lua_State *L = callback_push(data);
-    lua_pushstring(L, stream == STREAM_OUT ? "stdout" : "stderr");
-    lua_pushlstring(L, bytes, length);
-    callback_run(L, 2);
-}
-
 static int tap(lua_State *L)
 {
     struct output_object *object = check_open(L);
-    callback_release(&object->tap);
-    object->tap = callback_keep(L, 2);
-    output_tap(object->output, on_output, &object->tap);
+    output_tap_with(L, 2, object->output, &object->tap);
     return 0;
 }
 

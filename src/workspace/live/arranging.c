@@ -6,7 +6,6 @@
 #include "base/path.h"
 #include "workspace/live/call.h"
 #include "workspace/live/copy.h"
-#include "workspace/live/draft.h"
 #include "workspace/live/mode.h"
 #include "workspace/live/patience.h"
 #include "workspace/live/remove.h"
@@ -48,7 +47,7 @@ static int move_by_copying(int parent, const char *name, int new_parent, const c
 {
     if (faccessat(parent, ".", W_OK, 0) < 0)
         return -1;
-    struct draft_name copy = draft_name();
+    struct unique_name copy = unique_name();
     if (copy_tree(parent, name, new_parent, copy.text) == 0 &&
         renameat(new_parent, copy.text, new_parent, new_name) == 0)
         return remove_tree(parent, name);

@@ -5,8 +5,8 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "base/directory.h"
 #include "base/path.h"
-#include "workspace/live/directory.h"
 #include "workspace/live/patience.h"
 #include "workspace/live/place.h"
 #include "workspace/tree.h"
@@ -68,7 +68,7 @@ static int copy_link(struct entry from, struct entry to)
 static int copy_directory(struct entry from, struct entry to, mode_t mode, int depth)
 {
     errno = E2BIG;
-    auto_entries DIR *source = depth == TREE_MAX_DEPTH ? NULL : directory_open(from.parent, from.name);
+    auto_directory DIR *source = depth == TREE_MAX_DEPTH ? NULL : directory_open(from.parent, from.name);
     if (!source || mkdirat(to.parent, to.name, S_IRWXU) < 0)
         return -1;
     auto_close int copy = open_beneath(to.parent, to.name, O_RDONLY | O_DIRECTORY, 0);
@@ -76,7 +76,7 @@ static int copy_directory(struct entry from, struct entry to, mode_t mode, int d
         return -1;
     const struct dirent *child;
     int more;
-    while ((more = directory_next(source, &child)) > 0)
+    while ((more = patient_next_entry(source, &child)) > 0)
         if (copy_entry((struct entry){dirfd(source), child->d_name}, (struct entry){copy, child->d_name},
                        depth + 1) < 0)
             return -1;

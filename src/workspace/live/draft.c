@@ -1,24 +1,12 @@
 #include "workspace/live/draft.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include "base/path.h"
 #include "workspace/live/copy.h"
 #include "workspace/live/place.h"
-
-struct draft_name draft_name(void)
-{
-    uint64_t unique;
-    if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
-        abort();
-    struct draft_name name;
-    snprintf(name.text, sizeof name.text, ".airlock-%016" PRIx64, unique);
-    return name;
-}
 
 int draft_open(int directory)
 {
@@ -26,7 +14,7 @@ int draft_open(int directory)
     if (fd >= 0 || errno != EOPNOTSUPP)
         return take_fd(&fd);
     /* Overlays have O_TMPFILE only since Linux 6.10. */
-    struct draft_name name = draft_name();
+    struct unique_name name = unique_name();
     fd = open_beneath(directory, name.text, O_RDWR | O_CREAT | O_EXCL, 0600);
     return fd < 0 || unlinkat(directory, name.text, 0) < 0 ? -1 : take_fd(&fd);
 }
@@ -42,7 +30,7 @@ static int give_name(int draft, int parent, const char *name, mode_t mode)
 
 int draft_publish(int draft, int parent, const char *name, mode_t mode)
 {
-    struct draft_name temporary = draft_name();
+    struct unique_name temporary = unique_name();
     if (refuse_mount_point(parent, name) < 0)
         return -1;
     if (give_name(draft, parent, temporary.text, mode & (ACCESSPERMS | S_ISVTX)) == 0 &&

@@ -5,13 +5,6 @@
 
 #include "base/cleanup.h"
 
-struct draft_name {
-    char text[32];
-};
-
-/* For the moment in which something needs a name that nobody else uses. */
-struct draft_name draft_name(void);
-
 /* Returns a descriptor for reading and writing, on the filesystem of `directory`. */
 MUST_CHECK int draft_open(int directory);
 

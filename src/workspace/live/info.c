@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "json/quote.h"
 #include "json/utf8.h"
 
 /* Any time can be put on a file, but RFC 3339 and its parsers know only the years 1 to 9999. */
@@ -16,22 +17,15 @@ int info_read(int parent, const char *name, struct statx *status)
     return statx(parent, name, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME, status);
 }
 
-void info_write_string(struct spool *out, const char *text)
+static void write_string(struct spool *out, const char *text)
 {
     auto_buffer struct buffer valid = {0};
+    auto_buffer struct buffer quoted = {0};
     utf8_repair(text, strlen(text), &valid);
-    if (valid.failed)
+    json_quote(valid.data ? valid.data : "", valid.length, &quoted);
+    if (valid.failed || quoted.failed)
         out->failure = ENOMEM;
-    spool_add_text(out, "\"");
-    for (size_t i = 0; i < valid.length; i++) {
-        unsigned char byte = (unsigned char)valid.data[i];
-        char escape[8];
-        if (byte < ' ' || byte == '"' || byte == '\\')
-            spool_add(out, escape, (size_t)snprintf(escape, sizeof escape, "\\u%04x", byte));
-        else
-            spool_add(out, &byte, 1);
-    }
-    spool_add_text(out, "\"");
+    spool_add(out, quoted.data, quoted.length);
 }
 
 static void write_time(struct spool *out, const char *key, struct statx_timestamp stamp)
@@ -64,7 +58,7 @@ void info_write(struct spool *out, const char *path, const struct statx *status,
                 struct accounts *groups)
 {
     spool_add_text(out, "{\"path\":");
-    info_write_string(out, path);
+    write_string(out, path);
     char text[96];
     snprintf(text, sizeof text, ",\"type\":\"%s\",\"size\":%ju,\"mode\":%o", type_name(status->stx_mode),
              (uintmax_t)status->stx_size, status->stx_mode & ALLPERMS);
@@ -73,8 +67,8 @@ void info_write(struct spool *out, const char *path, const struct statx *status,
     bool knows_birth = (status->stx_mask & STATX_BTIME) && status->stx_btime.tv_sec != 0;
     write_time(out, "created_at", knows_birth ? status->stx_btime : status->stx_ctime);
     spool_add_text(out, ",\"owner\":");
-    info_write_string(out, accounts_name(users, status->stx_uid));
+    write_string(out, accounts_name(users, status->stx_uid));
     spool_add_text(out, ",\"group\":");
-    info_write_string(out, accounts_name(groups, status->stx_gid));
+    write_string(out, accounts_name(groups, status->stx_gid));
     spool_add_text(out, "}");
 }

@@ -12,5 +12,3 @@ MUST_CHECK int info_read(int parent, const char *name, struct statx *status);
 /* Writes JSON, in which bytes that are not UTF-8 become U+FFFD. */
 void info_write(struct spool *out, const char *path, const struct statx *status, struct accounts *users,
                 struct accounts *groups);
-
-void info_write_string(struct spool *out, const char *text);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "workspace/live/directory.h"
+#include "base/directory.h"
 #include "workspace/live/info.h"
 #include "workspace/live/patience.h"
 #include "workspace/live/pattern.h"
@@ -44,7 +44,7 @@ static int read_names(struct walk *walk, DIR *directory, struct buffer *names, s
     const char *pattern = walk->listing->pattern;
     const struct dirent *entry;
     int more;
-    while ((more = directory_next(directory, &entry)) > 0) {
+    while ((more = patient_next_entry(directory, &entry)) > 0) {
         bool has_slash = pattern && is_directory(directory, entry);
         if (pattern && !has_slash && !pattern_matches(pattern, entry->d_name))
             continue;
@@ -101,7 +101,7 @@ static int walk_directory(struct walk *walk, int parent, const char *name, uint6
         return 0;
     if (depth > TREE_MAX_DEPTH)
         return fail(E2BIG);
-    auto_entries DIR *directory = directory_open(parent, name);
+    auto_directory DIR *directory = directory_open(parent, name);
     if (!directory)
         return depth > 0 && is_out_of_reach() ? 0 : -1;
     auto_buffer struct buffer names = {0};

@@ -23,3 +23,8 @@ int patience_check(void)
     errno = ETIMEDOUT;
     return -1;
 }
+
+int patient_next_entry(DIR *directory, const struct dirent **entry)
+{
+    return patience_check() < 0 ? -1 : directory_next(directory, entry);
+}

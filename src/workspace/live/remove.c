@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "workspace/live/directory.h"
-#include "workspace/live/draft.h"
+#include "base/directory.h"
+#include "base/path.h"
 #include "workspace/live/mode.h"
+#include "workspace/live/patience.h"
 #include "workspace/live/place.h"
 #include "workspace/tree.h"
 
@@ -30,19 +31,19 @@ static int unlock(int parent, const char *name)
 static int hoist(struct removal *removal, int parent, const char *name)
 {
     removal->hoisted = true;
-    return renameat(parent, name, removal->top, draft_name().text);
+    return renameat(parent, name, removal->top, unique_name().text);
 }
 
 static int remove_children(struct removal *removal, int parent, const char *name, int depth)
 {
-    auto_entries DIR *directory = directory_open(parent, name);
+    auto_directory DIR *directory = directory_open(parent, name);
     if (!directory)
         return -1;
     if (depth == 0)
         *removal = (struct removal){.top = dirfd(directory)};
     const struct dirent *entry;
     int more;
-    while ((more = directory_next(directory, &entry)) > 0)
+    while ((more = patient_next_entry(directory, &entry)) > 0)
         if (remove_entry(removal, dirfd(directory), entry->d_name, depth + 1) < 0 && errno != ENOENT)
             return -1;
     return more;

@@ -1,10 +1,9 @@
-#include "workspace/live/directory.h"
+#include "base/directory.h"
 
 #include <fcntl.h>
 #include <string.h>
 
 #include "base/path.h"
-#include "workspace/live/patience.h"
 
 DIR *directory_open(int parent, const char *name)
 {
@@ -25,8 +24,6 @@ void directory_close(DIR **directory)
 
 int directory_next(DIR *directory, const struct dirent **entry)
 {
-    if (patience_check() < 0)
-        return -1;
     errno = 0;
     while ((*entry = readdir(directory)))
         if (strcmp((*entry)->d_name, ".") != 0 && strcmp((*entry)->d_name, "..") != 0)
