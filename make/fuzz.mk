@@ -22,7 +22,7 @@ build/fuzz/targets/%.o: tests/fuzz/%.c Makefile
 	@$(FUZZ_COMPILE)
 
 # An archive, so that each target links only what it calls.
-build/fuzz/parsers.a: $(call fuzzed,base plan json bridge shell workspace workspace/live changes changes/commit)
+build/fuzz/parsers.a: $(call fuzzed,base plan json bridge shell workspace workspace/live changes changes/commit snapshot)
 	@rm -f $@
 	@$(AR) rcsT $@ $^
 
@@ -31,6 +31,7 @@ build/fuzz/%_fuzz: build/fuzz/targets/%_fuzz.o build/fuzz/targets/fuzz.o build/f
 	@clang $(SANITIZERS) -fsanitize=fuzzer -rdynamic -o $@ $(filter %.o,$^) $(filter %.a,$^) $(FUZZ_LIBRARIES)
 
 FUZZ_LIBRARIES = -luv -lsodium
+build/fuzz/snapshot_fuzz: FUZZ_LIBRARIES = -larchive -lsodium
 build/fuzz/lua_fuzz: FUZZ_LIBRARIES = $(SHARED_LIBRARIES) -lhiredis -lcurl
 build/fuzz/lua_fuzz: build/objects/bundle.o $(call fuzzed,$(HOST_FOLDERS)) \
 	$(patsubst %,build/fuzz/objects/%.o,script/modules/redis script/modules/client net/client)

@@ -208,6 +208,8 @@ def test_a_failure_is_a_result_and_long_output_is_cut(converse):
     assert len(text) < 30_000
     assert "longer than" in mcp.text("run_python", True, code=LONG, timeout_s="0.1")
     assert "timed out" in mcp.text("run_shell", True, command="sleep 60", timeout_s=0.2)
+    for no_number in ("1.2.3", "1" * 1_000_000 + "s"):
+        assert "must be a JSON number" in mcp.text("run_python", True, code="", timeout_s=no_number)
     assert "code is required" in mcp.text("run_python", True)
     assert "must be a JSON string" in mcp.text("run_python", True, code=1)
 

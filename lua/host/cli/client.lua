@@ -10,6 +10,8 @@ local M = {}
 
 M.SOCKET_NAME = "airlock.sock"
 
+local NOT_HTTP = "the server's reply is not HTTP"
+
 ---@class cli.Response
 ---@field status integer
 ---@field headers table<string, string> by lower-case name
@@ -50,7 +52,7 @@ function Response:pass(count, consume)
     if self.unread == "" then
       self:fill()
     end
-    local piece = self.unread:sub(1, count)
+    local piece = self.unread:sub(1, math.min(count, #self.unread))
     self.unread, count = self.unread:sub(#piece + 1), count - #piece
     consume(piece)
   end
@@ -61,12 +63,12 @@ end
 function Response:each_piece(consume)
   if self.headers["transfer-encoding"] then
     repeat
-      local size = assert(tonumber(self:line(), 16), "the server sent a malformed chunk")
+      local size = tonumber(failure.check("unavailable", self:line():match("^%x+"), NOT_HTTP), 16)
       self:pass(size, consume)
       self:line()
     until size == 0
   else
-    self:pass(tonumber(self.headers["content-length"]) or 0, consume)
+    self:pass(tonumber((self.headers["content-length"] or ""):match("^%d+")) or 0, consume)
   end
   self.pipe:close()
 end
@@ -110,7 +112,8 @@ end
 ---@return cli.Response
 local function read_head(pipe)
   local response = setmetatable({ pipe = pipe, unread = "", headers = {} }, Response)
-  response.status = assert(tonumber(response:line():match("^HTTP/1%.%d (%d+)")), "the reply is not HTTP")
+  response.status =
+    failure.check("unavailable", tonumber(response:line():match("^HTTP/1%.%d (%d+)")), NOT_HTTP)
   while true do
     local name, value = response:line():match("^([^:]+):%s*(.*)$")
     if not name then
@@ -179,9 +182,10 @@ function Client:request(method, path, value)
   pipe:write({ head:format(method, path, #body), body })
   local response = read_head(pipe)
   if response.status >= 300 then
-    local refusal = response:json() or {}
+    local refusal = response:json()
+    local message = json.type(refusal) == "object" and type(refusal.message) == "string" and refusal.message
     local reason = response.status < 500 and "bad_input" or "unavailable"
-    failure.raise(reason, refusal.message or ("the server answered %d"):format(response.status))
+    failure.raise(reason, message or ("the server answered %d"):format(response.status))
   end
   return response
 end

@@ -77,8 +77,8 @@ local function check_arguments(tool, given)
   for name, value in pairs(given) do
     local schema = tool.properties[name]
     -- Models often quote a number.
-    if schema and schema.type == "number" and type(value) == "string" and value:find("^%d+%.?%d*$") then
-      value = tonumber(value)
+    if schema and schema.type == "number" and type(value) == "string" and value:find("^%d[%d.]*$") then
+      value = tonumber(value) or value
     end
     local found = json.type(value)
     if not schema then

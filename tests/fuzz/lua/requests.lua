@@ -1,12 +1,14 @@
 --- What clients and peers send.
 local context = require("host.execution.context")
+local download = require("host.api.files.download")
+local file_changes = require("host.api.files.changes")
+local file_fields = require("host.api.files.fields")
 local json = require("host.json")
 local multipart = require("host.api.multipart")
 local order = require("host.served.order")
 local redis = require("native.redis")
 local run_request = require("host.api.run_request")
 local session_spec = require("host.session.spec")
-local streamable_http = require("host.supervisor.peers.streamable_http")
 local target = require("host.api.target")
 local wire = require("host.services.wire")
 local with_json = dofile("tests/fuzz/with_json.lua")
@@ -140,22 +142,69 @@ M.redis_replies = {
   end,
 }
 
-M.event_stream = {
-  seeds = { "event: message\r\ndata: a\r\ndata:b\r\n\r\n: comment\n\ndata: c\n\n" },
+local FILE_BYTES = 1000
+
+M.byte_ranges = {
+  seeds = { "bytes=0-0", "bytes=990-2000, 1-2", "bytes= -5", "bytes=999-", "bytes=1000-", "bytes=-0" },
   run = function(input)
-    local function events_from(...)
-      local events = {}
-      local feed = streamable_http.event_reader(function(data)
-        events[#events + 1] = data
-      end)
-      for _, piece in ipairs({ ... }) do
-        feed(piece)
-      end
-      return table.concat(events, "\0")
+    local request, files, status = {}, {}, nil
+    function request.query(_, name)
+      return name == "path" and "/a" or nil
     end
-    local cut = math.floor(#input / 2)
-    assert(events_from(input) == events_from(input:sub(1, cut), input:sub(cut + 1)))
+    function request.header()
+      return input
+    end
+    function request.reply(_, refusal)
+      status = refusal
+    end
+    function request.reply_file(_, success, headers, _, offset, length)
+      status = success
+      assert(offset >= 0 and length > 0 and offset + length <= FILE_BYTES)
+      local range = ("bytes %d-%d/%d"):format(offset, offset + length - 1, FILE_BYTES)
+      assert(input == "" or headers["Content-Range"] == range)
+      assert(offset == (tonumber(input:match("^bytes=(%d+)%-") or "") or offset))
+    end
+    function files.path(_, path)
+      return path
+    end
+    function files.call()
+      return { size = FILE_BYTES, fds = {} }
+    end
+    download.handle(request, files)
+    assert(input == "" and status == 200 or status == 206 or status == 416)
   end,
 }
+
+--- A worker that checks what it is asked to do.
+local FILE_WORKER = {
+  path = function(_, path, what)
+    return file_fields.absolute("/w", file_fields.path(path, what or "a path"))
+  end,
+  batch = function(_, calls)
+    for _, call in ipairs(calls) do
+      assert(call.path:find("^/%Z*$") and not (call.path .. "/"):find("/%.%.?/") and not call.path:find("//"))
+      assert((call.mode or 0) < 4096 and call.old ~= "")
+      for _, value in pairs(call) do
+        assert(type(value) == "string" or type(value) == "number" and value >= 0)
+      end
+    end
+    return {}
+  end,
+}
+
+M.file_batches = with_json({
+  '["set_permissions", {"a/../b": {"mode": 755, "owner": "o", "group": "g"}, "/c": null}]',
+  '["replace", {"./a": {"old": "x", "new": "y"}}]',
+  '["move", [{"src": "a", "dest": "../b//c"}]]',
+}, function(value)
+  local route = json.type(value) == "array" and value[1]
+  if route == "set_permissions" or route == "replace" or route == "move" then
+    local request = { reply = function() end }
+    function request.json()
+      return value[2]
+    end
+    file_changes[route](request, FILE_WORKER)
+  end
+end)
 
 return M

@@ -144,7 +144,7 @@ end
 ---@param on_head fun(head: string)
 ---@param on_output fun(stream: integer, data: string)
 ---@return fun(data: string)
-local function frame_reader(on_head, on_output)
+function M.frame_reader(on_head, on_output)
   local pending, has_head = "", false
   return function(data)
     pending = pending .. data
@@ -204,7 +204,7 @@ function Engine:attach(name, on_output)
     stream:write(text)
     stream:shutdown()
   end
-  local read = frame_reader(function(head)
+  local read = M.frame_reader(function(head)
     answered:resolve(head)
   end, on_output)
   local cancel = task.after(problem and 0 or TIMEOUT_MS / 1000, attachment.close)

@@ -14,7 +14,7 @@ local LAST_WORDS_S = 0.1
 --- Returns a reader for `read_start`. A line that is too long is not kept, and fails only its own call.
 ---@param connection rpc.Connection
 ---@return fun(data: string)
-local function line_reader(connection)
+function M.line_reader(connection)
   local pieces, size = {}, 0
   local function add(piece)
     size = size + #piece
@@ -108,7 +108,7 @@ function M.attach(connection, command, app, entry)
     })
   end
   process.handle = handle
-  local read = line_reader(connection)
+  local read = M.line_reader(connection)
   process.pipes[2]:read_start(function(_, data)
     read(data or "")
   end)
