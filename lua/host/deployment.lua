@@ -3,6 +3,7 @@
 local apps = require("host.app.loader")
 local errors = require("host.errors")
 local policies = require("host.session.policies")
+local provision = require("host.execution.provision")
 local suggest = require("policy.suggest")
 local task = require("host.task")
 
@@ -28,18 +29,6 @@ local M = {}
 local Deployment = {}
 Deployment.__index = Deployment
 
----@param app app.App
----@param paths string[]
-local function add_private_paths(app, paths)
-  paths[#paths + 1] = app.directory
-  for _, path in ipairs(app.secret_files) do
-    paths[#paths + 1] = path
-  end
-  for path in pairs(app.own_paths) do
-    paths[#paths + 1] = path
-  end
-end
-
 --- Reads the apps from disk. It starts no process or thread. The caller is its first holder.
 ---@param paths string[]
 ---@param store execution.Store
@@ -60,11 +49,7 @@ function M.load(paths, store, earlier)
     local served = {
       app = app,
       supervisor = supervisor,
-      hosting = hosting and require("host.execution.hosting." .. (hosting.s3 and "s3" or "directory")).open(
-        app,
-        store,
-        earlier_apps[index]
-      ),
+      hosting = hosting and require("host.execution.hosting").open(app, store, earlier_apps[index]),
       pool = require("host.served.pool.pool").new(),
       decisions = require("host.served.decisions").new(supervisor or deployment.policies.shipped),
     }
@@ -73,7 +58,7 @@ function M.load(paths, store, earlier)
       deployment.by_id[app.id] = served
     end
     table.insert(deployment.pools, served.pool)
-    add_private_paths(app, deployment.private_paths)
+    provision.add_private_paths(app, deployment.private_paths)
   end
   return deployment
 end

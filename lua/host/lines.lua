@@ -1,4 +1,4 @@
---- Reads a file of lines off the loop, a piece at a time.
+--- Lines that arrive a piece at a time.
 local task = require("host.task")
 local uv = require("luv")
 
@@ -6,7 +6,22 @@ local M = {}
 
 local CHUNK_BYTES = 256 * 1024
 
---- Calls `take` with each batch of whole lines and the offset after it. A last line without its end is left.
+--- Gives `add` what lies between the line feeds of one piece of a stream, and calls `end_line` at each.
+---@param bytes string
+---@param add fun(part: string)
+---@param end_line fun()
+function M.split(bytes, add, end_line)
+  local start, stop = 1, bytes:find("\n", 1, true)
+  while stop do
+    add(bytes:sub(start, stop - 1))
+    end_line()
+    start, stop = stop + 1, bytes:find("\n", stop + 1, true)
+  end
+  add(bytes:sub(start))
+end
+
+--- Reads a file off the loop. Calls `take` with each batch of whole lines and the offset after it.
+--- A last line without its end is left.
 ---@param path string
 ---@param offset number
 ---@param take fun(lines: string[], offset: number)

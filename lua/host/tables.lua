@@ -22,4 +22,31 @@ function M.same(a, b)
   return true
 end
 
+---@generic K
+---@param map table<K, any>
+---@return K[]
+function M.sorted_keys(map)
+  local keys = {}
+  for key in pairs(map) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  return keys
+end
+
+---@generic V
+---@param map table<any, V>
+---@param field string of each value
+---@return V[]
+function M.values_by(map, field)
+  local values = {}
+  for _, value in pairs(map) do
+    values[#values + 1] = value
+  end
+  table.sort(values, function(a, b)
+    return a[field] < b[field]
+  end)
+  return values
+end
+
 return M

@@ -69,6 +69,22 @@ function Future:wait()
   return coroutine.yield()
 end
 
+--- Like `wait`, but resolves it with the further arguments once that time has passed.
+---@param seconds number
+---@param ... any
+---@return any ...
+function Future:wait_at_most(seconds, ...)
+  if not self.values then
+    local late = pack(...)
+    local cancel = M.after(seconds, function()
+      self:resolve(unpack(late, 1, late.n))
+    end)
+    self:wait()
+    cancel()
+  end
+  return self:wait()
+end
+
 --- Calls a function whose last parameter is a callback, and returns what the callback gets.
 ---@param operation function
 ---@param ... any

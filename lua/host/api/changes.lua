@@ -126,7 +126,7 @@ function M.routes(context)
     }
     request.exchange:disable_timeout()
     local report = context.changes:commit(overlay, options, request.gone)
-    request:reply_text(200, report and report.text or "", { ["Content-Type"] = CONTENT_TYPES.json })
+    request:reply_json(report and report.text or "")
   end
 
   return {

@@ -7,11 +7,11 @@ local failure = require("host.failure")
 local inspection = require("host.control.inspection")
 local json = require("host.json")
 local orders = require("host.served.order")
+local tables = require("host.tables")
 local uv = require("luv")
 
 local M = {}
 
-local JSON = { ["Content-Type"] = "application/json" }
 local REPLAY_FIELDS =
   { execution_id = "string", app = "string", agent = "string", context = "object", from = "string" }
 local EXPLAIN_FIELDS = {
@@ -38,7 +38,7 @@ local QUESTIONS = { call = true, read = true, write = true, env = true, syscall 
 ---@param request api.Request
 ---@param value table
 local function reply(request, value)
-  request:reply_text(200, assert(json.encode(value, { repair = true, max_depth = 200 })), JSON)
+  request:reply_json(assert(json.encode(value, { repair = true, max_depth = 200 })))
 end
 
 --- For work that fails through the app's fault, and returns JSON.
@@ -53,7 +53,7 @@ local function reply_from_app(request, context, work, session)
   if problem then
     errors.invalid(problem.message)
   end
-  request:reply_text(200, text, JSON)
+  request:reply_json(text)
 end
 
 ---@param session session.Session
@@ -82,11 +82,7 @@ local HANDLERS = {}
 HANDLERS["GET /status"] = function(request, context)
   local deployment, apps = context.sessions.deployments.current, json.array()
   for index, app in ipairs(deployment.apps) do
-    local agents = json.array()
-    for name in pairs(app.descriptor.agents) do
-      agents[#agents + 1] = name
-    end
-    table.sort(agents)
+    local agents = json.array(tables.sorted_keys(app.descriptor.agents))
     apps[index] = { id = app.id, directory = app.directory, agents = agents }
   end
   reply(request, {

@@ -50,11 +50,7 @@ end
 function Backlog:take()
   if not self.frames[1] and not self.job.done.values then
     self.wake = task.future()
-    local cancel = task.after(PING_S, function()
-      self:rouse()
-    end)
-    self.wake:wait()
-    cancel()
+    self.wake:wait_at_most(PING_S)
   end
   local text = table.concat(self.frames)
     .. (self.dropped > 0 and frame({ type = "dropped", count = self.dropped }) or "")

@@ -286,6 +286,13 @@ function Request:reply_text(status, text, headers)
   self.status = status
 end
 
+--- Answers 200 with what is encoded already.
+---@param text string
+function Request:reply_json(text)
+  self.exchange:reply(response_head(self, 200, nil, "application/json"), text)
+  self.status = 200
+end
+
 --- Takes over `file` and returns at once. `ended` tells when it has been sent.
 ---@param status integer
 ---@param headers api.Headers?

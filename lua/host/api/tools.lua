@@ -23,7 +23,7 @@ function M.routes(context)
     local app, agent = query(request, "app"), query(request, "agent") or "main"
     local text =
       errors.blaming_the_client(context.executions.describe_tools, context.executions, app, agent, portable)
-    request:reply_text(200, text, { ["Content-Type"] = "application/json" })
+    request:reply_json(text)
   end
 
   return { { method = "GET", path = "/v1/tools", handler = describe } }

@@ -6,8 +6,8 @@ local failure = require("host.failure")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
+local helpers = require("host.backend.helper")
 local json = require("host.json")
-local process = require("native.process")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -65,15 +65,9 @@ end
 ---@package
 function Errand:start_janitor()
   local lifeline = assert(uv.new_pipe())
-  local janitor, problem
-  local options =
-    { args = { "janitor" }, stdio = { lifeline }, env = {}, detached = true, cwd = self.parent:path() }
   self.lifeline = lifeline
-  janitor, problem = uv.spawn(process.INSTALLATION .. "/airlock", options --[[@as any]], function()
-    janitor:close()
-  end)
-  failure.check("sandbox_failed", janitor, "cannot start the janitor: " .. tostring(problem))
-  janitor:unref()
+  local options = { args = { "janitor" }, stdio = { lifeline }, cwd = self.parent:path() }
+  helpers.start("airlock", options, "sandbox_failed"):unref()
   task.await(lifeline.write, lifeline, assert(json.encode({ place = self.place, name = self.name })))
 end
 

@@ -1,10 +1,10 @@
 --- The host's end of src/local/keeper.h, behind the interface of `host.backend.sandbox`. A subclass says
 --- where the keeper comes from, in `prepare`, and what else a run needs, in `start`.
-local bundle = require("native.bundle")
 local channel = require("native.channel")
 local failure = require("host.failure")
 local fd = require("native.fd")
 local outputs = require("native.output")
+local plans = require("host.backend.plan")
 local task = require("host.task")
 local uv = require("luv")
 local workers = require("host.backend.worker")
@@ -196,12 +196,11 @@ end
 ---@param python string
 ---@return string[] entries for `files.write`
 function M.guest_files(python)
-  local entries =
-    { "airlock/bin/airlock-tool", "#!" .. python .. "\n" .. bundle.read("guest/airlock_tool.py") }
-  for _, name in ipairs(bundle.names("guest/airlock/")) do
-    entries[#entries + 1] = "airlock/python/airlock/" .. name
-    entries[#entries + 1] = bundle.read("guest/airlock/" .. name)
-  end
+  local entries = {}
+  plans.each_guest_file(python, function(_, path, content)
+    table.insert(entries, path:sub(2))
+    table.insert(entries, content)
+  end)
   return entries
 end
 

@@ -1,15 +1,16 @@
 --- The mode `local`: a plain subprocess. It contains crashes and isolates nothing. src/local/main.c holds its
 --- processes, its deadline and its files.
 local failure = require("host.failure")
-local fd = require("native.fd")
 local files = require("native.files")
+local helpers = require("host.backend.helper")
 local keepers = require("host.backend.keeper")
 local plans = require("host.backend.plan")
-local process = require("native.process")
 local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
+
+local STANDARD_ERROR = 2
 
 ---@class backend.Local: backend.Keeper
 ---@field package directory native.Fd? holds `space`, the guest's files and the bridge
@@ -60,18 +61,10 @@ end
 
 ---@package
 function Local:start_keeper()
-  local control, calls = assert(uv.socketpair()), assert(uv.socketpair())
-  local keeper, problem
-  local options = { stdio = { control[2], calls[2], 2 }, env = {}, detached = true }
-  keeper, problem = uv.spawn(process.INSTALLATION .. "/airlock-local", options --[[@as any]], function()
-    keeper:close()
-  end)
-  uv.fs_close(control[2])
-  uv.fs_close(calls[2])
-  local ours = { fd.adopt(control[1]), fd.adopt(calls[1]) }
-  failure.check("sandbox_failed", keeper, "cannot start airlock-local: " .. tostring(problem))
-  self:connect_files(ours[2])
-  self:connect(ours[1])
+  local control, calls =
+    unpack(helpers.start_with_sockets("airlock-local", 2, { STANDARD_ERROR }, "sandbox_failed"))
+  self:connect_files(calls)
+  self:connect(control)
 end
 
 ---@return backend.Local

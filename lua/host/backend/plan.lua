@@ -50,14 +50,15 @@ function M.add_bare_etc(plan, uid, gid)
   M.add(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
 end
 
----@param plan table
+--- Airlock's own files in a sandbox of any mode.
 ---@param python string
-local function add_guest(plan, python)
+---@param take fun(kind: "file"|"program", path: string, content: string)
+function M.each_guest_file(python, take)
   for _, name in ipairs(bundle.names("guest/airlock/")) do
-    M.add(plan, "file", M.GUEST_PYTHON_PATH .. "/airlock/" .. name, bundle.read("guest/airlock/" .. name))
+    take("file", M.GUEST_PYTHON_PATH .. "/airlock/" .. name, bundle.read("guest/airlock/" .. name))
   end
   local tool_command = "#!" .. python .. "\n" .. bundle.read("guest/airlock_tool.py")
-  M.add(plan, "program", M.GUEST_BIN .. "/airlock-tool", tool_command)
+  take("program", M.GUEST_BIN .. "/airlock-tool", tool_command)
 end
 
 --- A limit in thousandths, rounded up, since zero would mean none.
@@ -105,7 +106,9 @@ function M.common(decision, view, directories)
   plan.space_on_disk, plan.bridge = profile.workspace_storage == "disk", true
   M.add(plan, "space", "/workspace", "workspace")
   M.add(plan, "temp", "/tmp", "tmp")
-  add_guest(plan, profile.python)
+  M.each_guest_file(profile.python, function(kind, path, content)
+    M.add(plan, kind, path, content)
+  end)
   for _, directory in ipairs(directories) do
     M.add(plan, "directory", directory)
   end

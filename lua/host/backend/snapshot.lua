@@ -1,7 +1,7 @@
 --- Snapshots, through a process of their own. See src/snapshot/main.c.
 local failure = require("host.failure")
 local fd = require("native.fd")
-local process = require("native.process")
+local helpers = require("host.backend.helper")
 local uv = require("luv")
 local workers = require("host.backend.worker")
 
@@ -83,15 +83,7 @@ end
 --- It starts no thread, so that the caller can still drop its capabilities.
 ---@return snapshot.Packer
 function M.start()
-  local ends = assert(uv.socketpair())
-  local handle, problem
-  local options = { stdio = { ends[2] }, env = {}, detached = true }
-  handle, problem = uv.spawn(process.INSTALLATION .. "/airlock-snapshot", options --[[@as any]], function()
-    handle:close()
-  end)
-  uv.fs_close(ends[2])
-  local socket = fd.adopt(ends[1])
-  failure.check("snapshot_failed", handle, "cannot start airlock-snapshot: " .. tostring(problem))
+  local socket = helpers.start_with_sockets("airlock-snapshot", 1, {}, "snapshot_failed")[1]
   return setmetatable({ worker = workers.connect(socket) }, Packer)
 end
 

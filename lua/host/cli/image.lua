@@ -7,6 +7,7 @@ local limits = require("policy.limits")
 local rootfs = require("host.backend.docker.rootfs")
 local snapshots = require("host.backend.snapshot")
 local subcommand = require("host.cli.subcommand")
+local tables = require("host.tables")
 local uv = require("luv")
 
 local M = {}
@@ -48,11 +49,7 @@ end
 ---@param entries rootfs.Entries
 ---@return integer count
 local function write_archive(archive, entries)
-  local paths, packer = {}, snapshots.start()
-  for path in pairs(entries) do
-    paths[#paths + 1] = path
-  end
-  table.sort(paths)
+  local paths, packer = tables.sorted_keys(entries), snapshots.start()
   local _, problem = failure.catch(packer.pack, packer, archive, nil, function()
     for _, path in ipairs(paths) do
       add_entry(packer, path, entries[path])

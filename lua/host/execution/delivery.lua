@@ -6,10 +6,6 @@ local uv = require("luv")
 
 local M = {}
 
----@class execution.Hosting
----@field put fun(self: any, key: string, file: native.Fd, artifact: execution.Artifact): boolean?, string?
----@field open fun(self: any, key: string, max_bytes: number?, on_cancel: function): native.Fd?, string?
-
 --- What a failed program left of a file may be half of it, and the input may be the caller's only copy.
 ---@param execution execution.Execution
 ---@param name string

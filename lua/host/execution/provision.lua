@@ -20,17 +20,27 @@ function M.places(sandbox)
   return sandbox and sandbox.places or NATIVE
 end
 
+--- Adds what no sandbox may see of an app.
+---@param app app.App
+---@param paths string[]
+function M.add_private_paths(app, paths)
+  paths[#paths + 1] = app.directory
+  for _, path in ipairs(app.secret_files) do
+    paths[#paths + 1] = path
+  end
+  for path in pairs(app.own_paths) do
+    paths[#paths + 1] = path
+  end
+end
+
 ---@param request execution.Request
 ---@return string[]
 function M.private_paths(request)
   if request.server then
     return { request.store.state_path, unpack(request.server.private_paths) }
   end
-  local paths = { request.store.state_path, unpack(request.app.secret_files) }
-  paths[#paths + 1] = request.app.directory
-  for path in pairs(request.app.own_paths) do
-    paths[#paths + 1] = path
-  end
+  local paths = { request.store.state_path }
+  M.add_private_paths(request.app, paths)
   return paths
 end
 

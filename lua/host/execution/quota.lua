@@ -78,11 +78,7 @@ function M.monitor(sandbox, quota, interval_s)
       return reason
     elseif not sandbox.ended.values then
       wake = task.future()
-      local cancel = task.after(interval_s, function()
-        wake:resolve()
-      end)
-      wake:wait()
-      cancel()
+      wake:wait_at_most(interval_s)
     end
   end
 end

@@ -99,12 +99,7 @@ end
 --- Stops it for good, once it has ended its sessions with MCP servers over HTTP. Call it in a task.
 function Supervisor:retire()
   if self.has_remote_tools then
-    local left = self:send("leave")
-    local cancel = task.after(LEAVE_PATIENCE_S, function()
-      left:resolve()
-    end)
-    left:wait()
-    cancel()
+    self:send("leave"):wait_at_most(LEAVE_PATIENCE_S)
   end
   self:stop("was stopped")
 end

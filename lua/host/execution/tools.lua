@@ -6,6 +6,7 @@ local failure = require("host.failure")
 local inbox = require("host.store.inbox")
 local json = require("host.json")
 local reduction = require("host.execution.reduction")
+local tables = require("host.tables")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -20,17 +21,6 @@ local M = {}
 ---@field private attaching task.Future? of a failure, if there was one
 local Tools = {}
 Tools.__index = Tools
-
----@param request execution.Request
----@return string[]
-local function reference_names(request)
-  local names = {}
-  for name in pairs(request.references or {}) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return names
-end
 
 ---@private
 ---@param uid integer
@@ -48,7 +38,7 @@ function Tools:attach(uid)
       agent = request.agent,
       uid = uid,
       token = self.token,
-      references = reference_names(request),
+      references = tables.sorted_keys(request.references or {}),
       is_watched = execution.is_watched,
       audit_json = assert(json.encode(execution.audit_record, { repair = true })),
       PORTABLE_SPEC_JSON = assert(json.encode(request.context)),

@@ -289,13 +289,8 @@ end
 ---@param grace_s number
 function Server:finish(grace_s)
   for _ = 1, 2 do
-    local idle = task.future()
-    self.idle = idle
-    local cancel = task.after(self.count > 0 and grace_s or 0, function()
-      idle:resolve()
-    end)
-    idle:wait()
-    cancel()
+    self.idle = task.future()
+    self.idle:wait_at_most(self.count > 0 and grace_s or 0)
     for _, cancelled in pairs(self.under_way) do
       cancelled:resolve("the input has ended")
     end

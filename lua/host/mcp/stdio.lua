@@ -1,4 +1,5 @@
 --- Lines on standard input and output, whether those are pipes, a terminal or files.
+local lines = require("host.lines")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -46,13 +47,7 @@ function M.each_line(max_bytes, take)
     take(line)
   end
   for bytes in read_some, stream do
-    local start, stop = 1, bytes:find("\n", 1, true)
-    while stop do
-      add(bytes:sub(start, stop - 1))
-      end_line()
-      start, stop = stop + 1, bytes:find("\n", stop + 1, true)
-    end
-    add(bytes:sub(start))
+    lines.split(bytes, add, end_line)
   end
   end_line()
 end

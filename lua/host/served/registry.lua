@@ -1,4 +1,6 @@
 --- The executions that are under way, and the most recent of those that have finished.
+local tables = require("host.tables")
+
 local M = {}
 
 local MOST_RECENT, MOST_RECENT_BYTES = 256, 16 * 1024 * 1024
@@ -42,14 +44,7 @@ end
 
 ---@return served.Job[] oldest first
 function Registry:list()
-  local all = {}
-  for _, job in pairs(self.by_id) do
-    all[#all + 1] = job
-  end
-  table.sort(all, function(a, b)
-    return a.number < b.number
-  end)
-  return all
+  return tables.values_by(self.by_id, "number")
 end
 
 return M

@@ -9,6 +9,7 @@ local log = require("host.log")
 local monitor = require("host.session.monitor")
 local process = require("native.process")
 local sessions = require("host.session.session")
+local tables = require("host.tables")
 local task = require("host.task")
 local uuid = require("host.uuid")
 
@@ -62,14 +63,7 @@ end
 
 ---@return session.Session[] oldest first
 function Registry:list()
-  local all = {}
-  for _, session in pairs(self.by_id) do
-    all[#all + 1] = session
-  end
-  table.sort(all, function(a, b)
-    return a.number < b.number
-  end)
-  return all
+  return tables.values_by(self.by_id, "number")
 end
 
 --- Names the uppers that go on disk. Without an upper root, those that nobody asked to retain stay in memory.

@@ -1,6 +1,7 @@
 --- The routes that take a batch of changes. The whole batch is checked before its first entry is applied.
 local errors = require("host.errors")
 local fields = require("host.api.files.fields")
+local tables = require("host.tables")
 
 local M = {}
 
@@ -11,11 +12,7 @@ local M = {}
 ---@return table[] calls, string[] paths
 local function calls_by_path(request, files, complete)
   local body = fields.typed(request:json(), "object", "the body")
-  local calls, paths = {}, {}
-  for path in pairs(body) do
-    paths[#paths + 1] = path
-  end
-  table.sort(paths)
+  local calls, paths = {}, tables.sorted_keys(body)
   for index, path in ipairs(paths) do
     local entry = fields.is_absent(body[path]) and {} or body[path]
     calls[index] = { path = files:path(path) }

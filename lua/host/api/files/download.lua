@@ -2,6 +2,7 @@
 local errors = require("host.errors")
 local fields = require("host.api.files.fields")
 local json = require("host.json")
+local percent = require("host.percent")
 
 local M = {}
 
@@ -29,10 +30,7 @@ function M.disposition(path)
   if plain == name then
     return header
   end
-  local encoded = json.repair(name):gsub("[^%w._-]", function(byte)
-    return ("%%%02X"):format(byte:byte())
-  end)
-  return header .. "; filename*=UTF-8''" .. encoded
+  return header .. "; filename*=UTF-8''" .. percent.encode(json.repair(name), "")
 end
 
 ---@param request api.Request

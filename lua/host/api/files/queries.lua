@@ -5,15 +5,11 @@ local worker = require("host.api.files.worker")
 
 local M = {}
 
----@return table<string, string>
-local function json_headers()
-  return { ["Content-Type"] = "application/json" }
-end
-
 ---@param request api.Request
 ---@param answer table
 local function reply_with_listing(request, answer)
-  request:reply_file(200, json_headers(), answer.fds[1], 0, assert(tonumber(answer.size)))
+  local headers = { ["Content-Type"] = "application/json" }
+  request:reply_file(200, headers, answer.fds[1], 0, assert(tonumber(answer.size)))
 end
 
 ---@type files.Handler
@@ -26,7 +22,7 @@ function M.info(request, files)
       members[#members + 1], seen[key] = key .. ":" .. answer.json, true
     end
   end
-  request:reply_text(200, "{" .. table.concat(members, ",") .. "}", json_headers())
+  request:reply_json("{" .. table.concat(members, ",") .. "}")
 end
 
 ---@type files.Handler

@@ -16,7 +16,7 @@ local CANCEL_PATIENCE_S = 20
 ---@class docker.Backend: backend.Remote
 ---@field package order backend.Order
 ---@field package launcher docker.Launcher
----@field package done task.Future of true if the worker has written its output
+---@field package done task.Future of whether the worker has written its output, and whether it is overdue
 ---@field private channel native.Channel?
 ---@field private container docker.Container
 ---@field private first_executor task.Future? started beside the supervisor, and not asked for yet
@@ -119,16 +119,10 @@ function Backend:collect()
   if not self.channel then
     return nil
   end
-  local is_overdue, patience_s = false, self.order.patience_s
-  local cancel = patience_s
-    and task.after(patience_s, function()
-      is_overdue = true
-      self.done:resolve(false)
-    end)
-  local is_done = self.done:wait()
-  if cancel then
-    cancel()
+  if self.order.patience_s then
+    self.done:wait_at_most(self.order.patience_s, false, true)
   end
+  local is_done, is_overdue = self.done:wait()
   if is_done then
     self.container.ended:wait() -- the last of the program's output may still be on its way
     return self.output

@@ -2,6 +2,7 @@
 local failure = require("host.failure")
 local http = require("host.http_client")
 local json = require("host.json")
+local percent = require("host.percent")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -26,9 +27,7 @@ Engine.__index = Engine
 ---@param text string
 ---@return string
 local function escape(text)
-  return (text:gsub("[^%w._~/:-]", function(character)
-    return ("%%%02X"):format(character:byte())
-  end))
+  return percent.encode(text, "~/:")
 end
 
 ---@private

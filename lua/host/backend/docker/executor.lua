@@ -13,7 +13,6 @@ local TMPFS = 0x01021994
 
 ---@class docker.Executor: backend.Keeper
 ---@field package launch fun(quota: execution.Quota): native.Fd[]
----@field package on_close fun()?
 ---@field package quota execution.Quota
 ---@field package filter string
 ---@field package usage table the entrypoint's latest

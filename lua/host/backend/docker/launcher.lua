@@ -79,19 +79,16 @@ end
 ---@param ended task.Future
 ---@return native.Fd? socket
 local function await_connection(listener, ended)
-  local woken, poll =
-    task.future(), assert(uv.new_poll(tonumber(listener:path():match("%d+$")) --[[@as integer]]))
+  local woken, poll = task.future(), assert(uv.new_poll(listener:number()))
   local function wake()
     woken:resolve()
   end
-  local cancel = task.after(MEETING_TIMEOUT_S, wake)
   poll:start("r", wake)
   task.start(function()
     ended:wait()
     wake()
   end)
-  woken:wait()
-  cancel()
+  woken:wait_at_most(MEETING_TIMEOUT_S)
   poll:close()
   return (unix.accept(listener))
 end

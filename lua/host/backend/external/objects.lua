@@ -4,14 +4,13 @@ local failure = require("host.failure")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
+local s3 = require("host.backend.s3")
 local snapshots = require("host.backend.snapshot")
 local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
 
-local ATTEMPTS, RETRY_S = 3, 0.25
-local MAX_ERROR_BYTES = 64 * 1024
 local OWN_USE_S = 15 * 60
 --- A node may have another uid. Nobody else can list the folder, and all that is in it is sealed.
 local FOLDER_MODE = tonumber("733", 8)
@@ -38,34 +37,6 @@ function M.url(store, method, key, lifetime_s)
     os.time(),
     lifetime_s or OWN_USE_S
   )
-end
-
---- A message never quotes the URL or the answer, which hold the signature.
----@param new_request fun(): table
----@return table? request the one that worked
----@return string? message
----@return integer? status
-local function send(new_request)
-  local message, status
-  for attempt = 1, ATTEMPTS do
-    local request = new_request()
-    request.headers, request.max_bytes =
-      {}, request.max_bytes or not request.download and MAX_ERROR_BYTES or nil
-    local response, problem = require("host.http_client").request(request)
-    status = response and response.status
-    if status and status < 300 then
-      return request
-    elseif request.download then
-      request.download:close()
-    end
-    local code = response and response.body:match("<Code>(%a+)</Code>")
-    message = problem and "S3: " .. problem or "S3 answered " .. status .. (code and " " .. code or "")
-    if status and status < 500 or attempt == ATTEMPTS then
-      break
-    end
-    task.sleep(RETRY_S * attempt)
-  end
-  return nil, message, status
 end
 
 --- Makes room for an execution's objects.
@@ -100,11 +71,25 @@ function M.upload(url, file, what)
       uv.fs_chmod(path, tonumber("644", 8))
     end
   else
-    done, message = send(function()
-      return { method = "PUT", url = url, upload = file }
+    done, message = s3.insist(function()
+      return s3.send({ method = "PUT", url = url, headers = {}, upload = file })
     end)
   end
   failure.check("upload_failed", done, "cannot upload the " .. what .. ": " .. tostring(message))
+end
+
+---@param url string
+---@param scratch string
+---@param max_bytes number?
+---@return native.Fd? file, string? message, integer? status
+local function download_once(url, scratch, max_bytes)
+  local file = snapshots.new_file(scratch)
+  local done, message, status =
+    s3.send({ method = "GET", url = url, headers = {}, download = file, max_bytes = max_bytes })
+  if not done then
+    file:close()
+  end
+  return done and file, message, status
 end
 
 ---@param url string
@@ -120,15 +105,11 @@ function M.download(url, scratch, max_bytes, what)
     file, message = number and fd.adopt(number), fs.describe("read", path, problem)
     is_missing = problem and problem:find("^ENOENT")
   else
-    local request, problem, status = send(function()
-      return {
-        method = "GET",
-        url = url,
-        download = snapshots.new_file(scratch),
-        max_bytes = max_bytes or nil,
-      }
+    local status
+    file, message, status = s3.insist(function()
+      return download_once(url, scratch, max_bytes or nil)
     end)
-    file, message, is_missing = request and request.download, problem, status == 404
+    is_missing = status == 404
   end
   failure.check(
     "download_failed",
@@ -154,8 +135,8 @@ function M.remove(store, folder, names)
     return
   end
   for _, name in ipairs(names) do
-    local done, message, status = send(function()
-      return { method = "DELETE", url = M.url(store, "DELETE", folder .. "/" .. name) }
+    local done, message, status = s3.insist(function()
+      return s3.send({ method = "DELETE", url = M.url(store, "DELETE", folder .. "/" .. name), headers = {} })
     end)
     failure.check("store_failed", done or status == 404 or nil, message)
   end

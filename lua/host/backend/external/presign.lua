@@ -1,20 +1,12 @@
 --- URLs that allow one method on one S3 object for a while (Signature Version 4). libcurl signs only headers.
 local crypto = require("native.crypto")
+local percent = require("host.percent")
+local s3 = require("host.backend.s3")
 
 local M = {}
 
-local DEFAULT_REGION = "us-east-1"
 local LONGEST_LIFETIME_S = 7 * 24 * 60 * 60
 local ALGORITHM = "AWS4-HMAC-SHA256"
-
----@param text string
----@param pattern string what to escape
----@return string
-local function escape(text, pattern)
-  return (text:gsub(pattern, function(character)
-    return ("%%%02X"):format(character:byte())
-  end))
-end
 
 ---@param hex string
 ---@return string
@@ -24,27 +16,27 @@ local function from_hex(hex)
   end))
 end
 
----@param s3 app.S3 with the keys' values in place of their names
+---@param settings app.S3 with the keys' values in place of their names
 ---@param method string
 ---@param key string
 ---@param now_s integer
 ---@param lifetime_s number
 ---@return string
-function M.url(s3, method, key, now_s, lifetime_s)
-  local scheme, host, base = s3.endpoint:match("^(%a+)://([^/]+)(.-)/*$")
+function M.url(settings, method, key, now_s, lifetime_s)
+  local scheme, host, base = settings.endpoint:match("^(%a+)://([^/]+)(.-)/*$")
   host = host:gsub(scheme == "https" and ":443$" or ":80$", "")
-  local path = base .. escape("/" .. s3.bucket .. "/" .. (s3.prefix or "") .. key, "[^%w._~/-]")
+  local path = base .. s3.path(settings, key)
   local moment = os.date("!%Y%m%dT%H%M%SZ", now_s) --[[@as string]]
-  local scope = { moment:sub(1, 8), s3.region or DEFAULT_REGION, "s3", "aws4_request" }
+  local scope = { moment:sub(1, 8), s3.region(settings), "s3", "aws4_request" }
   local query = table.concat({
     "X-Amz-Algorithm=" .. ALGORITHM,
-    "X-Amz-Credential=" .. escape(s3.access_key .. "/" .. table.concat(scope, "/"), "[^%w._~-]"),
+    "X-Amz-Credential=" .. percent.encode(settings.access_key .. "/" .. table.concat(scope, "/")),
     "X-Amz-Date=" .. moment,
     ("X-Amz-Expires=%d"):format(math.min(lifetime_s, LONGEST_LIFETIME_S)),
     "X-Amz-SignedHeaders=host",
   }, "&")
   local request = table.concat({ method, path, query, "host:" .. host, "", "host", "UNSIGNED-PAYLOAD" }, "\n")
-  local signing_key = "AWS4" .. s3.secret_key
+  local signing_key = "AWS4" .. settings.secret_key
   for _, part in ipairs(scope) do
     signing_key = from_hex(crypto.hmac_sha256(signing_key, part))
   end

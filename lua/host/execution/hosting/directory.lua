@@ -11,7 +11,7 @@ local M = {}
 ---@param app app.App
 ---@param earlier app.App? before a reload; a server may no longer be able to open what that has open
 ---@return execution.Hosting
-function M.open(app, _, earlier)
+function M.open(app, earlier)
   local configured = app.descriptor.hosting.directory --[[@as string]]
   local path = configured:find("^/") and configured or app.directory .. "/" .. configured
   -- A store that is out of order fails its own stage, not the program.

@@ -1,15 +1,10 @@
 --- Hosting in an S3 bucket, addressed by path. libcurl signs the requests.
 local crypto = require("native.crypto")
 local fd = require("native.fd")
-local percent = require("host.percent")
-local task = require("host.task")
+local s3 = require("host.backend.s3")
 local uv = require("luv")
 
 local M = {}
-
-local DEFAULT_REGION = "us-east-1"
-local PUT_ATTEMPTS, RETRY_S = 3, 0.25
-local MAX_ERROR_BYTES = 64 * 1024
 
 ---@class hosting.S3: execution.Hosting
 ---@field package settings app.S3
@@ -18,28 +13,18 @@ local MAX_ERROR_BYTES = 64 * 1024
 local S3 = {}
 S3.__index = S3
 
---- The key is escaped as the signature's canonical form has it, which older libcurl takes on trust.
 ---@private
 ---@param request table
 ---@param key string
 ---@param on_cancel function?
----@return boolean? done, string? message, boolean? may_pass
+---@return true? done, string? message, integer? status
 function S3:send(request, key, on_cancel)
   local settings = self.settings
-  local path = percent.encode(settings.bucket .. "/" .. (settings.prefix or "") .. key, "~/")
-  request.url = settings.endpoint:gsub("/+$", "") .. "/" .. path
-  request.aws_scope = "aws:amz:" .. (settings.region or DEFAULT_REGION) .. ":s3"
+  request.url = settings.endpoint:gsub("/+$", "") .. s3.path(settings, key)
+  request.aws_scope = "aws:amz:" .. s3.region(settings) .. ":s3"
   request.aws_access_key, request.aws_secret_key =
     self.secrets[settings.access_key], self.secrets[settings.secret_key]
-  local response, message = require("host.http_client").request(request, on_cancel)
-  if not response then
-    return nil, "S3: " .. message, true
-  elseif response.status ~= 200 then
-    -- Only the code: the rest of an error can quote the credentials.
-    local code = response.body:match("<Code>(%a+)</Code>")
-    return nil, "S3 answered " .. response.status .. (code and " " .. code or ""), response.status >= 500
-  end
-  return true
+  return s3.send(request, on_cancel)
 end
 
 ---@param key string
@@ -48,15 +33,9 @@ end
 ---@return boolean? stored, string? message
 function S3:put(key, file, artifact)
   local headers = { "Content-Type: " .. artifact.mime, "x-amz-content-sha256: " .. artifact.sha256 }
-  local stored, message, may_pass
-  for attempt = 1, PUT_ATTEMPTS do
-    local request = { method = "PUT", headers = headers, upload = file, max_bytes = MAX_ERROR_BYTES }
-    stored, message, may_pass = self:send(request, key)
-    if not may_pass or attempt == PUT_ATTEMPTS then
-      break
-    end
-    task.sleep(RETRY_S * attempt)
-  end
+  local stored, message = s3.insist(function()
+    return self:send({ method = "PUT", headers = headers, upload = file }, key)
+  end)
   return stored, message
 end
 

@@ -35,8 +35,8 @@ local function connect(app, entry)
   else
     require("host.supervisor.peers.process").attach(connection, entry.command, app, entry)
   end
-  local hello =
-    { protocolVersion = VERSION, capabilities = {}, clientInfo = { name = "airlock", version = "1" } }
+  local client = { name = "airlock", version = require("host.version") }
+  local hello = { protocolVersion = VERSION, capabilities = {}, clientInfo = client }
   local result, denial = connection:ask("initialize", hello, START_TIMEOUT_S)
   local version = json.type(result) == "object" and result.protocolVersion
   if not KNOWN_VERSIONS[version] then

@@ -1,4 +1,5 @@
 --- A transport to a subprocess: one message on each line of its standard input and output.
+local lines = require("host.lines")
 local rpc = require("host.supervisor.peers.rpc")
 local secrets = require("host.supervisor.secrets")
 local task = require("host.task")
@@ -24,19 +25,16 @@ function M.line_reader(connection)
       pieces = { text:sub(1, EDGE_BYTES), text:sub(-EDGE_BYTES) }
     end
   end
-  return function(data)
-    local position, line_end = 1, data:find("\n", 1, true)
-    while line_end do
-      add(data:sub(position, line_end - 1))
-      if size > rpc.MAX_MESSAGE_BYTES then
-        connection:fail_unread(pieces[1], pieces[2], rpc.TOO_LARGE)
-      else
-        connection:receive(table.concat(pieces))
-      end
-      pieces, size, position = {}, 0, line_end + 1
-      line_end = data:find("\n", position, true)
+  local function end_line()
+    if size > rpc.MAX_MESSAGE_BYTES then
+      connection:fail_unread(pieces[1], pieces[2], rpc.TOO_LARGE)
+    else
+      connection:receive(table.concat(pieces))
     end
-    add(data:sub(position))
+    pieces, size = {}, 0
+  end
+  return function(data)
+    lines.split(data, add, end_line)
   end
 end
 

@@ -1,6 +1,7 @@
 --- MCP's streamable HTTP transport: a POST for each message, answered by JSON or by a stream of events.
 local client = require("host.http_client")
 local failure = require("host.failure")
+local lines = require("host.lines")
 local rpc = require("host.supervisor.peers.rpc")
 local secrets = require("host.supervisor.secrets")
 local task = require("host.task")
@@ -30,15 +31,11 @@ function M.event_reader(take)
       return text ~= "" and take(text)
     end
   end
+  local function add(piece)
+    pieces[#pieces + 1] = piece
+  end
   return function(bytes)
-    local position, line_end = 1, bytes:find("\n", 1, true)
-    while line_end do
-      pieces[#pieces + 1] = bytes:sub(position, line_end - 1)
-      end_line()
-      position = line_end + 1
-      line_end = bytes:find("\n", position, true)
-    end
-    pieces[#pieces + 1] = bytes:sub(position)
+    lines.split(bytes, add, end_line)
   end
 end
 
@@ -141,8 +138,12 @@ function Transport:part()
   if not self.parted then
     self.parted = task.future()
     task.start(function()
-      local lines = client.header_lines(self.headers) or {}
-      client.request({ url = self.url, method = "DELETE", headers = lines, timeout_ms = PARTING_TIMEOUT_MS })
+      client.request({
+        url = self.url,
+        method = "DELETE",
+        headers = client.header_lines(self.headers) or {},
+        timeout_ms = PARTING_TIMEOUT_MS,
+      })
       in_session[self] = nil
       self.parted:resolve()
     end)
@@ -178,8 +179,8 @@ function M.attach(connection, app, entry)
   for name, value in pairs(entry.headers or {}) do
     headers[name] = secrets.fill(value, app.secrets)
   end
-  local lines, problem = client.header_lines(headers)
-  failure.check("bad_app", lines, problem and ("%s:%d: %s"):format(app.file, entry.line, problem))
+  local usable, problem = client.header_lines(headers)
+  failure.check("bad_app", usable, problem and ("%s:%d: %s"):format(app.file, entry.line, problem))
   connection.transport =
     setmetatable({ connection = connection, url = entry.url, headers = headers, cancels = {} }, Transport)
 end

@@ -4,6 +4,7 @@ local fd = require("native.fd")
 local fs = require("host.fs")
 local http = require("host.http_client")
 local json = require("host.json")
+local percent = require("host.percent")
 local uv = require("luv")
 
 local M = {}
@@ -31,14 +32,6 @@ local PHASES = { pending = "placed", running = "placed", complete = "ended", fai
 local Nomad = {}
 Nomad.__index = Nomad
 
----@param text string
----@return string
-local function escape(text)
-  return (text:gsub("[^%w._~-]", function(character)
-    return ("%%%02X"):format(character:byte())
-  end))
-end
-
 ---@package
 ---@param what string completes "Nomad could not"
 ---@param method string
@@ -52,7 +45,7 @@ function Nomad:call(what, method, path, query, body)
   query = query or {}
   query.namespace, query.region = settings.namespace, settings.region
   for name, value in pairs(query) do
-    pairs_of_query[#pairs_of_query + 1] = name .. "=" .. escape(tostring(value))
+    pairs_of_query[#pairs_of_query + 1] = name .. "=" .. percent.encode(tostring(value))
   end
   local headers =
     http.header_lines({ ["X-Nomad-Token"] = settings.token, ["Content-Type"] = "application/json" })
@@ -86,7 +79,7 @@ function Nomad:call(what, method, path, query, body)
 end
 
 function Nomad:probe()
-  local job = self:call("read the job", "GET", "job/" .. escape(self.job))
+  local job = self:call("read the job", "GET", "job/" .. percent.encode(self.job))
   if json.type(job) ~= "object" or json.type(job.ParameterizedJob) ~= "object" or job.Stop then
     local advice = "register it with `nomad job run deploy/nomad/airlock-worker.hcl`"
     failure.raise("job_missing", ("Nomad has no parameterized job '%s'; %s"):format(self.job, advice))
@@ -95,7 +88,7 @@ end
 
 function Nomad:submit(id)
   local order = { Meta = { payload_id = id }, IdPrefixTemplate = id }
-  local path = "job/" .. escape(self.job) .. "/dispatch"
+  local path = "job/" .. percent.encode(self.job) .. "/dispatch"
   local answer = self:call("dispatch the job", "POST", path, { idempotency_token = id }, order)
   return failure.check("engine_failed", answer and answer.DispatchedJobID, "Nomad did not dispatch the job")
 end
@@ -121,7 +114,7 @@ end
 function Nomad:watch(job, instance)
   local query = { index = self.index, wait = "500ms" }
   local allocations, response =
-    self:call("read the job", "GET", "job/" .. escape(job) .. "/allocations", query)
+    self:call("read the job", "GET", "job/" .. percent.encode(job) .. "/allocations", query)
   self.index = response.headers["x-nomad-index"]
   for _, allocation in ipairs(json.type(allocations) == "array" and allocations or {}) do
     if allocation.ID == (instance or allocation.ID) then
@@ -136,7 +129,7 @@ function Nomad:put_secret(id, items)
 end
 
 function Nomad:stop(job)
-  self:call("stop the job", "DELETE", "job/" .. escape(job))
+  self:call("stop the job", "DELETE", "job/" .. percent.encode(job))
 end
 
 function Nomad:read_log(instance)
@@ -150,7 +143,7 @@ function Nomad:remove(id)
   for _, job in
     ipairs(self:call("list jobs", "GET", "jobs", { prefix = self.job .. "/dispatch-" .. id }) or {})
   do
-    self:call("remove the job", "DELETE", "job/" .. escape(job.ID), { purge = true })
+    self:call("remove the job", "DELETE", "job/" .. percent.encode(job.ID), { purge = true })
   end
 end
 

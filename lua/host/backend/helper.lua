@@ -1,0 +1,46 @@
+--- Starts one of the installation's programs.
+local failure = require("host.failure")
+local fd = require("native.fd")
+local process = require("native.process")
+local uv = require("luv")
+
+local M = {}
+
+--- It gets no environment, and a session of its own that the terminal's Ctrl-C does not reach. No thread is
+--- started, so the caller can still drop its capabilities.
+---@param name string
+---@param options table for `uv.spawn`
+---@param reason failure.Reason to raise if it cannot start
+---@return uv.uv_process_t
+function M.start(name, options, reason)
+  local handle, problem
+  options.env, options.detached = {}, true
+  handle, problem = uv.spawn(process.INSTALLATION .. "/" .. name, options, function()
+    handle:close()
+  end)
+  return failure.check(reason, handle, "cannot start " .. name .. ": " .. tostring(problem))
+end
+
+--- The same, with sockets as its first `count` descriptors.
+---@param name string
+---@param count integer
+---@param shared integer[] descriptors that follow those
+---@param reason failure.Reason
+---@return native.Fd[] sockets the caller's ends
+function M.start_with_sockets(name, count, shared, reason)
+  local ours, stdio = {}, {}
+  for index = 1, count do
+    local ends = assert(uv.socketpair())
+    ours[index], stdio[index] = fd.adopt(ends[1]), ends[2]
+  end
+  for _, number in ipairs(shared) do
+    table.insert(stdio, number)
+  end
+  local _, problem = failure.catch(M.start, name, { stdio = stdio }, reason)
+  for index = 1, count do
+    uv.fs_close(stdio[index])
+  end
+  return problem and error(problem) or ours
+end
+
+return M
