@@ -158,7 +158,7 @@ def test_a_prefix_must_fit_exactly_one_session(cli, server):
     shared = os.path.commonprefix([first, second])
     assert "fits 2 sessions" in cli.complaint("close", shared)
     assert "no session" in cli.complaint("close", "zzz")
-    assert "no session" in cli.complaint("close", "")
+    assert "must not be empty" in cli.complaint("close", "")
     cli.output("close", first[: len(shared) + 1])
     assert first not in cli.output("list")
     assert second in cli.output("list")

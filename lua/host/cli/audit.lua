@@ -3,6 +3,8 @@ local audit = require("host.store.audit")
 local clock = require("host.clock")
 local failure = require("host.failure")
 local intake = require("host.store.intake")
+local output = require("host.cli.output")
+local store = require("host.cli.store")
 local subcommand = require("host.cli.subcommand")
 local uv = require("luv")
 
@@ -55,9 +57,7 @@ local DEFAULT_LIMIT = "1000"
 local function new_parser()
   local parser = subcommand.parser("audit", "Shows the record of tool calls, or of executions.")
   parser:argument("view", "What to list. Default: calls."):args("?"):choices({ "calls", "executions" })
-  for _, row in ipairs(FILTERS) do
-    parser:option(row[1], row[3]):argname(row[2])
-  end
+  subcommand.add_options(parser, FILTERS)
   parser:option("--outcome", "Only calls that ended so."):choices({ "ok", "failed", "refused", "unknown" })
   subcommand.add_shared_options(parser)
   return parser
@@ -105,15 +105,15 @@ end
 ---@return string
 local function perform(options)
   local filter, before_ms = read_filter(options), options.prune and read_prune(options)
-  local database, directory = subcommand.open_store(options)
+  local database, directory = store.open(options)
   intake.take_all(database, directory)
   if before_ms then
     local count = audit.prune(database, before_ms)
-    return options.json and subcommand.json_line({ pruned = count }) or "forgot " .. count .. " executions\n"
+    return options.json and output.json_line({ pruned = count }) or "forgot " .. count .. " executions\n"
   end
   local view = options.view or "calls"
   local rows = audit.query(database, view, filter)
-  return options.json and subcommand.json_line(rows) or subcommand.table(rows, COLUMNS[view])
+  return options.json and output.json_line(rows) or output.table(rows, COLUMNS[view])
 end
 
 ---@param arguments string[]

@@ -4,6 +4,7 @@ local contexts = require("host.execution.context")
 local failure = require("host.failure")
 local fs = require("host.fs")
 local json = require("host.json")
+local output = require("host.cli.output")
 local state = require("host.state")
 local subcommand = require("host.cli.subcommand")
 local terminal = require("host.terminal")
@@ -75,7 +76,7 @@ local function perform(options)
   local status = not is_ok and EXIT_FOUND or nil
   if options.json then
     local findings, unchecked = json.array(report.findings), json.array(report.unchecked)
-    return subcommand.json_line({ ok = is_ok, findings = findings, unchecked_servers = unchecked }), status
+    return output.json_line({ ok = is_ok, findings = findings, unchecked_servers = unchecked }), status
   end
   lines[#lines + 1] = counted(counts.error, "error") .. ", " .. counted(counts.warning, "warning")
   if counts.error == 0 and report.tools > 0 then

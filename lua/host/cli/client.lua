@@ -12,6 +12,10 @@ M.SOCKET_NAME = "airlock.sock"
 
 local NOT_HTTP = "the server's reply is not HTTP"
 
+---@class cli.RequestFailure: failure.Failure
+---@field body table? of the server's refusal
+---@field was_cut_off boolean? so the server may have done what was asked
+
 ---@class cli.Response
 ---@field status integer
 ---@field headers table<string, string> by lower-case name
@@ -27,7 +31,8 @@ function Response:fill()
   self.pipe:read_stop()
   if not data then
     self.pipe:close()
-    failure.raise("unavailable", "lost the connection to the server" .. (problem and ": " .. problem or ""))
+    local message = "lost the connection to the server" .. (problem and ": " .. problem or "")
+    error({ reason = "unavailable", message = message, was_cut_off = true })
   end
   self.unread = self.unread .. data
 end
@@ -183,9 +188,13 @@ function Client:request(method, path, value)
   local response = read_head(pipe)
   if response.status >= 300 then
     local refusal = response:json()
-    local message = json.type(refusal) == "object" and type(refusal.message) == "string" and refusal.message
-    local reason = response.status < 500 and "bad_input" or "unavailable"
-    failure.raise(reason, message or ("the server answered %d"):format(response.status))
+    refusal = json.type(refusal) == "object" and refusal or {}
+    local message = type(refusal.message) == "string" and refusal.message
+    error({
+      reason = response.status < 500 and "bad_input" or "unavailable",
+      message = message or ("the server answered %d"):format(response.status),
+      body = refusal,
+    })
   end
   return response
 end

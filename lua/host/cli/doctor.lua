@@ -2,6 +2,7 @@
 local checkup = require("host.session.checkup")
 local json = require("host.json")
 local log = require("host.log")
+local output = require("host.cli.output")
 local state = require("host.state")
 local subcommand = require("host.cli.subcommand")
 
@@ -28,15 +29,14 @@ function M.main(arguments)
     subcommand.parser("doctor", "Build a real sandbox, and list each control as present or missing.")
   parser:epilog("Exit status: 0 if sandboxes can be built, even without some controls; otherwise 1.")
   subcommand.add_shared_options(parser)
-  local is_usable = true
-  local status = subcommand.main(parser, arguments, function(options)
+  return subcommand.main(parser, arguments, function(options)
     log.is_quiet = true
     local findings = checkup.run(state.prepare(options.state))
-    is_usable = findings[1].status == "present"
-    return options.json and subcommand.json_line({ usable = is_usable, controls = json.array(findings) })
+    local is_usable = findings[1].status == "present"
+    local text = options.json and output.json_line({ usable = is_usable, controls = json.array(findings) })
       or account(findings)
+    return text, not is_usable and EXIT_UNUSABLE or nil
   end)
-  return status == 0 and not is_usable and EXIT_UNUSABLE or status
 end
 
 return M

@@ -4,6 +4,7 @@ local contexts = require("host.execution.context")
 local failure = require("host.failure")
 local fs = require("host.fs")
 local json = require("host.json")
+local output = require("host.cli.output")
 local session_rules = require("host.session.rules")
 local state = require("host.state")
 local subcommand = require("host.cli.subcommand")
@@ -168,16 +169,16 @@ local function respond(request, profiles, options, kind)
     request.profile, request.kind = profiles[2], subject.kind
     local other = subjects.open(request)
     report = { from = subject.name, to = other.name, changes = json.array(subject:difference(other)) }
-    return options.json and subcommand.json_line(report) or text.difference(subject, other)
+    return options.json and output.json_line(report) or text.difference(subject, other)
   elseif not kind then
     report.files, report.settings = subject.decision.files, subject:settings()
-    return options.json and subcommand.json_line(report) or text.settings(subject)
+    return options.json and output.json_line(report) or text.settings(subject)
   end
   local answer = ask(subject, kind, options.question)
   for key, value in pairs(answer) do
     report[key] = value
   end
-  return options.json and subcommand.json_line(report) or text.answer(answer, subject),
+  return options.json and output.json_line(report) or text.answer(answer, subject),
     not answer.allowed and EXIT_NO or nil
 end
 

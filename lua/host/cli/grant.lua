@@ -2,6 +2,8 @@
 local apps = require("host.app.loader")
 local failure = require("host.failure")
 local grants = require("host.store.grants")
+local output = require("host.cli.output")
+local store = require("host.cli.store")
 local subcommand = require("host.cli.subcommand")
 
 local M = {}
@@ -60,14 +62,14 @@ end
 ---@return string
 local function perform(options)
   local grant = read_grant(options)
-  local database = subcommand.open_store(options)
+  local database = store.open(options)
   if options.action == "add" then
     grants.add(database, grant)
   elseif options.action == "revoke" and grants.revoke(database, grant) == 0 then
     failure.raise("bad_input", grant.user .. " has no such grant; airlock grant list shows what there is")
   end
   local rows = grants.list(database, grant)
-  return options.json and subcommand.json_line(rows) or subcommand.table(rows, COLUMNS)
+  return options.json and output.json_line(rows) or output.table(rows, COLUMNS)
 end
 
 ---@param arguments string[]

@@ -4,6 +4,7 @@ local failure = require("host.failure")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local limits = require("policy.limits")
+local output = require("host.cli.output")
 local rootfs = require("host.backend.docker.rootfs")
 local snapshots = require("host.backend.snapshot")
 local subcommand = require("host.cli.subcommand")
@@ -87,7 +88,7 @@ local function build(options)
     report.tag, report.id = options.tag, engine:import(archive, options.tag, CHANGES)
   end
   if options.json then
-    return subcommand.json_line(report)
+    return output.json_line(report)
   end
   return ("%s: %d files, %s\n"):format(
     report.tag or report.output,

@@ -4,6 +4,7 @@ local failure = require("host.failure")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local json = require("host.json")
+local output = require("host.cli.output")
 local subcommand = require("host.cli.subcommand")
 local uv = require("luv")
 
@@ -85,7 +86,7 @@ local function perform(options)
     lines[index] = "wrote " .. options.directory .. "/" .. name .. "\n"
   end
   if options.json then
-    return subcommand.json_line({ directory = options.directory, files = json.array(names) })
+    return output.json_line({ directory = options.directory, files = json.array(names) })
   end
   local settings = fs.read(options.directory .. "/" .. EDITOR_SETTINGS, 2 ^ 20) or ""
   if not settings:find(".airlock", 1, true) then

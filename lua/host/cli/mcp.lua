@@ -40,9 +40,7 @@ Logs are lines of JSON on standard error.]]
 local function parse(arguments)
   local parser = subcommand.parser("mcp", "Offers sandboxed Python and shell sessions over MCP, on stdio.")
   parser:usage("Usage: airlock mcp [options]"):epilog(EPILOG)
-  for _, row in ipairs(OPTIONS) do
-    parser:option(row[1], row[3]):argname(row[2])
-  end
+  subcommand.add_options(parser, OPTIONS)
   parser
     :option("--allow-workspace", "Sessions may work here. Repeatable. Default: the current directory.")
     :argname("DIR")

@@ -134,10 +134,9 @@ end
 ---@param arguments string[]
 ---@return integer status
 function M.main(arguments)
-  return subcommand.main(new_parser(), arguments, function(options)
-    local _, problem = failure.catch(serve, options)
-    uv.stop()
-    return problem and error(problem) or ""
+  return subcommand.run_until_done(function()
+    serve(subcommand.parse(new_parser(), arguments))
+    return 0
   end)
 end
 

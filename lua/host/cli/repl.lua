@@ -10,8 +10,6 @@ local uv = require("luv")
 
 local M = {}
 
-local EXIT_FAILED = 125
-
 local EPILOG = [[
 It attaches to the server in the state directory, or works alone if none is running. Type help() to begin.
 
@@ -69,11 +67,7 @@ end
 ---@param arguments string[]
 ---@return integer status
 function M.main(arguments)
-  local status, problem = failure.catch(run, arguments)
-  if problem then
-    io.stderr:write("airlock: ", problem.message, "\n")
-  end
-  return status or EXIT_FAILED
+  return subcommand.conclude(failure.catch(run, arguments))
 end
 
 return M

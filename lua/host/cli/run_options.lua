@@ -42,7 +42,7 @@ local OPTIONS = {
   { "--app", "DIR|FILE", "The app whose tools, profiles and policy apply." },
   { "--agent", "ID", "Which of the app's agents runs. Default: main." },
   { "--profile", "NAME|FILE", "Default: the app's, or executor." },
-  { "--mode", "MODE", "native, or local for no isolation. Default: the app's, or native." },
+  { "--mode", "MODE", "native, docker, external, or local for no isolation. Default: the app's, or native." },
   { "--context", "FILE", "JSON that says who is asking." },
   { "--timeout", "SECONDS", "Default: the app's or the profile's, or 600." },
   { "--state", "DIR", "Where evidence, grants and the audit are. Default for root: /var/lib/airlock." },

@@ -16,6 +16,7 @@ local reloaders = require("host.control.reload")
 local routes = require("host.api.routes")
 local servers = require("host.api.server")
 local services = require("host.served.service")
+local subcommand = require("host.cli.subcommand")
 local supplies = require("host.served.supply")
 local task = require("host.task")
 local uppers = require("host.session.uppers")
@@ -24,7 +25,6 @@ local uv = require("luv")
 
 local M = {}
 
-local EXIT_FAILED = 125
 --- A service manager signals every process at once, and the spawner may react first.
 local SIGNAL_GRACE_S = 0.1
 
@@ -75,7 +75,7 @@ local function watch_for_the_end(spawner, ending)
     if spawner then
       spawner.gone:wait()
       task.sleep(SIGNAL_GRACE_S)
-      ending:resolve("the spawner ended unexpectedly", EXIT_FAILED)
+      ending:resolve("the spawner ended unexpectedly", subcommand.EXIT_FAILED)
     end
   end)
 end
@@ -145,7 +145,7 @@ local function serve(options, on_ready)
 
   local _, problem = failure.catch(on_ready or function() end, context, ending)
   if problem then
-    ending:resolve("it could not start", EXIT_FAILED)
+    ending:resolve("it could not start", subcommand.EXIT_FAILED)
   end
 
   local reason, status = ending:wait()
@@ -172,20 +172,9 @@ end
 ---@param on_ready cli.OnReady?
 ---@return integer status
 function M.host(read_options, on_ready)
-  local status, problem
-  task.start(function()
-    status, problem = failure.catch(function()
-      return serve(read_options(), on_ready)
-    end)
-    uv.stop()
+  return subcommand.run_until_done(function()
+    return serve(read_options(), on_ready)
   end)
-  if not status and not problem then
-    uv.run()
-  end
-  if problem then
-    io.stderr:write("airlock: ", problem.message, "\n")
-  end
-  return status or EXIT_FAILED
 end
 
 ---@param arguments string[]

@@ -1,7 +1,7 @@
 --- The options of `airlock serve`.
-local argparse = require("argparse")
 local failure = require("host.failure")
 local limits = require("policy.limits")
+local subcommand = require("host.cli.subcommand")
 
 local M = {}
 
@@ -86,22 +86,11 @@ end
 ---@param arguments string[]
 ---@return cli.ServeOptions
 function M.parse(arguments)
-  local parser = argparse("airlock serve", "Serves executions and isolated sessions over HTTP.", EPILOG)
-  parser:usage("Usage: airlock serve [options]"):help_description_margin(28)
-  for _, row in ipairs(OPTIONS) do
-    local option = parser:option(row[1], row[3]):argname(row[2])
-    if row.repeats then
-      option:count("*")
-    end
-  end
+  local parser = subcommand.parser("serve", "Serves executions and isolated sessions over HTTP.")
+  parser:usage("Usage: airlock serve [options]"):epilog(EPILOG)
+  subcommand.add_options(parser, OPTIONS)
   parser:flag("--allow-root", "Allow uid 0: to a profile with session.allow_root, or in place of idmapping.")
-  local parsed, options = parser:pparse(arguments)
-  if not parsed then
-    failure.raise("usage", (options:gsub("\nDid", "; did")))
-  end
-  for _, word in ipairs(arguments) do
-    failure.check("usage", word:find("[^=]$"), "an option's value must not be empty")
-  end
+  local options = subcommand.parse(parser, arguments)
   options.listen[1] = options.listen[1] or "127.0.0.1:44772"
   options.allow_workspace = options.allow_workspace[1] and options.allow_workspace
     or { "/workspace", "/data" }

@@ -1,14 +1,11 @@
 --- `airlock session`: a running server's sessions. Each subcommand is a `cli.SessionCommand` in session/.
-local argparse = require("argparse")
 local client = require("host.cli.client")
-local failure = require("host.failure")
 local state = require("host.state")
-local task = require("host.task")
+local subcommand = require("host.cli.subcommand")
 local uv = require("luv")
 
 local M = {}
 
-local EXIT_HARNESS = 125
 local SUBCOMMANDS = { "open", "list", "exec", "diff", "commit", "close" }
 
 ---@class cli.SessionCommand
@@ -74,16 +71,13 @@ end
 ---@return integer
 local function run(name, arguments)
   local command = find(name)
-  local parser = argparse("airlock session " .. name, command.summary .. "."):help_description_margin(32)
+  local parser = subcommand.parser("session " .. name, command.summary .. "."):help_description_margin(32)
   command.define(parser)
   parser
     :option("--state", "The server's state directory. Default: yours, or else the machine's.")
     :argname("DIR")
   local argv = command.takes_command and take_command(arguments) or nil
-  local parsed, options = parser:pparse(arguments)
-  if not parsed then
-    failure.raise("usage", options:gsub("\nDid", "; did") .. "; see airlock session " .. name .. " --help")
-  end
+  local options = subcommand.parse(parser, arguments, "; see airlock session " .. name .. " --help")
   options.argv = argv
   return command.run(client.new(options.state or default_state()), options) or 0
 end
@@ -94,20 +88,11 @@ function M.main(arguments)
   local name = table.remove(arguments, 1)
   if not name or name == "--help" or name == "-h" or name == "help" then
     (name and io.stdout or io.stderr):write(help())
-    return name and 0 or EXIT_HARNESS
+    return name and 0 or subcommand.EXIT_FAILED
   end
-  local status, problem
-  task.start(function()
-    status, problem = failure.catch(run, name, arguments)
-    uv.stop()
+  return subcommand.run_until_done(function()
+    return run(name, arguments)
   end)
-  if not status and not problem then
-    uv.run()
-  end
-  if problem then
-    io.stderr:write("airlock: ", problem.message, "\n")
-  end
-  return status or EXIT_HARNESS
 end
 
 return M

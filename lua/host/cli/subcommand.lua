@@ -1,16 +1,13 @@
---- What the subcommands that only read or change state have in common.
+--- What the subcommands have in common: reading their options, and turning a failure into an exit status.
 local argparse = require("argparse")
 local failure = require("host.failure")
-local json = require("host.json")
-local location = require("host.store.location")
-local state = require("host.state")
+local output = require("host.cli.output")
 local task = require("host.task")
-local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = {}
 
-local EXIT_FAILED = 125
+M.EXIT_FAILED = 125
 
 ---@param parser table
 function M.add_shared_options(parser)
@@ -26,22 +23,75 @@ function M.parser(name, description)
 end
 
 ---@param parser table
----@param arguments string[]
----@return table options
-function M.parse(parser, arguments)
-  local parsed, options = parser:pparse(arguments)
-  if not parsed then
-    failure.raise("usage", (options:gsub("\nDid", "; did")))
-  end
-  for name, value in pairs(options) do
-    if value == "" then
-      failure.raise("usage", "--" .. name:gsub("_", "-") .. " must not be empty")
+---@param rows {[1]: string, [2]: string, [3]: string, repeats: boolean?}[] an option, its value and its help
+function M.add_options(parser, rows)
+  for _, row in ipairs(rows) do
+    local option = parser:option(row[1], row[3]):argname(row[2])
+    if row.repeats then
+      option:count("*")
     end
   end
+end
+
+--- An empty value is most likely a shell variable that is not set, and must not pass for a default.
+---@param options table
+---@param arguments string[]
+local function refuse_empty_values(options, arguments)
+  local given = {}
+  for _, word in ipairs(arguments) do
+    given[word:match("^[^=]*")] = true
+  end
+  for name, values in pairs(options) do
+    local spelt = name:gsub("_", "-")
+    for _, value in ipairs(type(values) == "table" and values or { values }) do
+      if value == "" then
+        failure.raise("usage", (given["--" .. spelt] and "--" or "the ") .. spelt .. " must not be empty")
+      end
+    end
+  end
+end
+
+--- With --help, this prints the help and exits.
+---@param parser table
+---@param arguments string[]
+---@param advice string? to follow the parser's complaint
+---@return table options
+function M.parse(parser, arguments, advice)
+  local parsed, options = parser:pparse(arguments)
+  if not parsed then
+    failure.raise("usage", options:gsub("\nDid", "; did") .. (advice or ""))
+  end
+  refuse_empty_values(options, arguments)
   return options
 end
 
---- Runs `body` in a task, prints the text that it returns, and turns a failure into a message.
+--- Takes what `failure.catch` returns, and prints the failure if there is one.
+---@param status integer?
+---@param problem failure.Failure?
+---@return integer status
+function M.conclude(status, problem)
+  if problem then
+    io.stderr:write("airlock: ", problem.message, "\n")
+  end
+  return status or M.EXIT_FAILED
+end
+
+--- Runs `body` in a task, and the loop for no longer than that takes, whatever else is still open.
+---@param body fun(): integer the status
+---@return integer status
+function M.run_until_done(body)
+  local status, problem
+  task.start(function()
+    status, problem = failure.catch(body)
+    uv.stop()
+  end)
+  if not status and not problem then
+    uv.run()
+  end
+  return M.conclude(status, problem)
+end
+
+--- Runs `body` in a task, and prints the text that it returns once the loop has nothing left to do.
 ---@param parser table
 ---@param arguments string[]
 ---@param body fun(options: table): string, integer? the text, and a status other than 0
@@ -56,65 +106,10 @@ function M.main(parser, arguments, body)
     end)
   end)
   uv.run()
-  local message = problem and problem.message
-    or select(2, io.stdout:write(text))
-    or select(2, io.stdout:flush())
-  if message then
-    io.stderr:write("airlock: ", message, "\n")
+  if not problem then
+    problem = select(2, failure.catch(output.write, text))
   end
-  return message and EXIT_FAILED or status or 0
-end
-
---- The database reaches its files through this, so it must stay open.
----@type native.Fd
-local store_directory
-
---- The store of a server with --user is theirs. Root becomes that user, so as not to follow their links
---- or leave files that they cannot write.
----@param options {state: string?}
----@return store.Database database, native.Fd directory
-function M.open_store(options)
-  local path = options.state or state.default_directory()
-  local status = uv.getuid() == 0 and uv.fs_lstat(path .. "/store")
-  local owner = status and status.uid ~= 0 and status or nil
-  store_directory = location.open(path, "store", owner)
-  if owner then
-    failure.check("store_failed", require("native.process").become_user("", owner.uid, owner.gid))
-  end
-  return failure.check("store_failed", require("host.store.schema").open(store_directory)), store_directory
-end
-
----@param value any
----@return string
-function M.json_line(value)
-  return terminal.harmless_json(assert(json.encode(value, { repair = true, max_depth = 200 }))) .. "\n"
-end
-
---- A program chooses some of what the audit holds, so no control character reaches the terminal.
----@param value any
----@return string
-local function cell_text(value)
-  local text = (value == nil or value == json.null) and "-" or tostring(value)
-  return terminal.printable_line(text)
-end
-
----@param rows table<string, any>[]
----@param columns string[]
----@return string
-function M.table(rows, columns)
-  local lines = {}
-  for position, column in ipairs(columns) do
-    local cells, width = { column:upper() }, #column
-    for index, row in ipairs(rows) do
-      cells[index + 1] = cell_text(row[column])
-      width = math.max(width, #cells[index + 1])
-    end
-    for index, cell in ipairs(cells) do
-      local padding = position < #columns and (" "):rep(width - #cell + 2) or "\n"
-      lines[index] = (lines[index] or "") .. cell .. padding
-    end
-  end
-  return table.concat(lines)
+  return M.conclude(not problem and (status or 0) or nil, problem)
 end
 
 return M

@@ -3,6 +3,7 @@ local apps = require("host.app.loader")
 local contexts = require("host.execution.context")
 local failure = require("host.failure")
 local json = require("host.json")
+local output = require("host.cli.output")
 local subcommand = require("host.cli.subcommand")
 local supervisors = require("host.execution.supervisor")
 
@@ -33,7 +34,7 @@ local function perform(options)
   local catalogue = json.decode(text, { max_depth = 200 })
   local python = catalogue.python
   catalogue.python = nil
-  return options.json and subcommand.json_line(catalogue) or python
+  return options.json and output.json_line(catalogue) or python
 end
 
 ---@param arguments string[]

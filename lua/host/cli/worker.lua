@@ -10,9 +10,8 @@ local uv = require("luv")
 
 local M = {}
 
-local EXIT_FAILED = 125
 local EXITS_BY_REASON = {
-  usage = EXIT_FAILED,
+  usage = subcommand.EXIT_FAILED,
   upload_failed = terms.EXIT_UPLOAD_FAILED,
   snapshot_damaged = terms.EXIT_DAMAGED,
   repeated = terms.EXIT_REPEATED,
@@ -34,8 +33,7 @@ local function parse(arguments)
   parser:option("--engine", "The cluster that this is a task of.", "nomad"):choices({ "nomad" })
   parser:flag("--combined", "This container may build the sandbox itself.")
   parser:option("--state", "Has no effect: a worker keeps nothing."):argname("DIR")
-  local parsed, options = parser:pparse(arguments)
-  failure.check("usage", parsed or nil, options)
+  local options = subcommand.parse(parser, arguments)
   failure.check("usage", not options.id or options.id:find("^%x+$"), "the payload's id must be hexadecimal")
   return options
 end
@@ -103,7 +101,7 @@ function M.main(arguments)
     return 0
   end
   local has_begun = worker.far_end and worker.far_end.execution
-  return EXITS_BY_REASON[problem.reason] or has_begun and EXIT_FAILED or terms.EXIT_NOT_STARTED
+  return EXITS_BY_REASON[problem.reason] or has_begun and subcommand.EXIT_FAILED or terms.EXIT_NOT_STARTED
 end
 
 return M

@@ -1,5 +1,6 @@
 --- What the REPL prints. Much of it was written by a sandbox, so a terminal never gets control characters.
 local json = require("host.json")
+local output = require("host.cli.output")
 local patch = require("host.changes.patch")
 local pretty = require("host.cli.repl.pretty")
 local terminal = require("host.terminal")
@@ -7,7 +8,6 @@ local uv = require("luv")
 
 local M = {}
 
-local EXIT_BROKEN_PIPE = 141
 local DEFAULT_WIDTH, MOST_ITEMS_ON_TERMINAL, NARROWEST_COLUMN = 100, 200, 24
 
 M.as_json = false
@@ -20,10 +20,9 @@ local views = setmetatable({}, { __mode = "k" })
 ---@param as_json boolean?
 function M.configure(as_json)
   M.as_json = as_json or false
-  local likes_color = (os.getenv("NO_COLOR") or "") == "" and os.getenv("TERM") ~= "dumb"
   for number, file in ipairs({ io.stdout, io.stderr }) do
     is_terminal[file] = uv.guess_handle(number) == "tty"
-    is_colored[file] = is_terminal[file] and likes_color
+    is_colored[file] = is_terminal[file] and output.terminal_likes_color()
   end
 end
 
@@ -47,15 +46,8 @@ function M.safe(text, file)
   return is_terminal[file or io.stdout] and text:gsub("[^\n]+", terminal.harmless) or text
 end
 
----@param text string which is safe already
-function M.write(text)
-  local problem = select(2, io.stdout:write(text)) or select(2, io.stdout:flush())
-  if problem and problem:find("Broken pipe", 1, true) then
-    os.exit(EXIT_BROKEN_PIPE)
-  elseif problem then
-    error("cannot write the output: " .. problem, 0)
-  end
-end
+--- For text that is safe already.
+M.write = output.write
 
 --- A remark that is no part of a script's output.
 ---@param text string

@@ -6,7 +6,7 @@ local CONTINUATIONS = { "^%s*[-+*/%%^<>.:,=~]", "^%s*and%f[^%w_]", "^%s*or%f[^%w
 
 ---@param text string
 ---@return boolean
-function M.is_expression(text)
+local function is_expression(text)
   return loadstring("return " .. text) ~= nil and loadstring("_ = " .. text) ~= nil
 end
 
@@ -68,8 +68,7 @@ function M.compile_script(script, name)
     local chunk, _, is_incomplete = M.compile(entry, name)
     if number == #lines or not (is_incomplete or chunk and continues(lines[number + 1])) then
       local expression = entry:gsub(";%s*$", "")
-      local is_shown = loadstring("return airlock_show(" .. expression .. "\n)")
-        and M.is_expression(expression)
+      local is_shown = loadstring("return airlock_show(" .. expression .. "\n)") and is_expression(expression)
       -- The bracket closes on the next line, since this one may end in a comment.
       pieces[#pieces + 1] = closing .. (is_shown and "airlock_show(" .. expression or entry)
       entry, closing = nil, is_shown and "); " or ""

@@ -1,6 +1,7 @@
 --- The REPL's commands for executions.
 local arguments = require("host.cli.repl.arguments")
 local display = require("host.cli.repl.display")
+local execution_views = require("host.cli.repl.execution_views")
 local failure = require("host.failure")
 local help = require("host.cli.repl.help")
 local json = require("host.json")
@@ -10,91 +11,7 @@ local views = require("host.cli.repl.sandbox_views")
 
 local M = {}
 
-local USUAL_COUNT, MOST_CALLS_IN_OVERVIEW = 20, 10
-local STATUS_COLORS = { running = "green", error = "red" }
-
---- Ids begin with the time, so it is their ends that differ.
----@param id string
----@return string
-function M.short_id(id)
-  return id:match("^%x+%-%x+%-%x+%-%x+%-%x%x%x%x(%x+)$") or id
-end
-
----@type repl.Column[]
-local COLUMNS = {
-  {
-    "id",
-    function(row)
-      return M.short_id(row.id)
-    end,
-  },
-  {
-    "began",
-    function(row)
-      return views.ago(row.created_at)
-    end,
-  },
-  { "app", "app" },
-  {
-    "agent",
-    function(row)
-      return row.agent ~= "main" and row.agent or nil
-    end,
-  },
-  { "user", "user" },
-  { "profile", "profile" },
-  {
-    "took",
-    function(row)
-      return views.duration(row.wall_ms)
-    end,
-  },
-  {
-    "status",
-    function(row)
-      return row.code or row.status, STATUS_COLORS[row.status]
-    end,
-  },
-}
-
----@type repl.Column[]
-local CALL_COLUMNS = {
-  {
-    "#",
-    function(_, index)
-      return index
-    end,
-  },
-  { "tool", "tool_id" },
-  {
-    "outcome",
-    function(row)
-      return row.outcome, row.outcome ~= "ok" and "red" or nil
-    end,
-  },
-  { "rule", views.rule },
-  {
-    "took",
-    function(row)
-      return views.duration(row.duration_ms)
-    end,
-  },
-  {
-    "params",
-    function(row)
-      return row.params_omitted and "(too large to record)" or row.params
-    end,
-  },
-}
-
----@param result table
----@return string
-local function result_view(result)
-  local problem = result.error ~= json.null and result.error
-  local ending = problem
-    and display.paint("red", display.safe(("[%s: %s]"):format(problem.code, problem.message)))
-  return views.output(result.stdout) .. views.output(result.stderr, "red") .. (ending or "")
-end
+local USUAL_COUNT = 20
 
 --- Runs an execution to its end.
 ---@param connection repl.Connection
@@ -108,38 +25,6 @@ function M.submit(connection, order, options)
   order.context.accounting = order.context.accounting or {}
   order.context.accounting.repl_uid = uv.getuid()
   return connection:request("POST", "/v1/executions", order)
-end
-
----@param replayed table[]
----@return string
-local function replay_view(replayed)
-  local rows, changed = {}, 0
-  for number, call in ipairs(replayed) do
-    changed = changed + (call.changed and 1 or 0)
-    rows[#rows + 1] = (#replayed <= USUAL_COUNT or call.changed)
-        and setmetatable({ number = number }, { __index = call })
-      or nil
-  end
-  local columns = {
-    { "#", "number" },
-    { "tool", "tool_id" },
-    { "was", "was" },
-    {
-      "now",
-      function(row)
-        return row.changed and row.now or "same", row.changed and (row.now == "allowed" and "green" or "red")
-      end,
-    },
-    { "rule", views.rule },
-    {
-      "params",
-      function(row)
-        return row.params_omitted and "(not recorded, so not checked)" or row.params
-      end,
-    },
-  }
-  local total = ("%d of %d calls would be decided differently. No tool ran."):format(changed, #replayed)
-  return (rows[1] and display.table(rows, columns) .. "\n" or "") .. total
 end
 
 ---@param connection repl.Connection
@@ -169,7 +54,7 @@ local function replay(connection, execution, options)
     local message = "Only the first %d of %d calls are listed; %d of all would be decided differently."
     display.note(message:format(#answer.calls, answer.count, answer.changed))
   end
-  return display.with_view(answer.calls, replay_view)
+  return display.with_view(answer.calls, execution_views.replay)
 end
 
 ---@param connection repl.Connection
@@ -179,7 +64,7 @@ local function result_of(connection, execution)
   local result = records.read_json(connection.state, execution.id, "result.json")
     or connection:is_up() and failure.catch(connection.get, connection, "/v1/executions/" .. execution.id)
   local is_final = result and (result.status == "success" or result.status == "error")
-  return is_final and display.with_view(result, result_view) or nil
+  return is_final and display.with_view(result, execution_views.result) or nil
 end
 
 --- What the server has forgotten, or never ran, is in the evidence.
@@ -215,7 +100,11 @@ local function define_methods(connection, method)
     end
   )
   method({ "e:calls()", "Its tool calls so far" }, function(execution)
-    return display.as_table(records.calls(connection.state, execution.id), CALL_COLUMNS, "No tool calls.")
+    return display.as_table(
+      records.calls(connection.state, execution.id),
+      execution_views.CALL_COLUMNS,
+      "No tool calls."
+    )
   end)
   method({ "e:program()", "Its code or command" }, function(execution)
     return records.read(
@@ -227,33 +116,6 @@ local function define_methods(connection, method)
   method({ "e:cancel()", "Stop it" }, function(execution)
     connection:text("DELETE", "/v1/executions/" .. execution.id)
   end)
-end
-
----@param execution table
----@return string
-local function overview(execution)
-  local result, calls = execution:result(), execution:calls()
-  local problem = result and result.error ~= json.null and result.error
-  local sections = {
-    display.paint("bold", "execution " .. execution.id),
-    display.facts({
-      { "status", problem and problem.code .. ": " .. problem.message or (result or execution).status },
-      { "app", execution.app and execution.app .. ", agent " .. execution.agent },
-      { "user", execution.user },
-      { "profile", execution.profile },
-      { "began", views.ago(execution.created_at) },
-      { "usage", views.usage_line(failure.catch(execution.usage, execution) or {}) },
-      { "evidence", result and result.evidence_dir },
-    }),
-  }
-  local processes = not result and failure.catch(execution.processes, execution)
-  sections[#sections + 1] = processes and display.text_of(processes):gsub("[^\n]+", "  %0") or nil
-  if #calls > MOST_CALLS_IN_OVERVIEW then
-    sections[#sections + 1] = ("  %d tool calls; see :calls()"):format(#calls)
-  elseif calls[1] then
-    sections[#sections + 1] = display.text_of(calls):gsub("[^\n]+", "  %0")
-  end
-  return table.concat(sections, "\n")
 end
 
 --- Oldest first. The server knows best of those that it has, and in which order they came.
@@ -281,7 +143,7 @@ function M.install(environment, connection)
   local Execution = {}
   Execution.__index = Execution
   function Execution.__tostring(execution)
-    return "execution " .. M.short_id(execution.id)
+    return "execution " .. execution_views.short_id(execution.id)
   end
   environment.inspectable[Execution] = function(execution, part)
     return inspect(connection, execution, part)
@@ -290,7 +152,7 @@ function M.install(environment, connection)
   local function new(id, summary)
     summary = summary or records.summary(connection.state, id)
     summary.id, summary.execution_id = id, nil
-    return display.with_view(setmetatable(summary, Execution), overview)
+    return display.with_view(setmetatable(summary, Execution), execution_views.overview)
   end
 
   local function find(which)
@@ -321,7 +183,7 @@ function M.install(environment, connection)
           and new(id, served[id])
         or nil
     end
-    return display.as_table(rows, COLUMNS, "No executions.")
+    return display.as_table(rows, execution_views.COLUMNS, "No executions.")
   end)
 
   define({
@@ -338,7 +200,7 @@ function M.install(environment, connection)
     local order = type(program) == "table" and { argv = program }
       or { code = arguments.check(program, "string", "the program") }
     local options = arguments.caller(who, { profile = "string", timeout = "number" })
-    return display.with_view(M.submit(connection, order, options), result_view)
+    return display.with_view(M.submit(connection, order, options), execution_views.result)
   end)
 
   define_methods(connection, arguments.method_definer(Execution, help.definer("Executions", Execution)))
@@ -364,7 +226,7 @@ permissions in place of the recorded ones. Grants are today's.
   function hints.arguments.execution()
     local ids, short = all_ids(connection), {}
     for index = math.max(1, #ids - USUAL_COUNT + 1), #ids do
-      short[#short + 1] = M.short_id(ids[index])
+      short[#short + 1] = execution_views.short_id(ids[index])
     end
     return short
   end

@@ -1,6 +1,7 @@
 --- The REPL's commands for tools: listing, calling and watching them.
 local arguments = require("host.cli.repl.arguments")
 local display = require("host.cli.repl.display")
+local execution_views = require("host.cli.repl.execution_views")
 local executions = require("host.cli.repl.executions")
 local failure = require("host.failure")
 local help = require("host.cli.repl.help")
@@ -103,7 +104,7 @@ local function event_line(event)
     return display.paint("red", display.safe("not reloaded: " .. event.message))
   end
   local head = ("%s  %s  "):format(
-    executions.short_id(event.execution_id),
+    execution_views.short_id(event.execution_id),
     terminal.harmless(event.user or "-")
   )
   local tool = terminal.harmless(event.tool_id or "?")

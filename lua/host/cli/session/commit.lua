@@ -1,9 +1,8 @@
 --- `airlock session commit`
-local changes = require("host.cli.session.changes")
-local commit_request = require("host.cli.session.commit_request")
 local common = require("host.cli.session.common")
 local failure = require("host.failure")
 local json = require("host.json")
+local output = require("host.cli.output")
 local progress = require("host.cli.session.progress")
 local terminal = require("host.terminal")
 
@@ -27,6 +26,8 @@ Next, one of:
   airlock session commit %s --strategy overwrite   replace the workspace's versions
 ]]
 
+local AFTER_LOSS = "; a commit happens wholly or not at all, and `airlock session diff` shows which"
+
 local ABOUT_GIT_INDEX = [[
 Even `git status` rewrites .git/index. If you overwrite it, run `git reset` in the workspace afterwards: that
 rebuilds it from HEAD, and leaves your files alone.
@@ -43,7 +44,7 @@ function M.define(parser)
     :choices({ "fail-on-conflict", "overwrite", "skip-existing" })
   parser:flag("--dry-run", "Say what would happen, and write nothing.")
   parser:flag("--reset", "Then empty the session's overlay. This ends its background jobs.")
-  changes.define_workspace(parser)
+  common.define_workspace(parser)
   parser:flag("--json", "Print the server's whole answer.")
 end
 
@@ -53,9 +54,7 @@ end
 local function selected_paths(words)
   local paths = {}
   for index, word in ipairs(words) do
-    if word == "" then
-      failure.raise("usage", "a path must not be empty")
-    elseif not json.is_utf8(word) then
+    if not json.is_utf8(word) then
       failure.raise(
         "usage",
         ("'%s' is not UTF-8; name its directory instead"):format(terminal.harmless(word))
@@ -145,6 +144,25 @@ local function mention_unchanged(paths)
   end
 end
 
+--- Returns the outcome, or a refusal that has `conflicts`. Raises any other.
+---@param server cli.Client
+---@param path string the session's
+---@param fields table
+---@return table
+local function post(server, path, fields)
+  local answer, problem = failure.catch(function()
+    return server:request("POST", path .. "/commit", fields):json()
+  end)
+  ---@cast problem cli.RequestFailure?
+  if not problem then
+    return answer
+  elseif problem.body and problem.body.conflicts then
+    return problem.body
+  end
+  problem.message = problem.message .. (problem.was_cut_off and AFTER_LOSS or "")
+  error(problem)
+end
+
 ---@param server cli.Client
 ---@param options table
 ---@return integer?
@@ -154,18 +172,18 @@ function M.run(server, options)
     paths = selected_paths(options.path),
     dry_run = options.dry_run,
     reset_upper_after = options.reset,
-    workspace = changes.workspace(options.workspace),
+    workspace = common.workspace(options.workspace),
   }
   local path = common.path(server, options.id)
   local answer = progress.during(server, path, options.dry_run and "Checking" or "Committing", function()
-    return commit_request.post(server, path, fields)
+    return post(server, path, fields)
   end)
   if options.json then
-    changes.write(terminal.harmless_json(assert(json.encode(answer))) .. "\n")
+    output.write(output.json_line(answer))
   elseif answer.conflicts then
     io.stderr:write(conflict_account(answer, options.id))
   else
-    changes.write(account(answer, options))
+    output.write(account(answer, options))
     mention_unchanged(answer.unchanged or {})
   end
   if answer.warning then

@@ -1,6 +1,6 @@
 --- What the session subcommands share.
 local failure = require("host.failure")
-local json = require("host.json")
+local uv = require("luv")
 
 local M = {}
 
@@ -27,7 +27,7 @@ local function complete_id(server, prefix)
   local matches = {}
   for _, list in ipairs({ M.sessions(server) }) do
     for _, session in ipairs(list) do
-      if prefix ~= "" and session.session_id:sub(1, #prefix) == prefix then
+      if session.session_id:sub(1, #prefix) == prefix then
         matches[#matches + 1] = session.session_id
       end
     end
@@ -60,17 +60,18 @@ function M.seconds(option, text)
   return tonumber(text) --[[@as integer?]]
 end
 
----@param line string
-function M.print(line)
-  local problem = select(2, io.stdout:write(line, "\n")) or select(2, io.stdout:flush())
-  if problem then
-    failure.raise("unavailable", "cannot write the output: " .. problem)
-  end
+---@param parser table
+function M.define_workspace(parser)
+  parser
+    :option("--workspace", "Which overlay, if the session has several. Default: the first.")
+    :argname("PATH")
 end
 
----@param value any
-function M.print_json(value)
-  M.print(assert(json.encode(value)))
+--- As the server knows it.
+---@param path string?
+---@return string?
+function M.workspace(path)
+  return path and (uv.fs_realpath(path) or path)
 end
 
 return M

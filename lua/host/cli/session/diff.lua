@@ -1,8 +1,7 @@
 --- `airlock session diff`
-local changes = require("host.cli.session.changes")
 local common = require("host.cli.session.common")
 local failure = require("host.failure")
-local json = require("host.json")
+local output = require("host.cli.output")
 local patch = require("host.changes.patch")
 local percent = require("host.percent")
 local progress = require("host.cli.session.progress")
@@ -24,7 +23,7 @@ function M.define(parser)
     parser:flag("--json", "List the changed paths as JSON."),
     parser:option("--format", "patch (the default), or tar for a tar.gz."):choices({ "patch", "tar" })
   )
-  changes.define_workspace(parser)
+  common.define_workspace(parser)
   parser:option("--color", "Default: auto, which is on a terminal."):choices({ "auto", "always", "never" })
 end
 
@@ -62,18 +61,18 @@ end
 --- Progress gives way to output, unless that goes to a file: a pipe may end in a pager.
 ---@param diff cli.Diff
 ---@param bytes string
-local function output(diff, bytes)
+local function emit(diff, bytes)
   if not diff.progress.stopped and uv.guess_handle(1) ~= "file" then
     diff.progress:stop()
   end
-  changes.write(bytes)
+  output.write(bytes)
 end
 
 ---@param diff cli.Diff
 ---@param format "patch"|"tar"
 local function copy_exactly(diff, format)
   stream(diff, format, function(piece)
-    output(diff, piece)
+    emit(diff, piece)
   end)
 end
 
@@ -85,7 +84,7 @@ local function show_patch(diff)
   end)
   stream(diff, "patch", function(piece)
     feed(piece)
-    output(diff, table.concat(lines))
+    emit(diff, table.concat(lines))
     lines = {}
   end)
 end
@@ -97,7 +96,7 @@ local function show_stat(diff)
     patch.tally(files, line, kind)
   end)
   stream(diff, "patch", feed)
-  output(diff, files[1] and patch.stat(files, diff.colored) or "")
+  emit(diff, files[1] and patch.stat(files, diff.colored) or "")
 end
 
 --- Counts the changes that a patch cannot carry. A directory goes without saying if something in it changed.
@@ -138,7 +137,7 @@ end
 ---@param options table
 local function show(diff, options)
   if options.json then
-    return output(diff, terminal.harmless_json(assert(json.encode(request(diff, "json"):json()))) .. "\n")
+    return emit(diff, output.json_line(request(diff, "json"):json()))
   elseif options.format == "tar" then
     return copy_exactly(diff, "tar")
   elseif options.stat then
@@ -158,8 +157,8 @@ function M.run(server, options)
   if on_terminal and options.format == "tar" then
     failure.raise("usage", "a tar is not for a terminal; redirect it, as in > changes.tar.gz")
   end
-  local likes_color = on_terminal and (os.getenv("NO_COLOR") or "") == "" and os.getenv("TERM") ~= "dumb"
-  local workspace, path = changes.workspace(options.workspace), common.path(server, options.id)
+  local likes_color = on_terminal and output.terminal_likes_color()
+  local workspace, path = common.workspace(options.workspace), common.path(server, options.id)
   progress.during(server, path, "Comparing", function(shown)
     show({
       server = server,

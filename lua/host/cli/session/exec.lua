@@ -3,12 +3,12 @@ local common = require("host.cli.session.common")
 local failure = require("host.failure")
 local fd = require("native.fd")
 local json = require("host.json")
+local output = require("host.cli.output")
 local uv = require("luv")
 
 local M = { summary = "Run a command or shell code in a session", takes_command = true }
 
 local EXIT_TIMEOUT = 124
-local EXIT_BROKEN_PIPE = 141
 local TIMEOUT_TEXT = "context deadline exceeded"
 
 local USAGE = [[
@@ -82,12 +82,9 @@ local Echo = {}
 Echo.__index = Echo
 
 function Echo:flush()
-  local written, problem = OUTPUTS[self.kind]:write(table.concat(self.pieces))
+  local _, problem = OUTPUTS[self.kind]:write(table.concat(self.pieces))
   self.pieces = {}
-  if problem and problem:find("Broken pipe", 1, true) then
-    os.exit(EXIT_BROKEN_PIPE) -- quietly, as after `| head`
-  end
-  failure.check("unavailable", written, problem)
+  output.check_written(problem)
 end
 
 ---@param kind "stdout"|"stderr"

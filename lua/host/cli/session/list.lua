@@ -1,10 +1,11 @@
 --- `airlock session list`
 local common = require("host.cli.session.common")
+local output = require("host.cli.output")
 local terminal = require("host.terminal")
 
 local M = { summary = "List the sessions" }
 
-local ROW = "%-36s  %-8s  %-20s  %-7s  %s"
+local ROW = "%-36s  %-8s  %-20s  %-7s  %s\n"
 
 ---@param parser table
 function M.define(parser)
@@ -33,14 +34,14 @@ end
 function M.run(server, options)
   local sessions, retained = common.sessions(server)
   if options.json then
-    return common.print_json({ sessions = sessions, retained = retained[1] and retained })
+    return output.write(output.json_line({ sessions = sessions, retained = retained[1] and retained }))
   end
-  common.print(ROW:format("ID", "STATUS", "LAST RUN", "MODE", "WORKSPACE"))
+  output.write(ROW:format("ID", "STATUS", "LAST RUN", "MODE", "WORKSPACE"))
   for _, session in ipairs(sessions) do
-    common.print(row(session))
+    output.write(row(session))
   end
   for _, upper in ipairs(retained) do
-    common.print(retained_row(upper))
+    output.write(retained_row(upper))
   end
 end
 

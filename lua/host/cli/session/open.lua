@@ -1,6 +1,7 @@
 --- `airlock session open`
 local common = require("host.cli.session.common")
 local failure = require("host.failure")
+local output = require("host.cli.output")
 local terminal = require("host.terminal")
 local uv = require("luv")
 
@@ -22,9 +23,6 @@ end
 ---@param path string
 ---@return string
 local function absolute(path)
-  if path == "" then
-    failure.raise("usage", "the workspace must not be empty")
-  end
   return uv.fs_realpath(path) or path:match("^/.*") or failure.check("bad_input", uv.cwd()) .. "/" .. path
 end
 
@@ -46,9 +44,9 @@ function M.run(server, options)
   end
   local created = server:request("POST", "/v1/isolated/session", body):json()
   if options.json then
-    common.print_json(created)
+    output.write(output.json_line(created))
   else
-    common.print(created.session_id)
+    output.write(created.session_id .. "\n")
     for _, warning in ipairs(created.warnings or {}) do
       io.stderr:write("airlock: ", terminal.harmless(warning), "\n")
     end
