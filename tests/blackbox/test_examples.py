@@ -3,7 +3,6 @@
 import csv
 import hashlib
 import hmac
-import re
 import struct
 import zlib
 from pathlib import Path
@@ -12,6 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from harness import REPOSITORY
+from manual import block, code_blocks
 
 EXAMPLE = REPOSITORY / "examples" / "releases"
 RELEASE_TABLE = Path("/usr/share/distro-info/debian.csv")
@@ -104,16 +104,6 @@ def test_pandas_and_matplotlib_deliver_a_png_without_warnings(airlock):
     assert len(scanlines) == 600 * (1 + 800 * 4)
 
 
-def code_blocks(page, language):
-    text = (REPOSITORY / page).read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-
-
-def lua_block(page, mention):
-    (block,) = (block for block in code_blocks(page, "lua") if mention in block)
-    return block
-
-
 @pytest.mark.needs_root("the README shows root's output")
 def test_the_readme_shows_what_really_happens(airlock):
     (session,) = code_blocks("README.md", "console")
@@ -128,7 +118,7 @@ def test_the_manuals_tool_and_policy_work_together(airlock):
     files = {
         "app.yaml": code_blocks("docs/tools.md", "yaml")[0],
         "tools/notary.lua": code_blocks("docs/tools.md", "lua")[0],
-        "policy/allowlist.lua": lua_block("docs/profiles.md", "policy/allowlist.lua"),
+        "policy/allowlist.lua": block("docs/profiles.md", "lua", "policy/allowlist.lua"),
     }
     run = airlock.run(
         "print(tools.notary.sign(text='a'))", "--app", airlock.app(files), env={"SIGNING_KEY": "key"}
@@ -140,7 +130,7 @@ def test_the_manuals_system_call_rules_take_effect(airlock):
     files = {
         "app.yaml": "",
         "profiles/debug.lua": 'return { seccomp = "debug" }',
-        "seccomp/debug.lua": lua_block("docs/profiles.md", "ptrace"),
+        "seccomp/debug.lua": block("docs/profiles.md", "lua", "ptrace"),
     }
     code = """
         import ctypes, socket

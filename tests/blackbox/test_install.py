@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness import REPOSITORY, scaled, wait_until
+from manual import Reader, block, commands_in
 from observer import family_of
 
 # Everything that dpkg and the package's scripts write to becomes an overlay. An empty /run keeps them from
@@ -24,7 +25,7 @@ from observer import family_of
 PRIVATE_SYSTEM = r"""
 mount -t tmpfs tmpfs "$1"
 cd "$1"
-for directory in /usr /etc /var/lib /var/log /var/cache; do
+for directory in /usr /etc /var/lib /var/log /var/cache /srv; do
     mkdir -p "upper$directory" "work$directory"
     layers=lowerdir=$directory,upperdir=$1/upper$directory,workdir=$1/work$directory
     mount -t overlay overlay -o "$layers" "$directory"
@@ -122,6 +123,16 @@ def system(delivered, public_directory):
         yield enter
 
 
+@pytest.fixture
+def reader(system, public_directory):
+    """Someone on that system who follows the manual."""
+    home = public_directory / "home"
+    home.mkdir()
+    made = Reader(system, home, "/usr/sbin:/usr/bin:/sbin:/bin")
+    yield made
+    made.close()
+
+
 def run_the_example(airlock, documents, directory):
     app = f"{documents}/examples/releases"
     printed = call(
@@ -164,6 +175,12 @@ def test_the_package_runs_the_example_and_can_be_purged(system, public_directory
     )
 
 
+def test_the_manual_names_the_package_and_its_check_passes(delivered, reader):
+    from_a_package, _, checking = commands_in(block("docs/operations.md", "sh", "make deb"))
+    assert Path(delivered.package).match(re.search(r"build/(\S+)", from_a_package)[1])
+    assert reader.output(checking).startswith("present")
+
+
 def test_the_package_depends_on_whatever_its_programs_load(delivered):
     depends = set(re.findall(r"[\w.+-]+", call("dpkg-deb", "--field", delivered.package, "Depends")))
     assert {"libc6", "libsqlite3-0", "libmicrohttpd12", "lua-cjson", "lua-yaml", "python3"} <= {
@@ -185,19 +202,23 @@ def service_cgroup(public_directory):
 
 
 def test_the_unit_serves_as_its_user_and_keeps_sandboxes_in_its_cgroup(
-    system, public_directory, service_cgroup
+    system, reader, public_directory, service_cgroup
 ):
+    """By the manual's commands. In place of systemctl and journalctl, the test does what the unit says."""
+    configuring, _, showing_token, _, _, auditing = commands_in(
+        block("docs/operations.md", "sh", "systemctl")
+    )
     path = "/usr/lib/systemd/system/airlock.service"
     assert "airlock" not in call(*system, "sh", "-c", f"systemd-analyze verify --man=no {path} 2>&1")
     unit = configparser.ConfigParser(interpolation=None)
     unit.read_string(call(*system, "cat", path))
     assert unit["Service"]["Delegate"] == "yes"
 
-    workspace = public_directory / "workspace"
-    workspace.mkdir()
-    start = shlex.split(
-        unit["Service"]["ExecStart"].replace("$AIRLOCK_OPTIONS", f"--allow-workspace {workspace}")
-    )
+    workspace = "/srv/work"
+    reader.output(f"mkdir -p {workspace} /srv/apps && airlock init /srv/apps/shop")
+    reader.output(configuring)
+    options = reader.output(f". {unit['Service']['EnvironmentFile'].lstrip('-')}; echo $AIRLOCK_OPTIONS")
+    start = shlex.split(unit["Service"]["ExecStart"].replace("$AIRLOCK_OPTIONS", options))
     log = public_directory / "log"
     # Root's own runs must not get in the service's way.
     call(*system, "airlock", "run", "--", "true", stdin=subprocess.DEVNULL)
@@ -221,12 +242,16 @@ def test_the_unit_serves_as_its_user_and_keeps_sandboxes_in_its_cgroup(
         client("session", "exec", session, "-c", "echo made >file")
         assert "+made" in client("session", "diff", session)
         client("session", "commit", session)
-        assert (workspace / "file").read_text() == "made\n"
+        assert reader.output(f"cat {workspace}/file") == "made\n"
 
-        token = call(*system, "cat", "/var/lib/airlock-server/token")
+        token = reader.output(showing_token)
         curl = ("curl", "--noproxy", "*", "--oauth2-bearer", token, "--data", '{"code": "print(6 * 7)"}')
         assert json.loads(call(*system, *curl, "http://127.0.0.1:44772/v1/executions"))["stdout"] == "42\n"
         assert len(json.loads(client("audit", "executions", "--json"))) == 1
+        assert "TOOL_ID" in reader.output(auditing)
+
+        call("env", f"MAINPID={service.pid}", *shlex.split(unit["Service"]["ExecReload"]))
+        wait_until(lambda: '"reloaded"' in log.read_text(), "it has reloaded")
 
         family = family_of(service.pid)
         assert family[0].status["Uid"].split()[0] == call(*system, "id", "-u", "airlock").strip() != "0"

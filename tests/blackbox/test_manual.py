@@ -1,0 +1,278 @@
+"""The manual's examples, run from its own text. The tutorial and the service have tests of their own."""
+
+import functools
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from harness import BINARY, REPOSITORY
+from manual import Reader, block, code_blocks, commands_in, steps_of
+from tooling import App, user
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in REPOSITORY.glob("docs/*.md"))]
+TOKEN = "token-of-the-manual"
+
+# The examples use fixed ports and the default state directory. Here those are the test's own.
+OWN_MACHINE = 'mkdir -p /var/lib/airlock; mount --bind "$0" /var/lib/airlock; ip link set lo up; exec "$@"'
+
+STOCK = """
+    return {
+      lookup = { params = { sku = { type = "string" } }, run = function() return { count = 3 } end },
+      order = { grants = { "stock:write" }, run = function() return "ordered" end },
+      purge = { run = function() return "purged" end },
+    }
+"""
+
+
+@pytest.fixture
+def reader(public_directory):
+    """At home with a build, a project in ~/src, and the app `shop`."""
+    home, state = public_directory / "home", public_directory / "state"
+    files = {
+        "src/project/Makefile": "test:\n\techo passed >report\n",
+        "shop/app.yaml": "config: {agents: {main: {tools: [{ref: stock.lua}]}}}",
+        "shop/stock.lua": STOCK,
+    }
+    for name, text in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+    (home / "build").symlink_to(BINARY.parent)
+    state.mkdir(0o700)
+    enter = ("unshare", "--mount", "--net", "--propagation", "private", "sh", "-ec", OWN_MACHINE, state)
+    made = Reader(enter, home, f"{BINARY.parent}:/usr/sbin:/usr/bin:/sbin:/bin")
+    yield made
+    made.close()
+
+
+def serve_a_session(reader, *options):
+    """Sets what the pages take for granted: a token, a session's id and its URL."""
+    reader.output(f"export TOKEN={TOKEN} AIRLOCK_TOKEN={TOKEN}")
+    reader.start(f"airlock serve --allow-workspace ~/src {' '.join(options)} &", logs="listening")
+    reader.output("id=$(airlock session open ~/src/project)")
+    reader.output("SESSION_URL=127.0.0.1:44772/v1/isolated/session/$id")
+
+
+def json_in(printed):
+    """Curl also shows its progress."""
+    return json.JSONDecoder().raw_decode(printed, printed.index("{"))[0]
+
+
+@pytest.mark.needs_root("the pages use sudo")
+class TestCommands:
+    @pytest.mark.parametrize(("page", "commits"), [("README.md", True), ("docs/sessions.md", False)])
+    def test_a_first_session(self, reader, page, commits):
+        serving, *rest = commands_in(block(page, "sh", "session open"))
+        reader.start(serving, logs="listening")
+        assert "echo passed" in reader.follow("".join(rest))[1]
+        assert (reader.home / "src/project/report").exists() == commits
+
+    def test_diff_and_commit(self, reader):
+        serve_a_session(reader)
+        project = reader.home / "src/project"
+        diff, commit_all, commit_some = commands_in(block("docs/commit.md", "sh"))
+        reader.output("airlock session exec $id -c 'mkdir src; echo new | tee src/a README.md other'")
+        assert "+new" in reader.output(diff)
+        reader.output(commit_some)
+        assert {path.name for path in project.iterdir()} == {"Makefile", "README.md", "src"}
+        reader.output(commit_all)
+        assert (project / "other").read_text() == "new\n"
+
+    def test_a_first_execution(self, reader):
+        serving, asking = commands_in(block("docs/executions.md", "sh", "serve"))
+        reader.output(f"TOKEN={TOKEN}")
+        reader.start(serving, logs="listening")
+        assert json_in(reader.output(asking))["stdout"] == "42\n"
+
+    def test_curl(self, reader):
+        serve_a_session(reader, "--app shop")
+        for printed in reader.follow(block("docs/http.md", "sh")):
+            assert len(json_in(printed)["sessions"]) == 1
+
+        (reader.home / "tool").write_text("#!/bin/sh\necho uploaded")
+        reader.follow(block("docs/files.md", "sh"))
+        assert reader.output("airlock session exec $id -- bin/tool") == "uploaded\n"
+
+        printed = reader.follow(block("docs/executions.md", "sh", "grants"))
+        assert [len(json_in(each)["grants"]) for each in printed[-3:]] == [1, 1, 0]
+
+    def test_scripts_for_the_repl(self, reader):
+        serve_a_session(reader, "--app shop")
+        reader.output("airlock session exec $id -- make test")
+        reloaded, _, usage = reader.follow(block("docs/repl.md", "sh"))
+        assert "generation 2" in reloaded
+        assert "+passed" in (reader.home / "changes.patch").read_text()
+        assert re.fullmatch(r"[0-9a-f-]{36}\t\d+\n", usage)
+
+    def test_an_agent_hosts_line_and_taking_its_changes(self, reader):
+        (entry,) = json.loads("{" + block("docs/mcp.md", "json") + "}").values()
+        words = " ".join(entry["args"]).replace("/path/to/app", "shop")
+        reader.output("mkfifo requests; exec 7<>requests")
+        places = "--allow-workspace ~/src/project --state ~/.local/state/airlock"
+        log = reader.start(f"airlock {words} {places} <requests 7>&- &", logs="listening")
+        params = {"name": "run_shell", "arguments": {"command": "make test"}}
+        request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+        reader.output(f"echo '{request}' >&7; until grep -q '\"result\"' {log}; do sleep 0.01; done")
+
+        listing, *rest = commands_in(block("docs/mcp.md", "sh"))
+        reader.output("id=" + reader.output(listing).splitlines()[1].split()[0])
+        assert "+passed" in reader.follow("".join(rest))[0]
+        assert (reader.home / "src/project/report").exists()
+
+    def test_grants_the_audit_and_describing_tools(self, reader):
+        (reader.home / "ann.json").write_text(json.dumps(user("ann")))
+        (reader.home / "restock.py").write_text("print(tools.stock.order())")
+        refused, adding, *rest = (command for command, _ in steps_of(block("docs/governance.md", "console")))
+        status, printed = reader.run(refused)
+        assert status == 1 and "ToolError: consent_required" in printed
+        _, ran, listed, left = reader.follow("".join([adding, *rest]))
+        assert ("ordered" in ran, "stock:write" in listed, "stock:write" in left) == (True, True, False)
+
+        calls, refusals, executions, pruned = reader.follow(block("docs/governance.md", "sh"))
+        assert [each.count("stock.order") for each in (calls, refusals)] == [2, 1]
+        assert (len(json.loads(executions)), pruned) == (2, "forgot 0 executions\n")
+
+        filled_in = re.sub(r" \[.*?\]", "", block("docs/tools.md", "sh")).replace("DIR", "shop")
+        stubs, schemas = reader.follow(filled_in)
+        assert "def lookup(" in stubs and len(json.loads(schemas)["tools"]) == 3
+
+    def test_sending_mail_directly_and_through_the_relay(self, reader):
+        shutil.copytree(REPOSITORY / "examples/mail", reader.home, dirs_exist_ok=True)
+        (mail_server, _), *steps = steps_of(block("docs/services.md", "console"))
+        reader.output("export PYTHONUNBUFFERED=1")
+        inbox = reader.start(mail_server, port=8025)
+        for command, shown in steps:
+            status, printed = reader.run(command)
+            assert status == int(shown.startswith("agent_grant_required")), printed
+            assert re.search(re.sub("[0-9a-f]{16}", "[0-9a-f]{16}", re.escape(shown)), printed)
+
+        redis, provider, sending = commands_in(block("docs/services.md", "sh"))
+        reader.output("export TMPDIR=$HOME")
+        reader.start(redis, port=6379)
+        assert provider.startswith(block("docs/relay.md", "sh", "provider").strip())
+        reader.start(provider, logs="serving")
+        assert reader.output(sending).startswith("sent ")
+        assert inbox.read_text().count("Subject: Squares") == 2
+        assert reader.output(block("docs/relay.md", "sh", "redis-cli")).strip() == ""
+
+
+class TestPrograms:
+    @pytest.fixture
+    def shop(self, airlock):
+        return App(airlock, [{"ref": "stock.lua"}], {"stock.lua": STOCK})
+
+    def test_each_way_to_call_a_tool(self, airlock, shop):
+        program = "".join(code_blocks("docs/programs.md", "python"))
+        run = shop.run(program, options=("--expect", "stock.txt"))
+        assert [call["ok"] for call in run.result["tool_calls"]] == [True] * 10, run
+        assert (airlock.out / "stock.txt").read_text() == "3 in stock\n"
+
+        options = ("--app", shop.directory, "--in", airlock.write("params.json", '{"sku": "A"}'))
+        run = airlock.command(["sh", "-ec", block("docs/programs.md", "sh")], *options)
+        assert [json.loads(line) for line in run.stdout.splitlines()] == [{"count": 3}] * 2, run
+
+    def test_the_context(self, shop):
+        context = json.loads(block("docs/governance.md", "json"))
+        assert shop.answer("answer(code_of('stock.purge'))", context=context) == ["tool_disabled_by_user"]
+
+    def test_a_python_tool(self, airlock):
+        source = "search = lambda *given, owner: [*given, owner]\n" + block(
+            "docs/existing-tools.md", "python"
+        )
+        app = App(airlock, [{"kind": "python", "ref": "crm.py"}], {"crm.py": source})
+        assert app.answer("answer(*tools.crm.find(name='Ad'))", context=user("ann")) == ["Ad", 10, "ann"]
+
+    def test_a_hosted_input(self, airlock):
+        airlock.write("reports/earlier/a.txt", "kept")
+        app = App(
+            airlock, [{"ref": "shipped.hosted"}], hosting={"directory": str(airlock.directory / "reports")}
+        )
+        pulling, options = block("docs/hosting.md", "python"), ("--in", "hosted:earlier/a.txt")
+        assert app.answer(pulling, "answer(Path(path).read_text())", options=options) == ["kept"]
+
+    def test_providing_and_calling_a_service(self, airlock):
+        page = "docs/services.md"
+        (entry,) = yaml.safe_load(block(page, "yaml", "agents"))["config"]["agents"]["main"]["tools"]
+        entry["namespaces"]["notes"] = {"allowed": ["object.get"]}
+        provided = yaml.safe_load(block(page, "yaml", "services:"))["config"]
+        app = App(airlock, [entry], {"services/notes.lua": block(page, "lua")}, **provided)
+        reading = (
+            "answer(tools.named_services.get_object(namespace='notes', object_ref='a')['error']['code'])"
+        )
+        assert app.answer(reading, context=user("ann", permissions=["notes:read"])) == ["not_found"]
+
+        sending = block(page, "python")
+        assert [call["code"] for call in app.run(sending).result["tool_calls"]] == ["no_provider"]
+        narrowed = json.loads(block(page, "json"))
+        assert app.run(sending, context=narrowed).error["details"]["tool_code"] == "tool_disabled_by_user"
+
+
+def descriptor_around(fragment):
+    """The manual shows only the part that it is about."""
+    if isinstance(fragment, list):
+        fragment = {"tools": fragment}
+    if "tools" in fragment:
+        names = re.findall(r"{secret:(\w+)}", json.dumps(fragment))
+        fragment = {"agents": {"main": fragment}, "secrets": {name: {"env": name.upper()} for name in names}}
+    return fragment if "config" in fragment else {"config": fragment}
+
+
+DESCRIPTORS = {f"{page}-{n}": text for page in PAGES for n, text in enumerate(code_blocks(page, "yaml"))}
+
+
+@pytest.mark.parametrize("name", DESCRIPTORS)
+def test_a_descriptor_is_valid(airlock, name):
+    descriptor = json.dumps(descriptor_around(yaml.safe_load(DESCRIPTORS[name])))
+    modules = dict.fromkeys(re.findall(r'"ref": "(\w+/[\w.]+)"', descriptor), "")
+    done = airlock.cli(
+        "grant", "list", "--state", airlock.state, "--app", airlock.app({"app.yaml": descriptor} | modules)
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("page", "mention", "shown"),
+    [
+        ("docs/profiles.md", "read_only", "/opt/venv/bin/python"),
+        ("docs/profiles.md", "ceiling", "LC_*"),
+        ("docs/pool.md", "preload", "matplotlib.pyplot"),
+    ],
+)
+def test_a_profile_resolves(airlock, page, mention, shown):
+    done = airlock.cli(
+        "explain", "--state", airlock.state, "--profile", airlock.profile(block(page, "lua", mention))
+    )
+    assert done.returncode == 0 and shown in done.stdout, done
+
+
+@functools.cache
+def help_of(*command):
+    done = subprocess.run([BINARY, *command, "--help"], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][\w-]*", text))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_that_a_page_names_exists_with_its_options(page):
+    text = (REPOSITORY / page).read_text().replace("\\\n", "")
+    start = r"(?:`|^\$ |^ *|build/|sudo (?:-u \w+ )?|\| )"
+    pattern = start + r"airlock ((?:session|grant) [a-z]+|[a-z]+)\b([^`#|\n]*)"
+    for command, rest in re.findall(pattern, text, re.MULTILINE):
+        assert options_in(rest.split(" -- ")[0]) <= options_in(help_of(*command.split())), (command, rest)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    source = REPOSITORY / page
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", source.read_text()):
+        text = (source.parent / name if name else source).read_text()
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        anchors = {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+        assert anchor in {"", *anchors}, f"{name}#{anchor}"
