@@ -1,12 +1,14 @@
 """The command line: exit statuses, output for people, signals and bad input."""
 
 import os
+import re
 import select
 import signal
+import subprocess
 
 import pytest
 
-from harness import scaled, wait_until
+from harness import BINARY, REPOSITORY, scaled, wait_until
 from observer import Sandbox
 
 LINGER = f"print('started', flush=True); pause(); __import__('time').sleep({scaled(60)})"
@@ -268,3 +270,35 @@ class TestBadInput:
         )
         program = as_saved("import resource", "print(resource.getrlimit(resource.RLIMIT_FSIZE)[0] // 2**20)")
         assert airlock.run(program, "--app", airlock.app({"app.yaml": descriptor})).printed_json() == 3
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        (("image", "--output", "image.tar", "--include", ""), "--include"),
+        (("explain", "--role", "admin", "--role="), "--role"),
+        (("init", ""), "the directory"),
+        (("session", "list", "--state", ""), "--state"),
+    ],
+)
+def test_every_command_refuses_an_empty_value(airlock, words, named):
+    done = airlock.cli(*words)
+    assert (done.returncode, done.stderr) == (125, f"airlock: {named} must not be empty\n")
+
+
+def test_a_listing_ends_quietly_if_its_reader_has_left(airlock):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        words = [BINARY, "audit", "--state", airlock.state]
+        done = subprocess.run(words, stdout=pipe, stderr=subprocess.PIPE, timeout=scaled(60), check=False)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_the_help_names_each_mode_that_runs_a_program(airlock):
+    rows = re.findall(
+        r"^\| `(\w+)`.*? \| (\w+)", (REPOSITORY / "docs/modes.md").read_text().split("##")[0], re.M
+    )
+    modes = {mode for mode, where in rows if where != "Never"}
+    help_text = airlock.cli("run", "--help").stdout.split("--mode")[1].split("--")[0]
+    assert "native" in modes and modes <= set(re.findall(r"\w+", help_text))
