@@ -1164,7 +1164,7 @@ components:
         user: {type: string}
         tenant: {type: string}
         project: {type: string}
-        agent: {type: string, description: "Default: every agent."}
+        agent: {type: string, description: "One of the app's, or another app's APP/AGENT. Default: every agent."}
         account: {type: string, description: The provider of a connected account that has the claims.}
         claims: {type: array, maxItems: 1000, items: {type: string}}
     Grant:

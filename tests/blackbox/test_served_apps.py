@@ -119,6 +119,14 @@ def test_a_grant_holds_for_its_user_and_app_until_it_is_revoked(serve, airlock):
     assert server.request("DELETE", "/v1/grants", query=query).error == (404, "GRANT_NOT_FOUND")
 
 
+def test_a_grant_names_one_of_the_apps_agents_or_another_apps(serve):
+    server, grant = serve(), {"user": "ann", "claims": ["stock:write"]}
+    assert server.request("POST", "/v1/grants", grant | {"agent": "mian"}).status == 400
+    (row,) = server.request("POST", "/v1/grants", grant | {"agent": "visitor/main"}).json["grants"]
+    assert row["agent"] == "visitor/main"
+    assert call(server, "stock.purge", context=as_user("ann")) == "consent_required"
+
+
 def test_a_doubtful_grant_request_changes_nothing(serve):
     server, grant = serve(tenant="acme"), {"user": "ann", "claims": ["stock:write"]}
     granted = server.request("POST", "/v1/grants", grant).json

@@ -95,7 +95,7 @@ function M.routes(context)
 
   local function add(request)
     local grant, app = read_change(request)
-    if grant.agent then
+    if require("host.store.grants").names_own_agent(grant) then
       errors.blaming_the_client(apps.agent, app, grant.agent)
     end
     use_store("add", grant)

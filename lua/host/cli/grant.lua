@@ -44,7 +44,7 @@ local function read_grant(options)
     grant[key] = options[key]
   end
   apps.pin_identity(app, grant)
-  if options.action == "add" and options.agent and not options.agent:find("./.") then
+  if options.action == "add" and grants.names_own_agent(grant) then
     apps.agent(app, options.agent)
   end
   if options.claims and #grant.claims == 0 and not grant.account then

@@ -83,4 +83,11 @@ function M.held(database, owner, agent)
   return claims, accounts
 end
 
+--- Another app's agent is written APP/AGENT, and is not in this app's descriptor.
+---@param grant store.Grant
+---@return boolean
+function M.names_own_agent(grant)
+  return grant.agent ~= nil and not grant.agent:find("./.")
+end
+
 return M
