@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from harness import wait_until
+from observer import family_of
 from tooling import App, user
 
 SHOP = """
@@ -219,6 +220,23 @@ class TestBudgets:
         program = "answer(code_of('shop.buy'), code_of('shop.hang'), code_of('shop.buy'), tools.shop.runs())"
         answer = shop(airlock, budget={"max_cost": 0.1}).answer(program)
         assert answer == [None, "outcome_unknown", "budget_exceeded", 0]
+
+    def test_are_not_handed_out_again_by_a_supervisor_that_cannot_read_the_record(self, airlock):
+        app = shop(airlock, budget={"max_cost": 0.1})
+        running = app.start("code_of('shop.buy', seconds=60)", "answer(code_of('shop.buy'))")
+        (record,) = wait_until(
+            lambda: [path for path in airlock.state.glob("evidence/*/tool_calls.jsonl") if path.read_text()],
+            "the first call has begun",
+        )
+        record.chmod(0)
+        (supervisor,) = (each for each in family_of(running.pid) if each.name.startswith("airlock-super"))
+        os.kill(supervisor.pid, signal.SIGKILL)
+        run = running.finish()
+        assert (run.lane, run.stdout) == ("harness", ""), run
+        assert run.error["details"]["reason"] == "supervisor_failed"
+        assert "cannot read what the execution has spent" in run.error["message"]
+        record.chmod(0o600)
+        assert [json.loads(line)["event"] for line in record.read_text().splitlines()] == ["begin"]
 
     def test_a_daily_one_holds_across_concurrent_processes(self, airlock):
         app = shop(airlock, budget={"per_user_daily": {"max_cost": 2.5}})

@@ -26,6 +26,7 @@ local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "too
 ---@field log fun(text: string)
 ---@field serve fun(kind: string, arguments: table): any, string?, native.Fd[]?
 ---@field on_event fun(event: served.Event)? if the attachment `is_watched`
+---@field on_lost fun(problem: failure.Failure)? if no new supervisor takes it over
 ---@field package restarts integer?
 ---@field package taken_over task.Future? the answer to the latest "attach" after a restart
 
@@ -104,6 +105,30 @@ function Supervisor:retire()
   self:stop("was stopped")
 end
 
+---@private
+---@param attached execution.Attached
+---@param why string the last process ended
+function Supervisor:hand_over(attached, why)
+  local id = attached.attachment.execution_id
+  attached.restarts = (attached.restarts or 0) + 1
+  local goes_on = self.attached[id] and attached.restarts <= MOST_RESTARTS
+  local started = goes_on and (self.pid or failure.catch(self.start, self))
+  local course = "the supervisor " .. why .. (started and ", and was restarted" or ", and was not restarted")
+  attached.log(course)
+  attached.taken_over = started and self:send("attach", attached.attachment, attached.fds) or nil
+  if attached.taken_over then
+    local answer = attached.taken_over:wait()
+    if not answer.failure or answer.may_retry then
+      return
+    end
+    course = course .. ", but could not take over: " .. answer.failure.message
+    attached.log(course)
+  end
+  if self.attached[id] and attached.on_lost then
+    attached.on_lost({ reason = "supervisor_failed", message = course })
+  end
+end
+
 --- The bridges' listeners stay open here, so programs reconnect to the new process. Their calls in flight end
 --- as `outcome_unknown`.
 ---@private
@@ -116,11 +141,7 @@ function Supervisor:restart(why)
   -- With tools running, a request that was waiting is more likely their victim than the cause.
   self:stop(why, #interrupted > 0 or next(self.detaching) ~= nil)
   for _, attached in ipairs(interrupted) do
-    attached.restarts = (attached.restarts or 0) + 1
-    local goes_on = self.attached[attached.attachment.execution_id] and attached.restarts <= MOST_RESTARTS
-    local started = goes_on and (self.pid or failure.catch(self.start, self))
-    attached.log("the supervisor " .. why .. (started and ", and was restarted" or ", and was not restarted"))
-    attached.taken_over = started and self:send("attach", attached.attachment, attached.fds) or nil
+    task.start(self.hand_over, self, attached, why)
   end
 end
 

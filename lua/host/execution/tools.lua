@@ -18,7 +18,8 @@ local M = {}
 ---@field private fds native.Fd[] the listener, the record of calls, the supervisor's log and the evidence
 ---@field private services execution.Services?
 ---@field private doorbell uv.uv_poll_t? until the program first connects
----@field private attaching task.Future? of a failure, if there was one
+---@field private attaching task.Future?
+---@field private problem failure.Failure? why the program was stopped
 local Tools = {}
 Tools.__index = Tools
 
@@ -49,6 +50,9 @@ function Tools:attach(uid)
       evidence:log(text)
     end,
     on_event = request.server and request.server.on_event,
+    on_lost = function(problem)
+      self:give_up(problem)
+    end,
     serve = function(kind, arguments)
       self.services = self.services or require("host.execution.services").new(execution)
       return self.services:serve(kind, arguments)
@@ -56,19 +60,28 @@ function Tools:attach(uid)
   })
 end
 
---- The program is running by now, so a failure has to stop it.
+--- Nobody would answer the program's calls, so it has to be stopped. `close` raises the problem.
+---@private
+---@param problem failure.Failure
+function Tools:give_up(problem)
+  local sandbox = self.execution.sandbox
+  self.problem = problem
+  if not sandbox.ended.values then
+    sandbox.handle:stop("cancelled")
+  end
+end
+
 ---@private
 ---@param uid integer
 function Tools:attach_late(uid)
-  local execution, attaching = self.execution, task.future()
-  self.attaching = attaching
+  self.attaching = task.future()
   local _, problem = failure.catch(self.attach, self, uid)
-  if problem and not execution.sandbox.ended.values then
-    execution.sandbox.handle:stop("cancelled")
-  elseif execution.is_watched then
+  if problem then
+    self:give_up(problem)
+  elseif self.execution.is_watched then
     self:watch()
   end
-  attaching:resolve(problem)
+  self.attaching:resolve()
 end
 
 --- A server involves the supervisor only once something connects, so that a program that calls no tool pays
@@ -108,7 +121,9 @@ function Tools:close()
     self.doorbell:close()
     return self.fds[1]:close()
   end
-  local problem = self.attaching and self.attaching:wait()
+  if self.attaching then
+    self.attaching:wait()
+  end
   execution.supervisor:detach(execution.id)
   if self.services then
     self.services:close()
@@ -127,8 +142,8 @@ function Tools:close()
     execution.evidence:account_for(file)
     file:close()
   end
-  if problem then
-    error(problem)
+  if self.problem then
+    error(self.problem)
   end
 end
 

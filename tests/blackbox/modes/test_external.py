@@ -148,6 +148,20 @@ def test_damage_on_the_way_back(place_for, site):
     assert (run.result["artifacts"], list(run.evidence.rglob("a.txt"))) == ([], [])
 
 
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["missing", "unreadable"])
+def test_without_its_record_of_calls_the_budget_is_not_given_back(place_for, site, is_replaced):
+    place, budget = place_for("shared"), {"per_user_daily": {"max_calls": 5}}
+    held = Held(place, site, budget=budget)
+    (evidence,) = place.airlock.state.glob("evidence/*/")
+    (record,) = place.cluster.directory.rglob(f"{evidence.name}/tool_calls.jsonl")
+    record.unlink()
+    if is_replaced:
+        record.mkdir()
+    assert_harness_failure(held.finish(), "evidence_failed", True, "record of calls")
+    program = f"answer(code_of('own.ring', url='{site.origin}/again'))"
+    assert held.app.answer(program, context={"request": {"user": "ada"}}) == ["budget_exceeded"]
+
+
 def test_waiting_for_a_node_is_bounded_and_can_be_cancelled(place_for):
     place = place_for("shared")
     with closed_nodes(place.cluster):

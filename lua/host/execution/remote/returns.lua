@@ -73,7 +73,7 @@ end
 ---@param packer snapshot.Packer
 ---@param output native.Fd
 ---@param key string?
----@return native.Outcome?
+---@return remote.Report
 function Returns:take(packer, output, key)
   local evidence, name = self.execution.evidence, ".arriving-" .. crypto.random_hex(4)
   failure.check("evidence_failed", evidence:flush())
@@ -90,7 +90,7 @@ function Returns:take(packer, output, key)
   folder:close()
   task.await(files.remove, self.evidence, name)
   self.report = report or error(problem)
-  return report.outcome
+  return report
 end
 
 ---@return boolean
@@ -98,18 +98,27 @@ function Returns:has_report()
   return self.report ~= nil
 end
 
+--- The budget is settled by this record. A program with tools that has started always has one.
 ---@private
-function Returns:merge_calls()
+---@param report remote.Report
+function Returns:merge_calls(report)
   local execution, path = self.execution, self.evidence:path() .. "/" .. wire.CALLS
-  local number = task.await_fs(uv.fs_open, path, fd.READ_NO_FOLLOW, 0)
-  if not number then
+  local is_due = execution.request.app.id and report.outcome and report.outcome.started
+  local number, problem = task.await_fs(uv.fs_open, path, fd.READ_NO_FOLLOW, 0)
+  if number then
+    local records = fd.adopt(number)
+    execution.calls, problem = calls.read(records)
+    execution.reduced = reduction.of(execution, self.evidence)
+    records:close()
+  elseif not is_due and tostring(problem):find("^ENOENT") then
     return
   end
-  local records = fd.adopt(number)
-  execution.calls, execution.reduced = calls.read(records), reduction.of(execution, self.evidence)
-  records:close()
   if execution.calls.count > 0 then
     failure.check("evidence_failed", inbox.link_calls(execution.request.store.records, execution.id, path))
+  end
+  if problem then
+    local message = fs.describe("read the worker's record of calls", wire.CALLS, problem)
+    error({ reason = "evidence_failed", message = message, may_have_effects = true })
   end
 end
 
@@ -148,7 +157,7 @@ function Returns:merge_files(report)
   end
 end
 
---- A far end that may have run and did not report forfeits its slice of the budget.
+--- A far end that may have run and did not account for its calls forfeits its slice of the budget.
 ---@param logs table<string, string> by name
 ---@param may_have_started boolean?
 function Returns:merge(logs, may_have_started)
@@ -159,7 +168,7 @@ function Returns:merge(logs, may_have_started)
   if report then
     execution.evidence:adopt("logs/supervisor.log")
     execution.profile.controls_missing = json.array(report.controls_missing)
-    self:merge_calls()
+    self:merge_calls(report)
     self:merge_files(report)
   end
   if self.allowance and (report or not may_have_started) then

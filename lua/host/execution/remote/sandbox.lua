@@ -169,8 +169,9 @@ function Remote:travel(returning, streams)
   if not output then
     return bare_outcome(self.stopped:wait(), backend.may_have_started)
   end
-  local outcome = returning:take(self.packer, output, backend:key("output")) or bare_outcome()
-  if outcome.stop_reason == "cancelled" and not self.stopped.values then
+  local report = returning:take(self.packer, output, backend:key("output"))
+  local outcome = report.outcome or bare_outcome()
+  if outcome.stop_reason == "cancelled" and not self.stopped.values and not report.failure then
     failure.raise("node_lost", "the cluster stopped the worker, as it does when it drains a node")
   elseif streams and not backend.shares_files then
     replay(outcome, streams)
