@@ -2,6 +2,7 @@
 LIVE_SOURCES := $(wildcard src/workspace/live/*.c)
 
 build/airlock-files: $(LIVE_SOURCES:src/%.c=build/objects/%.o) $(addprefix build/objects/json/,quote.o utf8.o)
+build/unit/live_test: UNIT_LIBRARIES = -Wl,--wrap=clock_gettime
 build/unit/live_test: $(LIVE_SOURCES:src/%.c=build/sanitized/%.o)
 
 -include $(wildcard build/sanitized/workspace/live/*.d)

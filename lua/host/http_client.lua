@@ -5,6 +5,8 @@ local task = require("host.task")
 local M = {}
 
 M.parse_url = native.parse_url
+--- The message for a body beyond `max_bytes`.
+M.TOO_LARGE = "the response is too large"
 
 ---@class http_client.Request: native.ClientRequest
 ---@field allows_address (fun(address: string): boolean)?

@@ -327,7 +327,7 @@ static void on_connection(uv_stream_t *listener, int status)
         turn_away(connection, REFUSAL("unauthorized", "this socket belongs to another execution"));
         bridge->events->stranger(bridge->data, uid);
     } else if (bridge->handles > MAX_CONNECTIONS + 2) {
-        turn_away(connection, REFUSAL("bad_request", "this execution has too many connections to its tools"));
+        turn_away(connection, REFUSAL("bad_request", "this execution already has 1,024 connections"));
     } else {
         uv_read_start((uv_stream_t *)&connection->pipe, on_allocate, on_read);
     }

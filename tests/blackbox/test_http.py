@@ -269,6 +269,13 @@ def test_little_is_read_from_a_client_without_the_token(layer):
         layer.call("POST", "/json", (bytes(MIB) for _ in range(64)), headers={})
 
 
+def test_only_so_much_of_a_refused_body_is_read_with_the_token(start):
+    layer = start(drain_bytes=2 * MIB)
+    assert layer.refusal("POST", "/nowhere", bytes(2 * MIB)) == (404, "NOT_FOUND")
+    with pytest.raises(ConnectionError):
+        layer.call("POST", "/nowhere", (bytes(MIB) for _ in range(64)))
+
+
 def test_idle_connections_make_room_but_working_ones_do_not(start):
     layer = start(connections=8)
     layer.send("POST /hold", TOKEN_LINE)

@@ -196,6 +196,20 @@ def test_only_whole_new_images_are_returned_as_images(converse):
         assert table.read() == "a,b"
 
 
+def test_images_and_patches_are_limited(converse):
+    mcp = converse()
+    for count, size, shown in [(9, 100, 8), (3, 3 * 2**20, 2)]:
+        code = (
+            f"for n in range({count}): Path(f'{{n}}.gif').write_bytes({GIF[:-1]!r}.ljust({size} - 1) + b';')"
+        )
+        text, *images = mcp.call("run_python", code=code)["content"]
+        assert (len(images), text["text"].count("too many")) == (shown, 1)
+    mcp.text("run_shell", command="seq 100000 >long")
+    patch = mcp.text("diff_session")
+    assert "left out" in patch
+    assert 64 * 1024 < len(patch) < 65 * 1024
+
+
 def test_a_failure_is_a_result_and_long_output_is_cut(converse):
     mcp = converse()
     text = mcp.text("run_python", True, code="print('first', '€' * 500_000, 'last'); 1 / 0")

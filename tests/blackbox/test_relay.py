@@ -223,6 +223,15 @@ def test_a_malformed_message_gets_a_code_and_a_dead_letter(desk, redis, damage, 
     assert code_of(answer_of(running)) == code
     wait_until_drained(redis)
     assert sorted(dead_reasons(redis)) == sorted([code, "bad_message"])
+
+
+def test_only_the_starts_of_the_last_dead_letters_are_kept(desk, redis):
+    desk.start_worker()
+    redis.call("EVAL", "for n = 1, 1000 do redis.call('XADD', KEYS[1], '*', 'n', n) end", 1, KEYS + "dead")
+    add_message(redis, {"body": "x" * 20_000})
+    wait_until_drained(redis)
+    letters = redis.entries(KEYS + "dead")
+    assert (len(letters), letters[0]["n"], len(letters[-1]["body"])) == (1000, "2", 16 * 1024)
     assert not desk.witness.actions
     assert desk.ask("act()")["ok"]
 

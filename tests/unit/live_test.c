@@ -1,5 +1,5 @@
-/* The parts of a session's file calls that a black-box test cannot steer: chunk borders, and older kernels.
- */
+/* The parts of a session's file calls that a black-box test cannot steer: chunk borders, the clock, and
+ * older kernels. */
 #include <seccomp.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include <cmocka.h>
 
@@ -16,6 +17,7 @@
 #include "workspace/live/mode.h"
 #include "workspace/live/patience.h"
 #include "workspace/live/pattern.h"
+#include "workspace/live/remove.h"
 #include "workspace/live/text.h"
 
 enum { CHUNK_BYTES = 64 * 1024, FCHMODAT2 = 452 };
@@ -139,6 +141,32 @@ static int pretend_linux_6_1(void **state)
     return result ? -1 : 0;
 }
 
+static time_t clock_s;
+
+/* The linker sends the calls here. */
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
+{
+    (void)clock;
+    *time = (struct timespec){.tv_sec = clock_s};
+    return 0;
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
+static void a_copy_or_removal_gives_up_after_120_seconds(void **state)
+{
+    (void)state;
+    assert_return_code(mkdirat(top, "tree", S_IRWXU), errno);
+    clock_s += 119;
+    assert_return_code(copy_tree(top, "tree", top, "copy"), errno);
+    clock_s++;
+    assert_true(copy_tree(top, "tree", top, "late") < 0 && errno == ETIMEDOUT);
+    assert_true(remove_tree(top, "tree") < 0 && errno == ETIMEDOUT);
+    patience_renew();
+    assert_return_code(remove_tree(top, "tree"), errno);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -147,6 +175,7 @@ int main(void)
         cmocka_unit_test(replace_finds_a_match_across_any_chunk_border),
         cmocka_unit_test_setup_teardown(a_copied_tree_keeps_holes_and_links_and_loses_set_id_bits, set_up,
                                         tear_down),
+        cmocka_unit_test_setup_teardown(a_copy_or_removal_gives_up_after_120_seconds, set_up, tear_down),
     };
     const struct CMUnitTest on_each_kernel[] = {
         cmocka_unit_test_setup_teardown(a_draft_is_invisible_until_it_is_published, set_up, tear_down),

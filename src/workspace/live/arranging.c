@@ -9,6 +9,7 @@
 #include "workspace/live/mode.h"
 #include "workspace/live/patience.h"
 #include "workspace/live/remove.h"
+#include "workspace/tree.h"
 
 /* What the worker's umask lets through. */
 enum { UNMASKED_MODE = 0755 };
@@ -94,9 +95,12 @@ int live_move(struct live_call *call)
         return 0;
     if (path_is_within(to, from))
         return error_set(&call->error, EINVAL, "cannot move '%.300s' into itself", from);
-    if (move(parent, name, &call->destination) < 0)
-        return error_errno(&call->error, "move '%.180s' to '%.180s'", from, to);
-    return 0;
+    if (move(parent, name, &call->destination) == 0)
+        return 0;
+    if (errno == E2BIG)
+        return error_set(&call->error, E2BIG, "'%.300s' is more than %d directories deep; move it in parts",
+                         from, TREE_MAX_DEPTH);
+    return error_errno(&call->error, "move '%.180s' to '%.180s'", from, to);
 }
 
 int live_check_removal(struct live_call *call)

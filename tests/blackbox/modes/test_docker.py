@@ -56,6 +56,7 @@ def test_the_executor_is_confined_and_no_secret_can_be_inspected(place_for, site
     assert {key: executor[key] for key in expected} == expected
     assert executor["Memory"] == executor["MemorySwap"] == pytest.approx(256 << 20, abs=1 << 16)
     assert (supervisor["CapDrop"], supervisor["CapAdd"]) == (["ALL"], None)
+    assert (supervisor["Memory"], supervisor["PidsLimit"]) == (2 << 30, 1024)
     run = held.finish()
     assert run.printed_json() == ["0" * 16, True]
     assert "removed the containers" in (run.evidence / "logs/docker.out.log").read_text()

@@ -3,6 +3,7 @@ local addresses = require("policy.address")
 local check = require("policy.check")
 local client = require("host.http_client")
 local json = require("host.json")
+local limits = require("policy.limits")
 local percent = require("host.percent")
 local runner = require("host.supervisor.runner")
 
@@ -77,7 +78,7 @@ function M.request(options)
   if not (url and lines) then
     return nil, problem or header_problem
   end
-  local refused = false
+  local refused, max_bytes = false, math.ceil(options.max_bytes or DEFAULT_MAX_BYTES)
   local response, message = runner.wait(function(on_cancel)
     return M.send({
       url = url.url,
@@ -85,13 +86,16 @@ function M.request(options)
       headers = lines,
       body = options.body,
       timeout_ms = options.timeout_s and math.ceil(options.timeout_s * 1000),
-      max_bytes = math.ceil(options.max_bytes or DEFAULT_MAX_BYTES),
+      max_bytes = max_bytes,
       allows_address = options.networks and function(address)
         refused = not addresses.allows(options.networks, address)
         return not refused
       end,
     }, on_cancel)
   end)
+  if message == client.TOO_LARGE then
+    message = message .. "; the limit is " .. limits.format_size(max_bytes)
+  end
   message = message and refused and "its address is outside the allowed 'networks'" or message
   return response, message and url.origin .. ": " .. message
 end

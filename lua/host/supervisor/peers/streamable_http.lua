@@ -55,7 +55,7 @@ Transport.__index = Transport
 local function denial_without_answer(response, message)
   if response and response.status >= 300 then
     return { code = "tool_error", message = "the MCP server answered " .. response.status }
-  elseif message == "the response is too large" then
+  elseif message == client.TOO_LARGE then
     return rpc.TOO_LARGE
   end
   local cause = message or "it hung up"

@@ -1,0 +1,81 @@
+--- Limits that would take too long to reach from outside. See also tests/blackbox/test_fixed_limits.py.
+local fd = require("native.fd")
+local host = require("host.supervisor.host")
+local journals = require("host.supervisor.journal")
+local pools = require("host.served.pool.pool")
+local task = require("host.task")
+local uv = require("luv")
+local yards = require("host.served.pool.yard")
+
+local MIB = 1024 * 1024
+
+local function file_of(size)
+  local number, path = uv.fs_mkstemp(uv.os_tmpdir() .. "/airlock-spec-XXXXXX")
+  assert(uv.fs_unlink(path) and uv.fs_ftruncate(number, size))
+  return fd.adopt(number)
+end
+
+describe("the record of an execution's calls", function()
+  it("admits no call beyond 256 MiB", function()
+    local journal = journals.open(file_of(256 * MIB), file_of(0), {})
+    local call = { id = "1", tool = { cost = 0, id_json = '"a.b"' } }
+    assert.is_true(journal:begin(call))
+    local written, message = journal:begin(call)
+    assert.is_nil(written)
+    assert.matches("256 MiB", message)
+    journal:close()
+  end)
+end)
+
+describe("an app's events", function()
+  it("reach the host up to 8 MiB between two pings, of which there are two a second", function()
+    local events, body = 0, ("x"):rep(MIB)
+    host.channel = {
+      send = function(_, message)
+        events = events + (message.type == "event" and 1 or 0)
+      end,
+    }
+    for pings = 1, 2 do
+      host.answer_ping()
+      for _ = 1, 9 do
+        host.tell("id", "tool_event", body)
+      end
+      assert.equal(8 * pings, events)
+    end
+    host.channel = nil
+  end)
+end)
+
+describe("the pool", function()
+  it("drops the kind that was used longest ago to make room for a ninth", function()
+    local pool, closed = pools.new(), {}
+    for index, used_ms in ipairs({ 5, 6, 1, 7, 8, 2, 3, 4 }) do
+      assert.same({}, closed)
+      pool.kinds[index] = {
+        used_ms = used_ms,
+        close = function()
+          table.insert(closed, index)
+        end,
+      }
+      pool:make_room()
+    end
+    assert.same({ 3 }, closed)
+  end)
+
+  it("builds nothing while 32 sandboxes are being taken apart", function()
+    local yard, built = yards.new(), 0
+    local function build()
+      yard:await_room()
+      built = built + 1
+    end
+    for dying = 31, 32 do
+      yard.dying = dying
+      task.start(build)
+    end
+    assert.equal(1, built)
+    local done, nothing = task.future(), function() end
+    done:resolve()
+    task.start(yard.take_apart, yard, { ended = done, gone = done, handle = { dismiss = nothing } }, nothing)
+    assert.equal(2, built)
+  end)
+end)
