@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import textwrap
@@ -12,6 +13,9 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("AIRLOCK_BINARY", REPOSITORY / "build/airlock")).resolve()
 TIME_SCALE = float(os.environ.get("AIRLOCK_TEST_TIME_SCALE", "1"))
 IS_ROOT = os.geteuid() == 0
+KERNEL = tuple(int(number) for number in re.findall(r"\d+", os.uname().release)[:2])
+# Otherwise tmpfs takes none of overlayfs's marks, and every upper is on disk.
+UPPERS_IN_MEMORY = IS_ROOT or KERNEL >= (6, 6)
 # tests/unprivileged delegates cgroups to its user, so that this is all.
 CONTROLS_MISSING = [] if IS_ROOT else ["uid"]
 # modes/test_container.py runs the session suites as root in a container.

@@ -199,7 +199,7 @@ class TestWhatCrosses:
     )
     def test_what_cannot_cross_is_named(self, server, code, reason):
         session = server.session()
-        session.output(f"touch ordinary; {code}")
+        session.run(f"touch ordinary; {code}")  # too long a path ends a session whose upper is on disk
         answer = commit(session)
         (withheld,) = answer["withheld"]
         assert reason in answer["reasons"][withheld] and "ordinary" in answer["applied"]
@@ -303,7 +303,7 @@ class TestConflicts:
             session = session_over(server, {"before": "1", "after": "1"})
             (session.workspace / "after").write_text("2")
             session.output("echo 3 | tee before after")
-            assert "after" in conflicts(session)
+            assert conflicts(session) == ["after"]
 
     def test_a_later_commit_does_not_undo_someone_elses_work(self, server):
         session = session_over(server, {"edited": "1", "deleted": "1"})
@@ -491,6 +491,16 @@ class TestWhichSessions:
         assert texts(session.workspace) == {"e/a": "1"}
         session.delete()
         assert try_commit(session).error == (404, "SESSION_NOT_FOUND")
+
+    def test_so_does_one_whose_upper_is_on_disk_until_it_is_deleted(self, server):
+        second = server.new_workspace()
+        session = server.session(overlays=[{"path": str(second)}])
+        session.output(f"touch {second}/a")
+        os.kill(pid_one_of(session), 9)
+        wait_until(lambda: session.state["status"] == "dead", "the session is dead")
+        assert commit(session, workspace=str(second))["applied"] == os.listdir(second) == ["a"]
+        session.delete()
+        wait_until(lambda: not os.listdir(server.state / "uppers"), "the upper is removed")
 
     def test_a_retained_upper_across_a_restart_and_until_it_expires(self, start_server):
         first = start_server()

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import REPOSITORY, Run
+from harness import KERNEL, REPOSITORY, Run
 from ordinary import AS_USER, UID, install_for_user
 from serving import BASE, Server
 
@@ -144,10 +144,12 @@ class TestDoctor:
         assert (done.returncode, done.stderr) == (0, "") and set(statuses(done).values()) == {"present"}
 
     def test_a_user_is_told_what_is_missing_and_why(self, user):
-        assert missing(user("doctor", "--json")) == ["uid", "memory", "processes", "cpu", "directory_rename"]
+        overlay = ["overlay"] if KERNEL < (6, 6) else []
+        expected = ["uid", "memory", "processes", "cpu", *overlay, "directory_rename"]
+        assert missing(user("doctor", "--json")) == expected
         done = user("doctor")
         assert done.returncode == 0 and "present   seccomp" in done.stdout
-        assert done.stdout.count("\nmissing ") == done.stdout.count("fix: ") == 5
+        assert done.stdout.count("\nmissing ") == done.stdout.count("fix: ") == len(expected)
 
     def test_root_without_cgroups(self, airlock):
         wrapper = within("umount --recursive --lazy /sys/fs/cgroup")

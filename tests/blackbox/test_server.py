@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import CONTROLS_MISSING, wait_until
+from harness import CONTROLS_MISSING, UPPERS_IN_MEMORY, wait_until
 from observer import family_of
 from serving import BASE, TOKEN
 
@@ -206,6 +206,10 @@ class TestUppersOnDisk:
     def test_without_a_usable_upper_root_persistence_is_refused(self, start_server):
         server = start_server("--upper-root", "/dev/null/uppers")
         assert capabilities(server)["persist"]["available"] is False
+        if not UPPERS_IN_MEMORY:
+            found = capabilities(server)
+            assert found["available"] is False and "upper directory" in found["message"]
+            return
         assert (
             server.create({"workspace": {"path": str(server.workspaces), "persist": PERSIST}}).status == 400
         )

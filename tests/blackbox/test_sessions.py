@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, wait_until
+from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, UPPERS_IN_MEMORY, wait_until
 from observer import FIRST_LEASED_UID, family_of
 from serving import BASE, TOKEN, Session
 
@@ -109,9 +109,12 @@ class TestLifecycle:
             row["session_id"] for row in server.request("GET", f"{BASE}/sessions").json["sessions"]
         ] == ids
 
-    def test_the_number_of_sessions_is_limited(self, start_server):
+    @pytest.mark.parametrize("on_disk", [False, True])
+    def test_the_number_of_sessions_is_limited(self, start_server, on_disk):
         server = start_server("--max-sessions", 2)
-        first, _ = server.session(), server.session()
+        further = server.new_workspace()
+        first, _ = server.session(overlays=[{"path": str(further), "persist": on_disk}]), server.session()
+        first.output(f"touch {further}/{{1..1000}}")
         body = {"workspace": {"path": str(first.workspace)}}
         assert server.create(body).error == (503, "SERVICE_UNAVAILABLE")
         first.delete()
@@ -225,6 +228,14 @@ class TestWorkspaces:
         assert session.output(f"pwd; {touch}").split() == [str(paths[0]), "0", "0", "1"]
         assert [(path / "a").exists() for path in paths] == [False, True, False]
         assert [row["mode"] for row in session.state["overlays"]] == ["overlay", "rw", "ro"]
+
+    def test_an_overlay_that_declines_to_persist_is_not_kept(self, server):
+        further = str(server.new_workspace())
+        session = server.session(persist={"enabled": True}, overlays=[{"path": further, "persist": False}])
+        assert session.state["overlays"] == [{"path": further, "mode": "overlay", "persist": False}]
+        session.delete()
+        assert session.request("GET", "/diff").status == 200
+        assert session.request("GET", "/diff", query={"workspace": further}).status == 404
 
     def test_binds_and_extra_writable(self, server):
         for name in ("shown", "moved", "extra"):
@@ -473,5 +484,9 @@ class TestLimits:
 
     @pytest.mark.parametrize("place", [".", "/tmp"])
     def test_writes_beyond_the_limit_are_refused(self, session, place):
+        if place == "." and not UPPERS_IN_MEMORY:
+            session.run("head -c 32M /dev/zero >big; sleep 30")
+            assert "session.upper_bytes" in session.state.get("dead_reason", "")
+            return
         assert "No space left" in session.run(f"head -c 32M /dev/zero >{place}/big").stderr
         assert session.output(f"rm {place}/big; echo alive") == "alive"

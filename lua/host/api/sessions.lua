@@ -47,7 +47,7 @@ local function state_of(session)
   for index, overlay in ipairs(spec.overlays) do
     further[index] = { path = overlay.path, mode = overlay.mode }
     if overlay.mode == "overlay" then
-      further[index].persist = overlay.upper ~= nil
+      further[index].persist = overlay.on_disk and overlay.upper ~= nil
     end
   end
   local passthrough = spec.env_passthrough --[[@as policy.Passthrough]]

@@ -16,6 +16,7 @@ local MOST_FAILURES = 3
 ---@field private session session.Session
 ---@field private uppers session.Uppers
 ---@field private max_bytes number
+---@field private setting string where that comes from
 ---@field private stored_bytes number as last measured, and the uploads since
 ---@field private claimed_bytes number
 ---@field private worker backend.Worker?
@@ -27,12 +28,14 @@ Monitor.__index = Monitor
 ---@param session session.Session
 ---@param uppers session.Uppers
 ---@param max_bytes number
+---@param setting string
 ---@return session.Monitor
-function M.new(session, uppers, max_bytes)
+function M.new(session, uppers, max_bytes, setting)
   return setmetatable({
     session = session,
     uppers = uppers,
     max_bytes = max_bytes,
+    setting = setting,
     stored_bytes = 0,
     claimed_bytes = 0,
     unlinked = { 0, 0 },
@@ -88,7 +91,7 @@ end
 ---@private
 ---@return string
 function Monitor:describe_limit()
-  return limits.format_size(self.max_bytes) .. " (persist.max_size_bytes)"
+  return limits.format_size(self.max_bytes) .. " (" .. self.setting .. ")"
 end
 
 --- Raises a 413 if that many more bytes do not fit. Otherwise they count until they are released.

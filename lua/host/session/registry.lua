@@ -4,9 +4,11 @@ local builders = require("host.session.builder")
 local clock = require("host.clock")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
+local file_time = require("host.changes.file_time")
 local limits = require("policy.limits")
 local log = require("host.log")
 local monitor = require("host.session.monitor")
+local overlays = require("host.changes.overlay")
 local process = require("native.process")
 local sessions = require("host.session.session")
 local tables = require("host.tables")
@@ -32,6 +34,7 @@ local PER_SESSION, KEPT_FOR_WORK = 10, 32
 ---@field memory_lacks_marks boolean? so every upper goes on disk
 ---@field private by_id table<string, session.Session>
 ---@field private count integer also those being created or cleaned up
+---@field private leaving table<session.Session, task.Future> deleted, until their places are free
 ---@field private starting integer
 ---@field private last_number integer
 ---@field private emptied task.Future?
@@ -41,7 +44,7 @@ Registry.__index = Registry
 ---@param parts session.RegistryParts
 ---@return session.Registry
 function M.new(parts)
-  local registry = { by_id = {}, count = 0, starting = 0, last_number = 0 }
+  local registry = { by_id = {}, leaving = {}, count = 0, starting = 0, last_number = 0 }
   for name, part in pairs(parts) do
     registry[name] = part
   end
@@ -79,20 +82,37 @@ function Registry:name_uppers(id, spec, origin)
     local most = limits.format_size(self.upper_max_bytes)
     errors.invalid("workspace.persist.max_size_bytes is above the server's --upper-max-bytes of " .. most)
   end
-  local on_disk = {}
+  local kept, is_any_on_disk = {}, false
   for index, workspace in ipairs(spec.workspaces) do
     local needs_disk = workspace.on_disk or self.memory_lacks_marks and workspace.mode == "overlay"
     if needs_disk and self.uppers then
-      workspace.upper = "/" .. id .. "/" .. index
-      on_disk[#on_disk + 1] =
-        { path = workspace.path, source = workspace.source, upper = workspace.upper:sub(2) }
+      workspace.upper, is_any_on_disk = "/" .. id .. "/" .. index, true
+      local listed = { path = workspace.path, source = workspace.source, upper = workspace.upper:sub(2) }
+      kept[#kept + 1] = workspace.on_disk and listed or nil
     end
   end
   local retain_seconds = spec.persist and spec.persist.retain_seconds or 0
   local record =
-    { session_id = id, workspaces = on_disk, created_at_ms = clock.now_ms(), retain_seconds = retain_seconds }
+    { session_id = id, workspaces = kept, created_at_ms = clock.now_ms(), retain_seconds = retain_seconds }
   record.since, record.app, record.mounts = origin.since, origin.app, origin.mounts
-  return #on_disk > 0 and record or nil
+  return is_any_on_disk and record or nil
+end
+
+--- An upper that is on disk only because memory cannot hold it still has the profile's limit.
+---@private
+---@param session session.Session
+---@return number bytes, string setting
+function Registry:disk_limit(session)
+  local wanted = session.spec.persist and session.spec.persist.max_size_bytes
+  local bytes = wanted or math.min(M.DEFAULT_UPPER_BYTES, self.upper_max_bytes)
+  local in_memory = session.blueprint.decision.profile.session.upper_bytes or math.huge
+  for _, workspace in ipairs(session.workspaces) do
+    if workspace.upper and not workspace.on_disk and in_memory <= bytes then
+      return in_memory, --[[@as number]]
+        "session.upper_bytes"
+    end
+  end
+  return bytes, "persist.max_size_bytes"
 end
 
 ---@private
@@ -108,18 +128,22 @@ end
 ---@param record session.UpperRecord?
 function Registry:look_after(session, record)
   if record then
-    local wanted = session.spec.persist and session.spec.persist.max_size_bytes
-    local max_bytes = wanted or math.min(M.DEFAULT_UPPER_BYTES, self.upper_max_bytes)
-    session.monitor = monitor.new(session, self.uppers, max_bytes)
+    session.monitor = monitor.new(session, self.uppers, self:disk_limit(session))
     local _, problem = pcall(session.monitor.watch, session.monitor)
     session:stop("its upper cannot be measured: " .. errors.message_of(problem))
     session.gone:wait()
+    if not session.spec.persist then
+      session.deleted:wait() -- a dead session's changes can still be committed
+    end
     self.uppers:retain(record)
   end
   session.retained:resolve()
   session.deleted:wait()
   session.deployment:release()
   self:release_place()
+  local left = self.leaving[session]
+  self.leaving[session] = nil
+  left:resolve()
 end
 
 ---@private
@@ -129,7 +153,8 @@ end
 ---@return session.Session
 function Registry:start(id, spec, deployment)
   local blueprint = builders.design(spec, self.rules, deployment.policies)
-  local origin = { since = process.file_time(), app = deployment.policies:app_id(spec.app), mounts = {} }
+  local since = #overlays.kept_by(spec) > 0 and file_time.next() or process.file_time()
+  local origin = { since = since, app = deployment.policies:app_id(spec.app), mounts = {} }
   for index, share in ipairs(blueprint.shares) do
     origin.mounts[index] = share.target
   end
@@ -163,6 +188,10 @@ end
 ---@param spec session.Spec
 ---@return session.Session
 function Registry:create(spec)
+  -- A delete answers before the session's uppers on disk are removed, and its place is free only then.
+  while self.count >= self.max_sessions and next(self.leaving) do
+    select(2, next(self.leaving)):wait()
+  end
   if self.unavailable then
     errors.unavailable(self.unavailable)
   elseif self.count >= self.max_sessions then
@@ -198,6 +227,7 @@ end
 function Registry:delete(id, reason)
   local session = self:get(id)
   self.by_id[id], session.on_idle, session.is_deleted = nil, nil, true
+  self.leaving[session] = task.future()
   session:stop_idle_timer()
   session:stop(reason)
   session.shell:forget_runs()
