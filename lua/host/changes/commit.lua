@@ -1,6 +1,5 @@
 --- One commit, from the scan to the answer. The caller holds the locks, and the session is frozen.
 local buffer = require("string.buffer")
-local closer = require("native.closer")
 local errors = require("host.errors")
 local git_index = require("host.changes.git_index")
 local json = require("host.json")
@@ -118,22 +117,6 @@ local function make_plan(commit)
   }
 end
 
---- Sends a request that names the overlay's mount, if its session still has one.
----@param worker changes.Worker
----@param kind "flatten"|"refresh"
----@param session session.Session?
----@param path string
-function M.call_on_mount(worker, kind, session, path)
-  local root = session and session:open_root()
-  if root or kind == "flatten" then
-    local answer = worker:try({ type = kind, target = path, fds = { root } })
-    if root then
-      closer.close(root)
-    end
-    return answer.type == "done" or workers.refuse(answer)
-  end
-end
-
 --- A worker that dies or gets stuck is followed at once by one that recovers, as at the next start.
 ---@param commit changes.Commit
 ---@param plan changes.Plan
@@ -187,7 +170,7 @@ function M.run(commit)
     return reports.of(plan.changes, plan.unchanged, {})
   end
   if plan.has_redirects and (plan.writes or commit.options.reset) then
-    M.call_on_mount(worker, "flatten", session, overlay.path)
+    worker:call_on_mount("flatten", session, overlay.path)
     plan = make_plan(commit)
   end
   -- A download in progress keeps part of the overlay in use, and it could not be made to forget that part.

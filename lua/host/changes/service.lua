@@ -73,7 +73,10 @@ function Service:with_worker(overlay, writes, body)
   local job = { spawner = self.spawner, layers = overlay, writes = writes, on_progress = on_progress }
   local worked, result = pcall(workers.using, job, body)
   overlay:show_progress(nil)
-  return worked and result or not worked and error(result, 0) or nil
+  if not worked then
+    error(result, 0)
+  end
+  return result
 end
 
 --- Scans, and hands the diff worker and its answer to `send`.
@@ -91,18 +94,18 @@ end
 --- An overlay keeps what it has seen of its layers until it is told to look again. From a commit on, earlier
 --- work on the host no longer counts as a conflict, so the session must not go on from older files.
 ---@private
----@param overlay changes.Overlay
----@param others boolean whether the workspace has changed
----@param own boolean whether the session has committed
-function Service:refresh(overlay, others, own)
-  local stale = {}
+---@param commit changes.Commit
+function Service:refresh(commit)
+  local overlay, stale = commit.overlay, {}
   for _, session in ipairs(self.sessions:list()) do
     for _, workspace in ipairs(session.workspaces) do
       local is_own = session == overlay.session and workspace.path == overlay.path
       local is_other = not is_own
         and workspace.mode == "overlay"
         and fs.overlap(workspace.source, overlay.source)
-      stale[#stale + 1] = (is_own and own or is_other and others) and { session, workspace.path } or nil
+      if is_own and commit.was_tried or is_other and commit.wrote then
+        stale[#stale + 1] = { session = session, path = workspace.path }
+      end
     end
   end
   if #stale == 0 then
@@ -112,9 +115,9 @@ function Service:refresh(overlay, others, own)
     { spawner = self.spawner, layers = { source = overlay.source }, writes = true },
     function(worker)
       for _, mount in ipairs(stale) do
-        local worked, problem = pcall(commits.call_on_mount, worker, "refresh", mount[1], mount[2])
+        local worked, problem = pcall(worker.call_on_mount, worker, "refresh", mount.session, mount.path)
         if not worked then
-          log.warn("overlay_stale", { session_id = mount[1].id, message = errors.message_of(problem) })
+          log.warn("overlay_stale", { session_id = mount.session.id, message = errors.message_of(problem) })
         end
       end
     end
@@ -162,8 +165,7 @@ function Service:commit_alone(overlay, options)
     end)
   end)
   deployment:release()
-  local refreshed, problem =
-    pcall(self.refresh, self, overlay, commit.wrote or false, commit.was_tried or false)
+  local refreshed, problem = pcall(self.refresh, self, commit)
   if not refreshed then
     log.warn("overlay_stale", { session_id = overlay.session_id, message = errors.message_of(problem) })
   end
@@ -194,7 +196,12 @@ function Service:commit(overlay, options, abandoned)
       end)
     end)
   end
-  local answer = session and session.shell:exclusive(with_lock) or not session and with_lock() or nil
+  local answer
+  if session then
+    answer = session.shell:exclusive(with_lock)
+  else
+    answer = with_lock()
+  end
   if answer and not options.dry_run then
     local counts = answer.counts --[[@as table]]
     counts.session_id, counts.workspace = overlay.session_id, overlay.source

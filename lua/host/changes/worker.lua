@@ -1,4 +1,5 @@
 --- The host's end of airlock-diff and airlock-commit. Their main.c files list the requests.
+local closer = require("native.closer")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local fd = require("native.fd")
@@ -47,6 +48,25 @@ end
 function Worker:call(request)
   local answer = self:try(request)
   return answer.type == "done" and answer or M.refuse(answer) --[[@as table]]
+end
+
+--- Sends a request that names the overlay's mount. Without one there is still an upper to flatten, but
+--- nothing to refresh.
+---@param kind "flatten"|"refresh"
+---@param session session.Session?
+---@param path string
+function Worker:call_on_mount(kind, session, path)
+  local root = session and session:open_root()
+  if not root and kind == "refresh" then
+    return
+  end
+  local answer = self:try({ type = kind, target = path, fds = { root } })
+  if root then
+    closer.close(root)
+  end
+  if answer.type ~= "done" then
+    M.refuse(answer)
+  end
 end
 
 ---@param connection backend.Worker

@@ -5,9 +5,10 @@
  *   read       index; the "new" and "old" bytes of a file, or "too_large"
  *   rewrite    index, content, maybe "partial"; what to write for that file
  *   flatten    maybe a mounted overlay (see mounted.h); to be followed by another scan
- *   apply      stage, taken (a "1" at each chosen index), maybe "reset" or "behind"; answers with the
- * "ending" recover    stage; answers with the "ending" refresh    a mounted overlay probe      fails with
- * EROFS if the workspace is read-only
+ *   apply      stage, taken (a "1" at each chosen index), maybe "reset" or "behind"; answers with "ending"
+ *   recover    stage; answers with "ending"
+ *   refresh    a mounted overlay
+ *   probe      fails with EROFS if the workspace is read-only
  */
 #include <string.h>
 #include <sys/statvfs.h>

@@ -1,6 +1,5 @@
 /* What a commit does to the upper: it records where both sides now stand, and may remove what it has
- * committed.
- */
+ * committed. */
 #pragma once
 #include "changes/commit/choice.h"
 #include "changes/node.h"

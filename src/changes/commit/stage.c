@@ -37,6 +37,14 @@ static enum ending remove_stage(int workspace, const char *name, enum ending end
     return ending;
 }
 
+static int fill_stage(struct journal *journal, const struct scan *scan, const struct choice *choices,
+                      const char *name, struct error *err)
+{
+    if (open_stage(journal, name) < 0 || fsync(journal->workspace) < 0)
+        return error_errno(err, "prepare the commit");
+    return steps_prepare(journal, scan, choices, err) < 0 ? -1 : journal_save(journal, err);
+}
+
 enum ending stage_commit(const struct scan *scan, const struct choice *choices, const char *name,
                          struct error *err)
 {
@@ -48,11 +56,7 @@ enum ending stage_commit(const struct scan *scan, const struct choice *choices, 
         error_format_errno(err, "write to the workspace");
         return ENDING_UNDONE;
     }
-    bool is_ready = (open_stage(&journal, name) == 0 && fsync(journal.workspace) == 0) ||
-                    error_errno(err, "prepare the commit") == 0;
-    is_ready =
-        is_ready && steps_prepare(&journal, scan, choices, err) == 0 && journal_save(&journal, err) == 0;
-    if (is_ready)
+    if (fill_stage(&journal, scan, choices, name, err) == 0)
         return remove_stage(journal.workspace, name, journal_run(&journal, err), err);
     /* Saving may have failed after the journal got its name. */
     if (journal.stage >= 0 && unlinkat(journal.stage, journal_format.name, 0) < 0 && errno != ENOENT)

@@ -1,8 +1,8 @@
 /* airlock-diff: writes a session's changes out. It sees the workspace read-only. Requests:
  *
- *   scan    see scan.h, and a "format"; answers with about how many "bytes" that takes, and how many changes
- * are "omitted" because they cannot cross or the format cannot say them write   with a descriptor, which gets
- * the whole diff and is closed
+ *   scan    see scan.h, and a "format"; answers with about how many "bytes" that takes, and how many
+ *           changes are "omitted" because they cannot cross or the format cannot say them
+ *   write   with a descriptor, which gets the whole diff and is closed
  */
 #include <locale.h>
 #include <string.h>
