@@ -105,11 +105,10 @@ end
 function Registry:disk_limit(session)
   local wanted = session.spec.persist and session.spec.persist.max_size_bytes
   local bytes = wanted or math.min(M.DEFAULT_UPPER_BYTES, self.upper_max_bytes)
-  local in_memory = session.blueprint.decision.profile.session.upper_bytes or math.huge
+  local in_memory = tonumber(session.blueprint.decision.profile.session.upper_bytes) or math.huge
   for _, workspace in ipairs(session.workspaces) do
     if workspace.upper and not workspace.on_disk and in_memory <= bytes then
-      return in_memory, --[[@as number]]
-        "session.upper_bytes"
+      return in_memory, "session.upper_bytes"
     end
   end
   return bytes, "persist.max_size_bytes"
