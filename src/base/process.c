@@ -3,10 +3,23 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
 
 #include "base/io.h"
+
+void process_start_on_other_core(pid_t child)
+{
+    cpu_set_t allowed;
+    int own = sched_getcpu();
+    if (own < 0 || sched_getaffinity(0, sizeof allowed, &allowed) < 0)
+        return;
+    cpu_set_t others = allowed;
+    CPU_CLR(own, &others);
+    if (sched_setaffinity(child, sizeof others, &others) == 0)
+        sched_setaffinity(child, sizeof allowed, &allowed);
+}
 
 bool process_has_only_ids(uid_t uid, gid_t gid)
 {

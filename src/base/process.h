@@ -1,4 +1,4 @@
-/* What a freshly forked child does to itself before it runs someone else's program. */
+/* What is done to a freshly forked child before it runs someone else's program. */
 #pragma once
 #include <sys/resource.h>
 #include <sys/types.h>
@@ -6,6 +6,10 @@
 #include "base/message.h"
 
 enum { PROCESS_MAX_OPEN_FILES = 8192 };
+
+/* The kernel often queues a child behind its busy parent while another core idles. This moves it there, and
+ * leaves it free to run on any. The child must not fork before the call has returned. */
+void process_start_on_other_core(pid_t child);
 
 /* True if the real, effective and saved ids are all these. */
 bool process_has_only_ids(uid_t uid, gid_t gid);

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 
+#include "base/process.h"
 #include "loop/installation.h"
 
 /* Until its exec the child runs in the host's memory, beside the host. So this outlives the call, and the
@@ -80,6 +81,8 @@ pid_t child_start(const char *executable, const char *name, int socket, struct e
     if (pid < 0) {
         launch->is_in_use = 0;
         error_format_errno(err, "start %s", executable);
+    } else {
+        process_start_on_other_core(pid);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pid;

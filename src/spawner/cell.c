@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/socket.h>
 
+#include "base/process.h"
 #include "spawner/lease.h"
 #include "spawner/mounter.h"
 #include "spawner/nest.h"
@@ -137,6 +138,7 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     if (pid < 0)
         return -1;
     cell->init = pid;
+    process_start_on_other_core(pid);
     cell->shares_network = setup.shares_network;
     /* Only now, so that init has its work to do meanwhile. */
     cgroup_create(&cell->cgroup);
