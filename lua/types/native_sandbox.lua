@@ -50,9 +50,8 @@ local M = {}
 
 ---@param spawner native.Channel
 ---@param notify fun(event: "leased"|"ready"|"warm"|"resized"|"ended"|"gone", details: table)
----@param share_net boolean?
----@param template integer? the uid of a template's sandbox
+---@param request table an "open" of src/spawner/main.c, without its descriptors
 ---@return native.Sandbox? sandbox, string? message
-function M.open(spawner, notify, share_net, template) end
+function M.open(spawner, notify, request) end
 
 return M

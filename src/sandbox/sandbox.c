@@ -189,7 +189,7 @@ static void on_init(void *data, struct message *message)
     }
 }
 
-struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net, uid_t template,
+struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, struct message request,
                              const struct sandbox_events *events, void *data, struct error *err)
 {
     struct sandbox *sandbox = allocate_zeroed(sizeof *sandbox);
@@ -210,13 +210,9 @@ struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool shar
     if (!sandbox->control || !sandbox->init) {
         error_format_errno(err, "create a socket pair");
         sandbox_close(sandbox);
+        message_free(&request);
         return NULL;
     }
-    struct message request = message_new("open");
-    if (share_net)
-        message_add_text(&request, "share_net", "");
-    if (template)
-        message_add_number(&request, "template", template);
     message_add_fd(&request, take_fd(&control_end));
     message_add_fd(&request, take_fd(&init_end));
     channel_send(spawner, request);

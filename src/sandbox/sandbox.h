@@ -77,8 +77,8 @@ struct sandbox {
 };
 
 /* Has the spawner begin a sandbox. Its namespaces are made while the caller works out the plan.
- * Unless `template` is 0, it is the uid of a template's sandbox to nest this one in. */
-struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, bool share_net, uid_t template,
+ * Takes over `request`, an "open" without its descriptors; see spawner/main.c. */
+struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, struct message request,
                              const struct sandbox_events *events, void *data, struct error *err);
 
 /* It becomes ready once it has both a plan, which this takes over, and a compiled filter. After a plan

@@ -309,12 +309,10 @@ static int open_sandbox(lua_State *L)
         {0},
     };
     struct channel *spawner = channel_check(L, 1);
-    bool share_net = lua_toboolean(L, 3);
-    uid_t template = (uid_t)luaL_optnumber(L, 4, 0);
     struct sandbox_object *object = binding_new_object(L, class, sizeof *object, methods);
     object->notify = callback_keep(L, 2);
     struct error err;
-    object->sandbox = sandbox_open(luv_loop(L), spawner, share_net, template, &events, object, &err);
+    object->sandbox = sandbox_open(luv_loop(L), spawner, message_from_table(L, 3), &events, object, &err);
     return object->sandbox ? 1 : binding_fail(L, &err);
 }
 

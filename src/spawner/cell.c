@@ -6,6 +6,7 @@
 
 #include "base/process.h"
 #include "spawner/lease.h"
+#include "spawner/mould.h"
 #include "spawner/mounter.h"
 #include "spawner/nest.h"
 #include "spawner/resize.h"
@@ -116,6 +117,10 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     if (template_uid && (!template || is_rootless))
         return error_set(err, ESRCH, "there is no such template");
     cell->is_nested = template != 0;
+    cell->is_moulded = message_find(request, "mould", &unused);
+    int mould = cell->is_moulded ? mould_namespace(message_number(request, "mould")) : -1;
+    if (cell->is_moulded && mould < 0)
+        return error_set(err, ESRCH, "there is no such mould");
 
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -129,7 +134,8 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     struct setup setup = {.uid = cell->uid,
                           .shares_network = message_find(request, "share_net", &unused),
                           .template_uid = (uid_t)template_uid,
-                          .cgroup_procs = -1,
+                          .mould = mould,
+.cgroup_procs = -1,
                           .spawner = cell->spawner->pidfd,
                           .plan_channel = init_end,
                           .host_channel = init_channel};
@@ -190,6 +196,8 @@ static int provide_for(struct cell *cell, const struct plan *plan, struct messag
         return -1;
     if (cell->is_nested && (plan->pins_uid || plan->pins_gid || plan->awaits_shares || plan->is_template))
         return error_set(err, EINVAL, "a nested sandbox has leased ids and one plan, and is no template");
+    if (cell->is_moulded && (plan->awaits_shares || plan->space_on_disk))
+        return error_set(err, EINVAL, "a sandbox from a mould has one plan, and its space in memory");
     cell->ids = ids;
     cell->is_template = plan->is_template;
     cell->space_is_sized = !plan->space_on_disk;

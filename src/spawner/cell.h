@@ -43,6 +43,7 @@ struct cell {
     bool shares_network;
     bool is_template;
     bool is_nested;
+    bool is_moulded;
     bool space_is_sized;
     int plan_channel; /* to init, then to the mounter if there is one, then -1 */
     pid_t init;       /* pids are 0 when there is no such process */

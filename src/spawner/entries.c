@@ -125,6 +125,11 @@ int entries_place(const struct root *root, const struct plan *plan, struct mater
     for (size_t i = 0; i < plan->entry_count; i++)
         if (place(root, &plan->entries[i], materials) < 0)
             return error_errno(err, "place '%s' in the sandbox", plan->entries[i].target);
+    return 0;
+}
+
+int entries_seal(const struct materials *materials, struct error *err)
+{
     for (size_t i = 0; i < materials->mask_count; i++)
         if (mount_make_read_only(materials->masks[i]) < 0)
             return error_errno(err, "make a mask read-only");

@@ -15,3 +15,6 @@ MUST_CHECK int entries_act_as(struct ids ids, struct error *err);
 
 MUST_CHECK int entries_place(const struct root *root, const struct plan *plan, struct materials *materials,
                              struct error *err);
+
+/* Makes the masks read-only. */
+MUST_CHECK int entries_seal(const struct materials *materials, struct error *err);

@@ -1,5 +1,7 @@
 #include "spawner/identity.h"
 
+#include <grp.h>
+#include <linux/securebits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -30,11 +32,40 @@ static int die_with(int spawner, struct error *err)
     return 0;
 }
 
+static int drop_bounds_except(uint64_t kept)
+{
+    for (cap_value_t value = 0, is_held; (is_held = cap_get_bound(value)) >= 0; value++)
+        if (is_held && !(kept >> value & 1) && cap_drop_bound(value) < 0)
+            return -1;
+    return 0;
+}
+
+void identity_narrow_bounds(void)
+{
+    /* Those that a worker keeps across exec, and those whose bound tells whether the spawner has them. */
+    drop_bounds_except(1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_DAC_READ_SEARCH | 1U << CAP_FOWNER |
+                       1U << CAP_FSETID | 1U << CAP_NET_ADMIN | 1U << CAP_SYS_ADMIN | 1U << CAP_SYS_CHROOT);
+}
+
+static int drop_capabilities(void)
+{
+    cap_t none = cap_init();
+    int result = none ? cap_set_proc(none) : -1;
+    cap_free(none);
+    return result;
+}
+
 int identity_assume(struct ids ids, int spawner, struct error *err)
 {
-    if (!is_rootless && (cap_setgroups(ids.gid, 0, NULL) < 0 || cap_setuid(ids.uid) < 0))
+    const unsigned locked = SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_SETUID_FIXUP |
+                            SECBIT_NO_SETUID_FIXUP_LOCKED | SECBIT_KEEP_CAPS_LOCKED |
+                            SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED;
+    if (drop_bounds_except(0) < 0 || cap_set_secbits(locked) < 0)
+        return error_errno(err, "drop capabilities");
+    if (!is_rootless && (setgroups(0, NULL) < 0 || setresgid(ids.gid, ids.gid, ids.gid) < 0 ||
+                         setresuid(ids.uid, ids.uid, ids.uid) < 0))
         return error_errno(err, "become uid %u", ids.uid);
-    if (cap_set_mode(CAP_MODE_NOPRIV) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+    if (drop_capabilities() < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_errno(err, "drop capabilities");
     if (!has_only_ids(ids) || !has_no_privilege())
         return error_set(err, EPERM, "privileges remain after they were dropped");

@@ -5,7 +5,8 @@
  * sweep.h). The later ones are:
  *
  *   "open"   with a control socket (see cell.h), the channel for that sandbox's init, and maybe "share_net",
- *            or the uid of a "template" to nest it in (see nest.h)
+ *            the uid of a "template" to nest it in (see nest.h), or the id of a "mould" to start from
+ *   "mould", "forget"  see mould.h
  *   "upper"  with a channel; starts a file worker in the upper `name`, which with "clear" empties it
  *   "changes" starts a diff or commit worker; see changes.h
  *
@@ -22,6 +23,8 @@
 #include "base/io.h"
 #include "spawner/cell.h"
 #include "spawner/changes.h"
+#include "spawner/identity.h"
+#include "spawner/mould.h"
 #include "spawner/rootless.h"
 #include "spawner/shares.h"
 #include "spawner/sweep.h"
@@ -63,6 +66,10 @@ static void serve_host(struct server *server)
         return;
     if (is_whole && message_is(&request, "open") && request.fd_count == 2)
         cell_open(&server->spawner, message_take_fd(&request, 0), request.fds[1], &request);
+    else if (is_whole && message_is(&request, "mould") && request.fd_count == 1)
+        mould_cast(&server->spawner.ceiling, message_number(&request, "id"), request.fds[0]);
+    else if (is_whole && message_is(&request, "forget"))
+        mould_forget(message_number(&request, "id"));
     else if (is_whole && message_is(&request, "upper") && request.fd_count == 1)
         start_upper_worker(&server->spawner, &request);
     else if (is_whole && message_is(&request, "changes") && request.fd_count > 0)
@@ -170,6 +177,7 @@ int main(void)
         return EXIT_FAILURE;
     if (rootless_begin(message_text(&ceiling, "user_directory"), &err) < 0)
         server.spawner.handicap = err;
+    identity_narrow_bounds();
     server.spawner.next_uid = server.spawner.ceiling.last_uid;
     server.spawner.worker_executable = open(message_text(&ceiling, "worker"), O_PATH | O_CLOEXEC);
     server.changes.diff = open(message_text(&ceiling, "diff_worker"), O_PATH | O_CLOEXEC);

@@ -63,7 +63,7 @@ static int add_shares(const struct mounter *mounter, const struct message *admis
     /* A mount point may have to be made in the root or a mask. Neither holds anything of the host's. */
     root->fd = admission->fds[ROOT];
     if (change_own_mounts(admission, mount_make_writable, err) < 0 ||
-        entries_place(root, &plan, &materials, err) < 0)
+        entries_place(root, &plan, &materials, err) < 0 || entries_seal(&materials, err) < 0)
         return -1;
     return change_own_mounts(admission, mount_make_read_only, err);
 }

@@ -1,15 +1,16 @@
 #include "spawner/overlay.h"
 
+#include <stdio.h>
 #include <sys/mount.h>
 
 #include "base/path.h"
 #include "spawner/mounts.h"
 #include "spawner/rootless.h"
 
+static const char *const layer_paths[][2] = {
+    {"lowerdir", "lower"}, {"upperdir", "layers/upper"}, {"workdir", "layers/work"}};
+
 static const char *const options[][2] = {
-    {"lowerdir", ROOT_PARKING "/lower"},
-    {"upperdir", ROOT_PARKING "/layers/upper"},
-    {"workdir", ROOT_PARKING "/layers/work"},
     /* With either of these, the upper alone would no longer say what has changed. */
     {"index", "off"},
     {"metacopy", "off"},
@@ -30,8 +31,14 @@ static int overlay_new(const struct root *root, int lower, int layers)
         attach_as(shelf, "layers", layers) < 0)
         return -1;
     auto_close int context = fsopen("overlay", FSOPEN_CLOEXEC);
+    for (size_t i = 0; i < COUNT_OF(layer_paths); i++) {
+        char path[64];
+        snprintf(path, sizeof path, "%s/%s", root->parking, layer_paths[i][1]);
+        if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, layer_paths[i][0], path, 0) < 0)
+            return -1;
+    }
     for (size_t i = 0; i < COUNT_OF(options); i++)
-        if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, options[i][0], options[i][1], 0) < 0)
+        if (fsconfig(context, FSCONFIG_SET_STRING, options[i][0], options[i][1], 0) < 0)
             return -1;
     /* Without redirects, renaming a directory of the workspace fails with EXDEV. They need the marks that
      * only the host's root can set. */

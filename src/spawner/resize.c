@@ -9,7 +9,7 @@
 #include "spawner/rootless.h"
 
 /* The ceiling lets nothing but a part of the space be at /dev/shm. Until it is built, a sandbox has the
- * host's root. A rootless spawner cannot look, and the kernel lets it change only what it mounted. */
+ * host's root or a mould's. A rootless spawner cannot look, and the kernel lets it change only what it mounted. */
 static bool is_space_of(pid_t init, int space)
 {
     if (is_rootless)
@@ -24,7 +24,7 @@ static bool is_space_of(pid_t init, int space)
     struct stat of_space;
     return part >= 0 && stat("/", &of_host) == 0 && fstat(root, &of_root) == 0 &&
            fstat(part, &of_part) == 0 && fstat(space, &of_space) == 0 && of_root.st_dev != of_host.st_dev &&
-           of_part.st_dev == of_space.st_dev;
+           of_part.st_dev != of_root.st_dev && of_part.st_dev == of_space.st_dev;
 }
 
 static int set(int context, const char *option, const char *value)

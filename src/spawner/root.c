@@ -1,6 +1,7 @@
 #include "spawner/root.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -15,7 +16,11 @@
 #define BRIDGE_DIRECTORY "supervisor-socket"
 #define BRIDGE_SOCKET BRIDGE_DIRECTORY "/bridge.sock"
 
-static const char *const directories[] = {"dev", "dev/pts", "proc"};
+/* The host's /proc is free for this: no plan may bind from it, and it goes away with the old root. */
+#define HOST_PARKING "/proc"
+#define MOULD_PARKING "/airlock/parking"
+
+static const char *const directories[] = {"dev", "dev/pts", "dev/shm", "proc"};
 
 static const struct {
     const char *path;
@@ -60,23 +65,36 @@ int root_open_host(struct root *root, struct error *err)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_errno(err, "stop mounts from reaching the host");
+    root->parking = HOST_PARKING;
     root->host = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     return root->host < 0 ? error_errno(err, "open the host's root") : 0;
 }
 
-int root_begin(struct root *root, uid_t uid, struct error *err)
+static int begin_empty(struct root *root, struct error *err)
 {
     if (root_open_host(root, err) < 0)
         return -1;
     /* The new root goes on top of "/". Absolute paths still start beneath it, so they name host files, while
      * relative paths name the sandbox's. */
-    root->uid = uid;
     root->fd = mount_new_tmpfs("0755", 0, 0);
     if (root->fd < 0 || mount_attach(root->fd, root->host) < 0 || fchdir(root->fd) < 0)
         return error_errno(err, "mount the sandbox's root");
+    return make_nodes(root, err);
+}
 
-    if (make_nodes(root, err) < 0)
+static int begin_as_copy(struct root *root, int mould, struct error *err)
+{
+    *root = (struct root){.host = -1, .fd = -1, .parking = MOULD_PARKING};
+    if (setns(mould, CLONE_NEWNS) == 0 && unshare(CLONE_NEWNS) == 0)
+        root->fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return root->fd < 0 ? error_errno(err, "copy the mould") : 0;
+}
+
+int root_begin(struct root *root, uid_t uid, int mould, struct error *err)
+{
+    if ((mould < 0 ? begin_empty(root, err) : begin_as_copy(root, mould, err)) < 0)
         return -1;
+    root->uid = uid;
     if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_errno(err, "mount /proc");
     if (mount("devpts", "dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0600,max=64") < 0)
@@ -84,9 +102,22 @@ int root_begin(struct root *root, uid_t uid, struct error *err)
     return 0;
 }
 
+int root_begin_mould(struct root *root, struct error *err)
+{
+    if (begin_empty(root, err) < 0)
+        return -1;
+    auto_close int parking = make_directories_beneath(root->fd, &MOULD_PARKING[1]);
+    return parking < 0 ? error_errno(err, "create " MOULD_PARKING) : 0;
+}
+
+static bool is_copy(const struct root *root)
+{
+    return root->host < 0;
+}
+
 int root_park(const struct root *root, int mount)
 {
-    auto_close int parking = open_beneath(root->host, &ROOT_PARKING[1], O_PATH, 0);
+    auto_close int parking = open_beneath(is_copy(root) ? root->fd : root->host, root->parking + 1, O_PATH, 0);
     return parking < 0 ? -1 : mount_attach(mount, parking);
 }
 
@@ -94,7 +125,7 @@ int root_add_bridge(struct error *err)
 {
     const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = BRIDGE_SOCKET};
     auto_close int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (listener < 0 || mkdir(BRIDGE_DIRECTORY, 0755) < 0 ||
+    if (listener < 0 || (mkdir(BRIDGE_DIRECTORY, 0755) < 0 && errno != EEXIST) ||
         bind(listener, (const struct sockaddr *)&address, sizeof address) < 0 ||
         listen(listener, SOMAXCONN) < 0)
         return error_errno(err, "listen on /" BRIDGE_SOCKET);
@@ -115,12 +146,23 @@ static int leave_host(void)
     return syscall(SYS_pivot_root, ".", ".") < 0 ? -1 : umount2(".", MNT_DETACH);
 }
 
-int root_enter(struct root *root, uid_t uid, struct error *err)
+int root_protect_proc(const struct root *root, struct error *err)
 {
-    /* Even without capabilities, uid 0 may write the kernel's settings there. */
-    auto_close int proc = uid == 0 ? open_beneath(root->fd, "proc", O_PATH, 0) : -1;
-    if (uid == 0 && mount_make_read_only(proc) < 0)
-        return error_errno(err, "make /proc read-only");
+    auto_close int proc = open_beneath(root->fd, "proc", O_PATH, 0);
+    return mount_make_read_only(proc) < 0 ? error_errno(err, "make /proc read-only") : 0;
+}
+
+static int clear_parking(const struct root *root, struct error *err)
+{
+    while (umount2(root->parking, MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
+        ;
+    return errno == EINVAL ? 0 : error_errno(err, "clear %s", root->parking);
+}
+
+int root_enter(struct root *root, struct error *err)
+{
+    if (is_copy(root))
+        return clear_parking(root, err);
     if (mount_make_read_only(root->fd) < 0)
         return error_errno(err, "make the root read-only");
     if (leave_host() < 0 || chdir("/") < 0)

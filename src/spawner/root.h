@@ -7,27 +7,34 @@
 #include "base/error.h"
 
 struct root {
-    int host;  /* the host's "/" */
-    int fd;    /* the new root, which is also the current directory */
-    uid_t uid; /* the leased one */
+    int host;            /* the host's "/", or -1 in a copy of a mould */
+    int fd;              /* the new root, which is also the current directory */
+    uid_t uid;           /* the leased one */
+    const char *parking; /* see `root_park` */
 };
 
-/* Cuts a new namespace off from the host's, and sets `host`. `root_begin` does this too. */
+/* Cuts a new namespace off from the host's, and sets `host`. Both of the next two do this. */
 MUST_CHECK int root_open_host(struct root *root, struct error *err);
 
-/* Makes the part that is the same for every plan: /dev and /proc. */
-MUST_CHECK int root_begin(struct root *root, uid_t uid, struct error *err);
+/* Makes the part that is the same for every plan: /dev and /proc. Unless `mould` is -1, the process first
+ * moves into a copy of that namespace. */
+MUST_CHECK int root_begin(struct root *root, uid_t uid, int mould, struct error *err);
 
-/* Only an attached mount can be copied or be a layer. This attaches one at the host's /proc, which is free
- * for that: no plan may bind from it, and it goes away with the old root. Returns -1 with errno set. */
-#define ROOT_PARKING "/proc"
+/* Makes only what sandboxes can share of that. */
+MUST_CHECK int root_begin_mould(struct root *root, struct error *err);
+
+/* Only an attached mount can be copied or be a layer. This attaches one at the absolute path `parking`, where
+ * it stays until `root_enter`. Returns -1 with errno set. */
 MUST_CHECK int root_park(const struct root *root, int mount);
 
 /* Returns the listening socket of the tool bridge. */
 MUST_CHECK int root_add_bridge(struct error *err);
 
+/* For a sandbox with the host's uid 0, which may write the kernel's settings even without capabilities. */
+MUST_CHECK int root_protect_proc(const struct root *root, struct error *err);
+
 /* Makes the new root read-only and the only one. */
-MUST_CHECK int root_enter(struct root *root, uid_t uid, struct error *err);
+MUST_CHECK int root_enter(struct root *root, struct error *err);
 
 /* A container's system call filter often forbids pivot_root. `root_enter` then uses chroot. */
 bool root_can_pivot(void);

@@ -44,7 +44,7 @@ static int start_network(struct error *err)
 
 static int prepare(const struct setup *setup, struct root *root, struct error *err)
 {
-    const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel, setup->cgroup_procs};
+    const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel, setup->cgroup_procs, setup->mould};
     if (setup->template_uid)
         nest_become_killable();
     if (close_all_except(keep, COUNT_OF(keep)) < 0)
@@ -54,7 +54,7 @@ static int prepare(const struct setup *setup, struct root *root, struct error *e
     if (prctl(PR_SET_NAME, name) < 0 || setsid() < 0 || sethostname("airlock", strlen("airlock")) < 0)
         return error_errno(err, "name the sandbox");
     bool has_own_network = !setup->shares_network && !setup->template_uid;
-    if ((has_own_network && start_network(err) < 0) || root_begin(root, setup->uid, err) < 0)
+    if ((has_own_network && start_network(err) < 0) || root_begin(root, setup->uid, setup->mould, err) < 0)
         return -1;
     /* When the whole machine runs out of memory, a sandbox should go before anything else. */
     return process_volunteer_for_oom("proc/self/oom_score_adj", err);
@@ -116,12 +116,14 @@ static int build(const struct setup *setup, struct root *root, struct nest *nest
 
     struct ids ids = plan_ids(&plan, setup->uid);
     auto_close int space = space_create(root, &plan, err);
-    auto_close int bridge = space >= 0 && plan.bridge ? root_add_bridge(err) : -1;
     struct materials materials = {.space = space, .shares = message.fds};
-    if (space < 0 || (plan.bridge && bridge < 0) || entries_act_as(ids, err) < 0 ||
+    if (space < 0 || entries_act_as(ids, err) < 0 ||
         overlays_assemble(root, &plan, &message, err) < 0 ||
-        entries_place(root, &plan, &materials, err) < 0 ||
-        root_enter(root, rootless_host_ids(ids).uid, err) < 0)
+        entries_place(root, &plan, &materials, err) < 0)
+        return -1;
+    auto_close int bridge = plan.bridge ? root_add_bridge(err) : -1;
+    if ((plan.bridge && bridge < 0) || entries_seal(&materials, err) < 0 ||
+        (rootless_host_ids(ids).uid == 0 && root_protect_proc(root, err) < 0) || root_enter(root, err) < 0)
         return -1;
     if (plan.awaits_shares &&
         mounter_admit(setup->plan_channel, setup->host_channel, root, &materials, err) < 0)
@@ -159,7 +161,7 @@ static _Noreturn void become_init(const struct setup *setup)
 
 pid_t setup_start(const struct setup *setup, int birthplace, struct error *err)
 {
-    unsigned long namespaces = CLONE_NEWNS | CLONE_NEWUTS;
+    unsigned long namespaces = CLONE_NEWUTS | (setup->mould < 0 ? CLONE_NEWNS : 0);
     if (!setup->template_uid)
         namespaces |= CLONE_NEWPID | CLONE_NEWIPC | (setup->shares_network ? 0 : CLONE_NEWNET);
     struct clone_args arguments = {

@@ -40,14 +40,19 @@ local function add_view(plan, view)
   end
 end
 
+--- For a view without the host's /etc, as is the next.
+---@param plan table
+function M.add_name_service(plan)
+  M.add(plan, "file", "/etc/hosts", accounts.hosts())
+  M.add(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+end
+
 ---@param plan table
 ---@param uid integer
 ---@param gid integer
-function M.add_bare_etc(plan, uid, gid)
+function M.add_accounts(plan, uid, gid)
   M.add(plan, "file", "/etc/passwd", accounts.passwd(uid, gid))
   M.add(plan, "file", "/etc/group", accounts.group(gid))
-  M.add(plan, "file", "/etc/hosts", accounts.hosts())
-  M.add(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
 end
 
 --- Airlock's own files in a sandbox of any mode.
@@ -109,6 +114,7 @@ function M.common(decision, view, directories)
   M.each_guest_file(profile.python, function(kind, path, content)
     M.add(plan, kind, path, content)
   end)
+  M.add_name_service(plan)
   for _, directory in ipairs(directories) do
     M.add(plan, "directory", directory)
   end
@@ -136,7 +142,7 @@ function M.complete(common, uid, space_bytes, space_files)
     plan[name] = value
   end
   plan.file = { unpack(common.file) }
-  M.add_bare_etc(plan, plan.uid or uid, plan.gid or uid)
+  M.add_accounts(plan, plan.uid or uid, plan.gid or uid)
   return M.set_space(plan, space_bytes, space_files)
 end
 

@@ -41,12 +41,18 @@ local function with_remedy(outcome)
   return remedies.join(outcome.failure, fix)
 end
 
+---@class backend.SandboxOptions
+---@field share_net boolean?
+---@field template integer? the uid of a template's sandbox to nest it in
+---@field mould integer? the id of one to start from
+
 --- The namespaces are made while the caller works out the plan.
 ---@param spawner backend.Spawner
----@param share_net boolean?
----@param template integer? the uid of a template's sandbox to nest it in
+---@param options backend.SandboxOptions?
 ---@return backend.Sandbox? sandbox, string? message
-function M.open(spawner, share_net, template)
+function M.open(spawner, options)
+  options = options or {}
+  local request = { type = "open", share_net = options.share_net, template = options.template, mould = options.mould }
   local sandbox = setmetatable({}, Sandbox)
   sandbox.leased, sandbox.ready, sandbox.ended = task.future(), task.future(), task.future()
   sandbox.warm, sandbox.resized, sandbox.gone = task.future(), task.future(), task.future()
@@ -65,7 +71,7 @@ function M.open(spawner, share_net, template)
       sandbox.warm:resolve(nil)
       sandbox.resized:resolve(nil)
     end
-  end, share_net, template)
+  end, request)
   if not handle then
     return nil, message
   end

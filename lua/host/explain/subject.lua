@@ -177,9 +177,8 @@ function Subject:filesystem()
   local plan
   if self.kind == "session" then
     local plans, blueprint = require("host.session.plan"), self:design()
-    local recipe =
-      { plan = plans.common(blueprint), whole_root = self.decision.profile.session.root == "host" }
-    plan = plans.first(recipe --[[@as any]], SOME_UID, blueprint)
+    local whole_root = self.decision.profile.session.root == "host"
+    plan = plans.complete(plans.first(plans.common(blueprint), blueprint), whole_root, SOME_UID)
   else
     plan = require("host.backend.plan").build(self.decision, {
       uid = SOME_UID,

@@ -8,6 +8,7 @@ local errors = require("host.errors")
 local failure = require("host.failure")
 local fd = require("native.fd")
 local filters = require("host.session.filter")
+local moulds = require("host.session.moulds")
 local plans = require("host.session.plan")
 local sandboxes = require("host.backend.sandbox")
 local shells = require("host.session.shell")
@@ -45,12 +46,14 @@ local REQUESTS_FAULT = {
 
 ---@class session.Sandbox: backend.Sandbox
 ---@field shell session.Shell
+---@field asked_ns number
 ---@field setup_us integer from the first request to the spawner until it was ready
 
 ---@class session.Builder
 ---@field private spawner backend.Spawner
 ---@field private shell_program native.Fd
 ---@field private spares session.Spares?
+---@field private moulds session.Moulds?
 local Builder = {}
 Builder.__index = Builder
 
@@ -129,7 +132,13 @@ end
 ---@return session.Sandbox
 function Builder:begin(recipe, blueprint)
   descriptors.need()
-  local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, recipe.share_net))
+  local plan, mould = plans.first(recipe.plan, blueprint), nil
+  local stamp = blueprint and self.moulds and views.stamp(blueprint.view, blueprint.shares)
+  if stamp then
+    plan, mould = self.moulds:divide(plan, stamp)
+  end
+  local asked_ns, options = uv.hrtime(), { share_net = recipe.share_net, mould = mould }
+  local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, options))
   local ends, problem = uv.socketpair()
   if not ends then
     sandbox:close()
@@ -137,6 +146,7 @@ function Builder:begin(recipe, blueprint)
   end
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   ---@cast sandbox session.Sandbox
+  sandbox.asked_ns = asked_ns
   sandbox.handle:set_filter(recipe.filter)
   sandbox.handle:hand_over({ type = "become", fds = { self.shell_program, theirs } })
   theirs:close()
@@ -144,7 +154,7 @@ function Builder:begin(recipe, blueprint)
   task.start(function()
     local lease = sandbox.leased:wait()
     if lease then
-      sandbox.handle:build(plans.first(recipe, lease.uid, blueprint))
+      sandbox.handle:build(plans.complete(plan, recipe.whole_root, lease.uid))
     end
   end)
   return sandbox
@@ -167,6 +177,7 @@ function Builder:take_spare(recipe, blueprint)
   local stamp = views.stamp(blueprint.view, blueprint.shares)
   local spare = stamp and self.spares:take(recipe, stamp .. "\n" .. plans.stamp())
   if spare and spare.leased:wait() then
+    spare.asked_ns = uv.hrtime()
     spare.handle:build(plans.second(recipe.plan, blueprint))
     return spare
   elseif spare then
@@ -223,7 +234,6 @@ end
 ---@return session.Sandbox
 function Builder:build(blueprint)
   local recipe = recipe_for(blueprint)
-  local began_ns = uv.hrtime()
   blueprint.environment = recipe.environment
   local sandbox = self:take_spare(recipe, blueprint)
   if sandbox and has_died_unused(sandbox, blueprint) then
@@ -235,12 +245,13 @@ function Builder:build(blueprint)
   if not sandbox.ready:wait() or sandbox.ended.values then
     refuse(sandbox)
   end
-  sandbox.setup_us = math.floor((uv.hrtime() - began_ns) / 1000)
+  sandbox.setup_us = math.floor((uv.hrtime() - sandbox.asked_ns) / 1000)
   return sandbox
 end
 
---- From now on, each session has a spare made for the next of its kind.
+--- From now on, each session has a spare and a mould made for the next of its kind.
 function Builder:keep_spares()
+  self.moulds = moulds.new(self.spawner)
   self.spares = spares.new(function(recipe)
     local begun, sandbox = pcall(self.begin, self, recipe)
     return begun and sandbox or nil
@@ -250,12 +261,14 @@ end
 function Builder:discard_spares()
   if self.spares then
     self.spares:discard_all()
+    self.moulds:discard_all()
   end
 end
 
 function Builder:stop()
   if self.spares then
     self.spares:stop()
+    self.moulds:stop()
   end
 end
 

@@ -26,7 +26,7 @@ local SYSTEM = { "/bin", "/etc", "/lib", "/lib64", "/usr" }
 ---@param gid integer
 local function add_etc(plan, whole_root, uid, gid)
   if not whole_root then
-    return plans.add_bare_etc(plan, uid, gid)
+    return plans.add_accounts(plan, uid, gid)
   end
   local function of_host(path)
     return (fs.read(path, MAX_ETC_FILE_BYTES))
@@ -42,7 +42,7 @@ local function add_etc(plan, whole_root, uid, gid)
   end
 end
 
---- Without the shares, and without /etc, which depends on the uid.
+--- Without the shares, and without the account files, which depend on the uid.
 ---@param blueprint session.Blueprint
 ---@return table
 function M.common(blueprint)
@@ -54,6 +54,9 @@ function M.common(blueprint)
 
   for _, directory in ipairs(blueprint.view.directories) do
     plans.add(plan, "directory", directory)
+  end
+  if profile.session.root ~= "host" then
+    plans.add_name_service(plan)
   end
   plans.add(plan, "space", "/airlock/run", "run")
   plans.add(plan, profile.session.tmp == "host" and "host_tmp" or "temp", "/tmp", "tmp")
@@ -72,20 +75,29 @@ local function add_shares(plan, blueprint)
   end
 end
 
----@param recipe session.Recipe
----@param leased integer the uid
+--- All but the account files.
+---@param common table
 ---@param blueprint session.Blueprint? without it, the sandbox awaits a `second` plan
----@return table message
-function M.first(recipe, leased, blueprint)
+---@return table
+function M.first(common, blueprint)
   local plan = { awaits_shares = not blueprint }
-  for name, value in pairs(recipe.plan) do
+  for name, value in pairs(common) do
     plan[name] = type(value) == "table" and { unpack(value) } or value
   end
-  local uid = plan.uid or leased
-  add_etc(plan, recipe.whole_root, uid, plan.gid or uid)
   if blueprint then
     add_shares(plan, blueprint)
   end
+  return plan
+end
+
+--- Adds the account files.
+---@param plan table
+---@param whole_root boolean
+---@param leased integer the uid
+---@return table message
+function M.complete(plan, whole_root, leased)
+  local uid = plan.uid or leased
+  add_etc(plan, whole_root, uid, plan.gid or uid)
   return plan
 end
 

@@ -27,6 +27,7 @@ local SPARE_DESCRIPTORS = 64
 ---@field private method "pooled"|"warm"|"template" the best that has not failed
 ---@field private template pool.Template? one that is ready
 ---@field private successor pool.Template? one that is starting
+---@field private mould backend.Mould?
 ---@field private has_warmed boolean?
 ---@field private refill_timer uv.uv_timer_t
 ---@field private is_closed boolean?
@@ -142,12 +143,20 @@ function Kind:replace_when_gone(sandbox, template)
   end
 end
 
+---@private
+---@return table plan, integer? mould
+function Kind:next_plan()
+  local mould = self.mould and self.mould.id
+  return mould and self.recipe.rest_of_plan or self.recipe.plan, mould
+end
+
 --- Does not wait.
 ---@param quota execution.Quota
 ---@return pool.Sandbox
 function Kind:build_cold(quota)
   yards.check_descriptors()
-  local sandbox = self.yard:build(self.recipe.plan, self.recipe.filter, quota)
+  local plan, mould = self:next_plan()
+  local sandbox = self.yard:build(plan, self.recipe.filter, quota, { mould = mould })
   sandbox.is_taken = true
   self:replace_when_gone(sandbox)
   return sandbox
@@ -158,7 +167,8 @@ end
 function Kind:build_ahead()
   yards.check_descriptors(SPARE_DESCRIPTORS)
   local recipe, template, quota = self.recipe, self.template, self.quota
-  local sandbox = template and template:fork(quota) or self.yard:build(recipe.plan, recipe.filter, quota)
+  local plan, mould = self:next_plan()
+  local sandbox = template and template:fork(quota, plan, mould) or self.yard:build(plan, recipe.filter, quota, { mould = mould })
   sandbox.start = self.method
   self:replace_when_gone(sandbox, template)
   if self.method == "warm" then
@@ -187,6 +197,7 @@ function Kind:refill()
     return
   end
   self.refill_timer:stop()
+  self.mould = self.mould or self.recipe.mould_plan and self.yard:cast(self.recipe.mould_plan)
   self:drop_dead()
   local template = self.template
   if self.method == "template" and not self.successor then
@@ -255,6 +266,9 @@ function Kind:close()
     sandbox:close()
   end
   self.waiting = {}
+  if self.mould then
+    self.mould:close()
+  end
   self:drop_templates()
 end
 

@@ -6,6 +6,7 @@ local fd = require("native.fd")
 local filter = require("native.filter")
 local json = require("host.json")
 local layout = require("host.execution.layout")
+local plan_split = require("host.backend.plan_split")
 local plans = require("host.backend.plan")
 local provision = require("host.execution.provision")
 local staleness = require("host.backend.staleness")
@@ -20,6 +21,8 @@ local WARM_PACKAGE = plans.GUEST_PYTHON_PATH .. "/airlock_warm/"
 ---@field is_python boolean
 ---@field has_tools boolean
 ---@field plan table without its accounts and the size of its space
+---@field mould_plan table? the part of it that a mould can hold
+---@field rest_of_plan table
 ---@field filter string
 ---@field package paths string[] of the host, whose replacement a waiting sandbox would miss
 ---@field package bound string[] the host's side of its binds
@@ -88,6 +91,7 @@ function M.new(execution)
   if recipe.is_python then
     add_warm_package(recipe.plan)
   end
+  recipe.mould_plan, recipe.rest_of_plan = plan_split.split(recipe.plan)
   recipe.stamp, recipe.mounts = fd.stamp(recipe.paths), staleness.mounts_around(recipe.bound)
   return recipe
 end

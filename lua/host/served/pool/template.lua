@@ -22,7 +22,6 @@ local FORKING_PROCESSES, KEEPERS = 3, 1
 ---@field private yard pool.Yard
 ---@field private recipe pool.Recipe
 ---@field private orders native.Fd
----@field private child_plan table
 ---@field private child_filter string
 ---@field private holders integer its owner, and each sandbox beneath it
 local Template = {}
@@ -79,7 +78,6 @@ function M.start(yard, recipe, quota)
     sandbox = sandbox,
     born_ms = uv.now(),
     orders = orders,
-    child_plan = copy_of(recipe.plan, KEEPERS),
     child_filter = child_filter,
     holders = 1,
   }, Template)
@@ -94,9 +92,12 @@ end
 
 --- Does not wait. The sandbox holds the template until `release` is called for it.
 ---@param quota execution.Quota
+---@param plan table
+---@param mould integer?
 ---@return pool.Sandbox
-function Template:fork(quota)
-  local sandbox = self.yard:build(self.child_plan, self.recipe.filter, quota, self.uid)
+function Template:fork(quota, plan, mould)
+  local options = { template = self.uid, mould = mould }
+  local sandbox = self.yard:build(copy_of(plan, KEEPERS), self.recipe.filter, quota, options)
 
   local command =
     { type = "warm", directory = layout.WORK, filter = self.child_filter, fds = { self.orders } }

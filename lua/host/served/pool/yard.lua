@@ -1,6 +1,7 @@
 --- Builds a server's sandboxes for executions, and takes them apart off the path of any request.
 local descriptors = require("host.descriptors")
 local failure = require("host.failure")
+local moulds = require("host.backend.mould")
 local plans = require("host.backend.plan")
 local sandboxes = require("host.backend.sandbox")
 local task = require("host.task")
@@ -75,14 +76,21 @@ function M.check_descriptors(spare)
   failure.check("sandbox_failed", has_room or nil, refusal and refusal.message)
 end
 
+--- Does not wait.
+---@param plan table
+---@return backend.Mould
+function Yard:cast(plan)
+  return moulds.new(self.spawner, plan)
+end
+
 --- Does not wait. The sandbox goes on by itself until it is ready.
 ---@param plan table as in a recipe
 ---@param filter string
 ---@param quota execution.Quota
----@param template_uid integer?
+---@param options backend.SandboxOptions?
 ---@return pool.Sandbox
-function Yard:build(plan, filter, quota, template_uid)
-  local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, false, template_uid))
+function Yard:build(plan, filter, quota, options)
+  local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, options))
   ---@cast sandbox pool.Sandbox
   local close, is_closed = sandbox.close, false
   sandbox.quota, sandbox.start = quota, "cold"

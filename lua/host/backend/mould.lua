@@ -1,0 +1,66 @@
+--- A mould: the part of a view that sandboxes can share, built once (see src/spawner/mould.h). A sandbox is
+--- the same without one, and only takes longer to build.
+local fd = require("native.fd")
+local log = require("host.log")
+local spawners = require("host.backend.spawner")
+local task = require("host.task")
+local uv = require("luv")
+local workers = require("host.backend.worker")
+
+local M = {}
+
+local ENOTSUP = "95"
+
+local last_id = 0
+
+---@class backend.Mould
+---@field id integer? while sandboxes can be started from it
+---@field private number integer
+---@field private spawner backend.Spawner? until it is closed
+local Mould = {}
+Mould.__index = Mould
+
+---@package
+---@param plan table
+function Mould:cast(plan)
+  local ends = uv.socketpair()
+  if not ends then
+    return
+  end
+  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
+  self.spawner.channel:send({ type = "mould", id = self.number, fds = { theirs } })
+  theirs:close()
+  local caster = workers.connect(ours)
+  local answer = caster:send(plan):wait()
+  caster:close()
+  if answer.type == "done" then
+    self.id = self.spawner and self.number
+  elseif answer.errno ~= ENOTSUP and self.spawner then
+    log.warn("mould_unavailable", { message = answer.text })
+  end
+end
+
+--- Does not wait.
+---@param spawner backend.Spawner
+---@param plan table the first half of a `split`
+---@return backend.Mould
+function M.new(spawner, plan)
+  last_id = last_id + 1
+  local mould = setmetatable({ number = last_id }, Mould)
+  if not spawners.is_rootless then
+    mould.spawner = spawner
+    task.start(pcall, mould.cast, mould, plan)
+  end
+  return mould
+end
+
+--- Sandboxes that were started from it go on.
+function Mould:close()
+  local spawner = self.spawner
+  self.id, self.spawner = nil, nil
+  if spawner then
+    spawner.channel:send({ type = "forget", id = self.number })
+  end
+end
+
+return M

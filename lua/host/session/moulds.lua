@@ -1,0 +1,98 @@
+--- The moulds of the views that sessions were last built with. The first session of a view has none.
+local moulds = require("host.backend.mould")
+local plan_split = require("host.backend.plan_split")
+local staleness = require("host.backend.staleness")
+local tables = require("host.tables")
+local task = require("host.task")
+
+local M = {}
+
+local MOST_MOULDS = 8
+--- Long enough for the session that had none to get through its first run.
+local CAST_DELAY_S = 0.01
+
+---@class session.Mould
+---@field plan table
+---@field stamp string the host's files as they were before it was cast
+---@field mould backend.Mould? nil until it is begun
+---@field cancel fun()
+
+---@class session.Moulds
+---@field private spawner backend.Spawner
+---@field private kept session.Mould[] the longest unused first
+---@field package stop_watching fun()? nil if none are kept
+local Moulds = {}
+Moulds.__index = Moulds
+
+---@param spawner backend.Spawner
+---@return session.Moulds
+function M.new(spawner)
+  local self = setmetatable({ spawner = spawner, kept = {} }, Moulds)
+  self.stop_watching = staleness.watch_mounts(function()
+    self:discard_all()
+  end)
+  return self
+end
+
+---@param kept session.Mould?
+local function discard(kept)
+  if kept then
+    kept.cancel()
+  end
+  if kept and kept.mould then
+    kept.mould:close()
+  end
+end
+
+---@private
+---@param plan table
+---@param stamp string
+---@return session.Mould
+function Moulds:find_or_order(plan, stamp)
+  for index = #self.kept, 1, -1 do
+    if tables.same(self.kept[index].plan, plan) then
+      local kept = table.remove(self.kept, index)
+      if kept.stamp == stamp then
+        return kept
+      end
+      discard(kept)
+    end
+  end
+  local ordered = { plan = plan, stamp = stamp }
+  ordered.cancel = task.after(CAST_DELAY_S, function()
+    ordered.mould = moulds.new(self.spawner, plan)
+  end)
+  return ordered
+end
+
+--- Returns what is left of `plan` for a sandbox to do, and the mould that has the rest. Use it at once.
+---@param plan table
+---@param stamp string
+---@return table plan, integer? mould
+function Moulds:divide(plan, stamp)
+  local fixed, rest = plan_split.split(plan)
+  if not (fixed and self.stop_watching) then
+    return plan
+  end
+  local kept = self:find_or_order(fixed, stamp)
+  table.insert(self.kept, kept)
+  discard(#self.kept > MOST_MOULDS and table.remove(self.kept, 1) or nil)
+  local id = kept.mould and kept.mould.id
+  return id and rest or plan, id
+end
+
+function Moulds:discard_all()
+  while self.kept[1] do
+    discard(table.remove(self.kept))
+  end
+end
+
+function Moulds:stop()
+  if self.stop_watching then
+    self.stop_watching()
+  end
+  self.stop_watching = nil
+  self:discard_all()
+end
+
+return M

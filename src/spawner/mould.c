@@ -1,0 +1,112 @@
+#include "spawner/mould.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "spawner/entries.h"
+#include "spawner/rootless.h"
+
+struct mould {
+    struct mould *next;
+    uint64_t id;
+    int caster; /* brings the namespace, and only once the host's root has left it */
+    int namespace;
+};
+
+static struct mould *moulds;
+
+static int check_fixed(const struct plan *plan, struct error *err)
+{
+    for (size_t i = 0; i < plan->entry_count; i++) {
+        const struct plan_entry *entry = &plan->entries[i];
+        if (entry_is_share(entry) || entry->kind == ENTRY_SPACE || entry->kind == ENTRY_TEMP || entry->kind == ENTRY_HOST_TMP)
+            return error_set(err, EINVAL, "'%s' cannot be part of a mould", entry->target);
+    }
+    return 0;
+}
+
+static int build(const struct ceiling *ceiling, int host_channel, int spawner_channel, struct error *err)
+{
+    auto_message struct message request = {0};
+    struct plan plan;
+    if (message_read(host_channel, &request, PLAN_MAX_BYTES) != TRANSFER_DONE)
+        return error_errno(err, "read the plan");
+    if (plan_read(&plan, &request, err) < 0 || ceiling_check(ceiling, &plan, err) < 0 ||
+        check_fixed(&plan, err) < 0)
+        return -1;
+    /* In a user namespace, /proc can be mounted only while the host's is in sight. */
+    if (is_rootless || !root_can_pivot())
+        return error_set(err, ENOTSUP, "a mould needs root and pivot_root");
+
+    struct root root;
+    struct materials materials = {.space = -1};
+    auto_close int namespace = unshare(CLONE_NEWNS) < 0 ? -1 : open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+    if (namespace < 0)
+        return error_errno(err, "create a mount namespace");
+    if (root_begin_mould(&root, err) < 0 || entries_place(&root, &plan, &materials, err) < 0 ||
+        entries_seal(&materials, err) < 0 || root_enter(&root, err) < 0)
+        return -1;
+    struct message cast = message_new("cast");
+    message_add_fd(&cast, take_fd(&namespace));
+    return message_send(spawner_channel, cast) < 0 ? error_errno(err, "reach the spawner") : 0;
+}
+
+static _Noreturn void be_caster(const struct ceiling *ceiling, int host_channel, int spawner_channel)
+{
+    const int keep[] = {host_channel, spawner_channel};
+    struct error err;
+    umask(0);
+    if (close_all_except(keep, COUNT_OF(keep)) < 0 || prctl(PR_SET_NAME, "airlock-mould") < 0)
+        _exit(EXIT_FAILURE);
+    bool is_done = build(ceiling, host_channel, spawner_channel, &err) == 0;
+    message_send(host_channel, is_done ? message_new("done") : message_from_error(&err));
+    _exit(is_done ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+void mould_cast(const struct ceiling *ceiling, uint64_t id, int host_channel)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return;
+    if (fork() == 0)
+        be_caster(ceiling, host_channel, ends[1]);
+    close_fd(&ends[1]);
+    struct mould *mould = allocate_zeroed(sizeof *mould);
+    *mould = (struct mould){.next = moulds, .id = id, .caster = ends[0], .namespace = -1};
+    moulds = mould;
+}
+
+static struct mould **link_to(uint64_t id)
+{
+    struct mould **link = &moulds;
+    while (*link && (*link)->id != id)
+        link = &(*link)->next;
+    return link;
+}
+
+int mould_namespace(uint64_t id)
+{
+    struct mould *mould = *link_to(id);
+    auto_message struct message cast = {0};
+    if (mould && mould->namespace < 0 && message_read(mould->caster, &cast, PLAN_MAX_BYTES) == TRANSFER_DONE) {
+        mould->namespace = message_take_fd(&cast, 0);
+        close_fd(&mould->caster);
+    }
+    return mould ? mould->namespace : -1;
+}
+
+void mould_forget(uint64_t id)
+{
+    struct mould **link = link_to(id);
+    struct mould *mould = *link;
+    if (!mould)
+        return;
+    *link = mould->next;
+    close_fd(&mould->caster);
+    close_fd(&mould->namespace);
+    free(mould);
+}
