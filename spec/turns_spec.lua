@@ -1,9 +1,9 @@
 local task = require("host.task")
-local turns = require("host.session.turns")
+local turns = require("host.turns")
 
 describe("turns", function()
   it("go in the order of asking, past whoever gave up", function()
-    local queue, order = turns.new(), {}
+    local queue, order = turns.new(1), {}
     local first = queue:join()
     local tickets = {}
     for index = 1, 3 do
@@ -23,7 +23,7 @@ describe("turns", function()
   end)
 
   it("pass through a long queue of tasks that leave at once", function()
-    local queue, count = turns.new(), 0
+    local queue, count = turns.new(1), 0
     local first = queue:join()
     for _ = 1, 1000 do
       task.start(function()
@@ -35,5 +35,26 @@ describe("turns", function()
     end
     queue:leave(first)
     assert.equal(1000, count)
+  end)
+end)
+
+describe("a fixed number of turns", function()
+  it("go in order through a long queue, also past tasks that fail", function()
+    local queue, gate, order = turns.new(2), task.future(), {}
+    for _ = 1, 2 do
+      task.start(queue.take, queue, gate.wait, gate)
+    end
+    for index = 1, 5000 do
+      task.start(pcall, queue.take, queue, function()
+        table.insert(order, index)
+        assert(index % 2 == 0)
+      end)
+    end
+    assert.same({}, order)
+    gate:resolve()
+    assert.equal(5000, #order)
+    for index, taken in ipairs(order) do
+      assert.equal(index, taken)
+    end
   end)
 end)

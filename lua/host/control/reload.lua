@@ -7,7 +7,7 @@ local fs = require("host.fs")
 local json = require("host.json")
 local log = require("host.log")
 local task = require("host.task")
-local turns = require("host.store.turns")
+local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -27,7 +27,7 @@ local M = {}
 
 ---@class control.Reloader: control.ReloaderParts
 ---@field private paths string[] of the apps
----@field private turns store.Turns
+---@field private turns task.Turns
 local Reloader = {}
 Reloader.__index = Reloader
 

@@ -3,7 +3,7 @@ local failure = require("host.failure")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
 local provision = require("host.execution.provision")
-local turns = require("host.store.turns")
+local turns = require("host.turns")
 
 local M = {}
 
@@ -13,8 +13,8 @@ local FILE_MODE = tonumber("644", 8)
 ---@class execution.Services
 ---@field private execution execution.Execution
 ---@field private cancels table<any, fun()> for the work that is under way
----@field private isolating store.Turns
----@field private pulling store.Turns
+---@field private isolating task.Turns
+---@field private pulling task.Turns
 ---@field private is_closed boolean?
 local Services = {}
 Services.__index = Services

@@ -4,7 +4,7 @@ local excerpts = require("host.mcp.excerpt")
 local json = require("host.json")
 local protocol = require("host.mcp.protocol")
 local task = require("host.task")
-local turns = require("host.store.turns")
+local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -24,7 +24,7 @@ local SESSION =
 ---@class mcp.Shells
 ---@field private server cli.Client
 ---@field private settings mcp.ShellSettings
----@field private opening store.Turns
+---@field private opening task.Turns
 ---@field private default_id string?
 local Shells = {}
 Shells.__index = Shells

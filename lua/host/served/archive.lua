@@ -8,7 +8,7 @@ local json = require("host.json")
 local log = require("host.log")
 local retention = require("host.execution.retention")
 local task = require("host.task")
-local turns = require("host.store.turns")
+local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -23,7 +23,7 @@ local MOST_OVERSHOOT = 1.25
 ---@field store execution.Store
 ---@field private retention execution.Retention
 ---@field private database store.Database?
----@field private opening store.Turns
+---@field private opening task.Turns
 ---@field package bytes number of all evidence: as measured, and estimated since
 ---@field package added_bytes number since it was measured
 ---@field package measured_s number

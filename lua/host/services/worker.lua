@@ -6,7 +6,7 @@ local links = require("host.redis.link")
 local log = require("host.log")
 local scripts = require("host.services.scripts")
 local task = require("host.task")
-local turns = require("host.store.turns")
+local turns = require("host.turns")
 local wire = require("host.services.wire")
 
 local M = {}
@@ -34,7 +34,7 @@ local MOST_REFUSALS, MOST_TRIES_WHILE_STOPPING = 10, 25
 ---@field lease_ms integer
 ---@field commands redis.Link
 ---@field private reading redis.Link a blocking read would hold up every later command on its connection
----@field private slots store.Turns
+---@field private slots task.Turns
 ---@field private held table<string, true> the entries that it is working on
 ---@field private held_count integer
 ---@field private freed task.Future

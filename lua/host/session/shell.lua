@@ -6,7 +6,7 @@ local clock = require("host.clock")
 local fd = require("native.fd")
 local script = require("host.session.script")
 local task = require("host.task")
-local turns = require("host.session.turns")
+local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -44,7 +44,7 @@ local KILLED = 137
 ---@field background_runs session.BackgroundRuns
 ---@field private options session.ShellOptions? from `settle`
 ---@field package channel native.Channel?
----@field private turns session.Turns
+---@field private turns task.Turns
 ---@field private queued table<task.Future, true>
 ---@field private pending table<string, session.Pending> what PID 1 has yet to answer
 ---@field private held_back table[]? background runs that wait for a thaw
@@ -90,7 +90,7 @@ end
 function M.open(socket, environment)
   local shell = setmetatable({
     background_runs = background.new(),
-    turns = turns.new(),
+    turns = turns.new(1),
     queued = {},
     pending = {},
     last_id = 0,
@@ -266,16 +266,7 @@ end
 ---@param body function
 ---@return any ... what `body` returns
 function Shell:exclusive(body)
-  local ticket = self.turns:join()
-  ticket:wait()
-  local function leave(ok, ...)
-    self.turns:leave(ticket)
-    if not ok then
-      error(..., 0)
-    end
-    return ...
-  end
-  return leave(pcall(body))
+  return self.turns:take(body)
 end
 
 ---@private

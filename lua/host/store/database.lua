@@ -2,13 +2,13 @@
 local json = require("host.json")
 local sqlite = require("native.sqlite")
 local task = require("host.task")
-local turns = require("host.store.turns")
+local turns = require("host.turns")
 
 local M = {}
 
 ---@class store.Database
 ---@field private native native.Database
----@field private turns store.Turns
+---@field private turns task.Turns
 local Database = {}
 Database.__index = Database
 

@@ -7,7 +7,7 @@ local pipeline = require("host.supervisor.pipeline")
 local records = require("host.store.records")
 local schema = require("host.store.schema")
 local spending = require("host.store.spending")
-local turns = require("host.store.turns")
+local turns = require("host.turns")
 
 local M = {}
 

@@ -6,7 +6,7 @@ local mail_text = require("host.supervisor.mail_text")
 local native = require("native.smtp")
 local runner = require("host.supervisor.runner")
 local task = require("host.task")
-local turns = require("host.store.turns")
+local turns = require("host.turns")
 
 local M = {}
 
