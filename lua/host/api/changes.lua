@@ -4,8 +4,8 @@ local fd = require("native.fd")
 local json = require("host.json")
 local limits = require("policy.limits")
 local log = require("host.log")
+local orders = require("host.served.order")
 local overlays = require("host.changes.overlay")
-local suggest = require("policy.suggest")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -20,23 +20,16 @@ local FIELDS = {
   reset_upper_after = "boolean",
   workspace = "string",
 }
-local TYPE_NAMES = { string = "a string", array = "a list", boolean = "true or false" }
 
 --- A misspelt `dry_run` or `paths` would write what the caller did not mean to, so no field may be unknown.
 ---@param request api.Request
 ---@return table
 local function read_fields(request)
-  local body, fields = request:json(), {}
-  if body ~= nil and body ~= json.null and json.type(body) ~= "object" then
-    errors.invalid("the body must be an object")
-  end
-  for name, value in pairs(json.type(body) == "object" and body or {}) do
-    if not FIELDS[name] then
-      errors.invalid(("unknown field '%s'; %s"):format(name:sub(1, 64), suggest.hint(name, FIELDS)))
-    elseif value ~= json.null and json.type(value) ~= FIELDS[name] then
-      errors.invalid(name .. " must be " .. TYPE_NAMES[FIELDS[name]])
-    elseif value ~= json.null and value ~= "" then
-      fields[name] = value
+  local body = request:json()
+  local fields = (body == nil or body == json.null) and {} or orders.fields_of(body, FIELDS)
+  for name, value in pairs(fields) do
+    if value == "" then
+      fields[name] = nil
     end
   end
   if fields.strategy and not STRATEGIES[fields.strategy] then

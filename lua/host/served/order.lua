@@ -37,7 +37,7 @@ local FIELDS = {
   timeout_s = "any",
   id = "string",
 }
-local TYPE_NAMES = { string = "a string", array = "a list", object = "an object" }
+local TYPE_NAMES = { string = "a string", array = "a list", object = "an object", boolean = "true or false" }
 
 --- The fields that are not null. An unknown one is refused, or a misspelt limit would be without effect.
 ---@param body any
