@@ -53,23 +53,19 @@ static int open_directory(int root, const char *path)
     return open_beneath(root, path, O_PATH | O_DIRECTORY, 0);
 }
 
+int make_directory_beneath(int root, const char *path, mode_t mode)
+{
+    const char *name = path;
+    auto_close int own_parent = strchr(path, '/') ? make_parent_beneath(root, path, &name) : -1;
+    int parent = name == path ? root : own_parent;
+    return parent < 0 || (mkdirat(parent, name, mode) < 0 && errno != EEXIST) ? -1
+                                                                              : open_directory(parent, name);
+}
+
 int make_directories_beneath(int root, const char *path)
 {
     int existing = open_directory(root, path);
-    if (existing >= 0 || errno != ENOENT)
-        return existing;
-
-    auto_free char *parts = strdup(path);
-    if (!parts)
-        return -1;
-    auto_close int current = open_directory(root, ".");
-    for (char *rest = parts; rest && current >= 0;) {
-        const char *name = strsep(&rest, "/");
-        auto_close int parent = take_fd(&current);
-        if (mkdirat(parent, name, 0755) == 0 || errno == EEXIST)
-            current = open_directory(parent, name);
-    }
-    return take_fd(&current);
+    return existing >= 0 || errno != ENOENT ? existing : make_directory_beneath(root, path, 0755);
 }
 
 int make_parent_beneath(int root, const char *path, const char **name)

@@ -18,11 +18,14 @@ struct unique_name {
 /* For the moment in which a file needs a name that nobody else uses. */
 struct unique_name unique_name(void);
 
-/* All three return a close-on-exec descriptor that the caller owns, or -1 with errno set. */
+/* These return a close-on-exec descriptor that the caller owns, or -1 with errno set. */
 MUST_CHECK int open_beneath(int root, const char *path, int flags, mode_t mode);
 
 /* Opens a directory with O_PATH, making whatever is missing, like `mkdir -p`. */
 MUST_CHECK int make_directories_beneath(int root, const char *path);
+
+/* The same for one that is likely to be missing, and then gets `mode`. */
+MUST_CHECK int make_directory_beneath(int root, const char *path, mode_t mode);
 
 /* The same for the directory that holds `path`. Points `name` at the last part of `path`. */
 MUST_CHECK int make_parent_beneath(int root, const char *path, const char **name);

@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "base/process.h"
@@ -59,7 +61,7 @@ __attribute__((no_sanitize_address)) static int become_child(void *data)
 
 /* fork would copy the host's page tables, and posix_spawn would wait until the child has had its turn on a
  * core. */
-pid_t child_start(const char *executable, const char *name, int socket, struct error *err)
+static pid_t start(const char *executable, const char *name, int socket, struct error *err)
 {
     auto_close int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     struct launch *launch =
@@ -86,4 +88,37 @@ pid_t child_start(const char *executable, const char *name, int socket, struct e
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pid;
+}
+
+static struct {
+    const char *name;
+    pid_t pid;
+    int socket;
+} ahead;
+
+pid_t child_start(const char *executable, const char *name, int *socket, struct error *err)
+{
+    if (ahead.pid > 0 && strcmp(name, ahead.name) == 0) {
+        pid_t pid = ahead.pid;
+        ahead.pid = 0;
+        *socket = ahead.socket;
+        return pid;
+    }
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_errno(err, "create a socket pair");
+    auto_close int ours = ends[0];
+    auto_close int theirs = ends[1];
+    pid_t pid = start(executable, name, theirs, err);
+    *socket = pid < 0 ? -1 : take_fd(&ours);
+    return pid;
+}
+
+void child_start_ahead(const char *name)
+{
+    char executable[PATH_MAX];
+    struct error ignored;
+    ahead.name = name;
+    if (snprintf(executable, sizeof executable, "%s%s", installation_path, name) < (int)sizeof executable)
+        ahead.pid = child_start(executable, name, &ahead.socket, &ignored);
 }

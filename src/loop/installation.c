@@ -7,9 +7,11 @@
 
 int installation_fd = -1;
 
+static char path[PATH_MAX];
+const char *const installation_path = path;
+
 int installation_open(void)
 {
-    char path[PATH_MAX] = "";
     char *last_slash = readlink("/proc/self/exe", path, sizeof path - 1) < 0 ? NULL : strrchr(path, '/');
     if (!last_slash)
         return -1;

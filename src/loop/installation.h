@@ -7,6 +7,8 @@ enum { INHERITED_INSTALLATION_FD = 3 };
 
 /* A descriptor that stays open, or -1 before one of the functions below has succeeded. */
 extern int installation_fd;
+/* Ends in a slash. Only the host has it. */
+extern const char *const installation_path;
 
 /* These return -1 with errno set. */
 int installation_open(void);

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "loop/child.h"
 #include "loop/installation.h"
 #include "sandbox/privilege.h"
 #include "script/callback.h"
@@ -40,10 +41,14 @@ static int run_supervisor(const char *name)
 
 static int run_host(int count, char **arguments)
 {
-    if (installation_open() >= 0)
-        return script_main("host.cli.main", count, arguments);
-    perror("airlock: cannot open the directory of its own executable");
-    return EXIT_HARNESS;
+    if (installation_open() < 0) {
+        perror("airlock: cannot open the directory of its own executable");
+        return EXIT_HARNESS;
+    }
+    /* It then loads while Lua does. Without root it must first be told of a state directory. */
+    if (count > 0 && strcmp(arguments[0], "run") == 0 && getuid() == 0)
+        child_start_ahead("airlock-spawner");
+    return script_main("host.cli.main", count, arguments);
 }
 
 int main(int argc, char **argv)

@@ -2,7 +2,6 @@
 #include <pwd.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/file_time.h"
@@ -18,18 +17,12 @@ static int start(lua_State *L)
     const char *executable = luaL_checkstring(L, 1);
     const char *name = luaL_checkstring(L, 2);
     struct error err;
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        error_format_errno(&err, "create a socket pair");
-        return binding_fail(L, &err);
-    }
-    auto_close int ours = ends[0];
-    auto_close int theirs = ends[1];
-    pid_t pid = child_start(executable, name, theirs, &err);
+    int socket;
+    pid_t pid = child_start(executable, name, &socket, &err);
     if (pid < 0)
         return binding_fail(L, &err);
     lua_pushinteger(L, pid);
-    fd_push(L, take_fd(&ours));
+    fd_push(L, socket);
     return 2;
 }
 

@@ -135,7 +135,7 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
                           .shares_network = message_find(request, "share_net", &unused),
                           .template_uid = (uid_t)template_uid,
                           .mould = mould,
-.cgroup_procs = -1,
+                          .cgroup_procs = -1,
                           .spawner = cell->spawner->pidfd,
                           .plan_channel = init_end,
                           .host_channel = init_channel};
@@ -144,10 +144,9 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     if (pid < 0)
         return -1;
     cell->init = pid;
-    process_start_on_other_core(pid);
+    if (message_find(request, "awaited", &unused))
+        process_start_on_other_core(pid);
     cell->shares_network = setup.shares_network;
-    /* Only now, so that init has its work to do meanwhile. */
-    cgroup_create(&cell->cgroup);
     return 0;
 }
 
@@ -189,7 +188,7 @@ static int name_handicaps(const struct cell *cell, const struct plan *plan, stru
                : do_without(plan, CONTROL_PIVOT_ROOT, "pivot_root is forbidden here", answer, err);
 }
 
-static int provide_for(struct cell *cell, const struct plan *plan, struct message *answer, struct error *err)
+static int admit(struct cell *cell, const struct plan *plan, struct message *answer, struct error *err)
 {
     struct ids ids = plan_ids(plan, cell->uid);
     if (plan->pins_uid && lease_pin(cell->lease, ids.uid, err) < 0)
@@ -201,12 +200,6 @@ static int provide_for(struct cell *cell, const struct plan *plan, struct messag
     cell->ids = ids;
     cell->is_template = plan->is_template;
     cell->space_is_sized = !plan->space_on_disk;
-    for (int control = 0; control < CONTROL_IDMAP; control++) {
-        struct error cause;
-        if (cgroup_limit(&cell->cgroup, control, &plan->limits, &cause) < 0 &&
-            do_without(plan, control, cause.text, answer, err) < 0)
-            return -1;
-    }
     if (name_handicaps(cell, plan, answer, err) < 0)
         return -1;
     return plan->space_on_disk ? scratch_create(cell->uid, err) : 0;
@@ -233,6 +226,20 @@ static int pass_on(int channel, struct message *message, struct error *err)
     bool passed =
         fcntl(channel, F_SETFL, O_NONBLOCK) == 0 && message_write(channel, message) == TRANSFER_DONE;
     return passed || errno == ECONNRESET ? 0 : error_errno(err, "pass the plan on");
+}
+
+static int provide_cgroups(struct cell *cell, const struct plan *plan, int channel, struct message *answer,
+                           struct error *err)
+{
+    cgroup_create(&cell->cgroup);
+    for (int control = 0; control < CONTROL_IDMAP; control++) {
+        struct error cause;
+        if (cgroup_limit(&cell->cgroup, control, &plan->limits, &cause) < 0 &&
+            do_without(plan, control, cause.text, answer, err) < 0)
+            return -1;
+    }
+    auto_message struct message entrances = message_new("cgroups");
+    return cgroup_add_entrances(&cell->cgroup, &entrances, err) < 0 ? -1 : pass_on(channel, &entrances, err);
 }
 
 static int start_mounter(struct cell *cell, int init_channel, struct error *err)
@@ -264,12 +271,11 @@ static int accept_plan(struct cell *cell, struct message *request, struct error 
         return error_set(err, EINVAL, "a second plan may bring only shares and masks");
 
     auto_message struct message answer = message_new(plan.awaits_shares ? "prepared" : "accepted");
-    auto_message struct message entrances = message_new("cgroups");
-    if (is_first &&
-        (provide_for(cell, &plan, &answer, err) < 0 ||
-         cgroup_add_entrances(&cell->cgroup, &entrances, err) < 0 || pass_on(channel, &entrances, err) < 0))
+    if ((is_first && admit(cell, &plan, &answer, err) < 0) ||
+        provide_shares(cell, &plan, request, &answer, err) < 0 || pass_on(channel, request, err) < 0)
         return -1;
-    if (provide_shares(cell, &plan, request, &answer, err) < 0 || pass_on(channel, request, err) < 0 ||
+    /* Only now, so that init has its mounts to make meanwhile. */
+    if ((is_first && provide_cgroups(cell, &plan, channel, &answer, err) < 0) ||
         (plan.awaits_shares && start_mounter(cell, channel, err) < 0))
         return -1;
     return message_write(cell->control, &answer) == TRANSFER_DONE ? 0 : error_errno(err, "reach the host");

@@ -5,7 +5,8 @@
 
 #include "plan/plan.h"
 
-/* For the spawner itself, so that each child has fewer to drop. It cannot fail a child, which drops whatever is left. */
+/* For the spawner itself, so that each child has fewer to drop. It cannot fail a child, which drops whatever
+ * is left. */
 void identity_narrow_bounds(void);
 
 /* Takes `ids` with no other groups, no capabilities and no way to regain any, and checks that the kernel

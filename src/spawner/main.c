@@ -1,14 +1,13 @@
 /* airlock-spawner: the only process that keeps root's privilege, or a user namespace's. It has no Lua,
  * threads, network or secrets.
  *
- * Standard input is a socket to the host. The first message is the ceiling, which may ask for "sweeps" (see
- * sweep.h). The later ones are:
+ * Standard input is a socket to the host. The first message is the ceiling, which for a server says
+ * "is_lasting" (see sweep.h). The later ones are:
  *
  *   "open"   with a control socket (see cell.h), the channel for that sandbox's init, and maybe "share_net",
- *            the uid of a "template" to nest it in (see nest.h), or the id of a "mould" to start from
- *   "mould", "forget"  see mould.h
- *   "upper"  with a channel; starts a file worker in the upper `name`, which with "clear" empties it
- *   "changes" starts a diff or commit worker; see changes.h
+ * "awaited" if the host has nothing else to do, the uid of a "template" to nest it in (see nest.h), or the id
+ * of a "mould" to start from "mould", "forget"  see mould.h "upper"  with a channel; starts a file worker in
+ * the upper `name`, which with "clear" empties it "changes" starts a diff or commit worker; see changes.h
  *
  * The spawner exits once the host has closed standard input and the last sandbox is cleaned up. */
 #include <fcntl.h>
@@ -177,14 +176,15 @@ int main(void)
         return EXIT_FAILURE;
     if (rootless_begin(message_text(&ceiling, "user_directory"), &err) < 0)
         server.spawner.handicap = err;
-    identity_narrow_bounds();
     server.spawner.next_uid = server.spawner.ceiling.last_uid;
     server.spawner.worker_executable = open(message_text(&ceiling, "worker"), O_PATH | O_CLOEXEC);
     server.changes.diff = open(message_text(&ceiling, "diff_worker"), O_PATH | O_CLOEXEC);
     server.changes.commit = open(message_text(&ceiling, "commit_worker"), O_PATH | O_CLOEXEC);
 
-    if (message_number(&ceiling, "sweeps"))
+    if (message_number(&ceiling, "is_lasting")) {
+        identity_narrow_bounds();
         sweep_abandoned(&server.spawner);
+    }
     collect_cells(&server.spawner);
 
     while (server.host >= 0 || server.spawner.cells)

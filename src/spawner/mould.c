@@ -23,7 +23,8 @@ static int check_fixed(const struct plan *plan, struct error *err)
 {
     for (size_t i = 0; i < plan->entry_count; i++) {
         const struct plan_entry *entry = &plan->entries[i];
-        if (entry_is_share(entry) || entry->kind == ENTRY_SPACE || entry->kind == ENTRY_TEMP || entry->kind == ENTRY_HOST_TMP)
+        if (entry_is_share(entry) || entry->kind == ENTRY_SPACE || entry->kind == ENTRY_TEMP ||
+            entry->kind == ENTRY_HOST_TMP)
             return error_set(err, EINVAL, "'%s' cannot be part of a mould", entry->target);
     }
     return 0;
@@ -44,7 +45,8 @@ static int build(const struct ceiling *ceiling, int host_channel, int spawner_ch
 
     struct root root;
     struct materials materials = {.space = -1};
-    auto_close int namespace = unshare(CLONE_NEWNS) < 0 ? -1 : open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+    auto_close int namespace =
+        unshare(CLONE_NEWNS) < 0 ? -1 : open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
     if (namespace < 0)
         return error_errno(err, "create a mount namespace");
     if (root_begin_mould(&root, err) < 0 || entries_place(&root, &plan, &materials, err) < 0 ||
@@ -92,7 +94,8 @@ int mould_namespace(uint64_t id)
 {
     struct mould *mould = *link_to(id);
     auto_message struct message cast = {0};
-    if (mould && mould->namespace < 0 && message_read(mould->caster, &cast, PLAN_MAX_BYTES) == TRANSFER_DONE) {
+    if (mould && mould->namespace < 0 &&
+        message_read(mould->caster, &cast, PLAN_MAX_BYTES) == TRANSFER_DONE) {
         mould->namespace = message_take_fd(&cast, 0);
         close_fd(&mould->caster);
     }

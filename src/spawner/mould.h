@@ -2,7 +2,8 @@
  * sandbox that starts from a copy of one has only its own mounts left to make.
  *
  * "mould" brings an `id` of the host's choosing and a channel. There the host sends a plan with nothing
- * writable and no shares, and gets "done" or "failed". From "done" until "forget", an "open" may name the id. */
+ * writable and no shares, and gets "done" or "failed". From "done" until "forget", an "open" may name the id.
+ */
 #pragma once
 #include "plan/ceiling.h"
 

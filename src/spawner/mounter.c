@@ -35,7 +35,7 @@ static int open_workshop(struct root *root, struct error *err)
 {
     if (unshare(CLONE_NEWNS) < 0 || open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC) < 0)
         return error_errno(err, "create a mount namespace");
-    return root_open_host(root, err);
+    return root_begin_workshop(root, err);
 }
 
 static int change_own_mounts(const struct message *admission, int (*change)(int mount), struct error *err)

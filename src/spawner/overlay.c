@@ -3,12 +3,15 @@
 #include <stdio.h>
 #include <sys/mount.h>
 
-#include "base/path.h"
 #include "spawner/mounts.h"
 #include "spawner/rootless.h"
 
-static const char *const layer_paths[][2] = {
-    {"lowerdir", "lower"}, {"upperdir", "layers/upper"}, {"workdir", "layers/work"}};
+static const struct {
+    const char *option;
+    enum shelf_place place;
+    const char *rest;
+} paths[] = {
+    {"lowerdir", SHELF_LOWER, ""}, {"upperdir", SHELF_LAYERS, "/upper"}, {"workdir", SHELF_LAYERS, "/work"}};
 
 static const char *const options[][2] = {
     /* With either of these, the upper alone would no longer say what has changed. */
@@ -18,23 +21,15 @@ static const char *const options[][2] = {
     {"xino", "auto"},
 };
 
-static int attach_as(int shelf, const char *name, int mount)
-{
-    auto_close int target = make_directories_beneath(shelf, name);
-    return target < 0 ? -1 : mount_attach(mount, target);
-}
-
 static int overlay_new(const struct root *root, int lower, int layers)
 {
-    auto_close int shelf = mount_new_tmpfs("0700", 0, 0);
-    if (shelf < 0 || root_park(root, shelf) < 0 || attach_as(shelf, "lower", lower) < 0 ||
-        attach_as(shelf, "layers", layers) < 0)
+    if (root_park(root, SHELF_LOWER, lower) < 0 || root_park(root, SHELF_LAYERS, layers) < 0)
         return -1;
     auto_close int context = fsopen("overlay", FSOPEN_CLOEXEC);
-    for (size_t i = 0; i < COUNT_OF(layer_paths); i++) {
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
         char path[64];
-        snprintf(path, sizeof path, "%s/%s", root->parking, layer_paths[i][1]);
-        if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, layer_paths[i][0], path, 0) < 0)
+        snprintf(path, sizeof path, "%s/%s%s", root->shelf_path, shelf_places[paths[i].place], paths[i].rest);
+        if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, paths[i].option, path, 0) < 0)
             return -1;
     }
     for (size_t i = 0; i < COUNT_OF(options); i++)

@@ -16,9 +16,11 @@
 #define BRIDGE_DIRECTORY "supervisor-socket"
 #define BRIDGE_SOCKET BRIDGE_DIRECTORY "/bridge.sock"
 
-/* The host's /proc is free for this: no plan may bind from it, and it goes away with the old root. */
-#define HOST_PARKING "/proc"
-#define MOULD_PARKING "/airlock/parking"
+/* The host's /proc is free for the shelf: no plan may bind from it, and it goes away with the old root. */
+#define HOST_SHELF "/proc"
+#define MOULD_SHELF "/airlock/shelf"
+
+const char *const shelf_places[SHELF_PLACE_COUNT] = {"space", "lower", "layers"};
 
 static const char *const directories[] = {"dev", "dev/pts", "dev/shm", "proc"};
 
@@ -61,18 +63,33 @@ static int make_nodes(const struct root *root, struct error *err)
     return 0;
 }
 
-int root_open_host(struct root *root, struct error *err)
+static int open_host(struct root *root, struct error *err)
 {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_errno(err, "stop mounts from reaching the host");
-    root->parking = HOST_PARKING;
     root->host = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     return root->host < 0 ? error_errno(err, "open the host's root") : 0;
 }
 
+static int put_up_shelf(struct root *root, int top, const char *path, struct error *err)
+{
+    auto_close int target = make_directories_beneath(top, path + 1);
+    root->shelf_path = path;
+    root->shelf = target < 0 ? -1 : mount_new_tmpfs("0700", 0, 0);
+    bool is_up = root->shelf >= 0 && mount_attach(root->shelf, target) == 0;
+    for (int place = 0; place < SHELF_PLACE_COUNT && is_up; place++)
+        is_up = mkdirat(root->shelf, shelf_places[place], 0700) == 0;
+    return is_up ? 0 : error_errno(err, "make a place to put mounts together");
+}
+
+int root_begin_workshop(struct root *root, struct error *err)
+{
+    return open_host(root, err) < 0 ? -1 : put_up_shelf(root, root->host, HOST_SHELF, err);
+}
+
 static int begin_empty(struct root *root, struct error *err)
 {
-    if (root_open_host(root, err) < 0)
+    if (open_host(root, err) < 0)
         return -1;
     /* The new root goes on top of "/". Absolute paths still start beneath it, so they name host files, while
      * relative paths name the sandbox's. */
@@ -84,10 +101,11 @@ static int begin_empty(struct root *root, struct error *err)
 
 static int begin_as_copy(struct root *root, int mould, struct error *err)
 {
-    *root = (struct root){.host = -1, .fd = -1, .parking = MOULD_PARKING};
+    *root = (struct root){.host = -1, .fd = -1, .shelf_path = MOULD_SHELF};
     if (setns(mould, CLONE_NEWNS) == 0 && unshare(CLONE_NEWNS) == 0)
         root->fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return root->fd < 0 ? error_errno(err, "copy the mould") : 0;
+    root->shelf = root->fd < 0 ? -1 : open_beneath(root->fd, &MOULD_SHELF[1], O_PATH, 0);
+    return root->shelf < 0 ? error_errno(err, "copy the mould") : 0;
 }
 
 int root_begin(struct root *root, uid_t uid, int mould, struct error *err)
@@ -99,26 +117,20 @@ int root_begin(struct root *root, uid_t uid, int mould, struct error *err)
         return error_errno(err, "mount /proc");
     if (mount("devpts", "dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0600,max=64") < 0)
         return error_errno(err, "mount /dev/pts");
-    return 0;
+    return mould < 0 ? put_up_shelf(root, root->host, HOST_SHELF, err) : 0;
 }
 
 int root_begin_mould(struct root *root, struct error *err)
 {
-    if (begin_empty(root, err) < 0)
+    if (begin_empty(root, err) < 0 || put_up_shelf(root, root->fd, MOULD_SHELF, err) < 0)
         return -1;
-    auto_close int parking = make_directories_beneath(root->fd, &MOULD_PARKING[1]);
-    return parking < 0 ? error_errno(err, "create " MOULD_PARKING) : 0;
+    return mount_make_read_only(root->shelf) < 0 ? error_errno(err, "make " MOULD_SHELF " read-only") : 0;
 }
 
-static bool is_copy(const struct root *root)
+int root_park(const struct root *root, enum shelf_place place, int mount)
 {
-    return root->host < 0;
-}
-
-int root_park(const struct root *root, int mount)
-{
-    auto_close int parking = open_beneath(is_copy(root) ? root->fd : root->host, root->parking + 1, O_PATH, 0);
-    return parking < 0 ? -1 : mount_attach(mount, parking);
+    auto_close int target = open_beneath(root->shelf, shelf_places[place], O_PATH, 0);
+    return target < 0 ? -1 : mount_attach(mount, target);
 }
 
 int root_add_bridge(struct error *err)
@@ -152,17 +164,23 @@ int root_protect_proc(const struct root *root, struct error *err)
     return mount_make_read_only(proc) < 0 ? error_errno(err, "make /proc read-only") : 0;
 }
 
-static int clear_parking(const struct root *root, struct error *err)
+/* A plan can cover the shelf, so this makes sure that what goes is the shelf itself. */
+static int take_down_shelf(const struct root *root, struct error *err)
 {
-    while (umount2(root->parking, MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
-        ;
-    return errno == EINVAL ? 0 : error_errno(err, "clear %s", root->parking);
+    struct stat of_shelf;
+    struct stat of_path;
+    if (fstat(root->shelf, &of_shelf) < 0 || lstat(root->shelf_path, &of_path) < 0 ||
+        of_shelf.st_dev != of_path.st_dev)
+        return error_set(err, EINVAL, "nothing may be placed at '%s' in a sandbox", root->shelf_path);
+    return umount2(root->shelf_path, MNT_DETACH | UMOUNT_NOFOLLOW) < 0
+               ? error_errno(err, "clear %s", root->shelf_path)
+               : 0;
 }
 
 int root_enter(struct root *root, struct error *err)
 {
-    if (is_copy(root))
-        return clear_parking(root, err);
+    if (root->host < 0)
+        return take_down_shelf(root, err);
     if (mount_make_read_only(root->fd) < 0)
         return error_errno(err, "make the root read-only");
     if (leave_host() < 0 || chdir("/") < 0)

@@ -7,14 +7,15 @@
 #include "base/error.h"
 
 struct root {
-    int host;            /* the host's "/", or -1 in a copy of a mould */
-    int fd;              /* the new root, which is also the current directory */
-    uid_t uid;           /* the leased one */
-    const char *parking; /* see `root_park` */
+    int host;  /* the host's "/", or -1 in a copy of a mould */
+    int fd;    /* the new root, which is also the current directory */
+    uid_t uid; /* the leased one */
+    int shelf; /* see `root_park` */
+    const char *shelf_path;
 };
 
-/* Cuts a new namespace off from the host's, and sets `host`. Both of the next two do this. */
-MUST_CHECK int root_open_host(struct root *root, struct error *err);
+/* For a new namespace that only puts mounts together. Cuts it off from the host's, and sets all but `fd`. */
+MUST_CHECK int root_begin_workshop(struct root *root, struct error *err);
 
 /* Makes the part that is the same for every plan: /dev and /proc. Unless `mould` is -1, the process first
  * moves into a copy of that namespace. */
@@ -23,9 +24,12 @@ MUST_CHECK int root_begin(struct root *root, uid_t uid, int mould, struct error 
 /* Makes only what sandboxes can share of that. */
 MUST_CHECK int root_begin_mould(struct root *root, struct error *err);
 
-/* Only an attached mount can be copied or be a layer. This attaches one at the absolute path `parking`, where
- * it stays until `root_enter`. Returns -1 with errno set. */
-MUST_CHECK int root_park(const struct root *root, int mount);
+enum shelf_place { SHELF_SPACE, SHELF_LOWER, SHELF_LAYERS, SHELF_PLACE_COUNT };
+extern const char *const shelf_places[SHELF_PLACE_COUNT];
+
+/* Only an attached mount can be copied or be a layer. This attaches one in `shelf_path`, on top of any
+ * other in that place. `root_enter` removes the shelf. Returns -1 with errno set. */
+MUST_CHECK int root_park(const struct root *root, enum shelf_place place, int mount);
 
 /* Returns the listening socket of the tool bridge. */
 MUST_CHECK int root_add_bridge(struct error *err);

@@ -44,7 +44,8 @@ static int start_network(struct error *err)
 
 static int prepare(const struct setup *setup, struct root *root, struct error *err)
 {
-    const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel, setup->cgroup_procs, setup->mould};
+    const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel, setup->cgroup_procs,
+                        setup->mould};
     if (setup->template_uid)
         nest_become_killable();
     if (close_all_except(keep, COUNT_OF(keep)) < 0)
@@ -60,8 +61,10 @@ static int prepare(const struct setup *setup, struct root *root, struct error *e
     return process_volunteer_for_oom("proc/self/oom_score_adj", err);
 }
 
-static int join_cgroups(const struct message *entrances, struct error *err)
+static int join_cgroups(int plan_channel, struct message *entrances, struct error *err)
 {
+    if (message_read(plan_channel, entrances, PLAN_MAX_BYTES) != TRANSFER_DONE)
+        return error_errno(err, "learn the sandbox's cgroups");
     for (size_t i = 0; i < entrances->fd_count; i++)
         if (write_all(entrances->fds[i], "0", 1) < 0)
             return error_errno(err, "join a cgroup");
@@ -108,22 +111,21 @@ static int build(const struct setup *setup, struct root *root, struct nest *nest
     auto_message struct message entrances = {0};
     auto_message struct message message = {0};
     struct plan plan;
-    if (message_read(setup->plan_channel, &entrances, PLAN_MAX_BYTES) != TRANSFER_DONE ||
-        message_read(setup->plan_channel, &message, PLAN_MAX_BYTES) != TRANSFER_DONE)
+    if (message_read(setup->plan_channel, &message, PLAN_MAX_BYTES) != TRANSFER_DONE)
         return error_errno(err, "read the plan");
-    if (plan_read(&plan, &message, err) < 0 || join_cgroups(&entrances, err) < 0)
+    if (plan_read(&plan, &message, err) < 0)
         return -1;
 
     struct ids ids = plan_ids(&plan, setup->uid);
     auto_close int space = space_create(root, &plan, err);
     struct materials materials = {.space = space, .shares = message.fds};
-    if (space < 0 || entries_act_as(ids, err) < 0 ||
-        overlays_assemble(root, &plan, &message, err) < 0 ||
+    if (space < 0 || entries_act_as(ids, err) < 0 || overlays_assemble(root, &plan, &message, err) < 0 ||
         entries_place(root, &plan, &materials, err) < 0)
         return -1;
     auto_close int bridge = plan.bridge ? root_add_bridge(err) : -1;
     if ((plan.bridge && bridge < 0) || entries_seal(&materials, err) < 0 ||
-        (rootless_host_ids(ids).uid == 0 && root_protect_proc(root, err) < 0) || root_enter(root, err) < 0)
+        (rootless_host_ids(ids).uid == 0 && root_protect_proc(root, err) < 0) || root_enter(root, err) < 0 ||
+        join_cgroups(setup->plan_channel, &entrances, err) < 0)
         return -1;
     if (plan.awaits_shares &&
         mounter_admit(setup->plan_channel, setup->host_channel, root, &materials, err) < 0)

@@ -9,10 +9,10 @@ struct setup {
     uid_t uid;
     bool shares_network;
     uid_t template_uid; /* 0 unless the sandbox is nested; see nest.h */
-    int mould; /* the namespace of one, or -1; see mould.h */
+    int mould;          /* the namespace of one, or -1; see mould.h */
     int cgroup_procs;   /* of a nested one on cgroup v2, or else -1 */
     int spawner;        /* a pidfd */
-    int plan_channel;   /* brings the cgroups to join, then the checked plan with its shares; see mounter.h */
+    int plan_channel;   /* brings the checked plan with its shares, then the cgroups to join; see mounter.h */
     int host_channel;   /* brings the filter; gets "failed", or "ready" with the space, root and bridge */
 };
 

@@ -21,12 +21,12 @@ static int new_space(const struct root *root, const struct plan *plan)
 int space_create(const struct root *root, const struct plan *plan, struct error *err)
 {
     auto_close int space = new_space(root, plan);
-    return space < 0 || root_park(root, space) < 0 ? error_errno(err, "mount the writable space")
-                                                   : take_fd(&space);
+    return space < 0 || root_park(root, SHELF_SPACE, space) < 0 ? error_errno(err, "mount the writable space")
+                                                                : take_fd(&space);
 }
 
 int space_new_area(int space, const char *name, mode_t mode)
 {
-    auto_close int area = make_directories_beneath(space, name);
-    return area < 0 || fchmodat(area, ".", mode, 0) < 0 ? -1 : mount_copy(area, restrictions);
+    auto_close int area = make_directory_beneath(space, name, mode);
+    return area < 0 ? -1 : mount_copy(area, restrictions);
 }

@@ -9,7 +9,17 @@ local M = {}
 local SHARES = { readable = true, writable = true, overlay = true }
 local AREAS = { space = true, temp = true }
 local KINDS = {
-  "bind", "mask", "space", "temp", "readable", "writable", "overlay", "link", "file", "program", "directory",
+  "bind",
+  "mask",
+  "space",
+  "temp",
+  "readable",
+  "writable",
+  "overlay",
+  "link",
+  "file",
+  "program",
+  "directory",
 }
 local NOT_MOUNTS = { link = true, file = true, program = true, directory = true }
 --- Where the spawner keeps a file that it mounts over another, and the bridge's socket.
@@ -30,7 +40,11 @@ local ACCOUNT_FILES = { "/etc/passwd", "/etc/group" }
 local function holder_of(mounts, path, except)
   local holder
   for _, mount in ipairs(mounts) do
-    if mount ~= except and #mount.target >= #(holder and holder.target or "") and fs.is_within(path, mount.target) then
+    if
+      mount ~= except
+      and #mount.target >= #(holder and holder.target or "")
+      and fs.is_within(path, mount.target)
+    then
       holder = mount
     end
   end
@@ -62,7 +76,8 @@ local function entries_of(plan)
   local entries, mounts = {}, {}
   for _, kind in ipairs(KINDS) do
     for _, text in ipairs(plan[kind] or {}) do
-      local entry = { kind = kind, text = text, target = text:match("^%Z*"), is_own = SHARES[kind] or AREAS[kind] }
+      local entry =
+        { kind = kind, text = text, target = text:match("^%Z*"), is_own = SHARES[kind] or AREAS[kind] }
       entries[#entries + 1] = entry
       mounts[#mounts + 1] = not NOT_MOUNTS[kind] and entry or nil
     end

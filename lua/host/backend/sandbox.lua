@@ -43,6 +43,7 @@ end
 
 ---@class backend.SandboxOptions
 ---@field share_net boolean?
+---@field awaited boolean? the host has little else to do meanwhile, so init may take its core
 ---@field template integer? the uid of a template's sandbox to nest it in
 ---@field mould integer? the id of one to start from
 
@@ -51,8 +52,10 @@ end
 ---@param options backend.SandboxOptions?
 ---@return backend.Sandbox? sandbox, string? message
 function M.open(spawner, options)
-  options = options or {}
-  local request = { type = "open", share_net = options.share_net, template = options.template, mould = options.mould }
+  local request = { type = "open" }
+  for name, value in pairs(options or {}) do
+    request[name] = value
+  end
   local sandbox = setmetatable({}, Sandbox)
   sandbox.leased, sandbox.ready, sandbox.ended = task.future(), task.future(), task.future()
   sandbox.warm, sandbox.resized, sandbox.gone = task.future(), task.future(), task.future()

@@ -77,7 +77,7 @@ local function start_spawner(setup, options)
     last_pin = rules.last_pin,
     host_uid = rules.host_uid,
     allow_root = rules.allow_root,
-    sweeps = 1,
+    is_lasting = 1,
   })
   local program, problem = uv.fs_open(process.INSTALLATION .. "/airlock-shell", "r", 0)
   setup.shell_program = program and fd.adopt(program)

@@ -66,6 +66,7 @@ function M.build(sandbox, execution, quota)
     space_files = quota.files,
   })
   sandbox:build(plan, decision.filter, decision.profile.seccomp)
+  sandbox.handle:end_early()
 end
 
 return M

@@ -137,7 +137,8 @@ function Builder:begin(recipe, blueprint)
   if stamp then
     plan, mould = self.moulds:divide(plan, stamp)
   end
-  local asked_ns, options = uv.hrtime(), { share_net = recipe.share_net, mould = mould }
+  local asked_ns, options =
+    uv.hrtime(), { share_net = recipe.share_net, mould = mould, awaited = blueprint ~= nil }
   local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, options))
   local ends, problem = uv.socketpair()
   if not ends then

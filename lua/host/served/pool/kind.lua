@@ -168,7 +168,8 @@ function Kind:build_ahead()
   yards.check_descriptors(SPARE_DESCRIPTORS)
   local recipe, template, quota = self.recipe, self.template, self.quota
   local plan, mould = self:next_plan()
-  local sandbox = template and template:fork(quota, plan, mould) or self.yard:build(plan, recipe.filter, quota, { mould = mould })
+  local sandbox = template and template:fork(quota, plan, mould)
+    or self.yard:build(plan, recipe.filter, quota, { mould = mould })
   sandbox.start = self.method
   self:replace_when_gone(sandbox, template)
   if self.method == "warm" then
