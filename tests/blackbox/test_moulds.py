@@ -1,6 +1,9 @@
 """A sandbox that starts from a mould must see what a new one would, and share nothing through it."""
 
 import contextlib
+import os
+import re
+import signal
 import socket
 import struct
 import subprocess
@@ -33,13 +36,32 @@ DESCRIBE = r"""
 
 def moulded_session(server, workspace=None, **fields):
     def attempt():
-        session = server.session(workspace, **PINNED, **fields)
+        session = server.session(workspace, **PINNED | fields)
         if session.output(IS_MOULDED) == "1":
             return session
         session.delete()
         return None
 
     return wait_until(attempt, "a session starts from a mould")
+
+
+def app_with(directory, settings, profile="strict"):
+    text = f'return {{ extends = "{profile}", {settings} }}'
+    return write_app(directory / "app", [], {f"profiles/{profile}.lua": text})
+
+
+def children_of(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def moulds_of(server):
+    """Those that a sandbox has started from."""
+    count = 0
+    for child in children_of(server.pid):
+        for descriptor in Path(f"/proc/{child}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                count += os.readlink(descriptor).startswith("mnt:")
+    return count
 
 
 @pytest.fixture
@@ -60,8 +82,7 @@ def test_a_session_is_like_one_without_and_shows_no_other(
     start_server, public_directory, directory_in, parent, root
 ):
     workspaces = directory_in(parent)
-    profile = f'return {{ extends = "strict", session = {{ root = "{root}" }} }}'
-    app = write_app(public_directory / "app", [], {"profiles/strict.lua": profile})
+    app = app_with(public_directory, f'session = {{ root = "{root}" }}')
     server = start_server("--allow-workspace", workspaces, "--app", app)
     first = server.session(workspaces / "first", **PINNED)
     assert first.output(IS_MOULDED) == "0"
@@ -75,6 +96,30 @@ def test_a_session_is_like_one_without_and_shows_no_other(
         "0",
         "sandbox",
     ]
+
+
+def test_uid_0_can_change_no_more_than_without(start_server, public_directory):
+    app = app_with(public_directory, "session = { allow_root = true }")
+    server = start_server("--app", app, "--allow-root")
+    workspace, script = server.new_workspace(), DESCRIBE + "grep -c ' /proc ro,' /proc/self/mountinfo"
+    is_moulded, described = server.session(workspace, uid=0).output(f"{IS_MOULDED}; {script}").split("\n", 1)
+    assert is_moulded == "0"
+    assert "wrote" not in described
+    assert moulded_session(server, workspace, uid=0).output(script) == described
+
+
+def test_what_is_hidden_in_a_read_only_path_stays_hidden_and_empty(
+    start_server, public_directory, directory_in
+):
+    shown = directory_in("/var/lib")
+    (shown / "folder").mkdir()
+    for name in ("open", "file", "folder/inner"):
+        (shown / name).write_text(f"{name}\n")
+    hidden = f'hidden = {{ "{shown}/file", "{shown}/folder" }}'
+    session = f'session = {{ root = "system", allow_root = true, {hidden} }}'
+    app = app_with(public_directory, f'read_only = {{ "{shown}" }}, {session}')
+    script = f"cd {shown}; cat open file folder/inner; touch new folder/new; ls folder"
+    assert moulded_session(start_server("--app", app, "--allow-root"), uid=0).output(script) == "open"
 
 
 def test_a_bind_gets_a_place_that_the_host_lacks(server):
@@ -96,6 +141,66 @@ def test_an_execution_is_like_one_without(server):
     assert is_moulded == "0"
     wait_until(lambda: output(IS_MOULDED) == "1\n", "an execution starts from a mould")
     wait_until(lambda: output(f"{IS_MOULDED}; {DESCRIBE}") == "1\n" + described, "it is like the first")
+
+
+def test_a_templates_child_is_like_one_without(start_server, public_directory):
+    server = start_server("--app", app_with(public_directory, 'preload = { "json" }', "executor"))
+
+    def output(script):
+        """Only a template's child is not init's first."""
+        code = f"""
+            import os, subprocess
+            print(os.getpid() > 2, end=" ", flush=True)
+            subprocess.run(["bash", "-c", {script!r}])
+        """
+        return execute(server, code)["stdout"]
+
+    # It has a second filter, and a second /proc over its keeper's.
+    script = f"{IS_MOULDED}; ({DESCRIBE}) | grep -v Seccomp_filters | uniq"
+    first, described = output(script).split("\n", 1)
+    assert first == "False 0"
+    wait_until(lambda: output(IS_MOULDED) == "True 1\n", "a template's child starts from a mould")
+    assert output(script) == "True 1\n" + described
+
+
+def test_an_execution_sees_a_read_only_file_that_was_replaced(start_server, public_directory, directory_in):
+    shown = directory_in("/var/lib") / "shown"
+    shown.write_text("old")
+    server = start_server("--app", app_with(public_directory, f'read_only = {{ "{shown}" }}', "executor"))
+
+    def output():
+        return execute(server, argv=["bash", "-c", f"{IS_MOULDED}; cat {shown}"])["stdout"]
+
+    wait_until(lambda: output() == "1\nold", "an execution starts from a mould")
+    shown.unlink()
+    shown.write_text("new")
+    assert output() == "0\nnew"
+
+
+def test_only_so_many_are_kept_and_none_over_a_reload(server):
+    for index in range(10):
+        binds = [{"source": str(server.writable), "dest": f"/airlock-test-{index}/place"}]
+        moulded_session(server, binds=binds).delete()
+    assert moulds_of(server) == 8
+    wait_until(lambda: execute(server, argv=["bash", "-c", IS_MOULDED])["stdout"] == "1\n", "one is used")
+    assert moulds_of(server) == 9
+    os.kill(server.pid, signal.SIGHUP)
+    wait_until(lambda: moulds_of(server) == 0, "all are forgotten")
+
+
+@pytest.mark.parametrize("existed", [True, False])
+def test_a_new_file_in_a_hidden_place_is_hidden(start_server, public_directory, directory_in, existed):
+    shown = directory_in("/var/lib")
+    if existed:
+        (shown / "key").write_text("old")
+    server = start_server(
+        "--app", app_with(public_directory, f'session = {{ hidden = {{ "{shown}/key" }} }}')
+    )
+    moulded_session(server)
+    for name in ("open", "new"):
+        (shown / name).write_text(name)
+    (shown / "new").rename(shown / "key")
+    assert moulded_session(server).run(f"cat {shown}/open {shown}/key").stdout == "open"
 
 
 def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, directory_in):
@@ -167,12 +272,18 @@ class TestTheSpawnerDistrustsTheHost:
         return caster.receive()
 
     def open(self, **plan):
-        control = self.new_channel()
-        self.host.send("open", control, self.new_channel(), mould=7)
-        assert "leased" in control.receive()
+        self.control, self.init = self.new_channel(), self.new_channel()
+        self.host.send("open", self.control, self.init, mould=7)
+        assert "leased" in self.control.receive()
         with contextlib.suppress(BrokenPipeError):
-            control.send("plan", **plan)
-        return control.receive()
+            self.control.send("plan", **plan)
+        return self.control.receive()
+
+    def build(self, **plan):
+        """Why it failed. One that gets as far as its filter fails for the lack of that."""
+        answer = self.open(**plan)
+        self.init.send("filter")
+        return self.init.receive() if "accepted" in answer else answer
 
     @pytest.mark.parametrize(
         ("plan", "cause"),
@@ -181,6 +292,8 @@ class TestTheSpawnerDistrustsTheHost:
             ({"writable": "/usr\0/usr"}, "cannot be part of a mould"),
             ({"host_tmp": "/tmp\0"}, "cannot be part of a mould"),
             ({"temp": "/tmp\0tmp"}, "cannot be part of a mould"),
+            ({"space": "/tmp\0tmp"}, "cannot be part of a mould"),
+            ({"link": "/proc/self\0/"}, "nothing may be placed"),
         ],
     )
     def test_a_mould_holds_only_what_is_allowed_and_read_only(self, plan, cause):
@@ -200,3 +313,22 @@ class TestTheSpawnerDistrustsTheHost:
     def test_no_mounter_gets_to_make_its_root_writable(self):
         assert "done" in self.cast()
         assert "has one plan" in self.open(awaits_shares="")
+
+    def test_its_sandboxes_have_no_space_on_disk(self):
+        assert "done" in self.cast()
+        assert "space in memory" in self.open(space_on_disk="")
+
+    @pytest.mark.parametrize(
+        ("plan", "cause"),
+        [
+            ({}, "filter is missing"),
+            ({"file": "/new\0"}, "Read-only file system"),
+            ({"file": "/usr/share/new\0"}, "Read-only file system"),
+            ({"file": "/airlock/shelf/new\0"}, "nothing may be placed|Read-only file system"),
+            ({"mask": "/airlock/shelf\0"}, "nothing may be placed"),
+            ({"host_tmp": "/usr\0"}, "cannot place"),
+        ],
+    )
+    def test_no_plan_adds_to_it_keeps_its_shelf_or_reaches_the_host(self, plan, cause):
+        assert "done" in self.cast(bind="/usr\0/usr", mask="/usr/share\0")
+        assert re.search(cause, self.build(**plan))
