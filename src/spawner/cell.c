@@ -144,8 +144,11 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     if (pid < 0)
         return -1;
     cell->init = pid;
+    /* A busy host takes a while over its plan, which leaves time for the cgroups. */
     if (message_find(request, "awaited", &unused))
         process_start_on_other_core(pid);
+    else
+        cgroup_create(&cell->cgroup);
     cell->shares_network = setup.shares_network;
     return 0;
 }

@@ -2,6 +2,7 @@
 local accounts = require("host.backend.accounts")
 local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
+local task = require("host.task")
 
 local M = {}
 
@@ -66,7 +67,12 @@ function M.build(sandbox, execution, quota)
     space_files = quota.files,
   })
   sandbox:build(plan, decision.filter, decision.profile.seccomp)
+  -- The kernel then takes the namespaces apart while the result is drawn up.
   sandbox.handle:end_early()
+  task.start(function()
+    sandbox.ended:wait()
+    sandbox.handle:dismiss()
+  end)
 end
 
 return M

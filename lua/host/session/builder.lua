@@ -135,7 +135,7 @@ function Builder:begin(recipe, blueprint)
   local plan, mould = plans.first(recipe.plan, blueprint), nil
   local stamp = blueprint and self.moulds and views.stamp(blueprint.view, blueprint.shares)
   if stamp then
-    plan, mould = self.moulds:divide(plan, stamp)
+    plan, mould = self.moulds:divide(plan, stamp .. "\n" .. plans.stamp())
   end
   local asked_ns, options =
     uv.hrtime(), { share_net = recipe.share_net, mould = mould, awaited = blueprint ~= nil }

@@ -20,26 +20,18 @@ local SYSTEM = { "/bin", "/etc", "/lib", "/lib64", "/usr" }
 ---@field view session.View
 ---@field environment table<string, string>? that its shell starts with, once it is built
 
+--- Shows the host's file with a change.
 ---@param plan table
----@param whole_root boolean
----@param uid integer
----@param gid integer
-local function add_etc(plan, whole_root, uid, gid)
-  if not whole_root then
-    return plans.add_accounts(plan, uid, gid)
-  end
-  local function of_host(path)
-    return (fs.read(path, MAX_ETC_FILE_BYTES))
-  end
-  local function cover(path, text)
-    plans.add(plan, "file", uv.fs_realpath(path) or path, text)
-  end
-  cover("/etc/passwd", accounts.passwd(uid, gid, of_host("/etc/passwd")))
-  cover("/etc/group", accounts.group(gid, of_host("/etc/group")))
-  local hosts = of_host("/etc/hosts")
-  if hosts then
-    cover("/etc/hosts", accounts.hosts(hosts))
-  end
+---@param path string
+---@param text string
+local function cover(plan, path, text)
+  plans.add(plan, "file", uv.fs_realpath(path) or path, text)
+end
+
+---@param path string
+---@return string?
+local function of_host(path)
+  return (fs.read(path, MAX_ETC_FILE_BYTES))
 end
 
 --- Without the shares, and without the account files, which depend on the uid.
@@ -55,7 +47,10 @@ function M.common(blueprint)
   for _, directory in ipairs(blueprint.view.directories) do
     plans.add(plan, "directory", directory)
   end
-  if profile.session.root ~= "host" then
+  local hosts = profile.session.root == "host" and of_host("/etc/hosts")
+  if hosts then
+    cover(plan, "/etc/hosts", accounts.hosts(hosts))
+  elseif profile.session.root ~= "host" then
     plans.add_name_service(plan)
   end
   plans.add(plan, "space", "/airlock/run", "run")
@@ -97,7 +92,13 @@ end
 ---@return table message
 function M.complete(plan, whole_root, leased)
   local uid = plan.uid or leased
-  add_etc(plan, whole_root, uid, plan.gid or uid)
+  local gid = plan.gid or uid
+  if whole_root then
+    cover(plan, "/etc/passwd", accounts.passwd(uid, gid, of_host("/etc/passwd")))
+    cover(plan, "/etc/group", accounts.group(gid, of_host("/etc/group")))
+  else
+    plans.add_accounts(plan, uid, gid)
+  end
   return plan
 end
 
@@ -136,7 +137,7 @@ function M.may_come_late(common, share)
   return true
 end
 
---- Text that changes with the host's files that `first` copies.
+--- Text that changes with the host's files that a plan copies.
 ---@return string
 function M.stamp()
   local parts = {}
