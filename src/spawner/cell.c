@@ -389,7 +389,8 @@ bool cell_reaped(struct cell *cell, pid_t pid, int status, const struct rusage *
     kill_child(cell->mounter);
     cell->usage.of[METER_CPU_US] = microseconds(rusage->ru_utime) + microseconds(rusage->ru_stime);
     cell->usage.of[METER_PEAK_MEMORY_BYTES] = (uint64_t)rusage->ru_maxrss * 1024;
-    report_usage(cell, "ended");
+    if (cell->control >= 0)
+        report_usage(cell, "ended");
     cgroup_remove(&cell->cgroup);
     return true;
 }

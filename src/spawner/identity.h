@@ -5,8 +5,7 @@
 
 #include "plan/plan.h"
 
-/* For the spawner itself, so that each child has fewer to drop. It cannot fail a child, which drops whatever
- * is left. */
+/* Does most of the work of `identity_assume` ahead, and takes nothing from this process or its workers. */
 void identity_narrow_bounds(void);
 
 /* Takes `ids` with no other groups, no capabilities and no way to regain any, and checks that the kernel

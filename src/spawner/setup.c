@@ -57,6 +57,9 @@ static int prepare(const struct setup *setup, struct root *root, struct error *e
     bool has_own_network = !setup->shares_network && !setup->template_uid;
     if ((has_own_network && start_network(err) < 0) || root_begin(root, setup->uid, setup->mould, err) < 0)
         return -1;
+    /* Without a mould the plan is usually still on its way. */
+    if (setup->mould < 0)
+        identity_narrow_bounds();
     /* When the whole machine runs out of memory, a sandbox should go before anything else. */
     return process_volunteer_for_oom("proc/self/oom_score_adj", err);
 }

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from bubblewrap import Bubblewrap
-from timing import interleave, report, spawn_to_exit_ms
+from timing import SERVER_ENVIRONMENT, interleave, report, spawn_to_exit_ms
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
 from serving import Server
@@ -34,7 +34,7 @@ def cold_setup_ms(server):
 def measure(directory):
     (directory / "layers").mkdir()
     with contextlib.closing(Bubblewrap(directory / "layers")) as bubblewrap, contextlib.ExitStack() as stack:
-        server = Server(directory)
+        server = Server(directory, env=SERVER_ENVIRONMENT)
         stack.callback(server.stop)
         contenders = {
             "no sandbox": lambda: spawn_to_exit_ms(COMMAND),

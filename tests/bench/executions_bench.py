@@ -14,8 +14,9 @@ from pathlib import Path
 
 from bubblewrap import Bubblewrap
 from cold_start_bench import cold_run_ms, cold_setup_ms
+from floor import floor_rate
 from runc import Runc
-from timing import interleave, spawn_to_exit_ms
+from timing import SERVER_ENVIRONMENT, interleave, spawn_to_exit_ms
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
 from executing import BASE, metrics_of, write_app
@@ -108,7 +109,7 @@ def rates(server, body, bubblewrap, runc):
 
 def start_server(stack, directory, *options):
     directory.mkdir()
-    server = Server(directory, *options)
+    server = Server(directory, *options, env=SERVER_ENVIRONMENT)
     stack.callback(server.stop)
     return server
 
@@ -141,7 +142,10 @@ def measure(stack, directory):
         contenders[f"runc {name}"] = sometimes(max(period, 3), peers[name][1])
     samples = interleave(contenders, ROUNDS)
     times = {name: [time for time in taken if time is not None] for name, taken in samples.items()}
-    return times, {name: rates(*jobs[name][:2], *peers[name]) for name in ("true", "pandas")}
+    sustained = {"true": rates(*jobs["true"][:2], *peers["true"])}
+    sustained["floor"] = (floor_rate(directory, CLIENTS, SUSTAINED_S / 3), *sustained["true"][1:])
+    sustained["pandas"] = rates(*jobs["pandas"][:2], *peers["pandas"])
+    return times, sustained
 
 
 def latency_row(own, bubblewrap, runc):
@@ -177,6 +181,7 @@ def rows_of(times, sustained):
         ("Cold airlock run -- /bin/true", against("run", "true"), 1, 1.5),
         ("HTTP, /bin/true, with an app's tools", against("true with an app", "true"), None, None),
         ("HTTP, empty Python, with an app's tools", against("python with an app", "python"), None, None),
+        ("Only namespaces, cgroups and true, sustained", rate_row(*sustained["floor"]), None, None),
     ]
 
 

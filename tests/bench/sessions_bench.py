@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from bubblewrap import Bubblewrap
-from timing import interleave, report
+from timing import SERVER_ENVIRONMENT, interleave, report
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
 from observer import family_of
@@ -166,7 +166,7 @@ def main():
     met = []
     for measure in (latency, idle_cost, transfer_growth):
         with tempfile.TemporaryDirectory(prefix="airlock-bench-", dir="/var/tmp") as directory:
-            server = Server(Path(directory))
+            server = Server(Path(directory), env=SERVER_ENVIRONMENT)
             try:
                 met.append(measure(server))
             finally:

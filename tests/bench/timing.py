@@ -8,6 +8,8 @@ import tempfile
 import time
 
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+# A session inherits its server's variables, and bubblewrap's program gets none of the caller's.
+SERVER_ENVIRONMENT = dict.fromkeys(set(os.environ) - {"AIRLOCK_TOKEN"}) | ENVIRONMENT
 WARM_UP_ROUNDS = 20
 # The kernel tears namespaces down after their process has gone. That must not land in the next sample.
 SETTLE_S = 0.02
