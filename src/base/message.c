@@ -112,6 +112,19 @@ const char *message_text(const struct message *message, const char *name)
     return message_find(message, name, &field) && strlen(field.value) == field.length ? field.value : "";
 }
 
+char **message_values(const struct message *message, const char *name)
+{
+    size_t count = 0;
+    for (struct field field = {0}; message_next(message, &field);)
+        count++;
+    char **values = allocate_zeroed((count + 1) * sizeof *values);
+    char **next = values;
+    for (struct field field = {0}; message_next(message, &field);)
+        if (strcmp(field.name, name) == 0)
+            *next++ = (char *)field.value;
+    return values;
+}
+
 bool field_to_number(const struct field *field, uint64_t *number)
 {
     if (field->length == 0 || field->length > 19 || strspn(field->value, "0123456789") != field->length)

@@ -43,6 +43,8 @@ bool message_find(const struct message *message, const char *name, struct field 
 bool message_is(const struct message *message, const char *type);
 /* These give "" and 0 for a field that is absent or of the wrong form. */
 const char *message_text(const struct message *message, const char *name);
+/* Those of a repeated field, as a NULL-terminated list for the caller to free. It points into the message. */
+char **message_values(const struct message *message, const char *name);
 uint64_t message_number(const struct message *message, const char *name);
 /* Gives the caller a descriptor to own, or -1 if the message has no such one. */
 int message_take_fd(struct message *message, size_t index);

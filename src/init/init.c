@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -12,6 +11,7 @@
 
 #include "base/message.h"
 #include "init/place.h"
+#include "init/start.h"
 #include "init/unlinked.h"
 
 enum { RUN_MAX_BYTES = 8 * 1024 * 1024 };
@@ -26,69 +26,6 @@ struct init {
     bool lingers;
     bool is_template;
 };
-
-/* Returns the values of a repeated field as a NULL-terminated list that points into the message. */
-static char **collect(const struct message *request, const char *name)
-{
-    size_t count = 0;
-    for (struct field field = {0}; message_next(request, &field);)
-        count++;
-    char **list = allocate_zeroed((count + 1) * sizeof *list);
-    count = 0;
-    for (struct field field = {0}; message_next(request, &field);)
-        if (strcmp(field.name, name) == 0)
-            list[count++] = (char *)field.value;
-    return list;
-}
-
-/* Each descriptor first moves above all the targets, so that placing one cannot overwrite another. */
-static int place_descriptors(posix_spawn_file_actions_t *actions, struct message *request)
-{
-    for (size_t i = 0; i < request->fd_count; i++) {
-        auto_close int received = request->fds[i];
-        request->fds[i] = fcntl(received, F_DUPFD_CLOEXEC, MESSAGE_MAX_FDS);
-        int failure =
-            request->fds[i] < 0 ? errno : posix_spawn_file_actions_adddup2(actions, request->fds[i], (int)i);
-        if (failure)
-            return failure;
-    }
-    return 0;
-}
-
-/* Returns 0 or an errno. Init starts one program, so nothing here is worth freeing. */
-static int spawn(pid_t *program, char **arguments, struct message *request)
-{
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
-
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    int failure = place_descriptors(&actions, request);
-    /* posix_spawnp searches the PATH of its caller, not the one it is given. */
-    environ = collect(request, "variable");
-    return failure ? failure : posix_spawnp(program, arguments[0], &actions, &attributes, arguments, environ);
-}
-
-static pid_t start_program(struct message *request, struct error *err)
-{
-    auto_free char **arguments = collect(request, "argument");
-    if (!arguments[0])
-        return error_set(err, EINVAL, "there is no command to run");
-    if (chdir(message_text(request, "directory")) < 0)
-        return error_errno(err, "enter '%s'", message_text(request, "directory"));
-
-    pid_t program = -1;
-    errno = spawn(&program, arguments, request);
-    return errno ? error_errno(err, "run '%s'", arguments[0]) : program;
-}
 
 /* The kernel drops every other signal that the sandbox sends to its PID 1, as long as it is not blocked. */
 static int watch_children(void)

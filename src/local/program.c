@@ -11,20 +11,6 @@
 
 enum { EXIT_NOT_STARTED = 127 };
 
-/* The values of a repeated field, as a NULL-terminated list that points into the message. */
-static char **values_of(const struct message *run, const char *name)
-{
-    size_t count = 0;
-    for (struct field field = {0}; message_next(run, &field);)
-        count++;
-    char **values = allocate_zeroed((count + 1) * sizeof *values);
-    char **next = values;
-    for (struct field field = {0}; message_next(run, &field);)
-        if (strcmp(field.name, name) == 0)
-            *next++ = (char *)field.value;
-    return values;
-}
-
 /* 0 leaves the limit as it is. */
 static bool lower_limit(int resource, rlim_t soft, rlim_t hard)
 {
@@ -59,7 +45,7 @@ static void become_program(const struct message *run, char **arguments, program_
     sigemptyset(&none);
     for (int number = 1; number < NSIG; number++)
         (void)signal(number, SIG_DFL);
-    environ = values_of(run, "variable");
+    environ = message_values(run, "variable");
     if (confine && confine(run, err) < 0) {
         err->number = 0;
         return;
@@ -73,7 +59,7 @@ static void become_program(const struct message *run, char **arguments, program_
 
 pid_t program_start(const struct message *run, program_confiner *confine, struct error *err)
 {
-    auto_free char **arguments = values_of(run, "argument");
+    auto_free char **arguments = message_values(run, "argument");
     int ends[2];
     if (!arguments[0])
         return error_set(err, EINVAL, "there is no command to run");

@@ -44,7 +44,7 @@ __attribute__((no_sanitize_address)) static int become_child(void *data)
     /* The kernel's own form, in which all zeros is the default action. The host's handlers must not run here.
      */
     const uint64_t zeros[4] = {0};
-    for (int number = 1; number < 32; number++)
+    for (int number = 1; number < NSIG; number++)
         if (number != SIGKILL && number != SIGSTOP)
             syscall(SYS_rt_sigaction, number, zeros, NULL, sizeof zeros[0]);
     syscall(SYS_setsid);
