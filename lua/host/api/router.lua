@@ -13,10 +13,25 @@ local M = {}
 ---@field owner_only boolean? served only on the socket in the state directory
 ---@field token_header string? a further header that may carry the token
 
+---@alias api.RouteEntry { route: api.Route, segments: string[], names: table<integer, string> }
+
 ---@class api.Router
----@field private entries { route: api.Route, segments: string[], names: table<integer, string> }[]
+---@field private by_last table<string, api.RouteEntry[]> those that a path with this last segment may match
+---@field private open_ended api.RouteEntry[] the same for any other
 local Router = {}
 Router.__index = Router
+
+---@param entries api.RouteEntry[]
+---@param last string?
+---@return api.RouteEntry[] those that end in that segment or in a parameter
+local function ending_in(entries, last)
+  local found = {}
+  for _, entry in ipairs(entries) do
+    local count = #entry.segments
+    found[#found + 1] = (entry.names[count] or entry.segments[count] == last) and entry or nil
+  end
+  return found
+end
 
 ---@param routes api.Route[]
 ---@return api.Router
@@ -29,10 +44,15 @@ function M.new(routes)
     end
     entries[index] = { route = route, segments = segments, names = names }
   end
-  return setmetatable({ entries = entries }, Router)
+  local by_last = {}
+  for _, entry in ipairs(entries) do
+    local last = entry.segments[#entry.segments]
+    by_last[last] = by_last[last] or ending_in(entries, last)
+  end
+  return setmetatable({ by_last = by_last, open_ended = ending_in(entries, nil) }, Router)
 end
 
----@param entry { route: api.Route, segments: string[], names: table<integer, string> }
+---@param entry api.RouteEntry
 ---@param segments string[]
 ---@return table<string, string>? params
 local function match(entry, segments)
@@ -77,7 +97,7 @@ end
 ---@return api.Route? route, table params or the refusal
 function Router:find(method, path)
   local segments, allowed = target.segments(path), {}
-  for _, entry in ipairs(self.entries) do
+  for _, entry in ipairs(self.by_last[segments[#segments]] or self.open_ended) do
     local params = match(entry, segments)
     if params and entry.route.method == method then
       return entry.route, params

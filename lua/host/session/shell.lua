@@ -172,13 +172,27 @@ function Shell:send_run(message)
   return self.pending[message.id]
 end
 
+--- Made while the last run was starting, so that the next need not wait for it.
+---@type {read: integer, write: integer}?
+local next_pipe
+
+---@return {read: integer, write: integer}? pipe, string? message
+local function take_pipe()
+  local pipe = next_pipe
+  next_pipe = nil
+  if pipe then
+    return pipe
+  end
+  return uv.pipe({ nonblock = true }, { nonblock = true })
+end
+
 --- Waits for a run that has its turn.
 ---@private
 ---@param request session.RunRequest
 ---@param control session.RunControl
 ---@return session.Outcome
 function Shell:execute(request, control)
-  local pipe, problem = uv.pipe({ nonblock = true }, { nonblock = true })
+  local pipe, problem = take_pipe()
   if not pipe then
     return finished({ failure = "cannot make a pipe for the run's output: " .. problem })
   end
@@ -186,6 +200,7 @@ function Shell:execute(request, control)
   local message = { type = "run", script = script.foreground(request), code = request.code, fds = { writer } }
   local pending = self:send_run(message)
   writer:close()
+  next_pipe = take_pipe()
 
   local id = message.id
   local function stop(reason)
