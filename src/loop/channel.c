@@ -95,19 +95,6 @@ struct channel *channel_open(uv_loop_t *loop, int socket, channel_receiver *rece
     return channel;
 }
 
-struct channel *channel_open_pair(uv_loop_t *loop, int *peer, channel_receiver *receive, void *data)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return NULL;
-    struct channel *channel = channel_open(loop, ends[0], receive, data);
-    if (channel)
-        *peer = ends[1];
-    else
-        close_fd(&ends[1]);
-    return channel;
-}
-
 void channel_send(struct channel *channel, struct message message)
 {
     struct outgoing *outgoing = allocate_zeroed(sizeof *outgoing);

@@ -12,9 +12,6 @@ typedef void channel_receiver(void *data, struct message *message);
 /* Takes over `socket`. Returns NULL with errno set. */
 struct channel *channel_open(uv_loop_t *loop, int socket, channel_receiver *receive, void *data);
 
-/* Opens one end of a new socket pair, and gives the caller the other end to own. */
-struct channel *channel_open_pair(uv_loop_t *loop, int *peer, channel_receiver *receive, void *data);
-
 /* Takes over `message`. A failure shows as the peer being gone. */
 void channel_send(struct channel *channel, struct message message);
 

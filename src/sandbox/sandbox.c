@@ -189,6 +189,16 @@ static void on_init(void *data, struct message *message)
     }
 }
 
+/* Returns one end of a new pair, and adds the other to `request`. */
+static int add_socket(struct message *request)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    message_add_fd(request, ends[1]);
+    return ends[0];
+}
+
 struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, struct message request,
                              const struct sandbox_events *events, void *data, struct error *err)
 {
@@ -203,20 +213,21 @@ struct sandbox *sandbox_open(uv_loop_t *loop, struct channel *spawner, struct me
     uv_timer_init(loop, &sandbox->timer);
     sandbox->timer.data = sandbox;
 
-    auto_close int control_end = -1;
-    auto_close int init_end = -1;
-    sandbox->control = channel_open_pair(loop, &control_end, on_control, sandbox);
-    sandbox->init = channel_open_pair(loop, &init_end, on_init, sandbox);
-    if (!sandbox->control || !sandbox->init) {
-        error_format_errno(err, "create a socket pair");
-        sandbox_close(sandbox);
+    /* The spawner hears first, and works while the channels join the loop. */
+    auto_close int control = add_socket(&request);
+    auto_close int init = control < 0 ? -1 : add_socket(&request);
+    if (init < 0) {
         message_free(&request);
-        return NULL;
+    } else {
+        channel_send(spawner, request);
+        sandbox->control = channel_open(loop, take_fd(&control), on_control, sandbox);
+        sandbox->init = channel_open(loop, take_fd(&init), on_init, sandbox);
     }
-    message_add_fd(&request, take_fd(&control_end));
-    message_add_fd(&request, take_fd(&init_end));
-    channel_send(spawner, request);
-    return sandbox;
+    if (sandbox->control && sandbox->init)
+        return sandbox;
+    error_format_errno(err, "create a socket pair");
+    sandbox_close(sandbox);
+    return NULL;
 }
 
 void sandbox_build(struct sandbox *sandbox, struct message plan)
@@ -366,14 +377,15 @@ int sandbox_start_worker(struct sandbox *sandbox, bool in_root, struct error *er
 {
     if (!sandbox->control || sandbox->space < 0)
         return error_set(err, ESRCH, "the sandbox is gone");
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return error_errno(err, "create a socket pair");
     struct message request = message_new("worker");
-    message_add_fd(&request, ends[1]);
+    int ours = add_socket(&request);
+    if (ours < 0) {
+        message_free(&request);
+        return error_errno(err, "create a socket pair");
+    }
     message_add_fd(&request, fcntl(in_root ? sandbox->root : sandbox->space, F_DUPFD_CLOEXEC, 0));
     channel_send(sandbox->control, request);
-    return ends[0];
+    return ours;
 }
 
 void sandbox_dismiss(struct sandbox *sandbox)

@@ -2,6 +2,7 @@
 
 #include <luv/luv.h>
 
+#include "script/arena.h"
 #include "script/binding.h"
 #include "script/bundle.h"
 #include "script/callback.h"
@@ -27,6 +28,7 @@ int script_main(const char *module, int count, char *const *arguments)
     lua_State *L = binding_new_state();
     if (!L)
         return EXIT_HARNESS;
+    arena_attach(L);
     bundle_install(L);
     for (size_t i = 0; i < COUNT_OF(bindings); i++)
         binding_preload(L, bindings[i].name, bindings[i].func);

@@ -1,6 +1,7 @@
 #include "shell/foreground.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -82,6 +83,8 @@ static void close_code(void)
 {
     fifos_remove_code();
     feed_close(&shell.code);
+    /* Bash is usually woken on this core, and nothing that is left to do here is as urgent. */
+    sched_yield();
 }
 
 /* Closing the FIFO before bash has opened it would lose the code. In doubt, that waits until it is read. */

@@ -3,6 +3,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
+#include <sys/socket.h>
 
 #include <cmocka.h>
 
@@ -28,7 +29,10 @@ static int set_up(void **state)
     (void)state;
     received = endings = close_after = 0;
     assert_int_equal(uv_loop_init(&loop), 0);
-    near = channel_open_pair(&loop, &far_socket, on_message, NULL);
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
+    far_socket = ends[1];
+    near = channel_open(&loop, ends[0], on_message, NULL);
     return near ? 0 : -1;
 }
 

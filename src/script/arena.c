@@ -1,0 +1,69 @@
+#include "script/arena.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+/* Nothing of the arena goes back to the kernel, so it holds little more than a server's usual heap. */
+enum { HUGE_PAGE_BYTES = 2 * 1024 * 1024, ARENA_BYTES = 4 * HUGE_PAGE_BYTES, GRAIN = 16, MOST_BYTES = 1024 };
+
+struct free_block {
+    struct free_block *next;
+};
+
+static struct {
+    char *start;
+    size_t used;
+    struct free_block *free[MOST_BYTES / GRAIN + 1]; /* by size in grains */
+    lua_Alloc allocate;                              /* the state's own, for whatever does not fit */
+} arena;
+
+static void *take(size_t bytes)
+{
+    size_t grains = howmany(bytes, GRAIN);
+    if (bytes > MOST_BYTES)
+        return NULL;
+    struct free_block *block = arena.free[grains];
+    if (block) {
+        arena.free[grains] = block->next;
+    } else if (grains * GRAIN <= ARENA_BYTES - arena.used) {
+        block = (struct free_block *)(arena.start + arena.used);
+        arena.used += grains * GRAIN;
+    }
+    return block;
+}
+
+static void give_back(struct free_block *block, size_t bytes)
+{
+    block->next = arena.free[howmany(bytes, GRAIN)];
+    arena.free[howmany(bytes, GRAIN)] = block;
+}
+
+static void *allocate(void *data, void *block, size_t old_size, size_t new_size)
+{
+    bool is_inside = (uintptr_t)block - (uintptr_t)arena.start < ARENA_BYTES;
+    if (block && !is_inside)
+        return arena.allocate(data, block, old_size, new_size);
+    void *moved = NULL;
+    if (new_size > 0 && !(moved = take(new_size)) && !(moved = arena.allocate(data, NULL, 0, new_size)))
+        return NULL;
+    if (block && moved)
+        memcpy(moved, block, MIN(old_size, new_size));
+    if (block)
+        give_back(block, old_size);
+    return moved;
+}
+
+void arena_attach(lua_State *L)
+{
+    char *room = mmap(NULL, ARENA_BYTES + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return;
+    arena.start = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
+    madvise(arena.start, ARENA_BYTES, MADV_HUGEPAGE);
+    void *data;
+    arena.allocate = lua_getallocf(L, &data);
+    lua_setallocf(L, allocate, data);
+}
