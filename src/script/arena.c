@@ -58,7 +58,8 @@ static void *allocate(void *data, void *block, size_t old_size, size_t new_size)
 
 void arena_attach(lua_State *L)
 {
-    char *room = mmap(NULL, ARENA_BYTES + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *room =
+        mmap(NULL, ARENA_BYTES + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED)
         return;
     arena.start = room + -(uintptr_t)room % HUGE_PAGE_BYTES;

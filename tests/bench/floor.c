@@ -1,5 +1,6 @@
-/* Only what the kernel must do for each execution: namespaces with a loopback, cgroups, an init and /bin/true.
- * No mount, limit, filter, request or evidence. Prints how many times it got through in that many seconds.
+/* Only what the kernel must do for each execution: namespaces with a loopback, cgroups, an init and
+ * /bin/true. No mount, limit, filter, request or evidence. Prints how many times it got through in that many
+ * seconds.
  *
  * Usage: floor SECONDS ENTRANCE CGROUP...    where ENTRANCE is "tasks" or "cgroup.procs" */
 #include <err.h>
