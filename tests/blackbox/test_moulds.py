@@ -231,15 +231,14 @@ class Channel:
         self.socket, self.far_end = socket.socketpair()
         self.socket.settimeout(scaled(30))
 
-    def send(self, kind, *channels, **fields):
+    def send(self, kind, *files, **fields):
         pairs = [("type", kind), *fields.items()]
         body = b"".join(
             name.encode() + b"\0" + struct.pack("I", len(str(value))) + str(value).encode() + b"\0"
             for name, value in pairs
         )
-        socket.send_fds(
-            self.socket, [struct.pack("I", len(body)) + body], [each.far_end.fileno() for each in channels]
-        )
+        descriptors = [each if isinstance(each, int) else each.far_end.fileno() for each in files]
+        socket.send_fds(self.socket, [struct.pack("I", len(body)) + body], descriptors)
 
     def receive(self):
         (length,) = struct.unpack("I", self.socket.recv(4, socket.MSG_WAITALL))
@@ -259,6 +258,7 @@ class TestTheSpawnerDistrustsTheHost:
             process = subprocess.Popen(
                 [BINARY.parent / "airlock-spawner"], stdin=self.host.far_end, stdout=subprocess.DEVNULL
             )
+            self.pid = process.pid
             self.host.send(
                 "ceiling", first_uid=1800000000, last_uid=1800000009, readable="/usr", shareable="/usr"
             )
@@ -332,3 +332,16 @@ class TestTheSpawnerDistrustsTheHost:
     def test_no_plan_adds_to_it_keeps_its_shelf_or_reaches_the_host(self, plan, cause):
         assert "done" in self.cast(bind="/usr\0/usr", mask="/usr/share\0")
         assert re.search(cause, self.build(**plan))
+
+    def test_its_root_is_no_space_to_resize(self):
+        assert "done" in self.cast()
+        assert "accepted" in self.open()
+
+        def moulds_root():
+            roots = (f"/proc/{child}/root" for child in children_of(self.pid))
+            return next((root for root in roots if os.path.exists(f"{root}/airlock/shelf")), None)
+
+        root = os.open(wait_until(moulds_root, "init has left the host's root"), os.O_PATH)
+        self.control.send("resize", root, space_bytes=1 << 20)
+        os.close(root)
+        assert "not the sandbox's writable space" in self.control.receive()
