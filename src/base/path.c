@@ -58,8 +58,9 @@ int make_directory_beneath(int root, const char *path, mode_t mode)
     const char *name = path;
     auto_close int own_parent = strchr(path, '/') ? make_parent_beneath(root, path, &name) : -1;
     int parent = name == path ? root : own_parent;
-    return parent < 0 || (mkdirat(parent, name, mode) < 0 && errno != EEXIST) ? -1
-                                                                              : open_directory(parent, name);
+    return parent == -1 || (mkdirat(parent, name, mode) < 0 && errno != EEXIST)
+               ? -1
+               : open_directory(parent, name);
 }
 
 int make_directories_beneath(int root, const char *path)

@@ -5,6 +5,9 @@
 /* A whole plan fits in a socket's buffer, so the spawner can pass one on without waiting. */
 enum { PLAN_MAX_BYTES = 160 * 1024, PLAN_MAX_ENTRIES = 256, PLAN_MAX_SHARES = 16 };
 
+/* Where a sandbox from a mould puts its mounts together; see spawner/root.h. */
+#define PLAN_SHELF "/airlock/shelf"
+
 /* In the order in which entries with the same target are applied. */
 enum entry_kind {
     ENTRY_BIND,      /* the host path `content`, read-only */

@@ -4,10 +4,14 @@
  * Standard input is a socket to the host. The first message is the ceiling, which for a server says
  * "is_lasting" (see sweep.h). The later ones are:
  *
- *   "open"   with a control socket (see cell.h), the channel for that sandbox's init, and maybe "share_net",
- * "awaited" if the host has nothing else to do, the uid of a "template" to nest it in (see nest.h), or the id
- * of a "mould" to start from "mould", "forget"  see mould.h "upper"  with a channel; starts a file worker in
- * the upper `name`, which with "clear" empties it "changes" starts a diff or commit worker; see changes.h
+ *   "open"     with a control socket (see cell.h) and the channel for that sandbox's init. It may add:
+ *                "share_net"
+ *                "template"  the uid of one to nest it in; see nest.h
+ *                "mould"     the id of one to start from
+ *                "awaited"   if the host has little else to do
+ *   "mould"    see mould.h, also for "forget"
+ *   "upper"    with a channel; starts a file worker in the upper `name`, which with "clear" empties it
+ *   "changes"  starts a diff or commit worker; see changes.h
  *
  * The spawner exits once the host has closed standard input and the last sandbox is cleaned up. */
 #include <fcntl.h>

@@ -90,11 +90,18 @@ static struct mould **link_to(uint64_t id)
     return link;
 }
 
+/* A descriptor that arrives without room for it is lost. */
+static bool has_room_beside(int fd)
+{
+    auto_close int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return copy >= 0;
+}
+
 int mould_namespace(uint64_t id)
 {
     struct mould *mould = *link_to(id);
     auto_message struct message cast = {0};
-    if (mould && mould->namespace < 0 &&
+    if (mould && mould->namespace < 0 && has_room_beside(mould->caster) &&
         message_read(mould->caster, &cast, PLAN_MAX_BYTES) == TRANSFER_DONE) {
         mould->namespace = message_take_fd(&cast, 0);
         close_fd(&mould->caster);

@@ -10,6 +10,7 @@
 #include <sys/un.h>
 
 #include "base/path.h"
+#include "plan/plan.h"
 #include "spawner/mounts.h"
 #include "spawner/rootless.h"
 
@@ -18,7 +19,6 @@
 
 /* The host's /proc is free for the shelf: no plan may bind from it, and it goes away with the old root. */
 #define HOST_SHELF "/proc"
-#define MOULD_SHELF "/airlock/shelf"
 
 const char *const shelf_places[SHELF_PLACE_COUNT] = {"space", "lower", "layers"};
 
@@ -101,10 +101,10 @@ static int begin_empty(struct root *root, struct error *err)
 
 static int begin_as_copy(struct root *root, int mould, struct error *err)
 {
-    *root = (struct root){.host = -1, .fd = -1, .shelf_path = MOULD_SHELF};
+    *root = (struct root){.host = -1, .fd = -1, .shelf_path = PLAN_SHELF};
     if (setns(mould, CLONE_NEWNS) == 0 && unshare(CLONE_NEWNS) == 0)
         root->fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    root->shelf = root->fd < 0 ? -1 : open_beneath(root->fd, &MOULD_SHELF[1], O_PATH, 0);
+    root->shelf = root->fd < 0 ? -1 : open_beneath(root->fd, &PLAN_SHELF[1], O_PATH, 0);
     return root->shelf < 0 ? error_errno(err, "copy the mould") : 0;
 }
 
@@ -122,9 +122,9 @@ int root_begin(struct root *root, uid_t uid, int mould, struct error *err)
 
 int root_begin_mould(struct root *root, struct error *err)
 {
-    if (begin_empty(root, err) < 0 || put_up_shelf(root, root->fd, MOULD_SHELF, err) < 0)
+    if (begin_empty(root, err) < 0 || put_up_shelf(root, root->fd, PLAN_SHELF, err) < 0)
         return -1;
-    return mount_make_read_only(root->shelf) < 0 ? error_errno(err, "make " MOULD_SHELF " read-only") : 0;
+    return mount_make_read_only(root->shelf) < 0 ? error_errno(err, "make " PLAN_SHELF " read-only") : 0;
 }
 
 int root_park(const struct root *root, enum shelf_place place, int mount)
@@ -164,23 +164,11 @@ int root_protect_proc(const struct root *root, struct error *err)
     return mount_make_read_only(proc) < 0 ? error_errno(err, "make /proc read-only") : 0;
 }
 
-/* A plan can cover the shelf, so this makes sure that what goes is the shelf itself. */
-static int take_down_shelf(const struct root *root, struct error *err)
-{
-    struct stat of_shelf;
-    struct stat of_path;
-    if (fstat(root->shelf, &of_shelf) < 0 || lstat(root->shelf_path, &of_path) < 0 ||
-        of_shelf.st_dev != of_path.st_dev)
-        return error_set(err, EINVAL, "nothing may be placed at '%s' in a sandbox", root->shelf_path);
-    return umount2(root->shelf_path, MNT_DETACH | UMOUNT_NOFOLLOW) < 0
-               ? error_errno(err, "clear %s", root->shelf_path)
-               : 0;
-}
-
 int root_enter(struct root *root, struct error *err)
 {
     if (root->host < 0)
-        return take_down_shelf(root, err);
+        return umount2(PLAN_SHELF, MNT_DETACH | UMOUNT_NOFOLLOW) < 0 ? error_errno(err, "clear " PLAN_SHELF)
+                                                                     : 0;
     if (mount_make_read_only(root->fd) < 0)
         return error_errno(err, "make the root read-only");
     if (leave_host() < 0 || chdir("/") < 0)

@@ -20,7 +20,8 @@ int ages_list(int directory, struct ages *ages)
     auto_directory DIR *listing = directory_open(directory, ".");
     if (!listing)
         return -1;
-    for (const struct dirent *entry; directory_next(listing, &entry) > 0;) {
+    int more;
+    for (const struct dirent *entry; (more = directory_next(listing, &entry)) > 0;) {
         struct stat status;
         if (entry->d_name[0] == '.' || fstatat(directory, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
             !S_ISDIR(status.st_mode))
@@ -30,6 +31,8 @@ int ages_list(int directory, struct ages *ages)
         buffer_append(&ages->entries, &aged, sizeof aged);
         buffer_append(&ages->names, entry->d_name, strlen(entry->d_name) + 1);
     }
+    if (more < 0)
+        return -1;
     if (ages->entries.failed || ages->names.failed) {
         errno = ENOMEM;
         return -1;

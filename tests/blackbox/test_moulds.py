@@ -25,7 +25,7 @@ PINNED = {"uid": 54321}
 IS_MOULDED = "grep -c ' /airlock/covers ' /proc/self/mountinfo || true"
 DESCRIBE = r"""
     grep -E '^(Cap|NoNewPrivs|Seccomp)' /proc/self/status; id -un; grep -c . /etc/passwd /etc/hosts
-    cat /proc/self/cgroup /proc/self/oom_score_adj; ls -A . .. / /dev /home /etc /run /var /var/lib 2>&1
+    cat /proc/self/cgroup /proc/self/oom_score_adj; ls -A . .. / /dev /home /etc /run /var 2>&1
     grep -v ' ro,' /proc/self/mountinfo | cut -d' ' -f5,6 | sort; grep -c shelf.*tmpfs /proc/self/mountinfo
     for place in / /dev /etc /home /usr /var /airlock /airlock/covers /airlock/shelf /supervisor-socket; do
         touch $place/new 2>/dev/null && echo wrote $place
@@ -224,6 +224,35 @@ def test_a_new_mount_of_the_hosts_is_shown(start_server, directory_in):
     assert moulded_session(server).output(f"ls {place}") == "new"
 
 
+@pytest.mark.parametrize("change", ["restored", "out of the host's sight"])
+def test_a_mask_outlasts_what_no_stamp_shows(start_server, public_directory, directory_in, change):
+    shown = directory_in("/var/lib")
+    key, copy = shown / "key", shown / "copy"
+    key.write_text("secret")
+    if change != "restored":
+        os.chown(shown, PINNED["uid"], PINNED["uid"])
+        shown.chmod(0o700)
+    server = start_server("--app", app_with(public_directory, f'session = {{ hidden = {{ "{key}" }} }}'))
+    moulded_session(server)
+    os.link(key, copy)
+    key.unlink()
+    copy.rename(key)
+    assert moulded_session(server).run(f"ls {shown}; cat {key}").stdout == "key\n"
+
+
+def test_a_workspace_root_may_lie_in_another(start_server, directory_in):
+    outer = directory_in("/var/lib")
+    (outer / "inner").mkdir()
+    server = start_server("--allow-workspace", outer, "--allow-workspace", outer / "inner")
+    assert moulded_session(server, outer / "inner" / "one").output("ls ..") == "one"
+
+
+def test_a_file_gets_a_place_that_the_host_lacks(server):
+    (server.writable / "a").write_text("a")
+    binds = [{"source": str(server.writable / "a"), "dest": "/airlock-test-file"}]
+    assert moulded_session(server, binds=binds).output("cat /airlock-test-file") == "a"
+
+
 class Channel:
     """Speaks as src/base/message.c does."""
 
@@ -345,3 +374,11 @@ class TestTheSpawnerDistrustsTheHost:
         self.control.send("resize", root, space_bytes=1 << 20)
         os.close(root)
         assert "not the sandbox's writable space" in self.control.receive()
+
+    @pytest.mark.parametrize("target", ["/airlock", "/airlock/shelf"])
+    def test_its_shelf_is_its_own(self, target):
+        assert "nothing may be placed" in self.cast(bind=f"{target}\0/usr")
+
+    def test_nothing_is_made_on_its_shelf(self):
+        assert "done" in self.cast()
+        assert "nothing may be placed" in self.build(file="/airlock/shelf/space/new\0")

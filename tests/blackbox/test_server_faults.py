@@ -71,7 +71,8 @@ class TestOutOfDescriptors:
 
     @pytest.mark.parametrize("left", [2, 3, 4])
     def test_a_session_outlives_the_shortage(self, server, left):
-        session = server.session()
+        # Of this kind no spare or mould is made, which would take descriptors after they were counted.
+        session = server.session(profile="balanced", uid=54321)
         session.output("kept=yes")
         limits = leave_descriptors(server.pid, left)
         assert session.request("POST", "/run", {"code": "true"}).error == UNAVAILABLE

@@ -83,6 +83,11 @@ def test_a_spare_that_has_died_is_not_used(server, victim):
     assert server.session().output("echo alive") == "alive"
 
 
+def app_that_hides(airlock, path):
+    profile = f'return {{ extends = "strict", session = {{ hidden = {{ "{path}" }} }} }}'
+    return airlock.app({"app.yaml": "", "profiles/strict.lua": profile, "profiles/plain.lua": "return {}"})
+
+
 @pytest.fixture
 def shown():
     """A host directory that sessions see, as they do not see /var/tmp."""
@@ -110,6 +115,30 @@ def test_a_hidden_directory_that_the_workspace_brings_about_is_hidden(start_serv
     session = server.session(root / "mine")
     (root / "another").mkdir()
     assert session.output("ls ..") == "mine"
+
+
+@pytest.mark.needs_root("the test writes to /var/lib")
+def test_a_hidden_file_that_got_its_name_back_is_still_hidden(start_server, airlock, shown):
+    key, copy = shown / "key", shown / "copy"
+    key.write_text("secret")
+    server = start_server("--app", app_that_hides(airlock, key))
+    wait_for_spare(server)
+    os.link(key, copy)
+    key.unlink()
+    copy.rename(key)
+    assert server.session().run(f"ls {shown}; cat {key}").stdout == "key\n"
+
+
+@pytest.mark.needs_root("the test writes to /var/lib")
+def test_none_is_used_while_a_hidden_path_is_out_of_the_hosts_sight(start_server, airlock, shown):
+    os.chown(shown, 54321, 54321)
+    shown.chmod(0o700)
+    server = start_server("--app", app_that_hides(airlock, shown / "key"))
+    server.session().delete()
+    server.session(profile="plain").delete()
+    (spare,) = wait_until(lambda: named(server, "airlock-spare"), "the later kind has its spare")
+    server.session(profile="plain")
+    wait_until(lambda: is_in_use(spare), "that was the only one")
 
 
 @pytest.mark.needs_root("the test mounts")

@@ -1,5 +1,6 @@
 --- A mould: the part of a view that sandboxes can share, built once (see src/spawner/mould.h). A sandbox is
 --- the same without one, and only takes longer to build.
+local descriptors = require("host.descriptors")
 local fd = require("native.fd")
 local log = require("host.log")
 local spawners = require("host.backend.spawner")
@@ -20,13 +21,12 @@ local last_id = 0
 local Mould = {}
 Mould.__index = Mould
 
+--- Raises if there are no descriptors to spare.
 ---@package
 ---@param plan table
 function Mould:cast(plan)
-  local ends = uv.socketpair()
-  if not ends then
-    return
-  end
+  descriptors.need()
+  local ends = assert(uv.socketpair())
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   self.spawner.channel:send({ type = "mould", id = self.number, fds = { theirs } })
   theirs:close()

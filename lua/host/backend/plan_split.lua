@@ -3,6 +3,7 @@
 local fs = require("host.fs")
 local plans = require("host.backend.plan")
 local tables = require("host.tables")
+local uv = require("luv")
 
 local M = {}
 
@@ -76,8 +77,9 @@ local function entries_of(plan)
   local entries, mounts = {}, {}
   for _, kind in ipairs(KINDS) do
     for _, text in ipairs(plan[kind] or {}) do
-      local entry =
-        { kind = kind, text = text, target = text:match("^%Z*"), is_own = SHARES[kind] or AREAS[kind] }
+      -- The kernel drops a mask when the host removes what is beneath it, so none may wait in a mould.
+      local is_own = SHARES[kind] or AREAS[kind] or kind == "mask"
+      local entry = { kind = kind, text = text, target = text:match("^%Z*"), is_own = is_own }
       entries[#entries + 1] = entry
       mounts[#mounts + 1] = not NOT_MOUNTS[kind] and entry or nil
     end
@@ -85,21 +87,23 @@ local function entries_of(plan)
   return entries, mounts
 end
 
---- Says where each sandbox needs a mask of its own, and marks those that the plan has already.
+---@param share plan.Entry
+---@return "directory"|"file"
+local function mount_point_for(share)
+  local status = uv.fs_stat(share.text:match("%z(%Z*)"))
+  return status and status.type ~= "directory" and "file" or "directory"
+end
+
+--- Says where each sandbox needs a further mask.
 ---@param plan table
 ---@param mounts plan.Entry[]
----@return table<string, boolean> further false where a mount point is enough
+---@return table<string, "mask"|"directory"|"file"> further not "mask" where a mount point is enough
 local function own_masks(plan, mounts)
-  local further = { [COVERS] = true, [BRIDGE] = plan.bridge or nil }
+  local further = { [COVERS] = "mask", [BRIDGE] = plan.bridge and "mask" or nil }
   for _, share in ipairs(mounts) do
-    if SHARES[share.kind] then
-      local holder = holder_of(mounts, share.target, share)
-      if not holder then
-        local ancestor = free_ancestor(mounts, share.target)
-        further[ancestor] = further[ancestor] or ancestor ~= share.target
-      elseif holder.kind == "mask" then
-        holder.is_own = true
-      end
+    if SHARES[share.kind] and not holder_of(mounts, share.target, share) then
+      local ancestor = free_ancestor(mounts, share.target)
+      further[ancestor] = ancestor ~= share.target and "mask" or mount_point_for(share)
     end
   end
   return further
@@ -135,8 +139,8 @@ function M.split(plan)
   end
   local further = own_masks(plan, mounts)
   for _, target in ipairs(tables.sorted_keys(further)) do
-    plans.add(mould, "directory", target)
-    if further[target] then
+    plans.add(mould, further[target] == "file" and "file" or "directory", target)
+    if further[target] == "mask" then
       plans.add(rest, "mask", target)
       table.insert(own_targets, target)
     end

@@ -112,7 +112,7 @@ local function serve(options, on_ready)
   if sessions.unavailable then
     log.error("isolation_unavailable", { message = sessions.unavailable })
   else
-    sessions.builder:keep_spares()
+    sessions.builder:work_ahead()
   end
 
   task.on_error(function(problem, traceback)

@@ -143,7 +143,7 @@ function Reloader:swap(successor)
     end
   end
   if sessions.builder then
-    sessions.builder:discard_spares()
+    sessions.builder:discard_work_ahead()
   end
   slot:swap(successor)
   return reloaded

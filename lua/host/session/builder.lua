@@ -175,8 +175,8 @@ function Builder:take_spare(recipe, blueprint)
       return nil
     end
   end
-  local stamp = views.stamp(blueprint.view, blueprint.shares)
-  local spare = stamp and self.spares:take(recipe, stamp .. "\n" .. plans.stamp())
+  local stamp, is_blind = views.stamp(blueprint.view, blueprint.shares)
+  local spare = stamp and not is_blind and self.spares:take(recipe, stamp .. "\n" .. plans.stamp())
   if spare and spare.leased:wait() then
     spare.asked_ns = uv.hrtime()
     spare.handle:build(plans.second(recipe.plan, blueprint))
@@ -251,7 +251,7 @@ function Builder:build(blueprint)
 end
 
 --- From now on, each session has a spare and a mould made for the next of its kind.
-function Builder:keep_spares()
+function Builder:work_ahead()
   self.moulds = moulds.new(self.spawner)
   self.spares = spares.new(function(recipe)
     local begun, sandbox = pcall(self.begin, self, recipe)
@@ -259,7 +259,7 @@ function Builder:keep_spares()
   end)
 end
 
-function Builder:discard_spares()
+function Builder:discard_work_ahead()
   if self.spares then
     self.spares:discard_all()
     self.moulds:discard_all()

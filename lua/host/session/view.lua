@@ -154,11 +154,14 @@ end
 ---@param view session.View
 ---@param shares session.Share[]
 ---@return string? stamp nil if making a share's directory will be such a change
+---@return boolean? is_blind the host may not look at one of those paths
 function M.stamp(view, shares)
-  local parts = {}
+  local parts, is_blind = {}, false
   local function add(path)
-    local status = uv.fs_lstat(path)
-    local born = status and status.birthtime
+    local status, _, code = uv.fs_lstat(path)
+    is_blind = is_blind or not status and code ~= "ENOENT" and code ~= "ENOTDIR"
+    -- A file can lose its name, and with it its mask, and get the name back.
+    local born = status and (status.type == "directory" and status.birthtime or status.ctime)
     parts[#parts + 1] = status and ("%d %d %d %d"):format(status.dev, status.ino, born.sec, born.nsec) or "-"
     return status
   end
@@ -172,7 +175,7 @@ function M.stamp(view, shares)
       end
     end
   end
-  return table.concat(parts, "\n")
+  return table.concat(parts, "\n"), is_blind
 end
 
 return M
