@@ -1,11 +1,8 @@
 --- A mould: the part of a view that sandboxes can share, built once (see src/spawner/mould.h). A sandbox is
 --- the same without one, and only takes longer to build.
-local descriptors = require("host.descriptors")
-local fd = require("native.fd")
 local log = require("host.log")
 local spawners = require("host.backend.spawner")
 local task = require("host.task")
-local uv = require("luv")
 local workers = require("host.backend.worker")
 
 local M = {}
@@ -25,12 +22,7 @@ Mould.__index = Mould
 ---@package
 ---@param plan table
 function Mould:cast(plan)
-  descriptors.need()
-  local ends = assert(uv.socketpair())
-  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
-  self.spawner.channel:send({ type = "mould", id = self.number, fds = { theirs } })
-  theirs:close()
-  local caster = workers.connect(ours)
+  local caster = workers.start(self.spawner, { type = "mould", id = self.number })
   local answer = caster:send(plan):wait()
   caster:close()
   if answer.type == "done" then

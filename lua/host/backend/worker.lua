@@ -1,7 +1,9 @@
 --- The host's end of a file worker. Requests are those of src/workspace/calls.h, and are answered in order.
 local channel = require("native.channel")
 local failure = require("host.failure")
+local fd = require("native.fd")
 local task = require("host.task")
+local uv = require("luv")
 
 local M = {}
 
@@ -55,6 +57,20 @@ function M.connect(socket)
   socket:close()
   worker.channel = failure.check("sandbox_failed", opened, message)
   return worker
+end
+
+--- Has the spawner start a process that answers as a worker does. Raises if it cannot ask.
+---@param spawner backend.Spawner
+---@param request table to which this adds the channel
+---@return backend.Worker
+function M.start(spawner, request)
+  require("host.descriptors").need()
+  local ends = assert(uv.socketpair())
+  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
+  request.fds = { theirs }
+  spawner.channel:send(request)
+  theirs:close()
+  return M.connect(ours)
 end
 
 return M

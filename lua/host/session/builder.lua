@@ -13,6 +13,7 @@ local plans = require("host.session.plan")
 local sandboxes = require("host.backend.sandbox")
 local shells = require("host.session.shell")
 local spares = require("host.session.spares")
+local staleness = require("host.backend.staleness")
 local task = require("host.task")
 local uv = require("luv")
 local views = require("host.session.view")
@@ -54,6 +55,7 @@ local REQUESTS_FAULT = {
 ---@field private shell_program native.Fd
 ---@field private spares session.Spares?
 ---@field private moulds session.Moulds?
+---@field private stop_watching fun()? while it has those two
 local Builder = {}
 Builder.__index = Builder
 
@@ -250,26 +252,33 @@ function Builder:build(blueprint)
   return sandbox
 end
 
---- From now on, each session has a spare and a mould made for the next of its kind.
+--- From now on, each session has a spare and a mould made for the next of its kind. Both have copies of the
+--- host's mounts, so there are none unless those can be watched.
 function Builder:work_ahead()
-  self.moulds = moulds.new(self.spawner)
-  self.spares = spares.new(function(recipe)
-    local begun, sandbox = pcall(self.begin, self, recipe)
-    return begun and sandbox or nil
+  self.stop_watching = staleness.watch_mounts(function()
+    self:discard_work_ahead()
   end)
+  if self.stop_watching then
+    self.moulds = moulds.new(self.spawner)
+    self.spares = spares.new(function(recipe)
+      local begun, sandbox = pcall(self.begin, self, recipe)
+      return begun and sandbox or nil
+    end)
+  end
 end
 
 function Builder:discard_work_ahead()
-  if self.spares then
+  if self.stop_watching then
     self.spares:discard_all()
     self.moulds:discard_all()
   end
 end
 
 function Builder:stop()
-  if self.spares then
-    self.spares:stop()
-    self.moulds:stop()
+  if self.stop_watching then
+    self:discard_work_ahead()
+    self.stop_watching()
+    self.spares, self.moulds, self.stop_watching = nil, nil, nil
   end
 end
 

@@ -1,7 +1,6 @@
 --- The moulds of the views that sessions were last built with. The first session of a view has none.
 local moulds = require("host.backend.mould")
 local plan_split = require("host.backend.plan_split")
-local staleness = require("host.backend.staleness")
 local tables = require("host.tables")
 local task = require("host.task")
 
@@ -20,18 +19,13 @@ local CAST_DELAY_S = 0.01
 ---@class session.Moulds
 ---@field private spawner backend.Spawner
 ---@field private kept session.Mould[] the longest unused first
----@field package stop_watching fun()? nil if none are kept
 local Moulds = {}
 Moulds.__index = Moulds
 
 ---@param spawner backend.Spawner
 ---@return session.Moulds
 function M.new(spawner)
-  local self = setmetatable({ spawner = spawner, kept = {} }, Moulds)
-  self.stop_watching = staleness.watch_mounts(function()
-    self:discard_all()
-  end)
-  return self
+  return setmetatable({ spawner = spawner, kept = {} }, Moulds)
 end
 
 ---@param kept session.Mould?
@@ -71,7 +65,7 @@ end
 ---@return table plan, integer? mould
 function Moulds:divide(plan, stamp)
   local fixed, rest = plan_split.split(plan)
-  if not (fixed and self.stop_watching) then
+  if not fixed then
     return plan
   end
   local kept = self:find_or_order(fixed, stamp)
@@ -85,14 +79,6 @@ function Moulds:discard_all()
   while self.kept[1] do
     discard(table.remove(self.kept))
   end
-end
-
-function Moulds:stop()
-  if self.stop_watching then
-    self.stop_watching()
-  end
-  self.stop_watching = nil
-  self:discard_all()
 end
 
 return M

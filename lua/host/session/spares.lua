@@ -1,6 +1,5 @@
 --- Sandboxes that wait, with their shell running, for a session to give them a workspace. There is one for
 --- each of the kinds of session that were last asked for, and each is used once.
-local staleness = require("host.backend.staleness")
 local tables = require("host.tables")
 local task = require("host.task")
 
@@ -18,18 +17,13 @@ local REFILL_DELAY_S = 0.01
 ---@class session.Spares
 ---@field private prepare fun(recipe: session.Recipe): session.Sandbox?
 ---@field private waiting session.Spare[] the oldest first
----@field package stop_watching fun()? nil if no spares are kept
 local Spares = {}
 Spares.__index = Spares
 
 ---@param prepare fun(recipe: session.Recipe): session.Sandbox? must not wait
 ---@return session.Spares
 function M.new(prepare)
-  local spares = setmetatable({ prepare = prepare, waiting = {} }, Spares)
-  spares.stop_watching = staleness.watch_mounts(function()
-    spares:discard_all()
-  end)
-  return spares
+  return setmetatable({ prepare = prepare, waiting = {} }, Spares)
 end
 
 ---@param spare session.Spare?
@@ -66,9 +60,6 @@ end
 ---@private
 ---@param spare session.Spare
 function Spares:order(spare)
-  if not self.stop_watching then
-    return
-  end
   table.insert(self.waiting, spare)
   if #self.waiting > MOST_KINDS then
     discard(table.remove(self.waiting, 1))
@@ -95,14 +86,6 @@ function Spares:discard_all()
     discard(spare)
   end
   return any_was_begun
-end
-
-function Spares:stop()
-  if self.stop_watching then
-    self.stop_watching()
-  end
-  self.stop_watching = nil
-  self:discard_all()
 end
 
 return M

@@ -2,10 +2,8 @@
 --- host keeps `<id>.json` beside it if the upper is to be retained; without that, it is removed once its
 --- session is gone.
 local clock = require("host.clock")
-local descriptors = require("host.descriptors")
 local durable = require("host.durable")
 local errors = require("host.errors")
-local fd = require("native.fd")
 local fs = require("host.fs")
 local json = require("host.json")
 local locks = require("host.session.lock")
@@ -93,12 +91,7 @@ end
 ---@param clear boolean
 ---@return backend.Worker
 function Uppers:worker(id, clear)
-  descriptors.need()
-  local ends = assert(uv.socketpair())
-  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
-  self.spawner.channel:send({ type = "upper", name = "/" .. id, clear = clear, fds = { theirs } })
-  theirs:close()
-  return workers.connect(ours)
+  return workers.start(self.spawner, { type = "upper", name = "/" .. id, clear = clear })
 end
 
 ---@private
