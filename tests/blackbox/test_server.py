@@ -4,10 +4,11 @@ import json
 import os
 import pwd
 import signal
+import time
 
 import pytest
 
-from harness import CONTROLS_MISSING, UPPERS_IN_MEMORY, wait_until
+from harness import CONTROLS_MISSING, UPPERS_IN_MEMORY, scaled, wait_until
 from observer import family_of
 from serving import BASE, TOKEN
 
@@ -190,6 +191,18 @@ class TestUppersOnDisk:
         assert session.output(f"{elsewhere}; head -c 3M /dev/zero >f; exec 7<f 6<f; rm f; sleep 0.6") == ""
         run = session.run("exec 5>big; rm big; head -c 3M /dev/zero >&5; sleep 10")
         assert "max_size_bytes" in session.state.get("dead_reason", ""), run
+
+    def test_the_rest_after_a_slow_measure_does_not_hold_up_a_delete(self, server):
+        session = server.session(persist=PERSIST)
+        session.output("true")
+        workers = [process for process in family_of(server.pid) if process.name == "airlock-files"]
+        for sent, seconds in ((signal.SIGSTOP, 2.5), (signal.SIGCONT, 0.3)):
+            for worker in workers:
+                os.kill(worker.pid, sent)
+            time.sleep(seconds)
+        began = time.monotonic()
+        session.delete()
+        assert time.monotonic() - began < scaled(4)
 
     def test_measuring_does_not_touch_a_locked_directory(self, server):
         session = server.session(persist=PERSIST)

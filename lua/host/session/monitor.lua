@@ -114,6 +114,17 @@ function Monitor:release(bytes)
   self.claimed_bytes, self.stored_bytes = self.claimed_bytes - bytes, self.stored_bytes + bytes
 end
 
+--- Only the session's end cuts it short: a delete, and the server's exit, wait for the monitor.
+---@private
+---@param seconds number
+function Monitor:rest(seconds)
+  local until_ns = uv.hrtime() + seconds * 1e9
+  while seconds > 0 and not self.session.dead_reason do
+    self.session:wait_for_activity(seconds)
+    seconds = (until_ns - uv.hrtime()) / 1e9
+  end
+end
+
 --- Runs in a task until the session ends, or ends it.
 function Monitor:watch()
   local session, last_bytes, wait_s, failures = self.session, nil, SHORTEST_WAIT_S, 0
@@ -129,7 +140,7 @@ function Monitor:watch()
       local is_quiet = bytes and bytes == last_bytes and not session.busy
       wait_s = is_quiet and math.min(2 * wait_s, LONGEST_IDLE_WAIT_S) or SHORTEST_WAIT_S
       last_bytes = bytes
-      task.sleep((uv.hrtime() - began) / 1e9 * REST_PER_WORK)
+      self:rest((uv.hrtime() - began) / 1e9 * REST_PER_WORK)
       session:wait_for_activity(wait_s)
     end
   end
