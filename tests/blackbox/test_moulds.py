@@ -215,6 +215,14 @@ def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, dire
         assert session.output(f"ls {shown}; ls {hidden}").split() == ["former", "hidden"]
 
 
+def test_a_mount_that_no_session_shows_leaves_it_alone(start_server, directory_in):
+    server = start_server(wrapper=("unshare", "--mount"))
+    moulded_session(server)
+    mount = ["mount", "-t", "tmpfs", "tmpfs", directory_in("/run")]
+    subprocess.run(["nsenter", "--mount", "--target", str(server.pid), *mount], check=True)
+    assert server.session(**PINNED).output(IS_MOULDED) == "1"
+
+
 def test_a_new_mount_of_the_hosts_is_shown(start_server, directory_in):
     place = directory_in("/var/lib")
     server = start_server(wrapper=("unshare", "--mount"))

@@ -256,7 +256,8 @@ end
 --- host's mounts, so there are none unless those can be watched.
 function Builder:work_ahead()
   self.stop_watching = staleness.watch_mounts(function()
-    self:discard_work_ahead()
+    self.spares:discard_all()
+    self.moulds:note_mount_change()
   end)
   if self.stop_watching then
     self.moulds = moulds.new(self.spawner)
