@@ -17,6 +17,7 @@
 ---@field stop_reason string?
 ---@field exit_code integer? if the program exited by itself
 ---@field signal integer? if a signal that was not Airlock's killed it
+---@field setup_us number? of a session: from its request at the spawner to the exec of its PID 1
 ---@field wall_us number
 ---@field cpu_us number
 ---@field peak_memory_bytes number

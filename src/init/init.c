@@ -9,6 +9,7 @@
 #include <sys/timerfd.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "base/message.h"
 #include "init/place.h"
 #include "init/start.h"
@@ -174,23 +175,31 @@ static int serve(int channel, struct nest *nest, struct message *request, struct
     }
 }
 
-static int become(const struct message *request, struct error *err)
+static int report_setup(int channel, uint64_t asked_ns)
+{
+    struct message report = message_new("becoming");
+    message_add_number(&report, "setup_us", (monotonic_ns() - asked_ns) / 1000);
+    return message_send(channel, report);
+}
+
+static int become(int channel, uint64_t asked_ns, const struct message *request, struct error *err)
 {
     sigset_t none;
     sigemptyset(&none);
     if (request->fd_count == 2 && dup2(request->fds[1], STDIN_FILENO) >= 0 &&
-        sigprocmask(SIG_SETMASK, &none, NULL) == 0)
+        sigprocmask(SIG_SETMASK, &none, NULL) == 0 && report_setup(channel, asked_ns) == 0)
         fexecve(request->fds[0], (char *[]){"airlock-shell", NULL}, (char *[]){NULL});
     return error_errno(err, "start airlock-shell");
 }
 
-void init_main(int channel, struct nest *nest)
+void init_main(int channel, struct nest *nest, uint64_t asked_ns)
 {
     struct error err;
     struct message request = {0};
     if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
         _exit(EXIT_FAILURE);
-    if ((message_is(&request, "become") ? become(&request, &err) : serve(channel, nest, &request, &err)) == 0)
+    if ((message_is(&request, "become") ? become(channel, asked_ns, &request, &err)
+                                        : serve(channel, nest, &request, &err)) == 0)
         _exit(EXIT_SUCCESS);
     message_send(channel, message_from_error(&err));
     _exit(EXIT_FAILURE);

@@ -17,8 +17,8 @@
  * Meanwhile "measure" is answered with "unlinked", and the "bytes" of deleted files that are still open.
  *
  * For a session the host sends "become" instead, with an executable to take over as PID 1 and its standard
- * input. */
+ * input. Just before the exec, init answers "becoming" with the "setup_us" since `asked_ns`. */
 #pragma once
 #include "init/warm.h"
 
-_Noreturn void init_main(int channel, struct nest *nest);
+_Noreturn void init_main(int channel, struct nest *nest, uint64_t asked_ns);

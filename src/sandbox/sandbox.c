@@ -170,6 +170,8 @@ static void on_init(void *data, struct message *message)
         sandbox->root = message_take_fd(message, 1);
         sandbox->bridge_listener = message_take_fd(message, 2);
         announce_if_ready(sandbox);
+    } else if (message_is(message, "becoming")) {
+        sandbox->outcome.setup_us = message_number(message, "setup_us");
     } else if (message_is(message, "unlinked")) {
         sandbox->unlinked_bytes = message_number(message, "bytes");
     } else if (message_is(message, "timed_out")) {

@@ -35,6 +35,7 @@ struct sandbox_outcome {
     /* "" or why it was stopped: "deadline", "memory", "processes", "cpu", "space_bytes", "space_files", or
      * what was given to `sandbox_stop`. A limit that was hit is named even if the program then exited. */
     char stop_reason[32];
+    uint64_t setup_us; /* of a session; see init/init.h */
     uint64_t wall_us;
     uint64_t cpu_us;
     uint64_t peak_memory_bytes;

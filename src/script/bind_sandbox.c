@@ -100,6 +100,7 @@ static void on_ended(struct sandbox *sandbox)
     binding_set_number(L, "errno", outcome->failure.number);
     binding_set_flag(L, "command_refused", outcome->command_refused);
     binding_set_flag(L, "started", outcome->started);
+    binding_set_number(L, "setup_us", (double)outcome->setup_us);
     if (outcome->wait_status >= 0 && WIFSIGNALED(outcome->wait_status))
         binding_set_number(L, "signal", WTERMSIG(outcome->wait_status));
     else if (outcome->wait_status >= 0)

@@ -1,16 +1,14 @@
 #include "script/budget.h"
 
 #include <lauxlib.h>
-#include <time.h>
+
+#include "base/clock.h"
 
 enum { INSTRUCTIONS_PER_CHECK = 1000 };
 
 static uint64_t nanoseconds_from_now(double seconds)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec +
-           (uint64_t)(seconds > 0 ? seconds * 1e9 : 0);
+    return monotonic_ns() + (uint64_t)(seconds > 0 ? seconds * 1e9 : 0);
 }
 
 static void *allocate_within(void *data, void *block, size_t old_size, size_t new_size)

@@ -131,7 +131,8 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     if (cgroup_open_birthplace(&cell->cgroup, &birthplace, err) < 0)
         return -1;
 
-    struct setup setup = {.uid = cell->uid,
+    struct setup setup = {.asked_ns = cell->spawner->woken_ns,
+                          .uid = cell->uid,
                           .shares_network = message_find(request, "share_net", &unused),
                           .template_uid = (uid_t)template_uid,
                           .mould = mould,

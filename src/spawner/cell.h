@@ -25,7 +25,8 @@ struct spawner {
     struct error handicap; /* why no sandbox can be built, if that is known from the start */
     int pidfd;
     int worker_executable;
-    uid_t next_uid; /* every uid above it was in use when last tried */
+    uint64_t woken_ns; /* when it began on the requests that it is serving */
+    uid_t next_uid;    /* every uid above it was in use when last tried */
     struct cell *cells;
 };
 

@@ -23,6 +23,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "spawner/cell.h"
 #include "spawner/changes.h"
@@ -128,6 +129,7 @@ static int serve_once(struct server *server)
     if (server->watched.failed ||
         TEMP_FAILURE_RETRY(poll(ready, server->watched.length / sizeof *ready, -1)) < 0)
         return -1;
+    server->spawner.woken_ns = monotonic_ns();
     for (size_t i = 0; i < COUNT_OF(server->reserve); i++)
         close_fd(&server->reserve[i]);
 

@@ -161,7 +161,7 @@ static _Noreturn void become_init(const struct setup *setup)
     umask(022);
     if (nest_close_others(&nest, setup->host_channel) < 0)
         _exit(EXIT_FAILURE);
-    init_main(setup->host_channel, &nest);
+    init_main(setup->host_channel, &nest, setup->asked_ns);
 }
 
 pid_t setup_start(const struct setup *setup, int birthplace, struct error *err)

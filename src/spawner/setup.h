@@ -1,11 +1,13 @@
 /* The life of a new process from root to PID 1 of a sandbox. */
 #pragma once
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/error.h"
 
 struct setup {
+    uint64_t asked_ns; /* when the request reached the spawner */
     uid_t uid;
     bool shares_network;
     uid_t template_uid; /* 0 unless the sandbox is nested; see nest.h */

@@ -24,7 +24,9 @@ def cold_run_ms(state):
 
 
 def cold_setup_ms(server):
-    """As the server logs it, with both messages. No spare is kept for a session that pins its uid."""
+    """From the request at the spawner to just before exec, as the server logs it.
+
+    No spare is kept for a session that pins its uid."""
     with server.log_path.open() as log:
         log.seek(0, os.SEEK_END)
         server.session(uid=PINNED_UID).delete()

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -157,3 +158,13 @@ def test_a_spare_gives_up_the_last_uid(start_server):
     wait_for_spare(server)
     sessions = [server.session(share_net=False), server.session(mode="rw")]
     assert {session.output("id -u") for session in sessions} == {"1800000000", "1800000001"}
+
+
+def test_the_time_that_a_sandbox_took_to_build_is_logged(server):
+    began = time.monotonic()
+    session = server.session()
+    session.delete()
+    (setup_us,) = (
+        line["setup_us"] for line in server.log if "setup_us" in line and line["session_id"] == session.id
+    )
+    assert 0 < setup_us < (time.monotonic() - began) * 1e6

@@ -47,8 +47,6 @@ local REQUESTS_FAULT = {
 
 ---@class session.Sandbox: backend.Sandbox
 ---@field shell session.Shell
----@field asked_ns number
----@field setup_us integer from the first request to the spawner until it was ready
 
 ---@class session.Builder
 ---@field private spawner backend.Spawner
@@ -139,8 +137,7 @@ function Builder:begin(recipe, blueprint)
   if stamp then
     plan, mould = self.moulds:divide(plan, stamp .. "\n" .. plans.stamp())
   end
-  local asked_ns, options =
-    uv.hrtime(), { share_net = recipe.share_net, mould = mould, awaited = blueprint ~= nil }
+  local options = { share_net = recipe.share_net, mould = mould, awaited = blueprint ~= nil }
   local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, options))
   local ends, problem = uv.socketpair()
   if not ends then
@@ -149,7 +146,6 @@ function Builder:begin(recipe, blueprint)
   end
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   ---@cast sandbox session.Sandbox
-  sandbox.asked_ns = asked_ns
   sandbox.handle:set_filter(recipe.filter)
   sandbox.handle:hand_over({ type = "become", fds = { self.shell_program, theirs } })
   theirs:close()
@@ -180,7 +176,6 @@ function Builder:take_spare(recipe, blueprint)
   local stamp, is_blind = views.stamp(blueprint.view, blueprint.shares)
   local spare = stamp and not is_blind and self.spares:take(recipe, stamp .. "\n" .. plans.stamp())
   if spare and spare.leased:wait() then
-    spare.asked_ns = uv.hrtime()
     spare.handle:build(plans.second(recipe.plan, blueprint))
     return spare
   elseif spare then
@@ -248,7 +243,6 @@ function Builder:build(blueprint)
   if not sandbox.ready:wait() or sandbox.ended.values then
     refuse(sandbox)
   end
-  sandbox.setup_us = math.floor((uv.hrtime() - sandbox.asked_ns) / 1000)
   return sandbox
 end
 

@@ -211,7 +211,6 @@ function Registry:create(spec)
     session_id = session.id,
     profile = spec.profile,
     workspace = spec.workspaces[1].path,
-    setup_us = session.setup_us,
   })
   if self.unavailable then
     self:delete(session.id, self.unavailable)

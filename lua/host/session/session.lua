@@ -23,7 +23,6 @@ local M = {}
 ---@field workspaces session.Workspace[]
 ---@field default_run_timeout_s integer
 ---@field controls_missing string[]
----@field setup_us integer
 ---@field warnings string[]
 ---@field shell session.Shell
 ---@field created_at_ms integer
@@ -193,7 +192,6 @@ function M.start(id, blueprint, sandbox, on_idle)
     on_idle = on_idle,
     sandbox = sandbox,
     shell = sandbox.shell,
-    setup_us = sandbox.setup_us,
     lock = locks.new(),
     transfers = 0,
     memory_uppers = sandbox.handle:take_uppers(),
@@ -205,6 +203,7 @@ function M.start(id, blueprint, sandbox, on_idle)
     local outcome = sandbox.ended:wait()
     session:stop(outcome.failure or "it was stopped")
     sandbox:close()
+    log.info("session_gone", { session_id = id, setup_us = outcome.setup_us })
     session.gone:resolve()
     session.deleted:wait()
     session.lock:hold(true, function()
