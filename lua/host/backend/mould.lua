@@ -14,7 +14,7 @@ local last_id = 0
 ---@class backend.Mould
 ---@field id integer? while sandboxes can be started from it
 ---@field private number integer
----@field private spawner backend.Spawner? until it is closed
+---@field package spawner backend.Spawner? until it is closed
 local Mould = {}
 Mould.__index = Mould
 

@@ -1,5 +1,5 @@
---- Divides a plan between a mould and the sandboxes that start from it. A mould's root is shared and read-only,
---- so wherever a sandbox has something to create, it gets a mask of its own to do that in.
+--- Divides a plan between a mould and the sandboxes that start from it. A mould's root is shared and
+--- read-only, so wherever a sandbox has something to create, it gets a mask of its own to do that in.
 local fs = require("host.fs")
 local plans = require("host.backend.plan")
 local tables = require("host.tables")
@@ -30,7 +30,7 @@ local ACCOUNT_FILES = { "/etc/passwd", "/etc/group" }
 ---@class plan.Entry
 ---@field kind string
 ---@field target string
----@field text string as in the plan
+---@field content string
 ---@field is_own boolean? each sandbox mounts it for itself
 
 --- The deepest mount that holds `path`. Of two in one place, the later is on top.
@@ -79,7 +79,8 @@ local function entries_of(plan)
     for _, text in ipairs(plan[kind] or {}) do
       -- The kernel drops a mask when the host removes what is beneath it, so none may wait in a mould.
       local is_own = SHARES[kind] or AREAS[kind] or kind == "mask"
-      local entry = { kind = kind, text = text, target = text:match("^%Z*"), is_own = is_own }
+      local target, content = text:match("^(%Z*)%z(.*)")
+      local entry = { kind = kind, target = target, content = content, is_own = is_own }
       entries[#entries + 1] = entry
       mounts[#mounts + 1] = not NOT_MOUNTS[kind] and entry or nil
     end
@@ -90,7 +91,7 @@ end
 ---@param share plan.Entry
 ---@return "directory"|"file"
 local function mount_point_for(share)
-  local status = uv.fs_stat(share.text:match("%z(%Z*)"))
+  local status = uv.fs_stat(share.content:match("^%Z*"))
   return status and status.type ~= "directory" and "file" or "directory"
 end
 
@@ -156,8 +157,7 @@ function M.split(plan)
       return nil, plan
     end
     local half = (is_beneath or entry.is_own) and rest or mould
-    half[entry.kind] = half[entry.kind] or {}
-    table.insert(half[entry.kind], entry.text)
+    plans.add(half, entry.kind, entry.target, entry.content)
     if AREAS[entry.kind] and not is_beneath and entry.target ~= "/dev/shm" then
       plans.add(mould, "directory", entry.target)
     end
