@@ -2,6 +2,7 @@
 --- one busy.
 local fd = require("native.fd")
 local fs = require("host.fs")
+local mountinfo = require("host.mountinfo")
 local uv = require("luv")
 
 local M = {}
@@ -24,23 +25,16 @@ function M.watch_mounts(on_change)
   end
 end
 
----@param digits string
----@return string
-local function unescape(digits)
-  return string.char(tonumber(digits, 8))
-end
-
 --- The host's mounts that bear on a view of only these paths. A machine that runs containers changes others
 --- all the time.
 ---@param paths string[] without links
 ---@return string? lines nil if they cannot be read
 function M.mounts_around(paths)
   local text, lines = fs.read("/proc/self/mountinfo", MOST_TABLE_BYTES), {}
-  for line, escaped in (text or ""):gmatch("(%S+ %S+ %S+ %S+ (%S+)[^\n]*)") do
-    local point = escaped:gsub("\\(%d%d%d)", unescape)
+  for _, mount in ipairs(mountinfo.parse(text or "")) do
     for _, path in ipairs(paths) do
-      if fs.is_within(point, path) or fs.is_within(path, point) then
-        lines[#lines + 1] = line
+      if fs.is_within(mount.path, path) or fs.is_within(path, mount.path) then
+        lines[#lines + 1] = mount.line
         break
       end
     end

@@ -2,6 +2,7 @@
 --- answers.
 local directories = require("native.directory")
 local fd = require("native.fd")
+local mountinfo = require("host.mountinfo")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -30,11 +31,11 @@ local function read(path, max_bytes)
   return text:sub(1, max_bytes)
 end
 
----@param directory string
----@return table?
-local function describe(directory)
-  -- A process chooses its name, which may hold brackets and spaces.
-  local pid, name, rest = read(directory .. "/stat", CHUNK_BYTES):match("^(%d+) %((.*)%) (.*)$")
+--- A process chooses its name, which may hold brackets and spaces.
+---@param stat string
+---@return table? process, string? name
+function M.parse_stat(stat)
+  local pid, name, rest = stat:match("^(%d+) %((.*)%) (.*)$")
   if not pid then
     return nil
   end
@@ -42,18 +43,29 @@ local function describe(directory)
   for field in rest:gmatch("%S+") do
     fields[#fields + 1] = tonumber(field) or field
   end
-  local command = read(directory .. "/cmdline", MAX_COMMAND_BYTES):gsub("%z+$", ""):gsub("%z", " ")
-  local resident_kib = read(directory .. "/status", 4 * CHUNK_BYTES):match("\nVmRSS:%s*(%d+)")
-  return {
+  local process = {
     pid = tonumber(pid),
     parent = fields[2],
     state = STATES[fields[1]] or fields[1],
     cpu_ms = (fields[12] + fields[13]) * MS_PER_TICK,
     ended_children_cpu_ms = (fields[14] + fields[15]) * MS_PER_TICK,
     threads = fields[18],
-    memory_bytes = (tonumber(resident_kib) or 0) * 1024,
-    command = command ~= "" and command or "[" .. name .. "]",
   }
+  return process, name
+end
+
+---@param directory string
+---@return table?
+local function describe(directory)
+  local process, name = M.parse_stat(read(directory .. "/stat", CHUNK_BYTES))
+  if not process then
+    return nil
+  end
+  local command = read(directory .. "/cmdline", MAX_COMMAND_BYTES):gsub("%z+$", ""):gsub("%z", " ")
+  local resident_kib = read(directory .. "/status", 4 * CHUNK_BYTES):match("\nVmRSS:%s*(%d+)")
+  process.memory_bytes = (tonumber(resident_kib) or 0) * 1024
+  process.command = command ~= "" and command or "[" .. name .. "]"
+  return process
 end
 
 ---@param root native.Fd the sandbox's
@@ -70,30 +82,14 @@ function M.processes(root)
   return processes
 end
 
----@param text string
----@return string
-local function unescape(text)
-  return (text:gsub("\\(%d%d%d)", function(octal)
-    return string.char(tonumber(octal, 8))
-  end))
-end
-
 --- As the kernel has them, which may be more than the plan names.
 ---@param root native.Fd
 ---@return table[]
 function M.mounts(root)
   local mounts = {}
-  for line in read(root:path() .. "/proc/1/mountinfo", MAX_MOUNTS_BYTES):gmatch("[^\n]+") do
-    local path, options, kind = line:match("^%S+ %S+ %S+ %S+ (%S+) (%S+).- %- (%S+)")
-    if path then
-      mounts[#mounts + 1] = {
-        id = #mounts + 1,
-        path = unescape(path),
-        mode = options:sub(1, 2),
-        type = kind,
-        options = options:sub(4),
-      }
-    end
+  for id, mount in ipairs(mountinfo.parse(read(root:path() .. "/proc/1/mountinfo", MAX_MOUNTS_BYTES))) do
+    local mode, options = mount.options:sub(1, 2), mount.options:sub(4)
+    mounts[id] = { id = id, path = mount.path, mode = mode, type = mount.type, options = options }
   end
   table.sort(mounts, function(a, b)
     return a.path < b.path or a.path == b.path and a.id < b.id

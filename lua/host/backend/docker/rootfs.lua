@@ -1,6 +1,7 @@
 --- What an image holds: this installation, and Debian packages of this machine with all that they need.
 local accounts = require("host.backend.accounts")
 local containers = require("host.backend.docker.containers")
+local dpkg = require("host.backend.docker.dpkg")
 local failure = require("host.failure")
 local fs = require("host.fs")
 local uv = require("luv")
@@ -78,7 +79,7 @@ local function add_tree(entries, path)
   end
 end
 
----@return table<string, {lists: string[], needs: string}> by name, also of what they provide
+---@return dpkg.Installed
 local function installed_packages()
   local text, problem = fs.read(DPKG .. "/status", MAX_LIST_BYTES)
   failure.check(
@@ -86,22 +87,7 @@ local function installed_packages()
     text,
     tostring(problem) .. "; without dpkg, build the image from the Dockerfile"
   )
-  local packages, provided = {}, {}
-  for paragraph in (text .. "\n\n"):gmatch("(.-)\n\n+") do
-    local function field(name)
-      return ("\n" .. paragraph):match("\n" .. name .. ": ([^\n]*)") or ""
-    end
-    local name = field("Package")
-    if field("Status"):find(" installed$") then
-      packages[name] = packages[name]
-        or { lists = { name }, needs = field("Depends") .. "," .. field("Pre%-Depends") }
-      table.insert(packages[name].lists, name .. ":" .. field("Architecture"))
-      for virtual in field("Provides"):gmatch("([%w.+-]+)[^,]*") do
-        provided[virtual] = provided[virtual] or { lists = {}, needs = name }
-      end
-    end
-  end
-  return setmetatable(packages, { __index = provided })
+  return dpkg.installed(text --[[@as string]])
 end
 
 ---@param entries rootfs.Entries
@@ -132,13 +118,9 @@ local function add_packages(entries, extra)
     for _, list in ipairs(installed[name].lists) do
       add_listed(entries, list)
     end
-    for alternatives in installed[name].needs:gmatch("[^,]+") do
-      local chosen
-      for candidate in alternatives:gmatch("([%w.+-]+)[^|]*") do
-        chosen = chosen or installed[candidate] and candidate
-      end
-      if chosen and not seen[chosen] then
-        add(chosen)
+    for _, needed in ipairs(dpkg.needed_by(installed, name)) do
+      if not seen[needed] then
+        add(needed)
       end
     end
   end
