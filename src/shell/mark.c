@@ -1,10 +1,11 @@
 #include "shell/mark.h"
 
-#include <dirent.h>
 #include <signal.h>
 #include <stdint.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+
+#include "base/directory.h"
 
 static rlim_t latest = INT64_MAX;
 
@@ -24,11 +25,12 @@ int mark_next_run(pid_t shell)
 
 size_t mark_kill_run(void)
 {
-    DIR *processes = opendir("/proc");
+    auto_directory DIR *processes = opendir("/proc");
     if (!processes)
         return 1;
     size_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(processes));) {
+    int found;
+    for (const struct dirent *entry; (found = directory_next(processes, &entry)) > 0;) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         struct rlimit mark;
         if (pid > 1 && prlimit(pid, RLIMIT_LOCKS, NULL, &mark) == 0 && mark.rlim_max <= latest) {
@@ -36,6 +38,5 @@ size_t mark_kill_run(void)
             count++;
         }
     }
-    closedir(processes);
-    return count;
+    return found < 0 ? count + 1 : count;
 }
