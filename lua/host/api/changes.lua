@@ -24,7 +24,7 @@ local FIELDS = {
 --- A misspelt `dry_run` or `paths` would write what the caller did not mean to, so no field may be unknown.
 ---@param request api.Request
 ---@return table
-local function read_fields(request)
+function M.read_fields(request)
   local body = request:json()
   local fields = (body == nil or body == json.null) and {} or orders.fields_of(body, FIELDS)
   for name, value in pairs(fields) do
@@ -41,7 +41,7 @@ end
 ---@param path any
 ---@param workspace string
 ---@return string relative empty for the workspace itself
-local function relative_path(path, workspace)
+function M.relative_path(path, workspace)
   if type(path) ~= "string" or path == "" or path:find("%z") then
     errors.invalid("each of paths must be a string that is not empty and has no NUL")
   end
@@ -106,10 +106,10 @@ function M.routes(context)
   end
 
   local function commit(request)
-    local fields, paths = read_fields(request), {}
+    local fields, paths = M.read_fields(request), {}
     local overlay = overlays.find(context.sessions, request.params.id, fields.workspace)
     for index, path in ipairs(fields.paths or {}) do
-      paths[index] = relative_path(path, overlay.path)
+      paths[index] = M.relative_path(path, overlay.path)
     end
     local options = {
       strategy = fields.strategy or "overwrite",

@@ -47,7 +47,7 @@ end
 --- The fields come as a body or as a query, since some clients cannot send DELETE with a body.
 ---@param request api.Request
 ---@return store.Grant
-local function read_grant(request)
+function M.read(request)
   local body, query = request:json(), read_query(request)
   if body ~= nil and next(query) then
     errors.invalid("give the fields either in the body or in the query")
@@ -75,7 +75,7 @@ function M.routes(context)
 
   ---@return store.Grant, app.App
   local function read_change(request)
-    local grant = read_grant(request)
+    local grant = M.read(request)
     local app = service.deployments.current:find(grant.app).app
     if not app.id then
       errors.invalid("a grant belongs to an app, and the server was started without --app")
@@ -103,7 +103,7 @@ function M.routes(context)
   end
 
   local function list(request)
-    local filter = read_grant(request)
+    local filter = M.read(request)
     if filter.claims[1] then
       errors.invalid("grants cannot be listed by claim")
     end

@@ -10,6 +10,7 @@ local patch = require("host.changes.patch")
 local reducer = require("policy.reducer")
 local secrets = require("host.supervisor.secrets")
 local terminal = require("host.terminal")
+local verdict = require("host.execution.verdict")
 local with_json = dofile("tests/fuzz/with_json.lua")
 
 local CONFIG =
@@ -45,8 +46,8 @@ M.git_files = {
     local framed = "/" .. path .. "/"
     if not framed:find("/%.?%.?/") then
       local change = { path = path, change = "added", type = "file", mode = 493 }
-      local verdict = commit.review("/w", { change })[1]
-      assert(verdict ~= true or not path:lower():find("^%.git/config$"))
+      local review = commit.review("/w", { change })[1]
+      assert(review ~= true or not path:lower():find("^%.git/config$"))
       local inspection = commit.inspect("/w", change, text)
       assert(inspection.content or inspection.withhold)
     end
@@ -85,6 +86,16 @@ local function assert_harmless(shown)
   assert(json.is_utf8(shown) and not shown:find("[%z\1-\8\11-\31\127]"))
   assert(not shown:find("\194[\128-\159]"))
 end
+
+M.failure_report = with_json({
+  '{"type": "OSError", "message": "OSError: no", "line": 3, "errno": 30, "tool_code": "denied"}',
+}, function(value)
+  local text = assert(json.encode(value))
+  local outcome = { exit_code = 1, report = { head = text, total = #text } }
+  local found = verdict.of({ outcome = outcome, decision = { limits = {} }, quota = {} })
+  assert(found.code == "execution_failed" and type(found.message) == "string" and json.encode(found))
+  assert(type(found.details.line or 0) == "number" and type(found.details.tool_code or "") == "string")
+end)
 
 M.terminal = {
   seeds = {

@@ -1,8 +1,10 @@
 --- What clients and peers send.
+local changes = require("host.api.changes")
 local context = require("host.execution.context")
 local download = require("host.api.files.download")
 local file_changes = require("host.api.files.changes")
 local file_fields = require("host.api.files.fields")
+local grants = require("host.api.grants")
 local json = require("host.json")
 local multipart = require("host.api.multipart")
 local order = require("host.served.order")
@@ -108,6 +110,36 @@ M.execution_body = with_json({
     "contract": ["a.txt", {"filepath": "b/c", "description": "d", "visibility": "external"}],
     "inputs": [{"name": "a", "text": "b"}], "context": {"request": {"user": "u"}}}]],
 }, order.parse)
+
+local function request_with(body)
+  local request = { query_values = {} }
+  function request.json()
+    return body
+  end
+  return request
+end
+
+M.commit_body = with_json({
+  [[{"strategy": "overwrite", "paths": ["a/./b//c/", "/w/a", "/w", "..a"], "dry_run": true,
+    "reset_upper_after": false, "workspace": "/w"}]],
+}, function(value)
+  for _, path in ipairs(changes.read_fields(request_with(value)).paths or {}) do
+    local relative = changes.relative_path(path, "/w")
+    assert(relative == "" or not ("/" .. relative .. "/"):find("/%.?%.?/") and not relative:find("%z"))
+    assert(not path:find("^/") or (path .. "/"):find("^/w/"))
+  end
+end)
+
+M.grant_body = with_json({
+  [[{"app": "a", "user": "u", "tenant": "t", "project": "p", "agent": "main", "account": "c",
+    "claims": ["mail:send", "b"]}]],
+}, function(value)
+  for name, field in pairs(grants.read(request_with(value))) do
+    for _, text in ipairs(name == "claims" and field or { field }) do
+      assert(text:find("%S") and not text:find("%c"), "an empty text would match every grant")
+    end
+  end
+end)
 
 M.context = with_json({
   [[{"request": {"user": "u", "tenant": "t", "project": "p", "conversation": "c", "roles": ["r"],
