@@ -54,8 +54,10 @@ static bool receive_one(struct channel *channel)
     channel_receiver *receive = channel->receive;
     enum transfer transfer = message_read(channel->socket, &channel->incoming, MESSAGE_MAX_BYTES);
     if (transfer == TRANSFER_FAILED) {
+        int cause = errno;
         channel->receive = NULL;
         uv_poll_stop(&channel->poll);
+        errno = cause;
         receive(channel->data, NULL);
     } else if (transfer == TRANSFER_DONE) {
         receive(channel->data, &channel->incoming);

@@ -6,7 +6,8 @@
 
 struct channel;
 
-/* The receiver may take descriptors out of `message`, which is NULL, once, when the peer is gone. */
+/* The receiver may take descriptors out of `message`, which is NULL, once, when nothing more will come. Then
+ * errno is ECONNRESET if the peer is gone. With any other, such as EMFILE, it may live on. */
 typedef void channel_receiver(void *data, struct message *message);
 
 /* Takes over `socket`. Returns NULL with errno set. */

@@ -106,12 +106,22 @@ static void read_acceptance(struct sandbox *sandbox, struct message *message)
     }
 }
 
+/* The peer may not notice that it is no longer heard: a session's init has its orders already. */
+static void hang_up(struct sandbox *sandbox, struct channel **channel)
+{
+    struct error err;
+    error_format_errno(&err, "hear from the sandbox");
+    channel_close(channel);
+    if (err.number != ECONNRESET)
+        fail(sandbox, &err);
+}
+
 static void on_control(void *data, struct message *message)
 {
     struct sandbox *sandbox = data;
     if (!message) {
         /* Init dies with the spawner, or with its control socket. */
-        channel_close(&sandbox->control);
+        hang_up(sandbox, &sandbox->control);
         if (!sandbox->processes_gone)
             fail(sandbox, &(struct error){ESRCH, "the spawner ended unexpectedly"});
         sandbox->processes_gone = true;
@@ -163,7 +173,7 @@ static void on_init(void *data, struct message *message)
 {
     struct sandbox *sandbox = data;
     if (!message) {
-        channel_close(&sandbox->init);
+        hang_up(sandbox, &sandbox->init);
         announce_if_ended(sandbox);
     } else if (message_is(message, "ready") && sandbox->space < 0) {
         sandbox->space = message_take_fd(message, 0);

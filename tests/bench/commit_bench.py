@@ -10,7 +10,7 @@ from pathlib import Path
 from timing import report
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "blackbox"))
-from observer import family_of
+from observer import pid_one_of
 from serving import Server
 
 ROUNDS, RSYNC_EVERY = 45, 9
@@ -26,11 +26,7 @@ def make_tree(root, count):
 
 
 def merged_view(session):
-    for process in family_of(session.server.pid):
-        mounts = Path(f"/proc/{process.pid}/mountinfo")
-        if process.name == "airlock-shell" and f" {session.workspace} " in mounts.read_text():
-            return f"/proc/{process.pid}/root{session.workspace}"
-    sys.exit("the session has no first process")
+    return f"/proc/{pid_one_of(session)}/root{session.workspace}"
 
 
 def milliseconds(work):

@@ -61,6 +61,20 @@ def family_of(pid):
     return family
 
 
+def named(server, name):
+    # The kernel keeps 15 characters of a name.
+    return [process for process in family_of(server.pid) if process.name == name[:15]]
+
+
+def pid_one_of(session):
+    """A spare bears the same name for a moment."""
+    for process in named(session.server, "airlock-shell"):
+        with contextlib.suppress(OSError):
+            if f" {session.workspace} " in Path(f"/proc/{process.pid}/mountinfo").read_text():
+                return process.pid
+    raise AssertionError("the session has no first process")
+
+
 def inode_of(path):
     with contextlib.suppress(FileNotFoundError):
         return path.stat().st_ino

@@ -6,14 +6,13 @@ import stat
 import subprocess
 import tarfile
 import threading
-from pathlib import Path
 
 import pytest
 
 import trees
 from committing import apply_patch, changes, commit, diff, fill, open_tar, texts, try_commit
 from harness import wait_until
-from observer import family_of
+from observer import pid_one_of
 from serving import BASE, TOKEN, Session
 
 GIT = "git -c user.name=A -c user.email=a@example.test"
@@ -544,14 +543,6 @@ class TestWhichSessions:
         session = start_server("--user", "nobody").session()
         session.output("touch a")
         assert list(changes(session)) == commit(session)["applied"] == ["a"]
-
-
-def pid_one_of(session):
-    for process in family_of(session.server.pid):
-        mounts = Path(f"/proc/{process.pid}/mountinfo")
-        if process.name == "airlock-shell" and str(session.workspace) in mounts.read_text():
-            return process.pid
-    raise AssertionError("the session has no first process")
 
 
 class TestLocks:

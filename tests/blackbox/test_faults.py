@@ -10,7 +10,7 @@ import pytest
 
 from harness import wait_until
 from loading import Load, leftovers, options_for, processes_left
-from observer import family_of
+from observer import family_of, named
 
 pytestmark = pytest.mark.needs_root("it knows the server's sandboxes by their uids")
 
@@ -37,11 +37,6 @@ def under_load(start_server, airlock, tmp_path):
         assert leftovers(restarted) == []
 
     return manage
-
-
-def named(server, role):
-    # The kernel keeps 15 characters of a name.
-    return [process for process in family_of(server.pid) if process.name == role[:15]]
 
 
 def kill(server, role):

@@ -1,5 +1,6 @@
 """The server when descriptors run out, helpers die, or requests race."""
 
+import contextlib
 import json
 import os
 import resource
@@ -11,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from file_client import Files
-from harness import wait_until
-from observer import family_of
+from harness import scaled, wait_until
+from observer import Process, named
 from running import BackgroundRun
 from serving import BASE, TOKEN
 
@@ -37,8 +38,19 @@ def leave_descriptors(pid, count):
     return resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[count], hard))
 
 
-def named(server, name):
-    return [process for process in family_of(server.pid) if process.name == name]
+def signallers(stack):
+    """Functions that stop a process and let it go on, as `stack` does at the latest."""
+
+    def release(pid):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+    def hold(pid):
+        stack.callback(release, pid)
+        os.kill(pid, signal.SIGSTOP)
+        wait_until(lambda: Process.find(pid).status["State"].startswith("T"), "it stops")
+
+    return hold, release
 
 
 def uppers(server):
@@ -81,6 +93,35 @@ class TestOutOfDescriptors:
         assert create_on_disk(server).error == UNAVAILABLE
         resource.prlimit(server.pid, resource.RLIMIT_NOFILE, limits)
         assert session.output("echo $kept") == "yes"
+
+    @pytest.mark.parametrize("sender", ["spawner", "init"])
+    def test_a_session_whose_descriptors_cannot_arrive_is_refused(self, server, sender):
+        """Each process is let through one step, so that the shell is running when the host misses them."""
+        spawner, before = named(server, "airlock-spawner")[0], len(descriptors_of(server.pid))
+        workspace = {"path": str(server.workspaces), "persist": PASSING if sender == "spawner" else None}
+        with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
+            hold, release = signallers(stack)
+            hold(spawner.pid)
+            answer = pool.submit(server.create, {"workspace": workspace})
+            # Its connection, and its channels to the spawner, init and the shell.
+            wait_until(lambda: len(descriptors_of(server.pid)) >= before + 4, "the spawner is asked")
+            hold(server.pid)
+            release(spawner.pid)
+            (init,) = wait_until(lambda: named(server, "airlock-init"), "init waits for its plan")
+            wait_until(lambda: spawner.status["State"].startswith("S"), "the spawner has answered")
+            hold(spawner.pid if sender == "spawner" else init.pid)
+            release(server.pid)
+            assert server.request("GET", "/ping").status == 200
+            hold(server.pid)
+            limits = leave_descriptors(server.pid, 0)
+            release(spawner.pid if sender == "spawner" else init.pid)
+            wait_until(lambda: named(server, "bash"), "the shell runs")
+            release(server.pid)
+            refused = answer.result(scaled(20))
+        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, limits)
+        assert refused.error == UNAVAILABLE and "file descriptors" in refused.json["message"]
+        wait_until(lambda: not init.alive, "its sandbox ends")
+        assert server.session().output("echo alive") == "alive"
 
     def test_an_upper_that_could_not_be_removed_goes_later(self, server):
         session = server.session(persist=PASSING)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, UPPERS_IN_MEMORY, wait_until
-from observer import FIRST_LEASED_UID, family_of
+from observer import FIRST_LEASED_UID, named, pid_one_of
 from serving import BASE, TOKEN, Session
 
 NOBODY = 65534
@@ -28,10 +28,6 @@ def repository_in(directory):
     script = f"git init -q . && mkdir pkg && echo 1 >pkg/a && git add . && {GIT} commit -qm first"
     subprocess.run(script, shell=True, cwd=directory, check=True)
     return directory
-
-
-def processes_named(server, name):
-    return [process for process in family_of(server.pid) if process.name == name]
 
 
 class TestLifecycle:
@@ -78,7 +74,7 @@ class TestLifecycle:
     def test_delete_answers_when_every_process_is_gone(self, server):
         session = server.session()
         session.output("setsid sleep 3000 >/dev/null 2>&1 &")
-        (daemon,) = wait_until(lambda: processes_named(server, "sleep"), "the daemon starts")
+        (daemon,) = wait_until(lambda: named(server, "sleep"), "the daemon starts")
         session.delete()
         assert not daemon.alive
 
@@ -92,8 +88,7 @@ class TestLifecycle:
     def test_a_session_whose_processes_are_gone_is_dead(self, server):
         session = server.session()
         session.output("true")
-        (init,) = processes_named(server, "airlock-shell")
-        os.kill(init.pid, 9)
+        os.kill(pid_one_of(session), 9)
         wait_until(lambda: session.state["status"] == "dead", "the session is dead")
         assert session.run("true").last["error"]["ename"] == "RuntimeError"
         session.delete()

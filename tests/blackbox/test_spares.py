@@ -10,17 +10,13 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
-from observer import family_of
+from observer import named
 
 DESCRIBE = r"""
     declare -p OLDPWD; env | grep -v '^_=' | sort; echo $$ $PWD; ulimit -a | grep -v locks
     grep -E '^(Cap|NoNewPrivs|Seccomp)' /proc/self/status; ps -eo comm=
     cut -d' ' -f5,6 /proc/self/mountinfo | sort; ls -ld . .. / | cut -c1-10
 """
-
-
-def named(server, name):
-    return [process for process in family_of(server.pid) if process.name == name]
 
 
 def wait_for_spare(server, **fields):
