@@ -98,7 +98,9 @@ class TestOutOfDescriptors:
     def test_a_session_whose_descriptors_cannot_arrive_is_refused(self, server, sender):
         """Each process is let through one step, so that the shell is running when the host misses them."""
         spawner, before = named(server, "airlock-spawner")[0], len(descriptors_of(server.pid))
-        workspace = {"path": str(server.workspaces), "persist": PASSING if sender == "spawner" else None}
+        limits = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
+        # The spawner sends descriptors only for an upper in memory.
+        workspace = {"path": str(server.workspaces), "persist": PASSING if sender == "init" else None}
         with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
             hold, release = signallers(stack)
             hold(spawner.pid)
@@ -113,7 +115,7 @@ class TestOutOfDescriptors:
             release(server.pid)
             assert server.request("GET", "/ping").status == 200
             hold(server.pid)
-            limits = leave_descriptors(server.pid, 0)
+            resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
             release(spawner.pid if sender == "spawner" else init.pid)
             wait_until(lambda: named(server, "bash"), "the shell runs")
             release(server.pid)
