@@ -5,6 +5,8 @@ local uv = require("luv")
 
 local M = {}
 
+local SLASH = ("/"):byte()
+
 --- luv's "ENOENT: no such file or directory: /a" as "cannot read '/a': no such file or directory".
 ---@param action string
 ---@param path string
@@ -74,7 +76,9 @@ end
 ---@param directory string
 ---@return boolean
 function M.is_within(path, directory)
-  return directory == "/" or path == directory or path:sub(1, #directory + 1) == directory .. "/"
+  return directory == "/"
+    or path == directory
+    or path:byte(#directory + 1) == SLASH and path:sub(1, #directory) == directory
 end
 
 --- Like `mkdir -p`. With `inherit_owner`, each new directory belongs to the owner of the one above it.

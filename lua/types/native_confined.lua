@@ -8,7 +8,8 @@
 local M = {}
 
 ---@param module string a bundled module that returns the function which `call` calls
+---@param is_lasting boolean? it then starts sooner, and its memory is never freed
 ---@return native.Confined
-function M.open(module) end
+function M.open(module, is_lasting) end
 
 return M

@@ -17,7 +17,7 @@ static struct {
     char *start;
     size_t used;
     struct free_block *free[MOST_BYTES / GRAIN + 1]; /* by size in grains */
-    lua_Alloc allocate;                              /* the state's own, for whatever does not fit */
+    lua_Alloc allocate;                              /* LuaJIT's own, for whatever does not fit */
 } arena;
 
 static void *take(size_t bytes)
@@ -56,14 +56,21 @@ static void *allocate(void *data, void *block, size_t old_size, size_t new_size)
     return moved;
 }
 
-void arena_attach(lua_State *L)
+static bool reserve(void)
 {
     char *room =
         mmap(NULL, ARENA_BYTES + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED)
-        return;
+        return false;
     arena.start = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
     madvise(arena.start, ARENA_BYTES, MADV_HUGEPAGE);
+    return true;
+}
+
+void arena_attach(lua_State *L)
+{
+    if (!arena.start && !reserve())
+        return;
     void *data;
     arena.allocate = lua_getallocf(L, &data);
     lua_setallocf(L, allocate, data);

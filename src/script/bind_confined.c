@@ -1,4 +1,5 @@
 /* A separate Lua state with the JIT off and a budget. Only strings pass between it and its owner. */
+#include "script/arena.h"
 #include "script/binding.h"
 #include "script/budget.h"
 #include "script/bundle.h"
@@ -8,12 +9,13 @@ static const char class[] = "native.Confined";
 struct confined {
     lua_State *L; /* with the handler at index 1 */
     struct budget budget;
+    bool is_lasting;
 };
 
 static int close_object(lua_State *L)
 {
     struct confined *confined = luaL_checkudata(L, 1, class);
-    if (confined->L) {
+    if (confined->L && !confined->is_lasting) {
         budget_detach(&confined->budget, confined->L);
         lua_close(confined->L);
     }
@@ -53,10 +55,14 @@ static int open_state(lua_State *L)
 {
     static const luaL_Reg methods[] = {{"call", call}, {"close", close_object}, {0}};
     const char *handler_module = luaL_checkstring(L, 1);
+    bool is_lasting = lua_toboolean(L, 2);
     struct confined *confined = binding_new_object(L, class, sizeof *confined, methods);
     lua_State *inner = confined->L = binding_new_state();
     if (!inner)
         return luaL_error(L, "out of memory");
+    confined->is_lasting = is_lasting;
+    if (is_lasting)
+        arena_attach(inner);
     budget_attach(&confined->budget, inner);
     bundle_install(inner);
     lua_getglobal(inner, "require");

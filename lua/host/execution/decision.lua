@@ -89,8 +89,7 @@ function M.ask(question, supervisor)
   if supervisor then
     return supervisor:plan(question)
   end
-  local policy = failure.check("bad_profile", require("host.script.policy").load({}))
-  return failure.check("bad_profile", policy:plan(question))
+  return failure.check("bad_profile", require("host.script.policy").shipped():plan(question))
 end
 
 return M

@@ -121,10 +121,11 @@ function Policy:denial(module, ...)
 end
 
 ---@param sources table<string, string>
+---@param is_lasting boolean? it is kept until the process ends
 ---@return script.Policy? policy, string? message
-function M.load(sources)
-  local policy = setmetatable({ state = confined.open("host.script.policy_state"), overrides = {} }, Policy)
-  policy.sources = sources
+function M.load(sources, is_lasting)
+  local state = confined.open("host.script.policy_state", is_lasting)
+  local policy = setmetatable({ state = state, overrides = {}, sources = sources }, Policy)
   local faults = { (select(2, policy:perform("load", sources))) }
   for path in pairs(sources) do
     local module = path:match("^policy/(.*)%.lua$")
@@ -135,6 +136,16 @@ function M.load(sources)
   end
   table.sort(faults)
   return not faults[1] and policy or nil, faults[1] and table.concat(faults, "\n")
+end
+
+---@type script.Policy?
+local shipped
+
+--- The policy where there is no app.
+---@return script.Policy
+function M.shipped()
+  shipped = shipped or assert(M.load({}, true))
+  return shipped
 end
 
 return M

@@ -37,7 +37,7 @@ function M.new(apps)
   return setmetatable({
     apps = apps,
     supervisors = supervisors,
-    shipped = failure.check("bad_profile", require("host.script.policy").load({})),
+    shipped = require("host.script.policy").shipped(),
     remembered = {},
     remembered_count = 0,
     environment = command.caller_environment({ secrets = secrets }),
