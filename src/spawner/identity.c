@@ -11,16 +11,26 @@
 #include "base/process.h"
 #include "spawner/rootless.h"
 
+static const unsigned locked_bits = SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_SETUID_FIXUP |
+                                    SECBIT_NO_SETUID_FIXUP_LOCKED | SECBIT_KEEP_CAPS_LOCKED |
+                                    SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED;
+
 static bool has_only_ids(struct ids wanted)
 {
     /* A user may not give up groups, since some of them deny access. */
     return process_has_only_ids(wanted.uid, wanted.gid) && (is_rootless || getgroups(0, NULL) == 0);
 }
 
-/* libcap reports this mode only when every capability set is empty and the secure bits are locked. */
+/* The kernel keeps the ambient set within the permitted one. The bounds are read back as they are dropped,
+ * since each takes a system call. */
 static bool has_no_privilege(void)
 {
-    return cap_get_mode() == CAP_MODE_NOPRIV && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1;
+    cap_t held = cap_get_proc();
+    cap_t none = cap_init();
+    bool holds_none = held && none && cap_compare(held, none) == 0;
+    cap_free(held);
+    cap_free(none);
+    return holds_none && cap_get_secbits() == locked_bits && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1;
 }
 
 /* Changing credentials clears the parent-death signal, and the spawner may have died while it was unset. */
@@ -34,10 +44,12 @@ static int die_with(int spawner, struct error *err)
 
 static int drop_bounds_except(uint64_t kept)
 {
-    for (cap_value_t value = 0, is_held; (is_held = cap_get_bound(value)) >= 0; value++)
-        if (is_held && !(kept >> value & 1) && cap_drop_bound(value) < 0)
+    cap_value_t value = 0;
+    for (int is_held; (is_held = cap_get_bound(value)) >= 0; value++)
+        if (is_held && !(kept >> value & 1) && (cap_drop_bound(value) < 0 || cap_get_bound(value) != 0))
             return -1;
-    return 0;
+    /* Every supported kernel has this many, so an earlier end is a failure. */
+    return value > CAP_CHECKPOINT_RESTORE ? 0 : -1;
 }
 
 void identity_narrow_bounds(void)
@@ -58,10 +70,7 @@ static int drop_capabilities(void)
 
 int identity_assume(struct ids ids, int spawner, struct error *err)
 {
-    const unsigned locked = SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_SETUID_FIXUP |
-                            SECBIT_NO_SETUID_FIXUP_LOCKED | SECBIT_KEEP_CAPS_LOCKED |
-                            SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED;
-    if (drop_bounds_except(0) < 0 || cap_set_secbits(locked) < 0)
+    if (drop_bounds_except(0) < 0 || cap_set_secbits(locked_bits) < 0)
         return error_errno(err, "drop capabilities");
     if (!is_rootless && (setgroups(0, NULL) < 0 || setresgid(ids.gid, ids.gid, ids.gid) < 0 ||
                          setresuid(ids.uid, ids.uid, ids.uid) < 0))
