@@ -40,6 +40,12 @@ def steps_of(transcript):
         yield command, step[len(command) :]
 
 
+def is_as_shown(printed, shown):
+    """In a transcript, three dots stand for anything."""
+    pattern = re.escape(shown).replace(re.escape("...\n"), ".*").replace(re.escape("..."), ".*")
+    return re.fullmatch(pattern, printed, re.DOTALL) is not None
+
+
 class Reader:
     """One bash, started under the words `enter`, which must give it a network of its own."""
 

@@ -42,6 +42,8 @@ echo ready
 read -r _
 """
 
+QUICK_BUILD = ("CFLAGS=-O0", "CPPFLAGS=-U_FORTIFY_SOURCE")
+
 
 def call(*argv, **how):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "GIT_"))}
@@ -78,7 +80,7 @@ def delivered():
         call(*git, "commit", "--message", "snapshot")
         call("git", "clone", origin.as_uri(), checkout)
 
-        make = ("make", "-C", checkout, "CFLAGS=-O0", "CPPFLAGS=-U_FORTIFY_SOURCE")
+        make = ("make", "-C", checkout, *QUICK_BUILD)
         (prefix / "libexec/airlock").mkdir(parents=True)
         (prefix / "libexec/airlock/airlock-of-an-older-release").touch()
         call(*make, "install", f"PREFIX={prefix}", umask=0o077)
@@ -90,6 +92,7 @@ def delivered():
         built = {
             name for name in files_in(checkout / "build") if re.fullmatch(r"airlock[^/]*|native/.*", name)
         }
+        call("tar", "--create", "--file", top / "built.tar", "--directory", checkout, ".")
         shutil.rmtree(checkout)
         shutil.rmtree(origin)
         yield SimpleNamespace(
@@ -98,8 +101,8 @@ def delivered():
 
 
 @pytest.fixture
-def system(delivered, public_directory):
-    """The words that run a command on a system which has the package."""
+def bare_system(public_directory):
+    """The words that run a command on a system of the test's own."""
     layers, state = public_directory / "layers", public_directory / "state"
     layers.mkdir()
     state.mkdir(0o700)
@@ -118,17 +121,22 @@ def system(delivered, public_directory):
     ]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         assert holder.stdout.readline() == "ready\n"
-        enter = ("nsenter", f"--target={holder.pid}", "--mount", "--net", "env", "-C", public_directory)
-        call(*enter, "dpkg", "--no-triggers", "--install", delivered.package)
-        yield enter
+        yield ("nsenter", f"--target={holder.pid}", "--mount", "--net", "env", "-C", public_directory)
 
 
 @pytest.fixture
-def reader(system, public_directory):
+def system(bare_system, delivered):
+    """The same, with the package."""
+    call(*bare_system, "dpkg", "--no-triggers", "--install", delivered.package)
+    return bare_system
+
+
+@pytest.fixture
+def reader(bare_system, public_directory):
     """Someone on that system who follows the manual."""
     home = public_directory / "home"
     home.mkdir()
-    made = Reader(system, home, "/usr/sbin:/usr/bin:/sbin:/bin")
+    made = Reader(bare_system, home, "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
     yield made
     made.close()
 
@@ -175,9 +183,13 @@ def test_the_package_runs_the_example_and_can_be_purged(system, public_directory
     )
 
 
-def test_the_manual_names_the_package_and_its_check_passes(delivered, reader):
-    from_a_package, _, checking = commands_in(block("docs/operations.md", "sh", "make deb"))
-    assert Path(delivered.package).match(re.search(r"build/(\S+)", from_a_package)[1])
+@pytest.mark.parametrize(("way", "program"), [(0, "/usr/bin/airlock"), (1, "/usr/local/bin/airlock")])
+def test_each_of_the_manuals_ways_to_install(delivered, reader, way, program):
+    *ways, checking = commands_in(block("docs/operations.md", "sh", "make deb"))
+    reader.output(f"mkdir checkout && cd checkout && tar --extract --file {delivered.top}/built.tar")
+    reader.output(f"export MAKEFLAGS='{' '.join(QUICK_BUILD)}'")
+    reader.output(ways[way])
+    assert reader.output("cd && rm -r checkout && command -v airlock") == f"{program}\n"
     assert reader.output(checking).startswith("present")
 
 

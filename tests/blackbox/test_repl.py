@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from consoles import Shop, Terminal, script, values
+from consoles import PROMPT, Shop, Terminal, script, values
 from harness import BINARY, REPOSITORY, scaled, wait_until
 
 
@@ -109,6 +109,32 @@ class TestAtATerminal:
         rows = "".join(re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE))
         assert listed == set(re.findall(r"`(?:\w:)?(\w+)\(", rows))
         assert "it really runs" in console.enter("call")
+
+    def test_the_manuals_transcripts(self, shop, start_server, open_console):
+        def steady(text):
+            """Without ids, paths, ages, measurements and the padding that follows from them."""
+            varying = r"\b[0-9a-f]{8}\b|\S+ ago|/\S+$|\b[\d.]+(?:ms|k|m)\b"
+            return [re.sub(varying, "_", line).split() for line in text.splitlines()]
+
+        def follow(transcript):
+            for step in transcript.split(PROMPT)[1:]:
+                entry, shown = step.split("\n", 1)
+                assert steady(console.enter(entry.replace("37a", session.id[:3]))) == steady(shown), entry
+
+        def allow(names):
+            stock = f"      - kind: lua\n        ref: tools/stock.lua\n        allowed: [{names}]\n"
+            shop.write("app.yaml", f"config:\n  agents:\n    main:\n      tools:\n{stock}")
+
+        page = (REPOSITORY / "docs/repl.md").read_text()
+        before, after = re.findall(rf"^```\n((?:\$ .*\n)?{PROMPT}(?:.*\n)*?)```", page, re.MULTILINE)
+        allow("lookup")
+        server = start_server("--app", shop.directory)
+        session = server.session()
+        session.output("sleep 1000 &")
+        console = open_console(server.state)
+        follow(before)
+        allow("lookup, purge")
+        follow(after)
 
     def test_errors_loops_and_ctrl_c_harm_neither_console_nor_server(self, console, session):
         assert "did you mean 'sessions'" in console.enter("sesions()")

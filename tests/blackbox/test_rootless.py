@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from harness import KERNEL, REPOSITORY, Run
+from manual import block, is_as_shown, steps_of
 from ordinary import AS_USER, UID, install_for_user
 from serving import BASE, Server
 
@@ -150,6 +151,11 @@ class TestDoctor:
         done = user("doctor")
         assert done.returncode == 0 and "present   seccomp" in done.stdout
         assert done.stdout.count("\nmissing ") == done.stdout.count("fix: ") == len(expected)
+
+    def test_the_manual_shows_what_a_user_is_told(self, user):
+        ((command, shown),) = steps_of(block("docs/rootless.md", "console"))
+        printed = user.shell(command).stdout
+        assert is_as_shown(printed, shown), printed
 
     def test_root_without_cgroups(self, airlock):
         wrapper = within("umount --recursive --lazy /sys/fs/cgroup")

@@ -1,8 +1,6 @@
 """docs/tutorial.md, run as written by an ordinary user."""
 
-import re
-
-from manual import code_blocks, steps_of
+from manual import code_blocks, is_as_shown, steps_of
 from ordinary import install_for_user
 
 MARK = "@@ next command @@"
@@ -16,5 +14,4 @@ def test_each_command_prints_what_the_page_shows(public_directory):
     done = user.shell("exec 2>&1\n" + f"echo {MARK}\n".join(command for command, _ in steps))
     outputs = done.stdout.split(MARK + "\n")
     for (command, shown), output in zip(steps, outputs, strict=True):
-        pattern = re.escape(shown).replace(re.escape("...\n"), ".*").replace(re.escape("..."), ".*")
-        assert re.fullmatch(pattern, output, re.S), f"$ {command}{output}"
+        assert is_as_shown(output, shown), f"$ {command}{output}"

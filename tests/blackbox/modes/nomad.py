@@ -3,11 +3,14 @@
 import contextlib
 import http.client
 import json
+import re
+import shlex
 import ssl
 import subprocess
 from pathlib import Path
 
 from harness import BINARY, REPOSITORY, scaled
+from manual import block, commands_in
 from nodejs import give_to_owner
 from peers import free_ports
 
@@ -118,13 +121,22 @@ class Cluster:
             zip(names, self.tls.values(), strict=True)
         )
 
-    def cli(self, *args):
+    def cli(self, *args, cwd=None):
         environment = self.environment | {"NOMAD_TOKEN": self.root_token, "CHECKPOINT_DISABLE": "1"}
+        environment |= {"NOMAD_VAR_memory_mb": str(4096 // self.SLOTS), "NOMAD_VAR_cpu_mhz": "100"}
         words = [self.program, *args]
         finished = subprocess.run(
-            words, cwd=self.directory, env=environment, capture_output=True, check=False
+            words, cwd=cwd or self.directory, env=environment, capture_output=True, text=True, check=False
         )
         assert finished.returncode == 0, finished
+        return finished.stdout
+
+    def deploy(self):
+        """By the manual's own commands, of which the last makes Airlock's token."""
+        script = block("docs/modes.md", "sh", "nomad job run").replace("/usr/bin/airlock", str(BINARY))
+        for command in commands_in(script):
+            printed = self.cli(*shlex.split(command, comments=True)[1:], cwd=DEPLOY)
+        self.token = re.search(r"Secret ID += (\S+)", printed)[1]
 
     def api(self, path, body=None, method=None):
         """None if it is refused."""
@@ -174,12 +186,7 @@ class Cluster:
         server.wait_until(lambda: self.api("operator/keyring/keys"), "it has its keyring")
         for name in ("one", "two"):
             self.start_client(name)
-        self.cli("acl", "policy", "apply", "host", DEPLOY / "host-policy.hcl")
-        for_job = ("-namespace", "default", "-job", "airlock-worker")
-        self.cli("acl", "policy", "apply", *for_job, "worker", DEPLOY / "worker-policy.hcl")
-        self.token = self.api("acl/token", {"Type": "client", "Policies": ["host"]})["SecretID"]
-        variables = (f"-var=airlock={BINARY}", f"-var=memory_mb={4096 // self.SLOTS}", "-var=cpu_mhz=100")
-        self.cli("job", "run", "-detach", *variables, DEPLOY / "airlock-worker.hcl")
+        self.deploy()
         server.wait_until(lambda: len(self.ready_nodes()) == 2, "both clients have joined")
 
 
