@@ -14,7 +14,7 @@ import pytest
 import trees
 from committing import changes, commit, fill, texts, try_commit
 from harness import wait_until
-from observer import family_of
+from observer import family_of, named
 
 CALLS = "mkdirat,linkat,symlinkat,unlinkat,renameat,renameat2,fchmod,fsetxattr,sendfile,write,fsync,syncfs"
 BEFORE = {"edited": "1", "gone/a": "2", "pkg/a": "3", "to-file/a": "4", "to-directory": "5", "closed/a": "6"}
@@ -39,6 +39,10 @@ class Tracer:
 
     def __init__(self, server, log, *options):
         self.log = log
+        # Each create orders a spare. Until the spawner has made it, a fault would strike that work instead.
+        wait_until(
+            lambda: named(server, "airlock-spare") and named(server, "airlock-mounter"), "a spare waits"
+        )
         spawner = pid_of(server, "airlock-spawner")
         words = ["strace", "-f", "-o", log, f"--trace={CALLS},execveat", *options, "-p", str(spawner)]
         self.process = subprocess.Popen(words, stderr=subprocess.PIPE)
