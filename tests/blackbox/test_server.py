@@ -5,11 +5,12 @@ import os
 import pwd
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import CONTROLS_MISSING, UPPERS_IN_MEMORY, scaled, wait_until
-from observer import family_of
+from observer import family_of, named
 from serving import BASE, TOKEN
 
 HIDE_CGROUPS = ("unshare", "-m", "sh", "-c", 'umount -R -l /sys/fs/cgroup && exec "$@"', "sh")
@@ -164,6 +165,29 @@ class TestUppersOnDisk:
         assert (record["format"], record["workspaces"][0]["source"]) == (1, str(kept.workspace))
         assert (upper_of(kept) / "a").read_text() == "kept\n"
         assert (upper_of(kept) / "locked").stat().st_mode & 0o777 == 0
+
+    def test_a_create_that_a_kill_cut_short_retains_nothing(self, start_server):
+        server = start_server()
+        (spawner,) = named(server, "airlock-spawner")
+        family = family_of(server.pid)
+        os.kill(spawner.pid, signal.SIGSTOP)
+        with ThreadPoolExecutor() as pool:
+            creating = pool.submit(server.session, persist=PERSIST)
+            time.sleep(scaled(0.5))  # for the host to get as far as it can without the spawner
+            server.process.kill()
+            os.kill(spawner.pid, signal.SIGKILL)
+        assert isinstance(creating.exception(), ConnectionError)
+        wait_until(lambda: not any(process.alive for process in family), "everything ends")
+        assert uppers(start_server()) == []
+
+    @pytest.mark.needs_root("the spawner must write where the host cannot")
+    def test_a_session_that_cannot_be_recorded_is_refused_and_ended(self, server):
+        workspace, root = server.new_workspace(), server.state / "uppers"
+        root.chmod(0o500)
+        refusal = server.create({"workspace": {"path": str(workspace), "persist": PERSIST}})
+        root.chmod(0o700)
+        assert refusal.status == 503 and "cannot record the session's upper" in refusal.json["message"]
+        wait_until(lambda: not named(server, "airlock-shell") and not uppers(server), "nothing of it is left")
 
     def test_what_it_does_not_understand_is_left_alone(self, start_server):
         server = start_server()

@@ -161,13 +161,17 @@ function Registry:start(id, spec, deployment)
   local warnings = admission.warnings(blueprint.shares)
   warnings[#warnings + 1] = admission.adopt_owner(blueprint, self.rules)
   local started, session = pcall(function()
+    local sandbox = self.builder:build(blueprint)
+    -- Only now, so that a crash never leaves a record of uppers that were not made.
     if record and spec.persist then
       local saved, problem = self.uppers:save(record)
       if not saved then
+        sandbox.shell:close()
+        sandbox:close()
         errors.unavailable("cannot record the session's upper: " .. problem)
       end
     end
-    return sessions.start(id, blueprint, self.builder:build(blueprint), function()
+    return sessions.start(id, blueprint, sandbox, function()
       self:delete(id, "it was idle")
     end)
   end)
