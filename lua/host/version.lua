@@ -1,2 +1,2 @@
 --- The release. The package and the man page take theirs from `airlock --version`.
-return "0.1.0"
+return "0.2.0"
