@@ -13,8 +13,6 @@ def pytest_configure(config):
     # A shell's background job ignores these, and every program under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
-    config.addinivalue_line("markers", "needs_root(why): left out when the suites run as an ordinary user")
-    config.addinivalue_line("markers", "needs_control(which): left out when the suites run in a container")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -7,6 +7,8 @@ import pytest
 from executing import execute
 from tooling import App
 
+pytestmark = pytest.mark.unprivileged
+
 STRICT = """\
 return {{
   extends = "strict",

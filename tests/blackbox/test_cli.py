@@ -11,6 +11,8 @@ import pytest
 from harness import BINARY, REPOSITORY, scaled, wait_until
 from observer import Sandbox
 
+pytestmark = [pytest.mark.quick, pytest.mark.sanitized, pytest.mark.unprivileged]
+
 LINGER = f"print('started', flush=True); pause(); __import__('time').sleep({scaled(60)})"
 
 TOOL_APP = """

@@ -15,6 +15,14 @@ from harness import wait_until
 from observer import pid_one_of
 from serving import BASE, TOKEN, Session
 
+pytestmark = [
+    pytest.mark.sanitized,
+    pytest.mark.unprivileged,
+    pytest.mark.container,
+    pytest.mark.vm,
+    pytest.mark.vm_unprivileged,
+]
+
 GIT = "git -c user.name=A -c user.email=a@example.test"
 
 BY_HANDLE = pytest.mark.needs_control("opening by handle, with CAP_DAC_READ_SEARCH")

@@ -17,6 +17,8 @@ import pytest
 from harness import scaled
 from test_session_cli import Cli
 
+pytestmark = [pytest.mark.quick, pytest.mark.unprivileged, pytest.mark.container]
+
 ID = "0" * 36
 
 

@@ -14,6 +14,8 @@ import trees
 from committing import apply_patch, apply_tar, commit, diff, open_tar
 from harness import IS_ROOT
 
+pytestmark = pytest.mark.unprivileged
+
 SEQUENCES, PER_SERVER = int(os.environ.get("AIRLOCK_TEST_SEQUENCES", "300")), 25
 NAMES = [
     b"a",

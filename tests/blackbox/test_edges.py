@@ -8,6 +8,8 @@ import pytest
 from harness import scaled, wait_until
 from observer import Sandbox
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged]
+
 ECHO_APP = {
     "app.yaml": """
         config:

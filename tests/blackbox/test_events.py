@@ -6,6 +6,8 @@ import pytest
 
 from tooling import App
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged]
+
 TOOLS = """
     return {
       tell = { params = { type = { type = "string" }, data = { type = "any" } }, run = function(ctx, params)

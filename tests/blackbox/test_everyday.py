@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.unprivileged
+
 CASES = json.loads(Path(__file__).with_name("everyday.json").read_text())
 
 

@@ -13,6 +13,8 @@ import pytest
 from harness import REPOSITORY
 from manual import block, code_blocks
 
+pytestmark = pytest.mark.unprivileged
+
 EXAMPLE = REPOSITORY / "examples" / "releases"
 RELEASE_TABLE = Path("/usr/share/distro-info/debian.csv")
 SIGNING_KEY = "c41f0e9a7b2d4c68a5e3-signing-key"

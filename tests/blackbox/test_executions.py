@@ -25,6 +25,8 @@ from executing import (
 )
 from harness import IS_ROOT, scaled, wait_until
 
+pytestmark = [pytest.mark.quick, pytest.mark.sanitized]
+
 RANDOM = "import os; print(os.urandom(16).hex())"
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="it needs root")
 

@@ -8,6 +8,8 @@ import pytest
 
 from tooling import App
 
+pytestmark = pytest.mark.unprivileged
+
 SEEDS = range(int(os.environ.get("AIRLOCK_TEST_SEEDS", "4")))
 
 # Reads come first, so that no write changes their answer. A directory counts as read if the host's shows.

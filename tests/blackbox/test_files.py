@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+pytestmark = [pytest.mark.quick, pytest.mark.sanitized, pytest.mark.unprivileged]
+
 NOBODY = 65534
 DAY_S = 24 * 60 * 60
 WRITE_REPORT = "Path(FILES_DIR, 'report.txt').write_text('all well')"

@@ -12,6 +12,8 @@ from harness import wait_until
 from observer import family_of
 from tooling import App, user
 
+pytestmark = pytest.mark.unprivileged
+
 SHOP = """
     local runs = 0
 

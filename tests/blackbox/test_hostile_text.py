@@ -8,6 +8,8 @@ import pytest
 
 from executing import BASE, evidence_of, execute, write_app
 
+pytestmark = pytest.mark.quick
+
 FORGERY = "forged 1"
 HOSTILE = f"x'\"}} 1; DROP TABLE calls; --%s\\\x1b]0;t\x07\x9b2J\u202e\r\n{FORGERY}\r\nX-Forged: 1"
 TOOL = """

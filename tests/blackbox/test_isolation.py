@@ -14,6 +14,8 @@ import pytest
 from harness import IS_ROOT, scaled
 from observer import FIRST_LEASED_UID, Sandbox
 
+pytestmark = [pytest.mark.quick, pytest.mark.sanitized, pytest.mark.unprivileged, pytest.mark.vm]
+
 NOBODY = 65534
 CLONE_NEWUSER = 0x10000000
 

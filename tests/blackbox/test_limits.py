@@ -10,6 +10,8 @@ import pytest
 from harness import CONTROLS_MISSING, scaled
 from observer import Sandbox
 
+pytestmark = [pytest.mark.unprivileged, pytest.mark.vm]
+
 MIB = 1024 * 1024
 
 FILL = """

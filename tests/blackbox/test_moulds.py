@@ -16,6 +16,8 @@ from executing import execute, write_app
 from harness import BINARY, scaled, wait_until
 
 pytestmark = [
+    pytest.mark.sanitized,
+    pytest.mark.vm,
     pytest.mark.needs_root("without root there are no moulds"),
     pytest.mark.needs_control("pivot_root"),
 ]

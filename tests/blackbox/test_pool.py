@@ -14,6 +14,8 @@ from executing import LONG, Stream, code_of, evidence_of, execute, metrics_of, w
 from harness import IS_ROOT, wait_until
 from observer import family_of
 
+pytestmark = pytest.mark.unprivileged
+
 ECHO = "return { say = { description = 'Echo.', run = function(ctx) return ctx.identity.user end } }"
 TOOLS = [{"kind": "lua", "alias": "echo", "ref": "tools/echo.lua"}]
 SECRET = "the-secret-of-the-app"

@@ -4,6 +4,8 @@ import pytest
 
 from harness import CONTROLS_MISSING, scaled
 
+pytestmark = pytest.mark.unprivileged
+
 PRINT_FILE_LIMIT_MIB = "import resource; print(resource.getrlimit(resource.RLIMIT_FSIZE)[0] // 2**20)"
 PRINT_ENVIRONMENT = "import json, os; print(json.dumps(dict(os.environ)))"
 

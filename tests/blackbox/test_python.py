@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.unprivileged
+
 APP = {
     "app.yaml": """
         config:

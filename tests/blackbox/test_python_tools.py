@@ -10,6 +10,8 @@ from harness import wait_until
 from observer import family_of
 from tooling import RANDOM_VALUES, App, files_holding, user
 
+pytestmark = pytest.mark.unprivileged
+
 SECRET = "c03f5a9e-only-for-the-worker"
 
 CRM = '''

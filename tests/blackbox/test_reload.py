@@ -11,6 +11,8 @@ import pytest
 from consoles import Shop, Terminal, script, values
 from harness import BINARY, scaled, wait_until
 
+pytestmark = pytest.mark.unprivileged
+
 EDITION = "print(tools.stock.lookup(sku='A')['edition'])"
 SECRET_TOOL = (
     'return { size = { description = "Its size.", run = function(ctx) return #ctx.secret("key") end } }'

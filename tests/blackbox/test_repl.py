@@ -11,6 +11,8 @@ import pytest
 from consoles import PROMPT, Shop, Terminal, script, values
 from harness import BINARY, REPOSITORY, scaled, wait_until
 
+pytestmark = pytest.mark.unprivileged
+
 
 @pytest.fixture
 def shop(public_directory):

@@ -11,6 +11,8 @@ from manual import block, is_as_shown, steps_of
 from ordinary import AS_USER, UID, install_for_user
 from serving import BASE, Server
 
+pytestmark = pytest.mark.vm
+
 WITHOUT_CGROUPS = ["memory", "processes", "uid"]
 
 

@@ -9,6 +9,8 @@ from harness import wait_until
 from observer import family_of
 from running import BackgroundRun, LiveRun, until_exists
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged, pytest.mark.container]
+
 CURSOR = "EXECD-ISOLATED-TAIL-CURSOR"
 MIB = 2**20
 

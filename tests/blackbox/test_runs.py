@@ -8,6 +8,8 @@ import pytest
 from harness import wait_until
 from running import BackgroundRun, LiveRun, until_exists
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged, pytest.mark.container]
+
 SLEEPERS = "ps -C sleep -o args= | sort"
 
 

@@ -1,6 +1,7 @@
 """OpenSandbox's own JavaScript SDK against the server. The cases are in tests/sdk/cases.mjs."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -27,7 +28,8 @@ def node(*arguments):
     return json.loads(finished.stdout)
 
 
-CASES = node("-e", "import('./cases.mjs').then(({cases}) => console.log(JSON.stringify(Object.keys(cases))))")
+# Read from the text, so that collecting the tests needs no Node.
+CASES = re.findall(r"^  async (\w+)\(", (SUITE / "cases.mjs").read_text(), re.MULTILINE)
 
 
 @pytest.fixture(scope="session")

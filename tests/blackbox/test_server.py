@@ -13,6 +13,8 @@ from harness import CONTROLS_MISSING, UPPERS_IN_MEMORY, scaled, wait_until
 from observer import family_of, named
 from serving import BASE, TOKEN
 
+pytestmark = pytest.mark.unprivileged
+
 HIDE_CGROUPS = ("unshare", "-m", "sh", "-c", 'umount -R -l /sys/fs/cgroup && exec "$@"', "sh")
 NO_NAMESPACES = ("setpriv", "--bounding-set", "-sys_admin")
 PERSIST = {"enabled": True}

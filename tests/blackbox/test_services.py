@@ -6,6 +6,8 @@ import pytest
 
 from desk import SECRET, code_of
 
+pytestmark = pytest.mark.sanitized
+
 IDENTITY = {"user": "u1", "roles": ["clerk"], "permissions": [], "session": "s"}
 CONTEXT = {"request": IDENTITY, "app_call": {"ticket": 7}}
 VALUES = {

@@ -10,6 +10,8 @@ import pytest
 
 from harness import BINARY, scaled, wait_until
 
+pytestmark = [pytest.mark.quick, pytest.mark.unprivileged, pytest.mark.container]
+
 
 class Cli:
     def __init__(self, state):

@@ -13,6 +13,8 @@ import pytest
 from file_client import LAST_BOUNDARY, MULTIPART, Answer, Files, pair, part, part_head
 from harness import wait_until
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged, pytest.mark.container]
+
 INVALID = (400, "INVALID_REQUEST_BODY")
 READ_ONLY = (403, "READ_ONLY")
 NOT_FOUND = (404, "FILE_NOT_FOUND")

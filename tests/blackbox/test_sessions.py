@@ -12,6 +12,15 @@ from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, UPPERS_IN_MEMORY, w
 from observer import FIRST_LEASED_UID, named, pid_one_of
 from serving import BASE, TOKEN, Session
 
+pytestmark = [
+    pytest.mark.quick,
+    pytest.mark.sanitized,
+    pytest.mark.unprivileged,
+    pytest.mark.container,
+    pytest.mark.vm,
+    pytest.mark.vm_unprivileged,
+]
+
 NOBODY = 65534
 INVALID = (400, "INVALID_REQUEST_BODY")
 GIT = "git -c user.name=t -c user.email=t@example.invalid"

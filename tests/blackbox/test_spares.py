@@ -12,6 +12,8 @@ import pytest
 from harness import wait_until
 from observer import named
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged]
+
 DESCRIBE = r"""
     declare -p OLDPWD; env | grep -v '^_=' | sort; echo $$ $PWD; ulimit -a | grep -v locks
     grep -E '^(Cap|NoNewPrivs|Seccomp)' /proc/self/status; ps -eo comm=

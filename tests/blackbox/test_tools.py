@@ -7,6 +7,8 @@ import pytest
 
 from tooling import PRELUDE, RANDOM_VALUES
 
+pytestmark = [pytest.mark.quick, pytest.mark.sanitized, pytest.mark.unprivileged]
+
 SECRET = "9d1c7e52-only-for-the-supervisor"
 
 DESCRIPTOR = """

@@ -13,8 +13,6 @@ from serving import TOKEN, Server
 
 pytestmark = pytest.mark.needs_root("it starts dockerd")
 
-SESSION_SUITES = ["sessions", "session_files", "session_cli", "runs", "run_background"]
-COMMIT_SUITES = ["commit", "commit_cli", "commit_policy"]
 POD = ["--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined", "--memory=4g", "--pids-limit=2048"]
 OWNER = 4321
 
@@ -109,8 +107,7 @@ def test_without_user_namespaces_a_session_is_its_workspaces_owner_but_not_root(
     assert "--allow-root" in roots.created["warnings"][0]
 
 
-@pytest.mark.parametrize("suites", [SESSION_SUITES, COMMIT_SUITES], ids=["session", "commit"])
-def test_the_suites_pass(docker, forbidding, suites):
+def test_the_tests_marked_container_pass(docker, forbidding):
     """They run in the container too, with this machine's programs."""
     shown = {"/usr", "/etc/alternatives", REPOSITORY, BINARY.parent}
     options = [f"--volume={path}:{path}:ro" for path in shown] + ["--volume=/tmp", "--volume=/var/tmp"]
@@ -123,7 +120,8 @@ def test_the_suites_pass(docker, forbidding, suites):
     options += ["--rm", "--network=none", "--entrypoint=bash", *POD, forbidding]
     # The shell stays, to reap orphans.
     script = 'python3 -B -m pytest -q --tb=short -p no:cacheprovider "$@"; exit $?'
-    files = [f"test_{name}.py" for name in suites]
-    finished = docker.try_to("run", *options, "airlock", "-c", script, "bash", *files, timeout_s=900)
+    finished = docker.try_to(
+        "run", *options, "airlock", "-c", script, "bash", "-m", "container", timeout_s=900
+    )
     assert finished.returncode == 0, finished.stdout[-8000:] + finished.stderr
-    assert int(re.search(r"(\d+) passed", finished.stdout)[1]) > 100
+    assert int(re.search(r"(\d+) passed", finished.stdout)[1]) > 200
