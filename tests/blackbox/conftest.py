@@ -15,6 +15,14 @@ def pytest_configure(config):
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """With `-m MARK`, a file without that mark is not even imported: it may need what this run lacks."""
+    mark = config.option.markexpr
+    if mark.isidentifier() and collection_path.match("test_*.py"):
+        return f"mark.{mark}" not in collection_path.read_text() or None
+    return None
+
+
 def pytest_collection_modifyitems(config, items):
     marker = "needs_control" if IN_CONTAINER else None if IS_ROOT else "needs_root"
     left_out = [item for item in items if marker and item.get_closest_marker(marker)]

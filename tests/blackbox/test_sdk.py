@@ -1,7 +1,6 @@
 """OpenSandbox's own JavaScript SDK against the server. The cases are in tests/sdk/cases.mjs."""
 
 import json
-import re
 import subprocess
 
 import pytest
@@ -28,8 +27,7 @@ def node(*arguments):
     return json.loads(finished.stdout)
 
 
-# Read from the text, so that collecting the tests needs no Node.
-CASES = re.findall(r"^  async (\w+)\(", (SUITE / "cases.mjs").read_text(), re.MULTILINE)
+CASES = node("-e", "import('./cases.mjs').then(({cases}) => console.log(JSON.stringify(Object.keys(cases))))")
 
 
 @pytest.fixture(scope="session")
