@@ -18,6 +18,12 @@ local M = {}
 ---@field refuse policy.Refusal[]?
 ---@field newest_call integer? calls with a higher number answer ENOSYS
 
+--- A file in seccomp/workers. Only the build reads these.
+---@class policy.AllowList
+---@field allow policy.Refusal[] without `error`
+---@field refuse policy.Refusal[]?
+---@field newest_call integer?
+
 ---@class policy.Filter
 ---@field rules native.FilterRule[]
 ---@field newest_call integer
@@ -65,6 +71,16 @@ local function add_rules(rules, refused)
       }
     end
   end
+end
+
+---@param refusals policy.Refusal[]
+---@return native.FilterRule[]
+function M.expand(refusals)
+  local rules = {}
+  for _, refused in ipairs(refusals) do
+    add_rules(rules, refused)
+  end
+  return rules
 end
 
 ---@param rules native.FilterRule[]

@@ -66,16 +66,21 @@ int process_place_descriptors(int *fds, size_t count)
     return 0;
 }
 
+int process_load_program(const void *filter, size_t length, struct error *err)
+{
+    struct sock_fprog program = {
+        .len = (unsigned short)(length / sizeof(struct sock_filter)),
+        .filter = (struct sock_filter *)filter,
+    };
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
+        return error_errno(err, "load the system call filter");
+    return 0;
+}
+
 int process_load_filter(const struct message *message, const char *name, struct error *err)
 {
     struct field filter;
     if (!message_find(message, name, &filter) || filter.length > BPF_MAXINSNS * sizeof(struct sock_filter))
         return error_set(err, EINVAL, "the system call filter is missing or too long");
-    struct sock_fprog program = {
-        .len = (unsigned short)(filter.length / sizeof(struct sock_filter)),
-        .filter = (struct sock_filter *)filter.value,
-    };
-    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
-        return error_errno(err, "load the system call filter");
-    return 0;
+    return process_load_program(filter.value, filter.length, err);
 }

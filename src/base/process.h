@@ -24,5 +24,7 @@ MUST_CHECK int process_volunteer_for_oom(const char *setting, struct error *err)
  * which is -1 and errno. The caller closes those from `count` up. */
 MUST_CHECK int process_place_descriptors(int *fds, size_t count);
 
-/* Loads the compiled system call filter in the field `name`. The kernel refuses an empty or malformed one. */
+/* Loads a compiled system call filter. The kernel refuses an empty or malformed one. */
+MUST_CHECK int process_load_program(const void *filter, size_t length, struct error *err);
+/* The same for the one in the field `name`. */
 MUST_CHECK int process_load_filter(const struct message *message, const char *name, struct error *err);

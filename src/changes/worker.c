@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#include "base/builtin_filter.h"
+
 enum { WORKSPACE_FD = 3, TOP_FD = 4, REQUEST_MAX_BYTES = 16 * 1024 * 1024 };
 
 /* The workspace's mount is attached nowhere, so ".." does not lead out of it. */
@@ -41,7 +43,7 @@ int worker_serve(const char *name, struct layers *layers, const struct call *cal
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     umask(077);
-    if (confine(layers, &err) < 0) {
+    if (confine(layers, &err) < 0 || builtin_filter_confine_worker(&worker_filter, &err) < 0) {
         message_send(STDIN_FILENO, message_from_error(&err));
         return EXIT_FAILURE;
     }

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "base/builtin_filter.h"
 #include "workspace/calls.h"
 #include "workspace/live/calls.h"
 #include "workspace/tree.h"
@@ -31,6 +32,11 @@ int main(int argc, char **argv)
     if (argc != 2 || root < 0 || prctl(PR_SET_NAME, argv[0]) < 0 || signal(SIGXFSZ, SIG_IGN) == SIG_ERR)
         return EXIT_FAILURE;
     umask(022);
+    struct error err;
+    if (builtin_filter_confine_worker(&worker_filter, &err) < 0) {
+        message_send(STDIN_FILENO, message_from_error(&err));
+        return EXIT_FAILURE;
+    }
     int result = strcmp(argv[1], "clear") == 0 ? tree_clear(root, ".") : serve(root);
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

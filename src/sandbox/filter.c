@@ -27,8 +27,8 @@ static int add_rule(scmp_filter_ctx context, const struct filter_rule *rule, str
     if (number < 0) /* this architecture does not have it */
         return 0;
     struct scmp_arg_cmp comparison = comparison_for(rule);
-    errno = -seccomp_rule_add_array(context, SCMP_ACT_ERRNO(rule->error), number, rule->test != FILTER_ALWAYS,
-                                    &comparison);
+    uint32_t action = rule->error ? SCMP_ACT_ERRNO(rule->error) : SCMP_ACT_ALLOW;
+    errno = -seccomp_rule_add_array(context, action, number, rule->test != FILTER_ALWAYS, &comparison);
     return errno ? error_errno(err, "add the rule for '%s'", rule->call) : 0;
 }
 
@@ -59,9 +59,10 @@ static int append_compiled(struct buffer *program, scmp_filter_ctx context)
 }
 
 int filter_compile(const struct filter_rule *rules, size_t count, uint32_t newest_call,
-                   struct buffer *program, struct error *err)
+                   enum filter_default otherwise, struct buffer *program, struct error *err)
 {
-    __attribute__((cleanup(release_context))) scmp_filter_ctx context = seccomp_init(SCMP_ACT_ALLOW);
+    __attribute__((cleanup(release_context))) scmp_filter_ctx context =
+        seccomp_init(otherwise == FILTER_TRAP ? SCMP_ACT_TRAP : SCMP_ACT_ALLOW);
     if (!context || seccomp_attr_set(context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) < 0 ||
         seccomp_attr_set(context, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMIZE_AS_BINARY_TREE) < 0)
         return error_set(err, ENOSYS, "libseccomp cannot build a filter for this kernel");

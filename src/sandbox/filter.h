@@ -12,7 +12,13 @@ enum filter_test {
     FILTER_HAS_BITS,
 };
 
-/* The call fails with `error` when its argument passes the test. Every other known call is allowed. */
+/* What becomes of a call that no rule matches. */
+enum filter_default {
+    FILTER_ALLOW,
+    FILTER_TRAP, /* it is not made, and the process gets SIGSYS */
+};
+
+/* When its argument passes the test, the call fails with `error`, or is allowed if that is 0. */
 struct filter_rule {
     const char *call;
     int error;
@@ -24,4 +30,4 @@ struct filter_rule {
 /* Calls numbered above `newest_call` answer ENOSYS, since nobody has judged them. A call made through another
  * architecture's ABI kills the process. */
 MUST_CHECK int filter_compile(const struct filter_rule *rules, size_t count, uint32_t newest_call,
-                              struct buffer *program, struct error *err);
+                              enum filter_default otherwise, struct buffer *program, struct error *err);

@@ -27,8 +27,8 @@ static int read_rule(lua_State *L, struct filter_rule *rule, struct error *err)
         .argument = (unsigned)binding_get_count(L, -1, "argument"),
         .value = binding_get_count(L, -1, "value"),
     };
-    if (!rule->error)
-        return error_set(err, EINVAL, "'%s' is not the name of an errno", error_name ? error_name : "");
+    if (error_name && !rule->error)
+        return error_set(err, EINVAL, "'%s' is not the name of an errno", error_name);
     for (size_t i = 0; rule->call && test && i < COUNT_OF(tests); i++) {
         rule->test = (enum filter_test)i;
         if (strcmp(test, tests[i]) == 0)
@@ -41,6 +41,7 @@ static int compile(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TTABLE);
     uint32_t newest_call = (uint32_t)luaL_checkinteger(L, 2);
+    enum filter_default otherwise = lua_toboolean(L, 3) ? FILTER_TRAP : FILTER_ALLOW;
     size_t count = lua_objlen(L, 1);
     struct filter_rule *rules = lua_newuserdata(L, count * sizeof *rules);
     struct error err;
@@ -51,7 +52,7 @@ static int compile(lua_State *L)
         lua_pop(L, 1);
     }
     auto_buffer struct buffer program = {0};
-    if (filter_compile(rules, count, newest_call, &program, &err) < 0)
+    if (filter_compile(rules, count, newest_call, otherwise, &program, &err) < 0)
         return binding_fail(L, &err);
     lua_pushlstring(L, program.data, program.length);
     return 1;

@@ -10,6 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
+#include "base/builtin_filter.h"
 #include "sandbox/privilege.h"
 #include "snapshot/pack.h"
 #include "snapshot/unpack.h"
@@ -68,7 +69,8 @@ int main(void)
     struct error err;
     umask(022);
     if (privilege_drop((uid_t)-1, (gid_t)-1, &err) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
-        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || signal(SIGXFSZ, SIG_IGN) == SIG_ERR)
+        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || signal(SIGXFSZ, SIG_IGN) == SIG_ERR ||
+        builtin_filter_confine_worker(&worker_filter, &err) < 0)
         return EXIT_FAILURE;
     for (;;) {
         auto_message struct message request = {0};

@@ -19,7 +19,7 @@ static int errno_under(struct filter_rule rule, uint32_t newest_call, long call,
 {
     auto_buffer struct buffer program = {0};
     struct error err;
-    assert_int_equal(filter_compile(&rule, 1, newest_call, &program, &err), 0);
+    assert_int_equal(filter_compile(&rule, 1, newest_call, FILTER_ALLOW, &program, &err), 0);
     pid_t child = fork();
     assert_return_code(child, errno);
     if (child == 0) {
@@ -77,10 +77,10 @@ static void rejects_an_unknown_call_but_not_one_of_another_architecture(void **s
     auto_buffer struct buffer program = {0};
     struct error err;
     struct filter_rule rule = {.call = "ptraec", .error = EPERM};
-    assert_int_equal(filter_compile(&rule, 1, NEWEST_CALL, &program, &err), -1);
+    assert_int_equal(filter_compile(&rule, 1, NEWEST_CALL, FILTER_ALLOW, &program, &err), -1);
     assert_int_equal(err.number, EINVAL);
     rule.call = "s390_runtime_instr";
-    assert_int_equal(filter_compile(&rule, 1, NEWEST_CALL, &program, &err), 0);
+    assert_int_equal(filter_compile(&rule, 1, NEWEST_CALL, FILTER_ALLOW, &program, &err), 0);
 }
 
 int main(void)
