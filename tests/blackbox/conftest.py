@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import mounts
 from desk import Desk
 from harness import IN_CONTAINER, IS_ROOT, Airlock
 from serving import Server
@@ -13,6 +14,8 @@ def pytest_configure(config):
     # A shell's background job ignores these, and every program under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    if IS_ROOT and not IN_CONTAINER:
+        mounts.enter_private_namespace()
 
 
 def pytest_ignore_collect(collection_path, config):
