@@ -2,5 +2,5 @@
 ---@type policy.ProfileFile
 return {
   extends = "strict",
-  session = { tmp = "host", workspace_mode = "rw", environment = "all" },
+  session = { tmp = "host", workspace_mode = "rw", environment = "filtered" },
 }

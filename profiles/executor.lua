@@ -36,7 +36,7 @@ return {
     tmp = "private",
     share_net = false,
     workspace_mode = "overlay",
-    environment = "filtered",
+    environment = "listed",
     upper_bytes = "2g",
     allow_root = false,
   },

@@ -12,6 +12,7 @@ return {
 
   env = {
     set = { PYTHONUNBUFFERED = false },
+    pass = { "PATH", "LANG", "LANGUAGE", "LC_*", "TERM", "COLORTERM", "NO_COLOR" },
     -- These describe the server's own place, which a session does not share.
     drop = {
       "_",

@@ -18,6 +18,54 @@ describe("a sandbox's environment", function()
     end
   end)
 
+  describe("with a secret that a wildcard or the mode deny would pass", function()
+    local secrets = {
+      DATABASE_URL = "postgres://u:pw@db/x",
+      CACHE = "redis://:pw@cache:6379",
+      SLASHED = "amqp://u:p/w@queue",
+      SECOND = "http://a:80/x,http://u:pw@b",
+      JDBC = "jdbc:mysql://db/x?user=u&Password=pw",
+      ODBC = "Server=db;Uid=u;Pwd=pw",
+    }
+    for name in
+      ("TOKEN API_KEY PGPASSWORD key SSH_KEY GOOGLE_CREDENTIALS SENTRY_DSN MYSQL_PWD NPMTOKEN"):gmatch("%S+")
+    do
+      secrets[name] = "hidden"
+    end
+    local harmless = {
+      MONKEY = "a",
+      PWD = "/",
+      TOKENIZERS_PARALLELISM = "false",
+      REMOTE = "ssh://git@example.org:22/x",
+      PACKAGE = "https://example.org:8443/@scope/name",
+      PROXY = "http://proxy:3128",
+    }
+
+    it("leaves it out, and keeps what only looks alike", function()
+      local deny, all = { mode = "deny", keys = {} }, { mode = "allow", keys = { "*" } }
+      for _, passthrough in ipairs({ false, deny, all }) do
+        assert.same({}, env.build({ pass = { "*" } }, secrets, passthrough or nil))
+        assert.same(harmless, env.build({ pass = { "*" } }, harmless, passthrough or nil))
+      end
+    end)
+
+    it("passes it if the profile or the request names it exactly", function()
+      for name, value in pairs(secrets) do
+        local only = { [name] = value }
+        assert.same(only, env.build({ pass = { name } }, secrets))
+        assert.same(only, env.build({ pass = { name } }, secrets, { mode = "deny", keys = {} }))
+        assert.same(only, env.build({}, secrets, { mode = "allow", keys = { "*", name } }))
+      end
+    end)
+  end)
+
+  it("is the profile's list, less what it drops, for a session that asks for nothing", function()
+    local profile =
+      { session = { environment = "listed" }, env = { pass = { "TZ", "LC_*" }, drop = { "LC_NAME" } } }
+    local caller = { TZ = "a", LC_ALL = "b", LC_NAME = "c", LC_TOKEN = "d", EDITOR = "e" }
+    assert.same({ mode = "allow", keys = { "LC_ALL", "TZ" } }, env.default_passthrough(profile, caller))
+  end)
+
   it("prefers what the profile sets to what it passes", function()
     assert.same({ TZ = "UTC" }, env.build({ pass = { "TZ" }, set = { TZ = "UTC" } }, { TZ = "CET" }))
   end)

@@ -1,8 +1,8 @@
 --- Which environment a sandbox gets. It starts empty.
 local M = {}
 
---- Not passed on from the caller, whatever a profile says, unless a session asks in the mode `allow`. Case
---- does not matter.
+--- Names that no profile can pass on. A session gets one only if its request names it exactly. Case does not
+--- matter.
 M.blacklist = {
   "*_API_KEY",
   "*_TOKEN",
@@ -13,6 +13,36 @@ M.blacklist = {
   "ALIYUN_*",
   "K8S_*",
   "KUBE_*",
+}
+
+--- More of the blacklist: these pass only if a profile or a request names them exactly. They are matched with
+--- an underscore on each side of the name, so "*_KEY_*" takes KEY and SSH_KEY_FILE, but not MONKEY.
+M.secret_words = {
+  "*TOKEN_*",
+  "*SECRET_*",
+  "*SECRETS_*",
+  "*PASSWORD*",
+  "*PASSWD*",
+  "*PASSPHRASE*",
+  "*_PASS_*",
+  "_*_PWD_",
+  "*_KEY_*",
+  "*_KEYS_*",
+  "*APIKEY_*",
+  "*ACCESSKEY_*",
+  "*PRIVATEKEY_*",
+  "*SECRETKEY_*",
+  "*CREDENTIAL*",
+  "*_CREDS_*",
+  "*_DSN_*",
+  "*_AUTH_*",
+  "*_AUTHORIZATION_*",
+  "*_PAT_*",
+  "*_JWT_*",
+  "*_COOKIE_*",
+  "*_WEBHOOK_*",
+  "*CONNECTION_STRING*",
+  "*CONNECTIONSTRING*",
 }
 
 --- Each piece between stars is taken where it first occurs. A Lua pattern would try every way to place them.
@@ -43,6 +73,44 @@ function M.first_match(name, globs)
   end
 end
 
+--- A URL with a password, or a connection string such as "host=db password=x".
+---@param value string
+---@return boolean
+local function holds_password(value)
+  for url in value:gsub("://", " ://"):gmatch("://(%S*)") do
+    -- A password may hold a slash. Only its digits tell a port from one, before a path with an "@" in it.
+    if url:find("^[^/:]*:[^@]+@") and not url:find("^[^/:]*:%d+/") then
+      return true
+    end
+  end
+  local text = value:lower()
+  return (text:find("password=[^%s;&]") or text:find("[?&;]pwd=[^%s;&]")) ~= nil
+end
+
+--- The entry of the blacklist that a name matches.
+---@param name string
+---@return string? glob
+---@return boolean? binds_profiles whether it holds even if a profile names the variable
+function M.blacklisted(name)
+  local upper = name:upper()
+  local index = M.first_match(upper, M.blacklist)
+  if index then
+    return M.blacklist[index], true
+  end
+  return M.secret_words[M.first_match("_" .. upper .. "_", M.secret_words)], false
+end
+
+---@param name string
+---@param names string[]?
+---@return integer?
+local function index_of(name, names)
+  for index, other in ipairs(names or {}) do
+    if other == name then
+      return index
+    end
+  end
+end
+
 --- A session's own choice among the server's variables.
 ---@class policy.Passthrough
 ---@field mode "deny"|"allow"
@@ -52,16 +120,18 @@ end
 ---@param name string
 ---@param rules policy.EnvRules
 ---@param passthrough policy.Passthrough?
----@return boolean passes, "blacklist"|"pass"|"drop"|"keys"|"mode" list, integer? index
-function M.judge(name, rules, passthrough)
-  for index, key in ipairs(passthrough and passthrough.keys or {}) do
-    if passthrough and key == name then
-      return passthrough.mode == "allow", "keys", index
-    end
+---@param value string?
+---@return boolean passes, "blacklist"|"password"|"pass"|"drop"|"keys"|"mode" list, integer? index
+function M.judge(name, rules, passthrough, value)
+  local key = index_of(name, passthrough and passthrough.keys)
+  if passthrough and key then
+    return passthrough.mode == "allow", "keys", key
   end
-  local blacklisted = M.first_match(name:upper(), M.blacklist)
-  if blacklisted and not (passthrough and passthrough.mode == "allow") then
-    return false, "blacklist", blacklisted
+  local is_named, glob, binds_profiles = index_of(name, rules.pass), M.blacklisted(name)
+  if glob and (binds_profiles or not is_named) then
+    return false, "blacklist"
+  elseif not is_named and holds_password(value or "") then
+    return false, "password"
   elseif not passthrough then
     local passed = M.first_match(name, rules.pass or {})
     return passed ~= nil, "pass", passed
@@ -70,6 +140,23 @@ function M.judge(name, rules, passthrough)
   end
   local dropped = M.first_match(name, rules.drop or {})
   return not dropped, dropped and "drop" or "mode", dropped
+end
+
+--- What a session gets if its request says nothing about the environment.
+---@param profile policy.Profile
+---@param caller table<string, string>
+---@return policy.Passthrough
+function M.default_passthrough(profile, caller)
+  local setting, rules, keys = profile.session.environment, profile.env, {}
+  if setting ~= "listed" then
+    return setting == "all" and { mode = "allow", keys = { "*" } } or { mode = "deny", keys = {} }
+  end
+  for name, value in pairs(caller) do
+    local passes = M.judge(name, rules, nil, value) and not M.first_match(name, rules.drop or {})
+    keys[#keys + 1] = passes and name ~= "*" and name or nil
+  end
+  table.sort(keys)
+  return { mode = "allow", keys = keys }
 end
 
 --- Weakest first: the profile's defaults, what is passed, what the profile sets.
@@ -83,7 +170,7 @@ function M.build(rules, caller, passthrough)
     environment[name] = value or nil
   end
   for name, value in pairs(caller) do
-    if M.judge(name, rules, passthrough) then
+    if M.judge(name, rules, passthrough, value) then
       environment[name] = value
     end
   end

@@ -18,7 +18,7 @@ local M = {}
 ---@field tmp ("private"|"host")?
 ---@field share_net boolean?
 ---@field workspace_mode ("rw"|"overlay"|"ro")? for a nested request that names none
----@field environment ("filtered"|"all")? likewise
+---@field environment ("listed"|"filtered"|"all")? for a request without `env_passthrough`
 ---@field upper_bytes (string|number|false)? of an upper in memory
 ---@field allow_root boolean?
 
@@ -138,7 +138,7 @@ M.SECTIONS = {
     tmp = check.one_of({ "private", "host" }),
     share_net = boolean,
     workspace_mode = workspace_mode,
-    environment = check.one_of({ "filtered", "all" }),
+    environment = check.one_of({ "listed", "filtered", "all" }),
     upper_bytes = size,
     allow_root = boolean,
   },
@@ -228,6 +228,17 @@ local function merge(base, layer)
   return base
 end
 
+---@param request policy.Request
+---@return policy.Profile
+local function defaults_for(request)
+  local defaults = { read_only = {}, preload = {}, limits = merge({}, limits.defaults) }
+  -- A build in a session may take hours, so its runs have a deadline only if a profile sets one.
+  if request.kind == "session" then
+    defaults.limits.timeout_s = false
+  end
+  return defaults
+end
+
 --- Raises a message that names the file at fault.
 ---@param source policy.Source
 ---@param request policy.Request
@@ -240,8 +251,7 @@ function M.resolve(source, request)
   local layer = check.file(PROFILE, value, source.file, source)
   local parent = source.parent(layer.extends)
   layer.extends = nil
-  local base = parent and M.resolve(parent, request)
-    or { read_only = {}, preload = {}, limits = merge({}, limits.defaults) }
+  local base = parent and M.resolve(parent, request) or defaults_for(request)
   -- A list in a ceiling replaces the extended one, or no profile could be narrower than what it extends.
   for key in pairs(base.ceiling and layer.ceiling or {}) do
     base.ceiling[key] = nil

@@ -84,6 +84,20 @@ function M.closest(word, candidates)
   return best
 end
 
+--- Like `closest`, for where a wrong guess refuses a request. The word must be misspelt or cut short.
+---@param word string
+---@param candidates string[]|table<string, any>
+---@return string?
+function M.misspelt(word, candidates)
+  local closest = #word >= SHORTEST_FRAGMENT and M.closest(word, candidates)
+  if not closest then
+    return nil
+  end
+  local given, meant = normalize(word), normalize(closest)
+  local is_cut_short = #given >= 2 * SHORTEST_FRAGMENT and meant:sub(1, #given) == given
+  return (is_cut_short or remoteness(given, meant) < LONGEST_WORD) and closest or nil
+end
+
 --- "did you mean 'x'?", or else a short list of what is valid.
 ---@param word any
 ---@param candidates string[]|table<string, any>

@@ -73,6 +73,7 @@ def test_open_run_list_and_close(cli, server):
 
 def test_open_passes_its_options_on(cli, server):
     options = ["--mode", "rw", "--profile", "balanced", "--no-net", "--idle-timeout", "900", "--json"]
+    (server.workspaces / "new").mkdir()
     created = json.loads(cli.output("open", "new", *options, cwd=server.workspaces))
     state = state_of(server, created["session_id"])
     assert state["workspace"] == {"path": str(server.workspaces / "new"), "mode": "rw"}

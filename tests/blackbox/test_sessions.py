@@ -434,7 +434,9 @@ class TestEnvironment:
     @pytest.mark.parametrize(
         ("passthrough", "names"),
         [
-            (None, {"PLAIN", "OTHER"}),
+            (None, set()),
+            ({"mode": "deny"}, {"PLAIN", "OTHER"}),
+            ({"mode": "allow", "keys": ["*", "AWS_REGION"]}, {"PLAIN", "OTHER", "AWS_REGION"}),
             ({"mode": "deny", "keys": ["OTHER"]}, {"PLAIN"}),
             ({"mode": "allow"}, set()),
             ({"mode": "allow", "keys": ["PLAIN", "AWS_REGION", "CRM", "AIRLOCK_X"]}, {"PLAIN", "AWS_REGION"}),
@@ -445,7 +447,7 @@ class TestEnvironment:
 
     def test_even_the_whole_environment_has_no_secret(self, server):
         session = nested(server, profile="balanced")
-        assert self.passed(session) == {"PLAIN", "OTHER", "my_api_key", "AWS_REGION"}
+        assert self.passed(session) == {"PLAIN", "OTHER"}
         assert TOKEN not in session.output("env; cat /proc/*/environ 2>&1; true")
         assert session.output("echo $HOME $USER $LOGNAME") == "/home/sandbox sandbox sandbox"
 

@@ -2,12 +2,14 @@
 local errors = require("host.errors")
 local json = require("host.json")
 local script = require("host.session.script")
+local unknown_fields = require("host.session.unknown_fields")
 
 local M = {}
 
 local MAX_TIMEOUT_S = 2 ^ 31
 -- Linux refuses to start a program that has a longer NAME=value, so every command of the run would fail.
 local MAX_VARIABLE_BYTES = 128 * 1024 - 1
+local FIELDS = { code = true, cwd = true, envs = true, timeout_seconds = true, background = true }
 
 ---@class api.RunRequest: session.RunRequest
 ---@field timeout_s number?
@@ -64,6 +66,7 @@ end
 ---@return api.RunRequest
 function M.read(body)
   body = optional(body, "object", "the body") or {}
+  unknown_fields.check(body, FIELDS)
   local code, cwd = optional(body.code, "string", "code"), optional(body.cwd, "string", "cwd")
   if not code or code == "" then
     errors.invalid("code is required, and must not be empty")

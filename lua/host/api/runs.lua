@@ -14,6 +14,7 @@ local SESSION = "/v1/isolated/session/{id}"
 ---@class api.RunSession
 ---@field id string
 ---@field shell session.Shell
+---@field blueprint session.Blueprint
 ---@field default_run_timeout_s number
 ---@field dead_reason string?
 ---@field check_exists fun(self: api.RunSession)
@@ -53,7 +54,12 @@ local function start_run(request, session)
     local message = "the session already has %d runs waiting for their turn"
     errors.raise(429, "TOO_MANY_RUNS", message:format(shell.MAX_QUEUED_RUNS))
   end
-  run_stream.serve(request, session.shell, wanted, wanted.timeout_s or session.default_run_timeout_s)
+  local timeout_s, limit_s =
+    wanted.timeout_s or session.default_run_timeout_s, session.blueprint.decision.limits.timeout_s
+  if limit_s and (timeout_s == 0 or timeout_s > limit_s) then
+    timeout_s = limit_s
+  end
+  run_stream.serve(request, session.shell, wanted, timeout_s)
 end
 
 ---@param request api.Request

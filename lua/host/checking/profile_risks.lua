@@ -83,7 +83,7 @@ local function variables(findings, decision)
   local inside = command.sample_environment(decision)
   for name, value in pairs(rules.set or {}) do
     local place = value and places["env.set." .. name] or nil
-    if env.first_match(name:upper(), env.blacklist) then
+    if env.blacklisted(name) then
       findings:warn(place, "programs can read '%s', which looks secret; put it under config.secrets", name)
     elseif value and not (inside[name] or ""):find(value, 1, true) then
       findings:warn(place, "Airlock sets '%s' itself, so this has no effect; remove it", name)
@@ -142,9 +142,9 @@ end
 ---@type checking.Risk
 local function sessions(findings, decision)
   local session, ceiling = decision.profile.session, decision.profile.ceiling
-  if session.share_net and session.environment == "all" and not ceiling.env then
-    local message = "a session gets the server's secret variables, and a network to send them over; "
-      .. 'set environment = "filtered", or share_net = false'
+  if session.share_net and session.environment ~= "listed" and not ceiling.env then
+    local message = "a session gets any secret that the blacklist misses, and a network to send them over; "
+      .. 'set environment = "listed", or share_net = false'
     findings:warn(own_place(decision, "session.environment", "session.share_net"), message)
   end
   if

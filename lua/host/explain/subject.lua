@@ -63,7 +63,7 @@ function M.question(request, kind)
     local environment = command.caller_environment(app)
     local profile, passed =
       request.profile or "strict", request.blueprint and request.blueprint.spec.env_passthrough
-    question = require("host.session.policies").question(profile, app.id, environment, passed, false)
+    question = require("host.session.policies").question(profile, app.id, environment, passed)
   else
     local asked = { app = app, agent = agent, profile = request.profile, limits = {}, mode = "native" }
     asked.context = request.context or contexts.empty()

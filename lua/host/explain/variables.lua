@@ -34,21 +34,32 @@ local function by_rules(subject, name)
     local place = decision.places[index and rule .. "[" .. index .. "]" or rule]
     return { allowed = allowed, reason = reason, rule = rule, rule_at = place }
   end
-  local passes, list, index = env.judge(name, rules, decision.passthrough)
+  local is_listed = not is_session
+    or not subject.question.passthrough and decision.profile.session.environment == "listed"
+  local passes, list, index =
+    env.judge(name, rules, not is_listed and decision.passthrough or nil, os.getenv(name))
+  local dropped = is_session and is_listed and passes and env.first_match(name, rules.drop or {})
+  if dropped then
+    passes, list, index = false, "drop", dropped
+  end
   if (rules.set or {})[name] then
     return answer(false, ("the profile sets it to '%s' instead"):format(rules.set[name]), "env.set." .. name)
   elseif is_session and ceiling.env and not env.first_match(name, ceiling.env) then
     return answer(false, "the ceiling does not list it", "ceiling.env")
   elseif list == "blacklist" then
-    local glob = env.blacklist[index]
+    local glob = env.blacklisted(name) --[[@as string]]
     local refusal = answer(false, "names like " .. glob .. " are taken for secrets", "blacklist")
     refusal.rule_at = shipped.place_of_string("policy/env.lua", glob)
     refusal.fix = is_session and "a request can name it in env_passthrough, in the mode allow"
       or "declare it under config.secrets in app.yaml, and use it in a tool"
     return refusal
+  elseif list == "password" then
+    local refusal = answer(false, "its value holds a password", "blacklist")
+    refusal.fix = ('add "%s" to env.pass in %s'):format(name, subject:own_file())
+    return refusal
   elseif index and list ~= "keys" then
     return answer(passes, ("env.%s has %s"):format(list, rules[list][index]), "env." .. list, index)
-  elseif is_session then
+  elseif not is_listed then
     local reason = "a session gets the server's variables, unless its env_passthrough says otherwise"
     return answer(passes, passes and reason or "the request does not ask for it", "env_passthrough")
   end
@@ -65,7 +76,8 @@ function M.answer(subject, name)
   if answer then
     return answer
   end
-  local chosen, inside = subject:environment_with(name, STAND_IN)
+  -- The real value is part of it, because a password there keeps the variable out.
+  local chosen, inside = subject:environment_with(name, STAND_IN .. " " .. (os.getenv(name) or ""))
   local is_passed, override =
     (inside or ""):find(STAND_IN, 1, true) ~= nil, subject.app.sources["policy/env.lua"]
   if inside and not inside:find(chosen or "\0", 1, true) and name ~= "PYTHONPATH" then

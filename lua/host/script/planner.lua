@@ -73,12 +73,11 @@ end
 local function choose_variables(environment, profile, question)
   local offered, passthrough = question.caller_environment, question.passthrough
   if question.request.kind == "session" then
-    passthrough = passthrough
-      or profile.session.environment == "all" and { mode = "allow", keys = { "*" } }
-      or { mode = "deny", keys = {} }
+    local env = require("policy.env")
     for name in pairs(profile.ceiling.env and offered or {}) do
-      offered[name] = require("policy.env").first_match(name, profile.ceiling.env) and offered[name]
+      offered[name] = env.first_match(name, profile.ceiling.env) and offered[name]
     end
+    passthrough = passthrough or env.default_passthrough(profile, offered)
   end
   return policy(environment, "env").build(profile.env, offered, passthrough), passthrough
 end

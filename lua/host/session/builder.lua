@@ -71,7 +71,7 @@ end
 ---@return session.Blueprint
 function M.design(spec, rules, policies)
   local ok, blueprint = pcall(function()
-    local decision = policies:decide(spec.profile, spec.app, spec.env_passthrough, spec.nested)
+    local decision = policies:decide(spec.profile, spec.app, spec.env_passthrough)
     ceiling.check_request(spec, decision)
     local settings, main = decision.profile.session, spec.workspaces[1]
     main.mode, spec.env_passthrough = main.mode or settings.workspace_mode, decision.passthrough

@@ -65,9 +65,8 @@ end
 ---@param app_id string?
 ---@param environment table<string, string>
 ---@param passthrough policy.Passthrough?
----@param nested boolean
 ---@return script.PlanQuestion
-function M.question(profile, app_id, environment, passthrough, nested)
+function M.question(profile, app_id, environment, passthrough)
   return {
     profile = profile,
     profile_place = "",
@@ -76,7 +75,7 @@ function M.question(profile, app_id, environment, passthrough, nested)
     descriptor_limits = {},
     call_limits = {},
     caller_environment = environment,
-    passthrough = passthrough or not nested and { mode = "deny", keys = {} } or nil,
+    passthrough = passthrough,
   }
 end
 
@@ -84,14 +83,13 @@ end
 ---@param profile string
 ---@param app_id string?
 ---@param passthrough policy.Passthrough?
----@param nested boolean whether the profile chooses a missing `passthrough`
 ---@return script.Decision
-function Policies:decide(profile, app_id, passthrough, nested)
+function Policies:decide(profile, app_id, passthrough)
   app_id = self:app_id(app_id)
   if app_id and not self.supervisors[app_id] then
     errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. suggest.hint(app_id, self.supervisors))
   end
-  local question = M.question(profile, app_id, self.environment, passthrough, nested)
+  local question = M.question(profile, app_id, self.environment, passthrough)
   if app_id then
     return self.supervisors[app_id]:plan(question)
   end
@@ -109,7 +107,7 @@ end
 --- Loads every app's policy, so that a broken one stops the server from starting.
 function Policies:check_all()
   for _, app in ipairs(self.apps) do
-    self:decide("strict", app.id, nil, false)
+    self:decide("strict", app.id)
   end
 end
 

@@ -1,7 +1,8 @@
---- Reads the body that creates a session, flat or nested. Unknown fields are skipped, and null is absent.
+--- Reads the body that creates a session, flat or nested. Null is absent.
 local errors = require("host.errors")
 local json = require("host.json")
 local spawners = require("host.backend.spawner")
+local unknown_fields = require("host.session.unknown_fields")
 
 local M = {}
 
@@ -10,6 +11,30 @@ local LONGEST_PATH = 2048
 local LONGEST_S = 10 * 365 * 24 * 60 * 60
 M.DEFAULT_RETAIN_S = 3600
 local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
+
+---@type session.Fields
+local FIELDS = {
+  workspace = {
+    path = true,
+    mode = true,
+    persist = { enabled = true, retain_seconds = true, max_size_bytes = true },
+  },
+  overlays = { path = true, mode = true, persist = true },
+  binds = { source = true, dest = true, readonly = true },
+  env_passthrough = { mode = true, keys = true },
+  extra_writable = true,
+  profile = true,
+  app = true,
+  share_net = true,
+  uid = true,
+  gid = true,
+  uid_mode = true,
+  idle_timeout_seconds = true,
+}
+local FLAT_FIELDS = { isolation = true }
+for name, inner in pairs(FIELDS) do
+  FLAT_FIELDS[name] = inner
+end
 
 ---@class session.Workspace
 ---@field path string where the shell sees it
@@ -45,6 +70,7 @@ local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
 ---@field idle_timeout_s integer
 ---@field asked_idle_timeout_s integer? unless it is the default
 ---@field run_timeout_s integer
+---@field warnings string[] for the answer
 
 --- How this server gives a session its ids.
 ---@return "setpriv"|"userns"
@@ -250,6 +276,7 @@ function M.parse(document)
   local idle_timeout_s = number_field(body, "idle_timeout_seconds", 0, LONGEST_S, "")
   local spec = {
     nested = nested ~= nil,
+    warnings = unknown_fields.check(document, nested and { isolation = FIELDS } or FLAT_FIELDS),
     profile = profile == "" and "strict" or profile,
     app = app ~= "" and app or nil,
     workspaces = {},

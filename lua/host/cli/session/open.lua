@@ -1,6 +1,7 @@
 --- `airlock session open`
 local common = require("host.cli.session.common")
 local failure = require("host.failure")
+local fs = require("host.fs")
 local output = require("host.cli.output")
 local terminal = require("host.terminal")
 local uv = require("luv")
@@ -13,17 +14,25 @@ function M.define(parser)
   parser:option("--mode", "overlay keeps changes aside (the default), rw writes through, ro is read-only.")
   parser:option("--profile", "Default: strict."):argname("NAME")
   parser:option("--app", "Whose profiles and policy apply. Default: the server's first app."):argname("ID")
-  parser:flag("--no-net", "Leave only loopback.")
+  parser:mutex(
+    parser:flag("--share-net", "Use the host's network, its private services included."),
+    parser:flag("--no-net", "Leave only a loopback of its own, whatever the profile says.")
+  )
   parser:flag("--persist", "Keep an overlay's changes for a while after the session ends.")
   parser:option("--idle-timeout", "Close the session this long after its last run."):argname("SECONDS")
   parser:flag("--json", "Print the server's whole answer.")
 end
 
---- The server makes a workspace that is missing, so the path need not exist.
+--- The server would make a workspace that is missing, but here that is far more likely a slip of the hand.
 ---@param path string
 ---@return string
-local function absolute(path)
-  return uv.fs_realpath(path) or path:match("^/.*") or failure.check("bad_input", uv.cwd()) .. "/" .. path
+local function find_workspace(path)
+  local real, problem, code = uv.fs_realpath(path)
+  -- The server may be able to enter what its client cannot.
+  if code == "EACCES" then
+    return path:match("^/.*") or failure.check("bad_input", uv.cwd()) .. "/" .. path
+  end
+  return failure.check("bad_input", real, problem and fs.describe("find the workspace", path, problem))
 end
 
 ---@param server cli.Client
@@ -31,7 +40,7 @@ end
 function M.run(server, options)
   local body = {
     workspace = {
-      path = absolute(options.workspace or "."),
+      path = find_workspace(options.workspace or "."),
       mode = options.mode,
       persist = options.persist and { enabled = true },
     },
@@ -39,8 +48,8 @@ function M.run(server, options)
     app = options.app,
     idle_timeout_seconds = common.seconds("--idle-timeout", options.idle_timeout),
   }
-  if options.no_net then
-    body.share_net = false
+  if options.share_net or options.no_net then
+    body.share_net = not options.no_net
   end
   local created = server:request("POST", "/v1/isolated/session", body):json()
   if options.json then
