@@ -558,6 +558,11 @@ paths:
                   - {$ref: "#/components/schemas/ExecutionEvent"}
                   - {$ref: "#/components/schemas/Result"}
         "400": {$ref: "#/components/responses/Invalid"}
+        "409":
+          description: >-
+            EXECUTION_ID_CONFLICT. An earlier execution has this id, with another app, tenant, project, user, agent,
+            code, command or inputs. Nothing was run.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
         "410": {$ref: "#/components/responses/Expired"}
         "429":
           description: TOO_MANY_REQUESTS. The queue is full, and nothing was run.

@@ -1,5 +1,5 @@
---- What a sandbox may not call if it can write to a path of the host, where it could leave a set-uid or set-gid
---- program. These rules are compiled into the spawner, which loads them beside the profile's own.
+--- What a sandbox may not call if it can write to a path of the host, where it could leave a set-uid or
+--- set-gid program. These rules are compiled into the spawner, which loads them beside the profile's.
 local SET_UID, SET_GID = tonumber("4000", 8), tonumber("2000", 8)
 
 ---@type policy.SeccompFile

@@ -5,11 +5,12 @@ local FSCONFIG_CMD_RECONFIGURE = 7
 ---@type policy.AllowList
 return {
   allow = {
-    { calls = { "openat", "openat2", "open_by_handle_at", "getdents64", "readlinkat", "faccessat", "faccessat2",
-                "fgetxattr", "flistxattr", "fstatfs", "flock" } },
+    { calls = { "openat", "openat2", "open_by_handle_at", "getdents64", "readlinkat", "faccessat",
+                "faccessat2", "fgetxattr", "flistxattr", "fstatfs", "flock" } },
     { calls = { "mkdirat", "mknodat", "linkat", "symlinkat", "renameat", "renameat2", "unlinkat" } },
-    { calls = { "sendfile", "ftruncate", "fchmod", "fchmodat", "fchmodat2", "fchown", "fchownat", "utimensat",
-                "fsetxattr", "lsetxattr", "fremovexattr", "lremovexattr", "chdir", "fchdir", "memfd_create" } },
+    { calls = { "sendfile", "ftruncate", "fchmod", "fchmodat", "fchmodat2", "fchown", "fchownat",
+                "utimensat", "fsetxattr", "lsetxattr", "fremovexattr", "lremovexattr" } },
+    { calls = { "chdir", "fchdir", "memfd_create", "pipe2" } },
     { calls = { "fsync", "fdatasync", "syncfs", "sync_file_range", "sync_file_range2" } },
     -- To make a mounted overlay drop its cached entries. It can set no option.
     { calls = { "fspick" } },

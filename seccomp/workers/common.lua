@@ -1,5 +1,5 @@
---- What every worker may call. The lists in this folder are compiled into the workers, so nothing changes them at
---- run time. A call that is neither allowed nor refused stops the worker with an error that names it.
+--- What every worker may call. The lists in this folder are compiled into the workers, so nothing changes
+--- them at run time. A call that is neither allowed nor refused stops the worker with an error that names it.
 --- Names that the machine's architecture lacks are skipped, so list every name that a C library may use.
 local PROT_NONE, PROT_READ, PROT_WRITE = 0, 1, 2
 local F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC = 1, 2, 3, 4, 1030
@@ -25,7 +25,8 @@ return {
     -- What the C library and the sanitizers do by themselves.
     { calls = { "exit", "exit_group", "restart_syscall", "rt_sigaction", "rt_sigprocmask", "rt_sigreturn",
                 "sigaltstack", "futex", "sched_yield", "getrandom", "getpid", "gettid", "getuid", "geteuid",
-                "getgid", "getegid", "clock_gettime", "gettimeofday", "time", "nanosleep", "clock_nanosleep" } },
+                "getgid", "getegid", "clock_gettime", "gettimeofday", "time", "nanosleep",
+                "clock_nanosleep" } },
   },
 
   -- Libraries try these and do without.

@@ -5,7 +5,8 @@ return {
   allow = {
     { calls = { "openat", "openat2", "getdents64", "readlinkat", "faccessat", "faccessat2", "fstatfs" } },
     { calls = { "mkdirat", "mknodat", "linkat", "symlinkat", "renameat", "renameat2", "unlinkat" } },
-    { calls = { "sendfile", "ftruncate", "fchmod", "fchmodat", "fchmodat2", "fchownat", "utimensat", "lsetxattr" } },
+    { calls = { "sendfile", "ftruncate", "fchmod", "fchmodat", "fchmodat2", "fchownat", "utimensat",
+                "lsetxattr" } },
     { calls = { "chdir", "fchdir", "umask", "memfd_create" } },
   },
 }

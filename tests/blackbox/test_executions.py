@@ -252,7 +252,6 @@ def test_a_repeated_id_gets_the_first_result(start_server):
     assert first["execution_id"] == "a"
     assert all(response.json == first for response in responses)
     assert sum("X-Airlock-Repeated" not in response.headers for response in responses) == 1
-    assert execute(server, "print('another')", id="a") == first
     assert list(Stream(server, RANDOM, id="a")) == [("result", first)]
     assert execute(server, RANDOM, id="b")["stdout"] != first["stdout"]
     server.stop()
@@ -270,11 +269,12 @@ def test_an_execution_goes_on_while_any_of_its_clients_waits(server):
 
 def test_an_id_that_a_crash_interrupted_does_not_run_again(start_server):
     server = start_server()
-    stream = Stream(server, argv=["sh", "-c", "echo started; sleep 120"], id="once")
+    argv = ["sh", "-c", "echo started; sleep 120"]
+    stream = Stream(server, argv=argv, id="once")
     stream.until("stdout")
     os.kill(server.pid, signal.SIGKILL)
     server.process.wait()
-    result = execute(start_server(), "print('again')", id="once")
+    result = execute(start_server(), argv=argv, id="once")
     assert (result["error"]["details"]["reason"], result["stdout"]) == ("interrupted", "")
 
 
@@ -286,7 +286,7 @@ def test_overload_gets_429_and_the_queue_keeps_its_order(start_server):
         wait_for(server, name, status="queued")
     refused = server.request("POST", BASE, {"code": "", "id": "refused"})
     assert (refused.error, refused.headers["Retry-After"]) == ((429, "TOO_MANY_REQUESTS"), "1")
-    assert Stream(server, "", id="a").id == "a"
+    assert Stream(server, "import time; print(time.time())", id="a").id == "a"
     metrics = metrics_of(server)
     assert [metrics[f"airlock_executions_{name}"] for name in ("running", "queued", "rejected_total")] == [
         1,

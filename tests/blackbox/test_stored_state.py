@@ -95,6 +95,8 @@ def test_results_and_artifacts_are_served(written, server):
     assert server.request("GET", f"{BASE}/order-1/artifacts/receipt.txt").body.decode() == "2 thés"
     first, repeated = written["results"]["order-1"], execute(server, **FIRST_ORDER)
     assert (repeated["stdout"], known_part(repeated, first)) == ("ordered\n", first)
+    for change in ({"context": BOB}, {"code": "print(2)"}):
+        assert server.request("POST", BASE, FIRST_ORDER | change).error == (409, "EXECUTION_ID_CONFLICT")
 
 
 def test_a_retained_upper_is_diffed_and_committed(written, server):

@@ -83,8 +83,15 @@ end
 --- It is on disk after the next write or `flush`.
 ---@param name string
 ---@param text string
+function Evidence:add_file(name, text)
+  self:defer({ name, text })
+end
+
+--- Likewise.
+---@param name string
+---@param text string
 function Evidence:add_log(name, text)
-  self:defer({ "logs/" .. name, text })
+  self:add_file("logs/" .. name, text)
 end
 
 --- Notes a file that may have come from a far end, so that `finish` does not make it again.

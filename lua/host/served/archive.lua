@@ -4,6 +4,8 @@ local errors = require("host.errors")
 local evidences = require("host.execution.evidence")
 local failure = require("host.failure")
 local fd = require("native.fd")
+local fingerprints = require("host.served.fingerprint")
+local fs = require("host.fs")
 local json = require("host.json")
 local log = require("host.log")
 local retention = require("host.execution.retention")
@@ -34,13 +36,26 @@ local MOST_OVERSHOOT = 1.25
 local Archive = {}
 Archive.__index = Archive
 
+--- What an earlier server or a run left there must reach the audit before its evidence can expire.
+---@param store execution.Store
+---@return boolean
+local function has_inbox(store)
+  for _, name in ipairs(fs.list(store.records:path()) or {}) do
+    if name:find("%.jsonl$") then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param store execution.Store
 ---@param limits execution.Retention
 ---@return served.Archive
 function M.open(store, limits)
   local archive =
     setmetatable({ store = store, retention = limits, opening = turns.new(1), debts = {} }, Archive)
-  archive.bytes, archive.added_bytes, archive.measured_s, archive.has_news = 0, 0, 0, false
+  archive.bytes, archive.added_bytes, archive.measured_s = 0, 0, 0
+  archive.has_news = has_inbox(store)
   archive.timer = assert(uv.new_timer())
   archive.timer:start(TIDY_INTERVAL_S * 1000, TIDY_INTERVAL_S * 1000, function()
     task.start(archive.tidy, archive)
@@ -164,8 +179,7 @@ end
 ---@param id string
 ---@return string? result_json
 function Archive:find_result(id)
-  local file, size = self:open_file(id, "result.json")
-  local text = file and read_and_close(file, size)
+  local text = self:read_file(id, "result.json")
   if text and text:sub(-2) == "}\n" then
     return text:sub(1, -2)
   end
@@ -177,12 +191,45 @@ function Archive:find_result(id)
   end
 end
 
---- The audit remembers an id when its evidence has expired.
+--- The audit remembers an id, and whose it was, when its evidence has expired.
 ---@param id string
----@return boolean
-function Archive:has_seen(id)
-  local statement = { "SELECT 1 FROM executions WHERE execution_id = ?", id }
-  return #failure.check("store_failed", self:open_database():query(statement)) > 0
+---@return served.Owner?
+function Archive:find_owner(id)
+  local statement = { "SELECT app, tenant, project, user, agent FROM executions WHERE execution_id = ?", id }
+  local row = failure.check("store_failed", self:open_database():query(statement))[1]
+  for index, value in ipairs(row or {}) do
+    row[index] = value ~= json.null and value or ""
+  end
+  return row and { app = row[1], tenant = row[2], project = row[3], user = row[4], agent = row[5] }
+end
+
+---@private
+---@param id string
+---@param name string
+---@return string?
+function Archive:read_file(id, name)
+  local file, size = self:open_file(id, name)
+  return file and read_and_close(file, size)
+end
+
+--- As much as was recorded. Evidence from `airlock run` or from version 0.1.0 has no fingerprint, and for a
+--- refusal not even the request.
+---@param id string
+---@return served.Fingerprint?
+function Archive:find_fingerprint(id)
+  local text = self:read_file(id, fingerprints.FILE)
+  if text then
+    return fingerprints.decode(text)
+  end
+  text = self:read_file(id, "execution.json")
+  if text then
+    local request = json.decode(text, { max_depth = 200 })
+    local code = self:read_file(id, "executed_programs/" .. id .. "/user_code.py")
+    return type(request) == "table" and fingerprints.of_evidence(request, code) or nil
+  end
+  require("host.store.intake").take_all(self:open_database(), self.store.records)
+  local owner = self:find_owner(id)
+  return owner and fingerprints.of_owner(owner)
 end
 
 function Archive:close()

@@ -29,6 +29,7 @@ local M = {}
 ---@field app string its id, or ""
 ---@field done task.Future of the result as JSON
 ---@field execution execution.Execution? until it has finished
+---@field fingerprint served.Fingerprint? unless it is known only from its evidence
 ---@field result_json string?
 ---@field number integer in the order of arrival
 ---@field turn task.Future? while it is queued

@@ -4,6 +4,7 @@ local apps = require("host.app.loader")
 local audits = require("host.served.audit")
 local errors = require("host.errors")
 local executions = require("host.execution.execution")
+local fingerprints = require("host.served.fingerprint")
 local jobs = require("host.served.job")
 local json = require("host.json")
 local log = require("host.log")
@@ -182,14 +183,22 @@ end
 
 --- Looks in the evidence too, and raises the API's 410 for an id that only the audit still has.
 ---@param id string as `order.is_id` accepts it
+---@param fingerprint served.Fingerprint? of a request that must repeat the one with this id, or get a 409
 ---@return served.Job?
-function Service:find(id)
+function Service:find(id, fingerprint)
   local job = self.registry:find(id)
   local result_json = not job and self.archive:find_result(id)
-  local has_expired = not job and not result_json and self.archive:has_seen(id)
+  local owner_of_expired = not job and not result_json and self.archive:find_owner(id)
   -- It may have arrived while the disk was asked.
   job = job or self.registry:find(id)
-  if not job and has_expired then
+  if fingerprint and job then
+    fingerprints.check_repeat(job.fingerprint, fingerprint)
+  elseif fingerprint and result_json then
+    fingerprints.check_repeat(self.archive:find_fingerprint(id), fingerprint)
+  elseif fingerprint and owner_of_expired then
+    fingerprints.check_repeat(fingerprints.of_owner(owner_of_expired), fingerprint)
+  end
+  if not job and owner_of_expired then
     errors.raise(410, "EXECUTION_EXPIRED", "an execution has had this id, and its evidence has expired")
   end
   return job or result_json and jobs.recalled(id, result_json) or nil
@@ -199,7 +208,9 @@ end
 ---@param order served.Order which this takes over
 ---@return served.Job job, boolean is_repeat
 function Service:submit(order)
-  local known = order.id and self:find(order.id)
+  local is_loaded, served = pcall(self.deployments.current.find, self.deployments.current, order.app)
+  local fingerprint = fingerprints.of_order(order, is_loaded and served.app or nil)
+  local known = order.id and self:find(order.id, fingerprint)
   if known then
     return known, true
   end
@@ -208,6 +219,8 @@ function Service:submit(order)
   self:check_room(execution.request.app.id or "")
   self.last_number, self.unsettled = self.last_number + 1, self.unsettled + 1
   local job = jobs.new(execution, self.last_number)
+  job.fingerprint = fingerprint
+  execution.evidence:add_file(fingerprints.FILE, fingerprints.encode(fingerprint))
   for each in pairs(self.watchers) do
     self:subscribe(job, each)
   end
