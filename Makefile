@@ -117,10 +117,9 @@ demo:
 		--in /usr/share/distro-info/debian.csv --expect report.md --expect support.svg \
 		--out build/demo examples/releases/report.py
 
-is_run = $(if $(SUITE),$(filter $1,$(SUITE)),yes)
 test:
 	@scripts/install-packages build demo test lint fuzz
-	@$(MAKE) $(JOBS) test-programs $(if $(call is_run,fuzz),fuzzers) $(if $(call is_run,sanitized),sanitized-programs)
+	@$(MAKE) $(JOBS) test-programs
 	@$(MAKE) -s build/tidy-flags
 	@TIDY_FLAGS="$$(cat build/tidy-flags)" tests/run $(SUITE)
 

@@ -26,7 +26,17 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+def group_of(item):
+    """Tests of one file that share a server run in one worker, so that it is started once."""
+    scopes = {definitions[-1].scope for definitions in item._fixtureinfo.name2fixturedefs.values()}
+    return item.path.stem if scopes & {"class", "module", "package"} else None
+
+
+@pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if group := group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
     marker = "needs_control" if IN_CONTAINER else None if IS_ROOT else "needs_root"
     left_out = [item for item in items if marker and item.get_closest_marker(marker)]
     config.hook.pytest_deselected(items=left_out)

@@ -1,5 +1,6 @@
 """Node, and the npm packages that the tests drive."""
 
+import fcntl
 import functools
 import os
 import shutil
@@ -41,11 +42,13 @@ def give_to_owner(directory):
 
 def install_node_packages(directory):
     wanted, installed = directory / "package-lock.json", directory / "node_modules/.installed-lock.json"
-    if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
-        options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-        environment = os.environ | {"PATH": search_path()}
-        subprocess.run(
-            ["npm", "ci", *options], cwd=directory, env=environment, check=True, timeout=scaled(300)
-        )
-        shutil.copy(wanted, installed)
-        give_to_owner(installed.parent)
+    with wanted.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another worker may be installing them
+        if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
+            options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+            environment = os.environ | {"PATH": search_path()}
+            subprocess.run(
+                ["npm", "ci", *options], cwd=directory, env=environment, check=True, timeout=scaled(300)
+            )
+            shutil.copy(wanted, installed)
+            give_to_owner(installed.parent)
