@@ -85,6 +85,8 @@ static int read_field(struct plan *plan, const struct field *field, struct error
         plan->best_effort[control] = true;
     } else if (strcmp(field->name, "space_on_disk") == 0) {
         plan->space_on_disk = true;
+    } else if (strcmp(field->name, "volatile_uppers") == 0) {
+        plan->volatile_uppers = true;
     } else if (strcmp(field->name, "bridge") == 0) {
         plan->bridge = true;
     } else if (strcmp(field->name, "awaits_shares") == 0) {

@@ -72,6 +72,7 @@ struct plan {
     struct plan_limits limits;
     bool best_effort[CONTROL_COUNT];
     bool space_on_disk;
+    bool volatile_uppers; /* the overlays never sync */
     bool bridge;
     bool awaits_shares; /* they come in a second plan; see spawner/mounter.h */
     bool is_template;   /* other sandboxes may be nested in it; see spawner/nest.h */

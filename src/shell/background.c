@@ -12,6 +12,7 @@ struct run {
     uint64_t id;
     pid_t pid;
     struct drain *output;
+    bool is_stopped;
 };
 
 static struct run *running;
@@ -63,6 +64,12 @@ void background_run(const struct message *request)
         host_send_failed(id, &err);
 }
 
+void background_note_stop(pid_t pid)
+{
+    for (struct run *run = running; run; run = run->next)
+        run->is_stopped |= run->pid == pid;
+}
+
 void background_child_ended(pid_t child, int wait_status)
 {
     struct run **link = &running;
@@ -75,5 +82,8 @@ void background_child_ended(pid_t child, int wait_status)
     /* Whoever sees that the run has finished must find all of its output in the log. */
     drain_catch_up(run->output);
     drain_abandon(run->output);
-    host_send_exited(run->id, exit_code_of(wait_status));
+    if (run->is_stopped)
+        host_send(host_message("stopped", run->id));
+    else
+        host_send_exited(run->id, exit_code_of(wait_status));
 }

@@ -7,5 +7,8 @@
 
 void background_run(const struct message *request);
 
+/* If `pid` is the shell of a run, that run's end is reported as "stopped". */
+void background_note_stop(pid_t pid);
+
 /* Call for every child that was reaped. */
 void background_child_ended(pid_t child, int wait_status);

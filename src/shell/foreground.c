@@ -374,6 +374,18 @@ void foreground_stop(uint64_t id)
     enter(STOPPING, LAST_WORDS_MS);
 }
 
+bool foreground_stop_if_shell(pid_t pid)
+{
+    if (pid == shell.pid)
+        foreground_stop(shell.run_id);
+    return pid == shell.pid;
+}
+
+bool foreground_is_waiting_shell(pid_t pid)
+{
+    return pid == shell.pid && (shell.phase == IDLE || shell.phase == SAVING);
+}
+
 void foreground_child_ended(pid_t child, int wait_status)
 {
     if (child == shell.pid)

@@ -10,6 +10,10 @@ void foreground_settle(const struct message *request);
 void foreground_run(struct message *request);
 void foreground_stop(uint64_t id);
 
+/* If `pid` is the shell and has a run, this stops the run. */
+bool foreground_stop_if_shell(pid_t pid);
+bool foreground_is_waiting_shell(pid_t pid);
+
 /* Call between events. */
 void foreground_work_ahead(void);
 

@@ -10,6 +10,8 @@
  *   background  id, script, code
  *   freeze, thaw, kill  id                              see freeze.h; answered "exited"; not during a run
  *   measure     id, directory...                        see init/unlinked.h
+ *   reset_writes                                        see writers.h; not answered
+ *   stop_writers  id, bytes                             likewise; answered "exited"
  * To the host:
  *   unlinked    id, bytes
  *   started     id; the log                             for a background run

@@ -17,6 +17,7 @@
 #include "shell/freeze.h"
 #include "shell/host.h"
 #include "shell/watch.h"
+#include "shell/writers.h"
 
 static void reap(void *data)
 {
@@ -82,6 +83,12 @@ static void measure(const struct message *request)
     host_send(answer);
 }
 
+static void stop_writers(const struct message *request)
+{
+    writers_stop(message_number(request, "bytes"));
+    host_send_exited(message_number(request, "id"), 0);
+}
+
 static void receive(struct message *message)
 {
     if (message_is(message, "open"))
@@ -102,6 +109,10 @@ static void receive(struct message *message)
         perform(kill_all, message);
     else if (message_is(message, "measure"))
         measure(message);
+    else if (message_is(message, "reset_writes"))
+        writers_reset();
+    else if (message_is(message, "stop_writers"))
+        stop_writers(message);
     else
         _exit(EXIT_FAILURE);
 }

@@ -23,6 +23,14 @@ int mark_next_run(pid_t shell)
     return prlimit(shell, RLIMIT_LOCKS, &(struct rlimit){latest, latest}, NULL);
 }
 
+uint64_t mark_of(pid_t pid)
+{
+    struct rlimit own;
+    struct rlimit mark;
+    bool is_known = getrlimit(RLIMIT_LOCKS, &own) == 0 && prlimit(pid, RLIMIT_LOCKS, NULL, &mark) == 0;
+    return is_known && mark.rlim_max < own.rlim_max ? mark.rlim_max : 0;
+}
+
 size_t mark_kill_run(void)
 {
     auto_directory DIR *processes = opendir("/proc");

@@ -21,7 +21,7 @@ static const char *const options[][2] = {
     {"xino", "auto"},
 };
 
-static int overlay_new(const struct root *root, int lower, int layers)
+static int overlay_new(const struct root *root, int lower, int layers, bool is_volatile)
 {
     if (root_park(root, SHELF_LOWER, lower) < 0 || root_park(root, SHELF_LAYERS, layers) < 0)
         return -1;
@@ -35,6 +35,9 @@ static int overlay_new(const struct root *root, int lower, int layers)
     for (size_t i = 0; i < COUNT_OF(options); i++)
         if (fsconfig(context, FSCONFIG_SET_STRING, options[i][0], options[i][1], 0) < 0)
             return -1;
+    /* Otherwise each copy-up syncs its file, and the unmount syncs the whole filesystem. */
+    if (is_volatile && fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0)
+        return -1;
     /* Without redirects, renaming a directory of the workspace fails with EXDEV. They need the marks that
      * only the host's root can set. */
     if ((is_rootless ? fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0)
@@ -55,7 +58,8 @@ int overlays_assemble(const struct root *root, const struct plan *plan, struct m
             continue;
         auto_close int source = message_take_fd(shares, taken++);
         auto_close int layers = entry->kind == ENTRY_OVERLAY ? message_take_fd(shares, taken++) : -1;
-        int mount = entry->kind == ENTRY_OVERLAY ? overlay_new(root, source, layers) : take_fd(&source);
+        int mount = entry->kind == ENTRY_OVERLAY ? overlay_new(root, source, layers, plan->volatile_uppers)
+                                                 : take_fd(&source);
         if (mount < 0)
             return error_errno(err, "place '%s' in the sandbox", entry->target);
         shares->fds[kept++] = mount;
