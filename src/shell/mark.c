@@ -1,6 +1,7 @@
 #include "shell/mark.h"
 
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/param.h>
 #include <sys/resource.h>
