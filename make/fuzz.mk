@@ -31,6 +31,7 @@ build/fuzz/%_fuzz: build/fuzz/targets/%_fuzz.o build/fuzz/targets/fuzz.o build/f
 	@clang $(SANITIZERS) -fsanitize=fuzzer -rdynamic -o $@ $(filter %.o,$^) $(filter %.a,$^) $(FUZZ_LIBRARIES)
 
 FUZZ_LIBRARIES = -luv -lsodium
+build/fuzz/records_fuzz: FUZZ_LIBRARIES = -lz -lsodium
 build/fuzz/snapshot_fuzz: FUZZ_LIBRARIES = -larchive -lsodium
 build/fuzz/lua_fuzz: FUZZ_LIBRARIES = $(SHARED_LIBRARIES) -lhiredis -lcurl
 build/fuzz/lua_fuzz: build/objects/bundle.o $(call fuzzed,$(HOST_FOLDERS)) \

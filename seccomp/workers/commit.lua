@@ -12,6 +12,8 @@ return {
                 "utimensat", "fsetxattr", "lsetxattr", "fremovexattr", "lremovexattr" } },
     { calls = { "chdir", "fchdir", "memfd_create", "pipe2" } },
     { calls = { "fsync", "fdatasync", "syncfs", "sync_file_range", "sync_file_range2" } },
+    -- To wait while the host sets a group.
+    { calls = { "pipe2" } },
     -- To make a mounted overlay drop its cached entries. It can set no option.
     { calls = { "fspick" } },
     { calls = { "fsconfig" }, argument = 1, equals = { FSCONFIG_CMD_RECONFIGURE } },

@@ -1,8 +1,8 @@
-/* The commit journal and the ledger, as they might be found after a crash. */
+/* The commit journal, the ledger and the list of a backup, as they might be found after a crash. */
 #include <fcntl.h>
 
 #include "base/io.h"
-#include "changes/commit/journal.h"
+#include "changes/commit/backup.h"
 #include "changes/ledger.h"
 #include "fuzz.h"
 
@@ -10,6 +10,24 @@ void fuzz_seeds(void)
 {
     SEED("airlock-journal 1\n2 11 1700000000 5 12 1700000001 6 a/b\0000 1 2 3 4 5 6 c\0end\n");
     SEED("airlock-ledger 1\n3 33188 12 1700000000 1700000001 b\0004 0 0 0 -1 a/c\0000 0 0 0 9 \0end\n");
+    SEED("airlock-undo 1\n3 33188 12 99 a/b\0001 0 0 0 c\0end\n");
+}
+
+static void require_inside(const char *path)
+{
+    auto_free char *framed = NULL;
+    REQUIRE(asprintf(&framed, "/%s/", path) > 0);
+    REQUIRE(!strstr(framed, "//") && !strstr(framed, "/../"));
+}
+
+static void read_as_backup(const char *data, size_t size)
+{
+    auto_backup struct backup backup = {.directory = -1,
+                                        .text = {.data = fuzz_text(data, size), .length = size}};
+    struct error err;
+    bool is_whole = records_parse(&backup_format, &backup.text, backup_take_entry, &backup, &err) == 0;
+    for (size_t i = 0; is_whole && i < backup_length(&backup); i++)
+        require_inside(backup_at(&backup, i)->path);
 }
 
 static void read_as_journal(const char *data, size_t size)
@@ -22,9 +40,8 @@ static void read_as_journal(const char *data, size_t size)
     REQUIRE(!is_whole || memcmp(data + size - 4, "end\n", 4) == 0);
     for (size_t i = 0; i < journal_length(&journal); i++) {
         const struct step *step = (const struct step *)journal.steps.data + i;
-        auto_free char *framed = NULL;
-        REQUIRE(asprintf(&framed, "/%s/", step->path) > 0);
-        REQUIRE(step->action < ACTION_COUNT && !strstr(framed, "//") && !strstr(framed, "/../"));
+        REQUIRE(step->action < ACTION_COUNT);
+        require_inside(step->path);
     }
     buffer_free(&journal.steps);
 }
@@ -50,5 +67,6 @@ static void read_as_ledger(const char *data, size_t size)
 void fuzz_one(const char *data, size_t size)
 {
     read_as_journal(data, size);
+    read_as_backup(data, size);
     read_as_ledger(data, size);
 }

@@ -1,4 +1,4 @@
---- The diff and commit routes.
+--- The diff, commit and undo routes.
 local errors = require("host.errors")
 local fd = require("native.fd")
 local json = require("host.json")
@@ -20,6 +20,7 @@ local FIELDS = {
   reset_upper_after = "boolean",
   workspace = "string",
 }
+local UNDO_FIELDS = { dry_run = "boolean", workspace = "string" }
 
 --- A misspelt `dry_run` or `paths` would write what the caller did not mean to, so no field may be unknown.
 ---@param request api.Request
@@ -122,9 +123,20 @@ function M.routes(context)
     request:reply_json(report and report.text or "")
   end
 
+  local function undo(request)
+    local body = request:json()
+    local fields = (body == nil or body == json.null) and {} or orders.fields_of(body, UNDO_FIELDS)
+    local wanted = fields.workspace ~= "" and fields.workspace or nil
+    local overlay = overlays.find(context.sessions, request.params.id, wanted)
+    request.exchange:disable_timeout()
+    local report = context.changes:undo(overlay, fields.dry_run, request.gone)
+    request:reply_json(report and report.text or "")
+  end
+
   return {
     { method = "GET", path = "/v1/isolated/session/{id}/diff", handler = diff },
     { method = "POST", path = "/v1/isolated/session/{id}/commit", handler = commit },
+    { method = "POST", path = "/v1/isolated/session/{id}/undo", handler = undo },
   }
 end
 

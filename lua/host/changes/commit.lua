@@ -8,7 +8,6 @@ local paced = require("host.changes.paced")
 local reports = require("host.changes.report")
 local review = require("host.changes.review")
 local selection = require("host.changes.selection")
-local workers = require("host.changes.worker")
 
 local M = {}
 
@@ -27,6 +26,7 @@ local UNRECORDED = "the commit is complete, but the upper has no record of it, s
 ---@field options changes.Options
 ---@field worker changes.Worker
 ---@field notes changes.Notes
+---@field reserve_bytes number what must stay free on the disk of the uppers
 ---@field ask fun(name: string, ...): any, string? calls the commit policy
 ---@field wrote boolean? set once the workspace may have changed
 ---@field was_tried boolean? set once the upper and its ledger may have
@@ -117,47 +117,34 @@ local function make_plan(commit)
   }
 end
 
---- A worker that dies or gets stuck is followed at once by one that recovers, as at the next start.
 ---@param commit changes.Commit
 ---@param plan changes.Plan
 ---@param resets boolean
 ---@return boolean settled whether the upper has been brought up to date as well
+---@return string? warning
 local function apply(commit, plan, resets)
   -- An overlay goes on showing a file that is open, even if someone has replaced it. An edit to that must
   -- still conflict after this commit.
   local session = commit.overlay.session
   local is_behind = session and session.shell:unlinked_bytes({ commit.overlay.path }) > 0
-  local note = plan.writes and commit.notes:add(commit.overlay.source) or nil
   commit.wrote, commit.was_tried = plan.writes, true
-  local answer = commit.worker:try({
+  local request = {
     type = "apply",
     taken = plan.taken,
-    stage = note and note.stage,
     reset = resets,
     behind = is_behind,
-  })
-  local ending, is_clean = answer.ending, answer.ending == "applied" or answer.ending == "undone"
-  if note and is_clean then
-    commit.notes:remove(note)
-  elseif note then
-    local recovered, problem = commit.notes:recover(note)
-    if not recovered then
-      local message = "the commit is unfinished, and the next commit or start will finish it: "
-      errors.raise(500, "RUNTIME_ERROR", message .. problem)
-    end
-    -- With no journal left, the worker either had not begun or had finished. Only the files can say which.
-    ending = recovered
-  end
-  if ending ~= "applied" then
-    workers.refuse(
-      answer,
-      is_clean and "nothing was written" or "it was not half done; see the diff for what is left"
-    )
-  end
+    overwrite = commit.options.strategy == "overwrite",
+    reserve = commit.overlay.upper and ("%.0f"):format(commit.reserve_bytes),
+  }
+  local answer = plan.writes and commit.notes:apply(commit.overlay, commit.worker, request)
+    or commit.worker:call(request)
   if answer.unsettled then
     log.warn("commit_not_recorded", { session_id = commit.overlay.session_id, message = answer.unsettled })
   end
-  return is_clean and not answer.unsettled
+  local is_settled, warnings = answer.ending == "applied" and not answer.unsettled, {}
+  warnings[1] = not is_settled and UNRECORDED or nil
+  warnings[#warnings + 1] = answer.no_backup and "this commit cannot be undone: " .. answer.no_backup
+  return is_settled, warnings[1] and json.repair(table.concat(warnings, "; "))
 end
 
 ---@param commit changes.Commit
@@ -178,13 +165,9 @@ function M.run(commit)
   if resets and session then
     session.shell:kill_everything()
   end
-  local is_settled = apply(commit, plan, resets)
+  local is_settled, warning = apply(commit, plan, resets)
   git_index.remember(overlay, plan.git_indexes)
-  return reports.of(
-    plan.changes,
-    plan.unchanged,
-    { upper_reset = is_settled and resets, warning = not is_settled and UNRECORDED or nil }
-  )
+  return reports.of(plan.changes, plan.unchanged, { upper_reset = is_settled and resets, warning = warning })
 end
 
 return M

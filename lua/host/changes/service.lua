@@ -1,10 +1,11 @@
---- Diff and commit for a server's sessions: who waits for whom, and who has to be told afterwards.
+--- Diff, commit and undo for a server's sessions: who waits for whom, and who has to be told afterwards.
 local commits = require("host.changes.commit")
 local errors = require("host.errors")
 local fs = require("host.fs")
 local log = require("host.log")
 local notes = require("host.changes.notes")
 local task = require("host.task")
+local undos = require("host.changes.undo")
 local uv = require("luv")
 local workers = require("host.changes.worker")
 
@@ -146,12 +147,14 @@ end
 ---@private
 ---@param overlay changes.Overlay
 ---@param options changes.Options
+---@param run fun(commit: changes.Commit): changes.Report
 ---@return changes.Report
-function Service:commit_alone(overlay, options)
+function Service:commit_alone(overlay, options, run)
   local done = task.future()
   self:wait_for_commits(overlay.source)
   self.committing[overlay.source] = done
   local commit = { overlay = overlay, options = options, notes = self.notes }
+  commit.reserve_bytes = self.sessions.disk and self.sessions.disk.reserve_bytes or 0
   local live = overlay.session and not overlay.session.is_deleted and overlay.session
   local deployment = live and live.deployment:hold() or self.sessions.deployments:take()
   function commit.ask(name, ...)
@@ -161,7 +164,7 @@ function Service:commit_alone(overlay, options)
     self.notes:require_finished(overlay.source)
     return self:with_worker(overlay, true, function(worker)
       commit.worker = worker
-      return commits.run(commit)
+      return run(commit)
     end)
   end)
   deployment:release()
@@ -175,11 +178,13 @@ function Service:commit_alone(overlay, options)
 end
 
 --- Waits for the session's foreground runs and file calls, and for commits to the same files.
+---@private
 ---@param overlay changes.Overlay
 ---@param options changes.Options
 ---@param abandoned task.Future if this resolves while the commit waits its turn, it is not made
+---@param run fun(commit: changes.Commit): changes.Report
 ---@return changes.Report?
-function Service:commit(overlay, options, abandoned)
+function Service:write(overlay, options, abandoned, run)
   if self.cannot_commit then
     errors.raise(503, "NOT_SUPPORTED", self.cannot_commit)
   end
@@ -189,10 +194,10 @@ function Service:commit(overlay, options, abandoned)
       if abandoned.values then
         return nil
       elseif not session then
-        return self:commit_alone(overlay, options)
+        return self:commit_alone(overlay, options, run)
       end
       return session.shell:while_frozen(function()
-        return self:commit_alone(overlay, options)
+        return self:commit_alone(overlay, options, run)
       end)
     end)
   end
@@ -205,9 +210,31 @@ function Service:commit(overlay, options, abandoned)
   if answer and not options.dry_run then
     local counts = answer.counts --[[@as table]]
     counts.session_id, counts.workspace = overlay.session_id, overlay.source
-    log.info("committed", counts)
+    log.info(run == undos.run and "commit_undone" or "committed", counts)
   end
   return answer
+end
+
+---@param overlay changes.Overlay
+---@param options changes.Options
+---@param abandoned task.Future
+---@return changes.Report?
+function Service:commit(overlay, options, abandoned)
+  return self:write(overlay, options, abandoned, commits.run)
+end
+
+--- Takes back the last commit, and waits for the same things as one.
+---@param overlay changes.Overlay
+---@param dry_run boolean?
+---@param abandoned task.Future
+---@return changes.Report?
+function Service:undo(overlay, dry_run, abandoned)
+  return self:write(
+    overlay,
+    { strategy = "fail-on-conflict", paths = {}, dry_run = dry_run },
+    abandoned,
+    undos.run
+  )
 end
 
 --- Returns when no commit is in progress.

@@ -3,6 +3,7 @@ local closer = require("native.closer")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local fd = require("native.fd")
+local task = require("host.task")
 local uv = require("luv")
 local workers = require("host.backend.worker")
 
@@ -81,6 +82,19 @@ local function close_after(connection, ok, ...)
   return ...
 end
 
+--- Without root the worker cannot name the user's other groups; see src/changes/commit/group.c. It goes on
+--- when the last descriptor closes. The kernel refuses a group that the user is not in.
+---@param fds native.Fd[] the model, the file, and a pipe
+local function copy_group(fds)
+  local model = fds[3] and task.await_fs(uv.fs_fstat, fds[1]:number())
+  if model then
+    task.await_fs(uv.fs_chown, fds[2]:path(), -1, model.gid)
+  end
+  for _, descriptor in ipairs(fds) do
+    descriptor:close()
+  end
+end
+
 ---@class changes.Job
 ---@field spawner backend.Spawner
 ---@field layers changes.Layers
@@ -104,7 +118,13 @@ function M.using(job, body)
   })
   theirs:close()
   local connection = workers.connect(ours)
-  connection.on_progress = job.on_progress
+  function connection.on_progress(progress)
+    if progress.fds then
+      task.start(copy_group, progress.fds)
+    elseif job.on_progress then
+      job.on_progress(progress)
+    end
+  end
   return close_after(connection, pcall(body, setmetatable({ connection = connection }, Worker)))
 end
 

@@ -35,9 +35,23 @@ size_t journal_length(const struct journal *journal)
     return journal->steps.length / sizeof(struct step);
 }
 
-static const struct step *step_at(const struct journal *journal, size_t index)
+const struct step *journal_step(const struct journal *journal, size_t index)
 {
     return (const struct step *)journal->steps.data + index;
+}
+
+bool journal_overwrites(const struct journal *journal)
+{
+    for (size_t i = 0; i < journal_length(journal); i++)
+        if (journal_step(journal, i)->overwrites)
+            return true;
+    return false;
+}
+
+bool journal_allows_path(const char *path)
+{
+    auto_free char *absolute = NULL;
+    return asprintf(&absolute, "/%s", path) >= 0 && path_is_normal(absolute);
 }
 
 struct identity identity_of(const struct look *look)
@@ -49,9 +63,7 @@ struct identity identity_of(const struct look *look)
 bool journal_take_step(void *data, const int64_t *numbers, const char *path)
 {
     struct journal *journal = data;
-    auto_free char *absolute = NULL;
-    if (numbers[ACTION] < 0 || numbers[ACTION] >= ACTION_COUNT || asprintf(&absolute, "/%s", path) < 0 ||
-        !path_is_normal(absolute))
+    if (numbers[ACTION] < 0 || numbers[ACTION] >= ACTION_COUNT || !journal_allows_path(path))
         return false;
     struct step step = {
         .action = (enum action)numbers[ACTION],
@@ -63,11 +75,29 @@ bool journal_take_step(void *data, const int64_t *numbers, const char *path)
     return !journal->steps.failed;
 }
 
+int journal_sync_slots(int directory, size_t count)
+{
+    if (!durable_one_by_one(count))
+        return syncfs(directory);
+    for (size_t i = 0; i < count; i++) {
+        struct slot slot = journal_slot(i);
+        struct look look;
+        if (look_at(directory, slot.name, &look) < 0)
+            return -1;
+        if (!S_ISREG(look.mode) && !S_ISDIR(look.mode))
+            continue;
+        auto_close int file = open_within(directory, slot.name, O_RDONLY | O_NONBLOCK);
+        if (file < 0 || fsync(file) < 0)
+            return -1;
+    }
+    return fsync(directory);
+}
+
 int journal_save(const struct journal *journal, struct error *err)
 {
     auto_buffer struct buffer text = {.failed = journal->steps.failed};
     for (size_t i = 0; i < journal_length(journal); i++) {
-        const struct step *step = step_at(journal, i);
+        const struct step *step = journal_step(journal, i);
         const int64_t numbers[NUMBER_COUNT] = {
             step->action,   (int64_t)step->old.inode, step->old.modified,
             step->old.size, (int64_t)step->new.inode, step->new.modified,
@@ -165,7 +195,7 @@ static int take_back(const struct site *site)
 static int at_step(const struct journal *journal, size_t index, int (*act)(const struct site *))
 {
     struct site site = {
-        .step = step_at(journal, index), .stage = journal->stage, .slot = journal_slot(index)};
+        .step = journal_step(journal, index), .stage = journal->stage, .slot = journal_slot(index)};
     auto_close int parent = open_parent(journal->workspace, site.step->path, &site.name);
     if ((parent < 0 && !is_someone_elses_doing(errno)) ||
         look_at(site.stage, site.slot.name, &site.staged) < 0)
@@ -180,7 +210,7 @@ static int at_step(const struct journal *journal, size_t index, int (*act)(const
 static int go_forward(const struct journal *journal, struct error *err)
 {
     for (size_t i = 0; i < journal_length(journal); i++) {
-        const char *path = step_at(journal, i)->path;
+        const char *path = journal_step(journal, i)->path;
         if (at_step(journal, i, take) < 0)
             return is_someone_elses_doing(errno)
                        ? error_set(err, ESTALE, "someone else changed '%s' during the commit", path)
@@ -194,7 +224,7 @@ static int go_back(const struct journal *journal, struct error *err)
 {
     for (size_t i = journal_length(journal); i-- > 0;)
         if (at_step(journal, i, take_back) < 0 && !is_someone_elses_doing(errno))
-            return error_errno(err, "put back '%s' after a failed commit", step_at(journal, i)->path);
+            return error_errno(err, "put back '%s' after a failed commit", journal_step(journal, i)->path);
     return 0;
 }
 
@@ -204,7 +234,7 @@ static int sync_directories(const struct journal *journal)
     if (!durable_one_by_one(length))
         return syncfs(journal->stage);
     for (size_t i = 0; i < length; i++) {
-        const struct step *step = step_at(journal, i);
+        const struct step *step = journal_step(journal, i);
         const char *name;
         auto_close int directory = step->action == ACTION_CHMOD
                                        ? open_within(journal->workspace, step->path, O_RDONLY | O_DIRECTORY)
@@ -220,10 +250,13 @@ enum ending journal_run(const struct journal *journal, struct error *err)
     enum ending ending = go_forward(journal, err) == 0 ? ENDING_APPLIED : ENDING_UNDONE;
     if (ending == ENDING_UNDONE && go_back(journal, err) < 0)
         return ENDING_STUCK;
-    /* Once the stage is being emptied its slots mean nothing, so the journal has to be gone for good first.
-     */
-    if (sync_directories(journal) < 0 || unlinkat(journal->stage, journal_format.name, 0) < 0 ||
+    return sync_directories(journal) < 0 ? error_errno(err, "write the commit to disk") : ending;
+}
+
+int journal_remove(const struct journal *journal, struct error *err)
+{
+    if ((unlinkat(journal->stage, journal_format.name, 0) < 0 && errno != ENOENT) ||
         fsync(journal->stage) < 0)
-        return error_errno(err, "write the commit to disk");
-    return ending;
+        return error_errno(err, "remove the journal");
+    return 0;
 }

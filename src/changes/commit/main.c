@@ -5,7 +5,9 @@
  *   read       index; the "new" and "old" bytes of a file, or "too_large"
  *   rewrite    index, content, maybe "partial"; what to write for that file
  *   flatten    maybe a mounted overlay (see mounted.h); to be followed by another scan
- *   apply      stage, taken (a "1" at each chosen index), maybe "reset" or "behind"; answers with "ending"
+ *   apply      stage, taken (a "1" at each chosen index), "reserve" (see history.h), maybe "reset",
+ *              "behind" or "overwrite"; answers with "ending", and "no_backup" if it cannot be undone
+ *   undo       and the requests before it: see undo.h; answers with "ending"
  *   recover    stage; answers with "ending"
  *   refresh    a mounted overlay
  *   probe      fails with EROFS if the workspace is read-only
@@ -17,6 +19,7 @@
 #include "changes/commit/mounted.h"
 #include "changes/commit/settle.h"
 #include "changes/commit/stage.h"
+#include "changes/commit/undo.h"
 #include "changes/scan.h"
 #include "changes/worker.h"
 
@@ -153,10 +156,13 @@ static int apply(struct message *request, struct message *answer, struct error *
     const char *taken = message_text(request, "taken");
     if (scan.count == 0 || strlen(taken) != scan.count)
         return error_set(err, EINVAL, "the choices are not those of the last scan");
+    struct field unused;
+    bool overwrites = message_find(request, "overwrite", &unused);
     bool writes = false;
     bool has_redirects = false;
     for (size_t i = 0; i < scan.count; i++) {
         choices[i].is_taken = taken[i] == '1' && node_crosses(&scan.nodes[i]);
+        choices[i].overwrites = overwrites && scan.nodes[i].conflicts;
         writes |= choices[i].is_taken;
         has_redirects |= scan.nodes[i].is_redirect;
     }
@@ -164,11 +170,13 @@ static int apply(struct message *request, struct message *answer, struct error *
         return error_set(err, EBUSY, "the session renamed a directory during the commit");
     if (settle_new_directories(&scan, choices, err) < 0)
         return -1;
+    struct history_request history = {.reserve = message_number(request, "reserve")};
     enum ending ending =
-        writes ? stage_commit(&scan, choices, message_text(request, "stage"), err) : ENDING_APPLIED;
+        writes ? stage_commit(&scan, choices, message_text(request, "stage"), &history, err) : ENDING_APPLIED;
     add_ending(answer, ending, err);
+    if (history.omission.number)
+        message_add_text(answer, "no_backup", history.omission.text);
 
-    struct field unused;
     struct settlement settlement = {.choices = choices, .is_applied = ending == ENDING_APPLIED};
     settlement.resets = settlement.is_applied && message_find(request, "reset", &unused);
     settlement.is_behind = message_find(request, "behind", &unused);
@@ -179,7 +187,19 @@ static int apply(struct message *request, struct message *answer, struct error *
 
 static int recover(struct message *request, struct message *answer, struct error *err)
 {
-    add_ending(answer, stage_recover(scan.layers.lower, message_text(request, "stage"), err), err);
+    add_ending(answer, stage_recover(&scan.layers, message_text(request, "stage"), err), err);
+    return 0;
+}
+
+static int open_undo(struct message *request, struct message *answer, struct error *err)
+{
+    (void)request;
+    return undo_open(&scan.layers, answer, err);
+}
+
+static int undo(struct message *request, struct message *answer, struct error *err)
+{
+    add_ending(answer, undo_apply(request, err), err);
     return 0;
 }
 
@@ -193,9 +213,11 @@ static int refresh(struct message *request, struct message *answer, struct error
 int main(void)
 {
     static const struct call calls[] = {
-        {"scan", run_scan},   {"list", list},       {"read", read_sides},
-        {"rewrite", rewrite}, {"flatten", flatten}, {"apply", apply},
-        {"probe", probe},     {"recover", recover}, {"refresh", refresh},
+        {"scan", run_scan},         {"list", list},           {"read", read_sides},
+        {"rewrite", rewrite},       {"flatten", flatten},     {"apply", apply},
+        {"probe", probe},           {"recover", recover},     {"refresh", refresh},
+        {"undo_open", open_undo},   {"undo_list", undo_list}, {"undo_read", undo_read},
+        {"undo_newer", undo_newer}, {"undo", undo},
     };
     return worker_serve("airlock-commit", &scan.layers, calls, COUNT_OF(calls));
 }

@@ -30,25 +30,32 @@ static int open_stage(struct journal *journal, const char *name)
     return look.uid == geteuid() ? flock(journal->stage, LOCK_EX) : -1;
 }
 
-static enum ending remove_stage(int workspace, const char *name, enum ending ending, struct error *err)
+/* The history learns of an applied commit while the journal can still repeat that, and of one that was taken
+ * back only once the journal cannot apply it after all. */
+static enum ending finish(const struct layers *layers, const struct journal *journal, const char *name,
+                          enum ending ending, struct error *err)
 {
-    if (ending != ENDING_STUCK && (remove_tree(workspace, name) < 0 || fsync(workspace) < 0))
+    if (ending == ENDING_STUCK || (ending == ENDING_APPLIED && history_finish(layers, true, err) < 0) ||
+        (journal->stage >= 0 && journal_remove(journal, err) < 0) ||
+        (ending == ENDING_UNDONE && history_finish(layers, false, err) < 0))
+        return ENDING_STUCK;
+    if (remove_tree(layers->lower, name) < 0 || fsync(layers->lower) < 0)
         return error_errno(err, "remove '%s' from the workspace", name);
     return ending;
 }
 
-static int fill_stage(struct journal *journal, const struct scan *scan, const struct choice *choices,
-                      const char *name, struct error *err)
+static int fill_stage(struct journal *journal, const char *name, stage_filler *fill, void *data,
+                      struct error *err)
 {
     if (open_stage(journal, name) < 0 || fsync(journal->workspace) < 0)
         return error_errno(err, "prepare the commit");
-    return steps_prepare(journal, scan, choices, err) < 0 ? -1 : journal_save(journal, err);
+    return fill(journal, data, err) < 0 ? -1 : journal_save(journal, err);
 }
 
-enum ending stage_commit(const struct scan *scan, const struct choice *choices, const char *name,
-                         struct error *err)
+enum ending stage_run(const struct layers *layers, const char *name, stage_filler *fill, void *data,
+                      struct error *err)
 {
-    __attribute__((cleanup(journal_close))) struct journal journal = {.workspace = scan->layers.lower,
+    __attribute__((cleanup(journal_close))) struct journal journal = {.workspace = layers->lower,
                                                                       .stage = -1};
     if (check_name(name, err) < 0)
         return ENDING_UNDONE;
@@ -56,17 +63,34 @@ enum ending stage_commit(const struct scan *scan, const struct choice *choices, 
         error_format_errno(err, "write to the workspace");
         return ENDING_UNDONE;
     }
-    if (fill_stage(&journal, scan, choices, name, err) == 0)
-        return remove_stage(journal.workspace, name, journal_run(&journal, err), err);
-    /* Saving may have failed after the journal got its name. */
-    if (journal.stage >= 0 && unlinkat(journal.stage, journal_format.name, 0) < 0 && errno != ENOENT)
-        return ENDING_STUCK;
-    return remove_stage(journal.workspace, name, ENDING_UNDONE, err);
+    bool is_filled = fill_stage(&journal, name, fill, data, err) == 0;
+    return finish(layers, &journal, name, is_filled ? journal_run(&journal, err) : ENDING_UNDONE, err);
 }
 
-enum ending stage_recover(int workspace, const char *name, struct error *err)
+struct commit {
+    const struct scan *scan;
+    const struct choice *choices;
+    struct history_request *history;
+};
+
+static int fill_for_commit(struct journal *journal, void *data, struct error *err)
 {
-    __attribute__((cleanup(journal_close))) struct journal journal = {.workspace = workspace, .stage = -1};
+    const struct commit *commit = data;
+    if (steps_prepare(journal, commit->scan, commit->choices, err) < 0)
+        return -1;
+    return history_begin_commit(&commit->scan->layers, journal, commit->history, err);
+}
+
+enum ending stage_commit(const struct scan *scan, const struct choice *choices, const char *name,
+                         struct history_request *history, struct error *err)
+{
+    return stage_run(&scan->layers, name, fill_for_commit, &(struct commit){scan, choices, history}, err);
+}
+
+enum ending stage_recover(const struct layers *layers, const char *name, struct error *err)
+{
+    __attribute__((cleanup(journal_close))) struct journal journal = {.workspace = layers->lower,
+                                                                      .stage = -1};
     auto_buffer struct buffer text = {0};
     if (check_name(name, err) < 0)
         return ENDING_STUCK;
@@ -76,5 +100,5 @@ enum ending stage_recover(int workspace, const char *name, struct error *err)
     int found = records_load(&journal_format, journal.stage, &text, journal_take_step, &journal, err);
     if (found < 0)
         return ENDING_STUCK;
-    return remove_stage(workspace, name, found ? journal_run(&journal, err) : ENDING_UNDONE, err);
+    return finish(layers, &journal, name, found ? journal_run(&journal, err) : ENDING_UNDONE, err);
 }

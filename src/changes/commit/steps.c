@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "changes/commit/durable.h"
 #include "changes/commit/replica.h"
 #include "changes/progress.h"
 
@@ -37,6 +36,20 @@ static int link_to_anchor(const struct staging *staging, const struct node *anch
     return linked.inode == anchor->base.inode && linked.modified == anchor->base.modified ? 0 : -1;
 }
 
+/* As if the file had been written in place: one that is replaced keeps its group, and a new one follows a
+ * set-gid directory. Any other gets the workspace's. */
+static void choose_group(const struct scan *scan, const struct node *node, struct replica *replica)
+{
+    const struct node *directory = &scan->nodes[node->parent];
+    while (!S_ISDIR(directory->base.mode))
+        directory = &scan->nodes[directory->parent];
+    replica->is_set_gid = directory->base.mode & S_ISGID;
+    if ((node->base.mode & S_IFMT) == (node->view.mode & S_IFMT))
+        replica->group_of = node->path;
+    else
+        replica->group_of = replica->is_set_gid ? directory->path : geteuid() == 0 ? "" : NULL;
+}
+
 static int fill_slot(const struct staging *staging, const struct node *node, const struct choice *choice,
                      struct slot slot)
 {
@@ -53,6 +66,7 @@ static int fill_slot(const struct staging *staging, const struct node *node, con
         .content = choice->has_content ? &choice->content : NULL,
         .inherits = true,
     };
+    choose_group(staging->scan, node, &replica);
     return replica_make(staging->scan, node, &replica, stage, slot.name);
 }
 
@@ -60,7 +74,11 @@ static int add_step(const struct staging *staging, const struct node *node, cons
 {
     struct journal *journal = staging->journal;
     struct slot slot = journal_slot(journal_length(journal));
-    struct step step = {.action = ACTION_REMOVE, .path = node->path, .old = identity_of(&node->base)};
+    struct step step = {.action = ACTION_REMOVE,
+                        .path = node->path,
+                        .old = identity_of(&node->base),
+                        .old_disk_bytes = node->base.disk_bytes,
+                        .overwrites = choice->overwrites};
     struct look staged;
     if (S_ISDIR(node->view.mode) && S_ISDIR(node->base.mode)) {
         step.action = ACTION_CHMOD;
@@ -76,18 +94,6 @@ static int add_step(const struct staging *staging, const struct node *node, cons
     buffer_append(&journal->steps, &step, sizeof step);
     progress_tell("staging", journal_length(journal), staging->total);
     return journal->steps.failed ? -1 : 0;
-}
-
-static int sync_slots(const struct journal *journal)
-{
-    if (!durable_one_by_one(journal_length(journal)))
-        return syncfs(journal->stage);
-    for (size_t i = 0; i < journal_length(journal); i++) {
-        auto_close int file = open_within(journal->stage, journal_slot(i).name, O_RDONLY | O_NONBLOCK);
-        if (file < 0 ? errno != ENOENT && errno != ELOOP : fsync(file) < 0)
-            return -1;
-    }
-    return fsync(journal->stage);
 }
 
 int steps_prepare(struct journal *journal, const struct scan *scan, const struct choice *choices,
@@ -111,5 +117,7 @@ int steps_prepare(struct journal *journal, const struct scan *scan, const struct
         if (choices[i].is_taken && scan->nodes[i].view.mode &&
             add_step(&staging, &scan->nodes[i], &choices[i]) < 0)
             return error_errno(err, "copy '%s' to the workspace", scan->nodes[i].path);
-    return sync_slots(journal) < 0 ? error_errno(err, "write the changes to the workspace's disk") : 0;
+    return journal_sync_slots(journal->stage, journal_length(journal)) < 0
+               ? error_errno(err, "write the changes to the workspace's disk")
+               : 0;
 }

@@ -191,6 +191,15 @@ Returns { stdout, stderr, exit_code }, or `error` in place of exit_code.
     )
   end)
 
+  method({
+    "s:undo([WORKSPACE])",
+    "Take back its last commit",
+    "Nothing is written if one of the commit's paths has changed since. Returns the paths.",
+  }, function(session, workspace)
+    local body = { workspace = arguments.check(workspace, "string?", "the workspace") }
+    return connection:request("POST", path_of(session, "/undo"), workspace and body).undone
+  end)
+
   method({ "s:close()", "End it, and discard what it has not committed" }, function(session)
     connection:text("DELETE", path_of(session))
   end)
