@@ -19,27 +19,56 @@ local function sync(path)
   return synced, why
 end
 
+---@param directory native.Fd
+---@param name string
+---@param text string
+---@param syncs boolean
+---@return true? saved, string? message
+local function save(directory, name, text, syncs)
+  local path = directory:path() .. "/" .. name
+  local draft = path .. M.DRAFT_SUFFIX
+  task.await_fs(uv.fs_unlink, draft)
+  local done, problem = task.await(files.write, directory, { name .. M.DRAFT_SUFFIX, text })
+  if done and syncs then
+    done, problem = sync(draft)
+  end
+  if done then
+    done, problem = task.await_fs(uv.fs_rename, draft, path)
+  end
+  if done and syncs then
+    return sync(directory:path())
+  elseif done then
+    return true
+  end
+  task.await_fs(uv.fs_unlink, draft)
+  return nil, problem
+end
+
 --- The file appears whole or not at all, and is on disk before this returns.
 ---@param directory native.Fd
 ---@param name string
 ---@param text string
 ---@return true? saved, string? message
 function M.save(directory, name, text)
-  local path = directory:path() .. "/" .. name
-  local draft = path .. M.DRAFT_SUFFIX
-  task.await_fs(uv.fs_unlink, draft)
-  local done, problem = task.await(files.write, directory, { name .. M.DRAFT_SUFFIX, text })
-  if done then
-    done, problem = sync(draft)
+  return save(directory, name, text, true)
+end
+
+--- Likewise, but the file survives only the end of the process, until the kernel has written it out.
+---@param directory native.Fd
+---@param name string
+---@param text string
+---@return true? saved, string? message
+function M.save_unsynced(directory, name, text)
+  return save(directory, name, text, false)
+end
+
+--- Puts on disk what `save_unsynced` wrote.
+---@param directory native.Fd
+---@param name string
+function M.flush(directory, name)
+  if sync(directory:path() .. "/" .. name) then
+    sync(directory:path())
   end
-  if done then
-    done, problem = task.await_fs(uv.fs_rename, draft, path)
-  end
-  if done then
-    return sync(directory:path())
-  end
-  task.await_fs(uv.fs_unlink, draft)
-  return nil, problem
 end
 
 return M

@@ -34,7 +34,7 @@ def upper_of(session):
 
 class TestStarting:
     def test_capabilities_come_from_the_probe_and_the_options(self, start_server):
-        server = start_server("--upper-max-bytes", "1g")
+        server = start_server("--upper-max-bytes", "1g", "--disk-reserve", "3m")
         found = capabilities(server)
         assert (found["available"], found["controls_missing"]) == (True, CONTROLS_MISSING)
         assert (found["allowed_workspaces"], len(found["seccomp_profile_sha256"])) == (
@@ -46,7 +46,10 @@ class TestStarting:
             "available": True,
             "max_size_bytes_default": 2**30,
             "max_size_bytes_limit": 2**30,
-            "retain_seconds_default": 3600,
+            "retain_seconds_default": 7 * 24 * 3600,
+            "retained_bytes": 0,
+            "retained_bytes_limit": 20 * 2**30,
+            "disk_reserve_bytes": 3 * 2**20,
         }
 
     @pytest.mark.parametrize(("wrapper", "cause"), [(HIDE_CGROUPS, "cgroup"), (NO_NAMESPACES, "namespaces")])
@@ -200,39 +203,25 @@ class TestUppersOnDisk:
         (server.state / "uppers/notes").mkdir()
         assert uppers(start_server()) == [session.id, f"{session.id}.json", "notes"]
 
-    def test_outgrowing_the_limit_ends_that_session_alone(self, server):
+    def test_outgrowing_the_limit_stops_that_run_alone(self, server):
         hog, bystander = (
             server.session(persist={**PERSIST, "max_size_bytes": 4 * 2**20}),
             server.session(persist=PERSIST),
         )
         run = hog.run("head -c 32M /dev/zero >big; sleep 60")
-        assert (
-            run.last["error"]["ename"] == "RuntimeError" and "max_size_bytes" in hog.state["dead_reason"]
-        ), run
+        assert "max_size_bytes" in run.last["error"]["evalue"] and hog.state["status"] == "active", run
         assert bystander.output("head -c 32M /dev/zero >big; echo alive") == "alive"
 
     def test_a_deleted_file_counts_while_it_is_open(self, server):
         session = server.session(persist={**PERSIST, "max_size_bytes": 4 * 2**20})
         elsewhere = "exec 8>/tmp/big; rm /tmp/big; head -c 8M /dev/zero >&8"
-        assert session.output(f"{elsewhere}; head -c 3M /dev/zero >f; exec 7<f 6<f; rm f; sleep 0.6") == ""
+        assert session.output(f"{elsewhere}; head -c 3M /dev/zero >f; exec 7<f 6<f; rm f; sleep 1.5") == ""
         run = session.run("exec 5>big; rm big; head -c 3M /dev/zero >&5; sleep 10")
-        assert "max_size_bytes" in session.state.get("dead_reason", ""), run
-
-    def test_the_rest_after_a_slow_measure_does_not_hold_up_a_delete(self, server):
-        session = server.session(persist=PERSIST)
-        session.output("true")
-        workers = [process for process in family_of(server.pid) if process.name == "airlock-files"]
-        for sent, seconds in ((signal.SIGSTOP, 2.5), (signal.SIGCONT, 0.3)):
-            for worker in workers:
-                os.kill(worker.pid, sent)
-            time.sleep(seconds)
-        began = time.monotonic()
-        session.delete()
-        assert time.monotonic() - began < scaled(4)
+        assert "max_size_bytes" in run.last["error"]["evalue"], run
 
     def test_measuring_does_not_touch_a_locked_directory(self, server):
         session = server.session(persist=PERSIST)
-        assert session.output("mkdir a; chmod 0 a; sleep 0.5; stat -c %a a") == "0"
+        assert session.output("mkdir a; chmod 0 a; sleep 1.5; stat -c %a a") == "0"
         assert (upper_of(session) / "a").stat().st_mode & 0o777 == 0
 
     @pytest.mark.parametrize(

@@ -9,6 +9,9 @@ local M = {}
 ---@return table
 local function capabilities(context)
   local sessions, findings = context.sessions, context.findings
+  if sessions.probe_again then
+    sessions.probe_again()
+  end
   local available, is_root = sessions.unavailable == nil, specs.uid_mode() == "setpriv"
   return {
     available = available,
@@ -32,6 +35,9 @@ local function capabilities(context)
       max_size_bytes_default = math.min(registries.DEFAULT_UPPER_BYTES, sessions.upper_max_bytes),
       max_size_bytes_limit = sessions.upper_max_bytes,
       retain_seconds_default = specs.DEFAULT_RETAIN_S,
+      retained_bytes = sessions:kept_bytes(),
+      retained_bytes_limit = sessions.retained_max_bytes,
+      disk_reserve_bytes = sessions.uppers and sessions.uppers.disk.reserve_bytes,
     },
   }
 end

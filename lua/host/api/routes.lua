@@ -1,8 +1,18 @@
 --- Every route of the server.
 local M = {}
 
-local MODULES =
-  { "discovery", "sessions", "runs", "files", "changes", "executions", "tools", "grants", "metrics" }
+local MODULES = {
+  "discovery",
+  "sessions",
+  "runs",
+  "files",
+  "changes",
+  "discard",
+  "executions",
+  "tools",
+  "grants",
+  "metrics",
+}
 
 ---@class api.Context
 ---@field sessions session.Registry

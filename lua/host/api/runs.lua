@@ -15,6 +15,7 @@ local SESSION = "/v1/isolated/session/{id}"
 ---@field id string
 ---@field shell session.Shell
 ---@field blueprint session.Blueprint
+---@field monitor session.Monitor?
 ---@field default_run_timeout_s number
 ---@field dead_reason string?
 ---@field check_exists fun(self: api.RunSession)
@@ -33,6 +34,10 @@ local function start_background(request, session, wanted)
   local dead_reason = session.dead_reason or session.shell.closed_reason
   if dead_reason then
     errors.raise(500, "RUNTIME_ERROR", "the session has ended: " .. dead_reason)
+  end
+  local refusal = session.monitor and session.monitor:begin_run()
+  if refusal then
+    errors.raise(507, "INSUFFICIENT_STORAGE", refusal)
   end
   local run = session.shell:start_background(wanted)
   if not run then

@@ -1,8 +1,10 @@
 --- The routes that create, describe and delete sessions.
 local clock = require("host.clock")
+local errors = require("host.errors")
 local json = require("host.json")
 local overlays = require("host.changes.overlay")
 local specs = require("host.session.spec")
+local uppers = require("host.session.uppers")
 
 local M = {}
 
@@ -47,7 +49,7 @@ local function state_of(session)
   for index, overlay in ipairs(spec.overlays) do
     further[index] = { path = overlay.path, mode = overlay.mode }
     if overlay.mode == "overlay" then
-      further[index].persist = overlay.on_disk and overlay.upper ~= nil
+      further[index].persist = overlay.is_kept and overlay.upper ~= nil
     end
   end
   local passthrough = spec.env_passthrough --[[@as policy.Passthrough]]
@@ -59,6 +61,7 @@ local function state_of(session)
     if_any(spec.binds), if_any(spec.extra_writable), if_any(further)
   state.controls_missing, state.dead_reason = if_any(session.controls_missing), session.dead_reason
   state.progress = session.progress
+  state.retain_seconds = session.record and session.record.retain_seconds
   return state
 end
 
@@ -71,21 +74,29 @@ local function artifacts_of(session, can_commit)
   return #overlays.kept_by(session.spec) > 0 and urls or json.null
 end
 
---- The sessions that are gone, but whose changes can still be diffed and committed.
----@param sessions session.Registry
----@return table[]
-local function retained_by(sessions)
-  local rows = {}
-  for id, record in pairs(sessions.uppers and sessions.uppers.retained or {}) do
-    if not sessions:find(id) then
-      local expires_at = clock.rfc3339(record.ended_at_ms + record.retain_seconds * 1000)
-      rows[#rows + 1] = { session_id = id, workspace = record.workspaces[1].path, expires_at = expires_at }
-    end
+--- A session that is gone, but whose changes can still be diffed and committed, or whose commit undone.
+---@param record session.UpperRecord
+---@return table
+local function retained_row(record)
+  return {
+    session_id = record.session_id,
+    workspace = json.repair(record.workspaces[1].path),
+    expires_at = clock.rfc3339(uppers.expiry_ms(record)),
+    bytes = record.bytes,
+    has_changes = record.has_changes ~= false,
+    may_be_incomplete = record.may_be_incomplete,
+  }
+end
+
+--- A misspelt value must not discard.
+---@param request api.Request
+---@return boolean
+local function wants_to_keep(request)
+  local keep = (request:query("keep") or "false"):lower()
+  if keep ~= "true" and keep ~= "false" then
+    errors.invalid("keep must be true or false")
   end
-  table.sort(rows, function(a, b)
-    return a.expires_at < b.expires_at
-  end)
-  return rows
+  return keep == "true"
 end
 
 ---@param context api.Context
@@ -110,12 +121,15 @@ function M.routes(context)
   end
 
   local function list(request)
-    local rows = json.array()
+    local rows, retained = json.array(), {}
+    for index, record in ipairs(sessions.retention and sessions.retention:list() or {}) do
+      retained[index] = retained_row(record)
+    end
     for index, session in ipairs(sessions:list()) do
       rows[index] = status_of(session)
       rows[index].session_id, rows[index].workspace = session.id, main_workspace(session.spec)
     end
-    request:reply(200, { sessions = rows, retained = if_any(retained_by(sessions)) })
+    request:reply(200, { sessions = rows, retained = if_any(retained) })
   end
 
   local function describe(request)
@@ -123,8 +137,13 @@ function M.routes(context)
   end
 
   local function delete(request)
-    sessions:delete(request.params.id, "it was deleted")
-    request:reply(200)
+    local id = request.params.id
+    if not wants_to_keep(request) then
+      local record = sessions:delete(id, "it was deleted")
+      return request:reply(200, record and { retained = retained_row(record) })
+    end
+    local record = sessions:close(id, "it was closed")
+    request:reply(200, { retained = record and retained_row(record), in_memory = sessions:find(id) and true })
   end
 
   return {

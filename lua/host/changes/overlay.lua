@@ -13,6 +13,7 @@ local M = {}
 ---@field private_paths string[] relative
 ---@field session session.Session?
 ---@field uppers session.Uppers?
+---@field private registry session.Registry
 local Overlay = {}
 Overlay.__index = Overlay
 
@@ -38,32 +39,27 @@ local function choose(workspaces, wanted)
     end
   end
   local message = wanted and ("the session keeps no overlay's changes at '%s'"):format(wanted)
-    or "only an overlay whose changes are kept has a diff; see workspace.mode and workspace.persist"
+    or "only a workspace in the mode overlay has changes; see workspace.mode"
   return errors.raise(404, "SESSION_NOT_FOUND", message) --[[@as session.Workspace]]
 end
 
---- A nested body asks for its changes to be kept with `persist`, and an overlay can decline to.
 ---@param spec session.Spec
----@return session.Workspace[]
+---@return session.Workspace[] overlays
 function M.kept_by(spec)
   local kept = {}
-  for index, workspace in ipairs(spec.workspaces) do
-    local is_kept = workspace.on_disk or index == 1 and not spec.nested and workspace ~= spec.overlays[1]
-    kept[#kept + 1] = workspace.mode == "overlay" and is_kept and workspace or nil
+  for _, workspace in ipairs(spec.workspaces) do
+    kept[#kept + 1] = workspace.mode == "overlay" and workspace or nil
   end
   return kept
 end
 
---- Raises the API's 404.
 ---@param registry session.Registry
 ---@param id string
----@param wanted string? a workspace's path; by default the first
+---@param origin session.Origin
+---@param workspace session.Workspace
+---@param session session.Session?
 ---@return changes.Overlay
-function M.find(registry, id, wanted)
-  local record = not registry:find(id) and registry.uppers and registry.uppers.retained[id]
-  local session = not record and registry:get(id) or nil
-  local workspace = choose(session and M.kept_by(session.spec) or assert(record).workspaces, wanted)
-  local origin = session and session.origin or record --[[@as session.Origin]]
+local function new(registry, id, origin, workspace, session)
   return setmetatable({
     session_id = id,
     path = workspace.path,
@@ -76,7 +72,36 @@ function M.find(registry, id, wanted)
     private_paths = relative_beneath(registry.rules.private_paths, workspace.source),
     session = session,
     uppers = workspace.upper and registry.uppers,
+    registry = registry,
   }, Overlay)
+end
+
+---@param registry session.Registry
+---@param record session.UpperRecord
+---@param workspace table one of the record's
+---@return changes.Overlay
+function M.of_record(registry, record, workspace)
+  return new(registry, record.session_id, record, workspace)
+end
+
+--- Raises the API's 404.
+---@param registry session.Registry
+---@param id string
+---@param wanted string? a workspace's path; by default the first
+---@return changes.Overlay
+function M.find(registry, id, wanted)
+  local record = registry:find_retained(id)
+  if record then
+    return M.of_record(registry, record, choose(record.workspaces, wanted))
+  end
+  local session = registry:get(id)
+  return new(registry, id, session.origin, choose(M.kept_by(session.spec), wanted), session)
+end
+
+--- For after a commit, an undo or a discard, and outside `hold`. An ended session with nothing left goes.
+---@param was_commit boolean? so its time to be undone begins
+function Overlay:note_change(was_commit)
+  self.registry:note_change(self.session_id, was_commit)
 end
 
 --- Runs `body` while the upper cannot be removed. Alone, it also excludes file calls, diffs and commits.

@@ -20,44 +20,12 @@ local subcommand = require("host.cli.subcommand")
 local supplies = require("host.served.supply")
 local task = require("host.task")
 local uppers = require("host.session.uppers")
-local uuid = require("host.uuid")
 local uv = require("luv")
 
 local M = {}
 
 --- A service manager signals every process at once, and the spawner may react first.
 local SIGNAL_GRACE_S = 0.1
-
---- A filesystem that cannot hold an upper only takes persistence away.
----@param sessions session.Registry
----@param workspace string
----@return session.Findings
-local function find_out(sessions, workspace)
-  if sessions.unavailable then
-    return { controls_missing = {} }
-  end
-  local findings = probe.run(sessions, workspace)
-  local may_be_memory = findings.problem and findings.problem:find("create the upper directory", 1, true)
-  if sessions.uppers and (may_be_memory or not findings.problem) then
-    local id = uuid.new()
-    local on_disk = probe.run(sessions, workspace, "/" .. id .. "/1")
-    local problem = on_disk.problem
-    if may_be_memory and not problem then
-      findings, sessions.memory_lacks_marks = on_disk, true
-    end
-    sessions.uppers:remove(id, "the probe is over")
-    sessions.uppers:recover_all()
-    if problem then
-      log.warn("no_upper_root", { message = problem })
-      sessions.uppers = nil
-    end
-  end
-  sessions.unavailable = findings.problem
-  for _, name in ipairs(require("host.backend.spawner").is_rootless and {} or findings.controls_missing) do
-    sessions.rules.lacks_idmap = sessions.rules.lacks_idmap or name == "idmap"
-  end
-  return findings
-end
 
 --- Resolves `ending` with the reason to stop, and the exit status.
 ---@param spawner backend.Spawner?
@@ -95,10 +63,12 @@ local function serve(options, on_ready)
   watch_for_the_end(spawner, ending)
   slot.current.policies:check_all()
   local sessions = registries.new({
+    spawner = spawner,
     builder = spawner and builders.new(spawner, setup.shell_program),
     deployments = slot,
     rules = setup.rules,
-    uppers = spawner and setup.upper_root and uppers.new(setup.upper_root, spawner),
+    uppers = spawner and setup.upper_root and uppers.new(setup.upper_root, spawner, options.disk_reserve),
+    retained_max_bytes = options.retained_max_bytes,
     upper_max_bytes = options.upper_max_bytes,
     max_sessions = options.max_sessions,
     unavailable = setup.unavailable,
@@ -108,12 +78,10 @@ local function serve(options, on_ready)
     spawner = spawner,
     notes_directory = setup.commit_notes,
   })
-  local findings = find_out(sessions, setup.probe_workspace)
-  if sessions.unavailable then
-    log.error("isolation_unavailable", { message = sessions.unavailable })
-  else
-    sessions.builder:work_ahead()
+  if sessions.retention then
+    sessions.retention:recover_all()
   end
+  local findings = probe.find_out(sessions, setup.probe_workspace)
 
   task.on_error(function(problem, traceback)
     log.error("task_failed", { message = errors.message_of(problem), traceback = traceback })

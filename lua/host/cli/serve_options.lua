@@ -15,6 +15,8 @@ local M = {}
 ---@field shared_state string? a directory above `state` that has the evidence and the store
 ---@field upper_root string
 ---@field upper_max_bytes number
+---@field retained_max_bytes number
+---@field disk_reserve number? by default it depends on the disk's size
 ---@field diff_max_bytes number
 ---@field max_sessions integer
 ---@field max_executions integer
@@ -43,6 +45,8 @@ local OPTIONS = {
   { "--state", "DIR", "Default: /var/lib/airlock." },
   { "--upper-root", "DIR", "Where uppers on disk go. Default: uppers in the state directory." },
   { "--upper-max-bytes", "SIZE", "The most that a session may ask for on disk. Default: 8g." },
+  { "--retained-max-bytes", "SIZE", "Beyond this total of changes, sessions are refused. Default: 20g." },
+  { "--disk-reserve", "SIZE", "What sessions leave free. Default: 1g, or a tenth of a small disk." },
   { "--diff-max-bytes", "SIZE", "The largest diff, before compression. Default: 4g." },
   { "--uid-range", "A-B", "The only uids that sessions may have." },
   { "--max-sessions", "COUNT", "Default: 2048." },
@@ -96,6 +100,10 @@ function M.parse(arguments)
     or { "/workspace", "/data" }
   local texts = options --[[@as table<string, string?>]]
   options.upper_max_bytes = parse_amount("--upper-max-bytes", "max_file_bytes", texts.upper_max_bytes or "8g")
+  options.retained_max_bytes =
+    parse_amount("--retained-max-bytes", "max_file_bytes", texts.retained_max_bytes or "20g")
+  options.disk_reserve = texts.disk_reserve == "0" and 0
+    or texts.disk_reserve and parse_amount("--disk-reserve", "max_file_bytes", texts.disk_reserve)
   options.diff_max_bytes = parse_amount("--diff-max-bytes", "max_file_bytes", texts.diff_max_bytes or "4g")
   options.max_sessions = parse_amount("--max-sessions", "max_processes", texts.max_sessions or "2048")
   options.max_executions = parse_amount("--max-executions", "max_processes", texts.max_executions or "32")

@@ -6,7 +6,7 @@ local uv = require("luv")
 
 local M = {}
 
-local SUBCOMMANDS = { "open", "list", "exec", "diff", "commit", "close" }
+local SUBCOMMANDS = { "open", "list", "exec", "diff", "commit", "discard", "close" }
 
 ---@class cli.SessionCommand
 ---@field summary string

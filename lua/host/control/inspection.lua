@@ -96,6 +96,10 @@ function M.session.usage(session)
       usage.upper_bytes = (usage.upper_bytes or 0) + (used_bytes(upper) or 0)
     end
   end)
+  if session.monitor then
+    session.monitor:measure_again()
+    usage.upper_bytes = (usage.upper_bytes or 0) + session.monitor.stored_bytes
+  end
   return usage
 end
 

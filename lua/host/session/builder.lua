@@ -109,6 +109,17 @@ function M.environment(decision)
   return environment
 end
 
+---@param blueprint session.Blueprint whose uppers have their names
+---@return policy.Filter
+function M.filter(blueprint)
+  for _, workspace in ipairs(blueprint.spec.workspaces) do
+    if workspace.upper then
+      return filters.without_preallocation(blueprint.decision.filter)
+    end
+  end
+  return blueprint.decision.filter
+end
+
 ---@param blueprint session.Blueprint
 ---@return session.Recipe
 local function recipe_for(blueprint)
@@ -120,7 +131,7 @@ local function recipe_for(blueprint)
     plan = plans.common(blueprint),
     whole_root = decision.profile.session.root == "host",
     share_net = blueprint.spec.share_net --[[@as boolean]],
-    filter = filters.compile(decision.filter, writes_through),
+    filter = filters.compile(M.filter(blueprint), writes_through),
     environment = M.environment(decision),
   }
 end
@@ -215,29 +226,22 @@ local function refuse(sandbox)
   errors.raise(503, outcome.errno == ENOTSUP and "NOT_SUPPORTED" or "SERVICE_UNAVAILABLE", outcome.failure)
 end
 
---- A spare can die just as it is taken. An upper on disk may have been made for it by then, and only once.
----@param spare session.Sandbox
 ---@param blueprint session.Blueprint
----@return boolean
-local function has_died_unused(spare, blueprint)
-  for _, workspace in ipairs(blueprint.spec.workspaces) do
-    if workspace.upper then
-      return false
-    end
-  end
-  return not spare.ready:wait() or spare.ended.values ~= nil
-end
-
----@param blueprint session.Blueprint
+---@param clear_uppers fun()? removes those on disk, which can be made only once
 ---@return session.Sandbox
-function Builder:build(blueprint)
+function Builder:build(blueprint, clear_uppers)
   local recipe = recipe_for(blueprint)
   blueprint.environment = recipe.environment
   local sandbox = self:take_spare(recipe, blueprint)
-  if sandbox and has_died_unused(sandbox, blueprint) then
+  -- A spare can die just as it is taken.
+  if sandbox and (not sandbox.ready:wait() or sandbox.ended.values) then
+    sandbox.ended:wait()
     sandbox.shell:close()
     sandbox:close()
     sandbox = nil
+    if clear_uppers then
+      clear_uppers()
+    end
   end
   sandbox = sandbox or self:build_whole(recipe, blueprint)
   if not sandbox.ready:wait() or sandbox.ended.values then

@@ -21,17 +21,17 @@ end
 ---@param spec session.Spec
 ---@param decision script.Decision
 function M.check_request(spec, decision)
-  local ceiling, persist = decision.profile.ceiling, spec.persist
+  local ceiling, retention = decision.profile.ceiling, spec.retention
   local asked = { share_net = spec.share_net, uid = spec.uid, gid = spec.gid }
-  asked.idle_timeout_s, asked.retain_s = spec.asked_idle_timeout_s, persist and persist.asked_retain_s
+  asked.idle_timeout_s, asked.retain_s = spec.asked_idle_timeout_s, retention.asked_retain_s
   M.refuse_if(ceilings.check_session(ceiling, asked), decision)
   if
     ceiling.idle_timeout_s and (spec.idle_timeout_s == 0 or spec.idle_timeout_s > ceiling.idle_timeout_s)
   then
     spec.idle_timeout_s = ceiling.idle_timeout_s
   end
-  if ceiling.retain_s and persist then
-    persist.retain_seconds = math.min(persist.retain_seconds, ceiling.retain_s)
+  if ceiling.retain_s then
+    retention.retain_seconds = math.min(retention.retain_seconds, ceiling.retain_s)
   end
 end
 

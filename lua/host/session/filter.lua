@@ -20,6 +20,14 @@ local MODE_ARGUMENTS = {
   mknodat = 2,
 }
 
+--- fallocate's modes that take space: plain, KEEP_SIZE, or with ZERO_RANGE, UNSHARE_RANGE or WRITE_ZEROES.
+--- Then the ioctls that do the same: FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE.
+local PREALLOCATION = {
+  { call = "fallocate", test = "equals", values = { 0, 1 } },
+  { call = "fallocate", test = "has_bits", values = { 0x10, 0x40, 0x80 } },
+  { call = "ioctl", test = "equals", values = { 0x40305828, 0x4030582A, 0x40305839 } },
+}
+
 local cache, cached = {}, 0
 
 --- Through an idmapped mount the sandbox acts as the directory's owner, and could leave a set-uid program of
@@ -61,6 +69,21 @@ function M.compile(filter, writes_through)
     cache[key], cached = failure.check("bad_profile", native.compile(rules, filter.newest_call)), cached + 1
   end
   return cache[key]
+end
+
+--- One such call could fill the disk before any monitor looks. Programs take the error for a filesystem that
+--- lacks them, and write instead. No profile can lift this.
+---@param filter policy.Filter
+---@return policy.Filter
+function M.without_preallocation(filter)
+  local rules = { unpack(filter.rules) }
+  for _, kind in ipairs(PREALLOCATION) do
+    for _, value in ipairs(kind.values) do
+      rules[#rules + 1] =
+        { call = kind.call, error = "EOPNOTSUPP", test = kind.test, argument = 1, value = value }
+    end
+  end
+  return { rules = rules, newest_call = filter.newest_call }
 end
 
 return M

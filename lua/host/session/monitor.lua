@@ -1,27 +1,49 @@
---- Holds a session's uppers on disk to their size. Nothing there can refuse a write, so they are measured.
+--- Holds a session's uppers on disk to their size, by stopping the runs that write past it. A walk of the
+--- uppers is costly, so one is made when the whole disk has grown by as much as the session has left. Someone
+--- who frees space can hide that growth, so there is also one now and then.
 --- An upload has no name until it is whole, so no walk finds it; it claims its space instead.
 local errors = require("host.errors")
 local limits = require("policy.limits")
+local log = require("host.log")
 local task = require("host.task")
+local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
 
-local SHORTEST_WAIT_S, LONGEST_IDLE_WAIT_S = 0.1, 2
+local BUSY_INTERVAL_MS, MAX_IDLE_INTERVAL_MS, IDLE_BACKOFF = 1000, 300 * 1000, 4
 --- Measuring a large tree takes at most about a fifth of a core.
 local REST_PER_WORK = 4
-local MOST_FAILURES = 3
+--- Removing a file of the workspace takes a little room in the upper.
+local ROOM_TO_REMOVE_BYTES = 256 * 1024
+--- A run that wrote this much of the growth is one of its causes.
+local WRITER_SHARE = 1 / 8
+--- If stopping single runs this often has not ended the growth, every process is stopped.
+local MAX_SELECTIVE_STOPS = 2
+--- The session can delay the answers of its PID 1.
+local ANSWER_S = 0.2
 
 ---@class session.Monitor
+---@field stored_bytes number as last measured, and the uploads since
+---@field undo_bytes number as last measured; no part of the session's size
 ---@field private session session.Session
 ---@field private uppers session.Uppers
+---@field private disk session.Disk
 ---@field private max_bytes number
 ---@field private setting string where that comes from
----@field private stored_bytes number as last measured, and the uploads since
+---@field private allowed_bytes number above `max_bytes` while the session is over that, so that it can shrink
 ---@field private claimed_bytes number
----@field private worker backend.Worker?
----@field private unlinked number[] the last two measures of files that are deleted but still open
----@field private is_asking boolean?
+---@field private problem string? why the last walk failed, so that `stored_bytes` is only an upper bound
+---@field private grown_before number? the disk's `grown_bytes` at the last walk; nil until the first use
+---@field private interval_ms number
+---@field private due_ms number
+---@field private rested_ms number
+---@field private checks task.Turns
+---@field private stops integer since the last run began
+---@field private unlinked task.Future? an answer that PID 1 still owes
+---@field private stopping_since_ms number? likewise
+---@field private began_on_full_disk boolean? of the last run
+---@field private is_barred boolean? it wrote to a full disk, and gets no run until there is room
 local Monitor = {}
 Monitor.__index = Monitor
 
@@ -34,58 +56,69 @@ function M.new(session, uppers, max_bytes, setting)
   return setmetatable({
     session = session,
     uppers = uppers,
+    disk = uppers.disk,
     max_bytes = max_bytes,
+    allowed_bytes = max_bytes,
     setting = setting,
     stored_bytes = 0,
+    undo_bytes = 0,
     claimed_bytes = 0,
-    unlinked = { 0, 0 },
+    interval_ms = BUSY_INTERVAL_MS,
+    due_ms = math.huge,
+    rested_ms = 0,
+    checks = turns.new(1),
+    stops = 0,
   }, Monitor)
 end
 
---- The session can delay its answer, so no walk waits for one. The lesser of two counts, or a file that is
---- deleted right after a walk would count twice.
+--- For when a run or a file call begins or ends.
+function Monitor:note_activity()
+  self.interval_ms, self.due_ms = BUSY_INTERVAL_MS, math.min(self.due_ms, uv.now() + BUSY_INTERVAL_MS)
+  if not self.grown_before and not self.session.dead_reason then
+    self.disk:read()
+    self.grown_before = self.disk.grown_bytes
+    self.disk:add(self)
+  end
+end
+
+--- Of files that are deleted but still open.
 ---@private
 ---@return number
 function Monitor:unlinked_bytes()
-  local directories = {}
-  for _, workspace in ipairs(self.session.workspaces) do
-    directories[#directories + 1] = workspace.upper and workspace.path or nil
+  if self.unlinked then
+    return 0
   end
-  if not self.is_asking then
-    self.is_asking = true
-    task.start(function()
-      self.unlinked = { self.unlinked[2], self.session.shell:unlinked_bytes(directories) }
-      self.is_asking = false
-    end)
+  local directories, answer = {}, task.future()
+  for _, workspace in ipairs(self.session.record.workspaces) do
+    directories[#directories + 1] = workspace.path
   end
-  return math.min(self.unlinked[1], self.unlinked[2])
+  self.unlinked = answer
+  task.start(function()
+    local bytes = self.session.shell:unlinked_bytes(directories)
+    self.unlinked = nil
+    answer:resolve(bytes)
+  end)
+  return answer:wait_at_most(ANSWER_S, 0)
 end
 
+--- If the walk fails, all that the disk has gained is taken for the session's.
 ---@private
----@return number? bytes, string? problem
 function Monitor:measure()
-  if self.session.dead_reason then
-    return nil, self.session.dead_reason
-  elseif not self.worker or self.worker.gone.values then
-    local started, worker = pcall(self.uppers.worker, self.uppers, self.session.id, false)
-    if not started then
-      return nil, errors.message_of(worker)
-    end
-    self:close()
-    self.worker = worker
+  self.disk:read()
+  local grown, unlinked = self.disk.grown_bytes, self:unlinked_bytes()
+  local size, problem = self.uppers:measure(self.session.record)
+  -- The lesser of two counts, or a file that is deleted during the walk could count twice.
+  unlinked = unlinked > 0 and math.min(unlinked, self:unlinked_bytes()) or 0
+  if size then
+    self.stored_bytes, self.undo_bytes = size.bytes + unlinked, size.undo_bytes
+    self.rested_ms = uv.now() + size.took_ms * REST_PER_WORK
+  else
+    self.stored_bytes = self.stored_bytes + grown - (self.grown_before or grown)
   end
-  local unlinked = self:unlinked_bytes()
-  local answer = self.worker:send({ type = "measure" }):wait()
-  local bytes = answer.bytes and tonumber(answer.bytes) + unlinked
-  self.stored_bytes = bytes or self.stored_bytes
-  return bytes, answer.text
-end
-
----@private
-function Monitor:close()
-  if self.worker then
-    self.worker:close()
-  end
+  self.interval_ms = self.session.busy and BUSY_INTERVAL_MS
+    or math.min(self.interval_ms * IDLE_BACKOFF, MAX_IDLE_INTERVAL_MS)
+  self.problem, self.grown_before, self.due_ms =
+    problem, self.grown_before and grown, uv.now() + self.interval_ms
 end
 
 ---@private
@@ -94,14 +127,112 @@ function Monitor:describe_limit()
   return limits.format_size(self.max_bytes) .. " (" .. self.setting .. ")"
 end
 
---- Raises a 413 if that many more bytes do not fit. Otherwise they count until they are released.
+---@private
+---@return string
+function Monitor:describe_excess()
+  if self.problem then
+    local text = "the session's changes may be past %s, and cannot be measured: %s; remove what is too deep"
+    return text:format(self:describe_limit(), self.problem)
+  end
+  return ("the session's changes grew past %s; remove files to go on"):format(self:describe_limit())
+end
+
+--- Measures, and stops the writers if there is too much. Only within `checks`.
+---@private
+---@return string? excess
+function Monitor:check()
+  local shell, before = self.session.shell, self.stored_bytes
+  self:measure()
+  local excess = self.stored_bytes > self.allowed_bytes and self:describe_excess() or nil
+  if not excess then
+    shell:reset_writes()
+    self.allowed_bytes = math.min(self.allowed_bytes, self.stored_bytes + ROOM_TO_REMOVE_BYTES)
+  else
+    log.warn("upper_full", { session_id = self.session.id, message = excess })
+    self.stops = self.stops + (self.problem and 0 or 1)
+    local share = math.max(1, (self.stored_bytes - before) * WRITER_SHARE)
+    shell:stop_writers(self.stops > MAX_SELECTIVE_STOPS and 0 or share, excess)
+    self:measure()
+    self.allowed_bytes = self.stored_bytes + ROOM_TO_REMOVE_BYTES
+  end
+  self.allowed_bytes = self.stored_bytes > self.max_bytes and self.allowed_bytes or self.max_bytes
+  return excess
+end
+
+---@private
+---@return boolean
+function Monitor:may_be_over()
+  return self.stored_bytes + self.disk.grown_bytes - self.grown_before > self.allowed_bytes
+end
+
+--- The disk calls it. Does not wait.
+function Monitor:check_if_due()
+  local now = uv.now()
+  if #self.checks.queue == 0 and now >= self.rested_ms and (now >= self.due_ms or self:may_be_over()) then
+    task.start(self.checks.take, self.checks, self.check, self)
+  end
+end
+
+--- A run can be over before the next check would have stopped it.
+---@return string? failure
+function Monitor:check_finished_run()
+  if self.session.dead_reason or not self.grown_before then
+    return nil
+  end
+  self.disk:read()
+  if not (self:may_be_over() or self.allowed_bytes > self.max_bytes or #self.checks.queue > 0) then
+    return nil
+  end
+  local allowed = self.allowed_bytes
+  self.checks:take(self.check, self)
+  return not self.problem and self.stored_bytes > allowed and self:describe_excess() or nil
+end
+
+--- The disk calls it each time that it has lost another `step_bytes` of its margin. Does not wait.
+---@param level session.DiskLevel? nil on entering the margin
+---@param step_bytes number
+function Monitor:on_disk_filling(level, step_bytes)
+  local session, since_ms = self.session, self.stopping_since_ms
+  if not level then
+    return session.shell:reset_writes()
+  elseif since_ms and level == "exhausted" and uv.now() - since_ms > ANSWER_S * 1000 then
+    return session:stop(self.disk:describe())
+  elseif since_ms then
+    return
+  end
+  self.stopping_since_ms, self.is_barred = uv.now(), self.began_on_full_disk
+  task.start(function()
+    local reason = self.disk:describe() .. "; remove files to go on"
+    session.shell:stop_writers(level == "low" and step_bytes * WRITER_SHARE or 0, reason)
+    self.stopping_since_ms = nil
+  end)
+end
+
+--- Each writer gets a little way before it is stopped. So near the reserve, a session gets runs, in which it
+--- can remove files, only until one of them has written.
+---@return string? refusal
+function Monitor:begin_run()
+  self.disk:read()
+  local level = self.disk:level()
+  self.stops, self.began_on_full_disk = 0, level == "critical" or level == "exhausted"
+  self.is_barred = self.is_barred and self.began_on_full_disk
+  local remedy = "; make room on it, or remove files with `airlock session discard` or the file routes"
+  return self.is_barred and self.disk:describe() .. remedy or nil
+end
+
+--- Raises a 413 or 507 if that many more bytes do not fit. Otherwise they count until they are released.
 ---@param bytes number
 function Monitor:claim(bytes)
   local function fits()
     return self.stored_bytes + self.claimed_bytes + bytes <= self.max_bytes
   end
-  -- Files may have been removed since the last walk.
-  if not fits() and not (self:measure() and fits()) then
+  if not self.disk:has_room_for(bytes) then
+    errors.raise(507, "INSUFFICIENT_STORAGE", self.disk:describe())
+  elseif not fits() then
+    -- Files may have been removed since the last walk.
+    self.checks:take(self.check, self)
+  end
+  if not fits() then
     self.session:check_alive()
     errors.raise(413, "TOO_LARGE", "the upload would take the session's upper past " .. self:describe_limit())
   end
@@ -114,37 +245,17 @@ function Monitor:release(bytes)
   self.claimed_bytes, self.stored_bytes = self.claimed_bytes - bytes, self.stored_bytes + bytes
 end
 
---- Only the session's end cuts it short: a delete, and the server's exit, wait for the monitor.
----@private
----@param seconds number
-function Monitor:rest(seconds)
-  local until_ns = uv.hrtime() + seconds * 1e9
-  while seconds > 0 and not self.session.dead_reason do
-    self.session:wait_for_activity(seconds)
-    seconds = (until_ns - uv.hrtime()) / 1e9
-  end
+--- For when a commit, an undo or a discard has changed the uppers, which is no run's doing.
+function Monitor:measure_again()
+  self.checks:take(function()
+    self:measure()
+    local is_over = self.stored_bytes > self.max_bytes
+    self.allowed_bytes = is_over and self.stored_bytes + ROOM_TO_REMOVE_BYTES or self.max_bytes
+  end)
 end
 
---- Runs in a task until the session ends, or ends it.
-function Monitor:watch()
-  local session, last_bytes, wait_s, failures = self.session, nil, SHORTEST_WAIT_S, 0
-  while not session.dead_reason do
-    local began = uv.hrtime()
-    local bytes, problem = self:measure()
-    failures = bytes and 0 or failures + 1
-    if failures == MOST_FAILURES then
-      session:stop("its upper cannot be measured: " .. tostring(problem))
-    elseif bytes and bytes > self.max_bytes then
-      session:stop("its upper grew past " .. self:describe_limit())
-    elseif not session.dead_reason then
-      local is_quiet = bytes and bytes == last_bytes and not session.busy
-      wait_s = is_quiet and math.min(2 * wait_s, LONGEST_IDLE_WAIT_S) or SHORTEST_WAIT_S
-      last_bytes = bytes
-      self:rest((uv.hrtime() - began) / 1e9 * REST_PER_WORK)
-      session:wait_for_activity(wait_s)
-    end
-  end
-  self:close()
+function Monitor:stop()
+  self.disk:remove(self)
 end
 
 return M

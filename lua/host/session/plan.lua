@@ -61,6 +61,7 @@ end
 ---@param plan table
 ---@param blueprint session.Blueprint
 local function add_shares(plan, blueprint)
+  plan.volatile_uppers = not blueprint.spec.persist
   for _, share in ipairs(blueprint.shares) do
     local upper = share.workspace and share.workspace.upper
     plans.add(plan, KINDS[share.mode], share.target, share.source .. (upper and "\0" .. upper or ""))

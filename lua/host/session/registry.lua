@@ -10,9 +10,11 @@ local log = require("host.log")
 local monitor = require("host.session.monitor")
 local overlays = require("host.changes.overlay")
 local process = require("native.process")
+local retentions = require("host.session.retention")
 local sessions = require("host.session.session")
 local tables = require("host.tables")
 local task = require("host.task")
+local uppers = require("host.session.uppers")
 local uuid = require("host.uuid")
 
 local M = {}
@@ -20,21 +22,27 @@ local M = {}
 M.DEFAULT_UPPER_BYTES = 2 * 1024 ^ 3
 --- Descriptors: what a session takes, and what is left for those that exist to work with.
 local PER_SESSION, KEPT_FOR_WORK = 10, 32
+local IN_MEMORY = "the server has no usable --upper-root, so this session's changes are in memory, "
+  .. "and are lost when the server stops"
 
 ---@class session.RegistryParts
+---@field spawner backend.Spawner?
 ---@field builder session.Builder?
 ---@field deployments deployment.Slot
 ---@field rules session.Rules
 ---@field uppers session.Uppers? nil without a usable upper root
 ---@field upper_max_bytes number
+---@field retained_max_bytes number
 ---@field max_sessions integer
 ---@field unavailable string? why no session can be created
 
 ---@class session.Registry: session.RegistryParts
 ---@field memory_lacks_marks boolean? so every upper goes on disk
+---@field retention session.Retention? if it has `uppers`
+---@field probe_again fun()? while a full disk keeps the server from finding out what works
 ---@field private by_id table<string, session.Session>
 ---@field private count integer also those being created or cleaned up
----@field private leaving table<session.Session, task.Future> deleted, until their places are free
+---@field private leaving table<session.Session, task.Future> closed, until their places are free
 ---@field private starting integer
 ---@field private last_number integer
 ---@field private emptied task.Future?
@@ -48,6 +56,7 @@ function M.new(parts)
   for name, part in pairs(parts) do
     registry[name] = part
   end
+  registry.retention = registry.uppers and retentions.new(registry)
   return setmetatable(registry, Registry)
 end
 
@@ -57,11 +66,21 @@ function Registry:find(id)
   return self.by_id[id]
 end
 
+--- What a session that has ended has left.
+---@param id string
+---@return session.UpperRecord?
+function Registry:find_retained(id)
+  return not self.by_id[id] and self.retention and self.retention:find(id) or nil
+end
+
 --- Raises the API's 404.
 ---@param id string
 ---@return session.Session
 function Registry:get(id)
-  return self.by_id[id] or errors.raise(404, "SESSION_NOT_FOUND", "there is no such session")
+  local record = self:find_retained(id)
+  local message = record and "the session has ended; " .. uppers.describe(record)
+    or "there is no such session"
+  return self.by_id[id] or errors.raise(404, "SESSION_NOT_FOUND", message)
 end
 
 ---@return session.Session[] oldest first
@@ -69,7 +88,33 @@ function Registry:list()
   return tables.values_by(self.by_id, "number")
 end
 
---- Names the uppers that go on disk. Without an upper root, those that nobody asked to retain stay in memory.
+--- Of live sessions as last measured, and of those that have ended.
+---@return number
+function Registry:kept_bytes()
+  local total = self.retention and self.retention:total_bytes() or 0
+  for _, session in pairs(self.by_id) do
+    total = total + (session.monitor and session.monitor.stored_bytes + session.monitor.undo_bytes or 0)
+  end
+  return total
+end
+
+--- Raises unless a further session may keep changes on disk.
+---@private
+function Registry:check_room()
+  local remedy = "; `airlock session list` shows what is kept, and `airlock session discard ID` removes it"
+  if not self.uppers.disk:has_room_for(0) then
+    errors.unavailable(self.uppers.disk:describe() .. remedy)
+  end
+  local kept = self:kept_bytes()
+  if kept > self.retained_max_bytes then
+    local message = "sessions' changes take %s, more than the server's --retained-max-bytes of %s"
+    errors.unavailable(
+      message:format(limits.format_size(kept), limits.format_size(self.retained_max_bytes)) .. remedy
+    )
+  end
+end
+
+--- Names the uppers that go on disk. Without an upper root, they stay in memory unless they must persist.
 ---@private
 ---@param id string
 ---@param spec session.Spec
@@ -78,40 +123,60 @@ end
 function Registry:name_uppers(id, spec, origin)
   if spec.persist and not self.uppers then
     errors.invalid("workspace.persist needs a usable upper root; see the server's --upper-root")
-  elseif spec.persist and (spec.persist.max_size_bytes or 0) > self.upper_max_bytes then
+  elseif (spec.retention.max_size_bytes or 0) > self.upper_max_bytes then
     local most = limits.format_size(self.upper_max_bytes)
     errors.invalid("workspace.persist.max_size_bytes is above the server's --upper-max-bytes of " .. most)
   end
-  local kept, is_any_on_disk = {}, false
+  local on_disk = {}
   for index, workspace in ipairs(spec.workspaces) do
-    local needs_disk = workspace.on_disk or self.memory_lacks_marks and workspace.mode == "overlay"
-    if needs_disk and self.uppers then
-      workspace.upper, is_any_on_disk = "/" .. id .. "/" .. index, true
+    if self.uppers and workspace.mode == "overlay" and (workspace.is_kept or self.memory_lacks_marks) then
+      workspace.upper = "/" .. id .. "/" .. index
       local listed = { path = workspace.path, source = workspace.source, upper = workspace.upper:sub(2) }
-      kept[#kept + 1] = workspace.on_disk and listed or nil
+      listed.is_temporary = not workspace.is_kept or nil
+      on_disk[#on_disk + 1] = listed
     end
   end
-  local retain_seconds = spec.persist and spec.persist.retain_seconds or 0
-  local record =
-    { session_id = id, workspaces = kept, created_at_ms = clock.now_ms(), retain_seconds = retain_seconds }
-  record.since, record.app, record.mounts = origin.since, origin.app, origin.mounts
-  return is_any_on_disk and record or nil
+  return on_disk[1]
+    and {
+      session_id = id,
+      workspaces = on_disk,
+      created_at_ms = clock.now_ms(),
+      retain_seconds = spec.retention.retain_seconds,
+      boot_id = retentions.BOOT_ID,
+      since = origin.since,
+      app = origin.app,
+      mounts = origin.mounts,
+    }
 end
 
---- An upper that is on disk only because memory cannot hold it still has the profile's limit.
 ---@private
 ---@param session session.Session
 ---@return number bytes, string setting
 function Registry:disk_limit(session)
-  local wanted = session.spec.persist and session.spec.persist.max_size_bytes
-  local bytes = wanted or math.min(M.DEFAULT_UPPER_BYTES, self.upper_max_bytes)
-  local in_memory = tonumber(session.blueprint.decision.profile.session.upper_bytes) or math.huge
-  for _, workspace in ipairs(session.workspaces) do
-    if workspace.upper and not workspace.on_disk and in_memory <= bytes then
-      return in_memory, "session.upper_bytes"
+  local wanted = session.spec.retention.max_size_bytes
+  if session.spec.persist then
+    return wanted or math.min(M.DEFAULT_UPPER_BYTES, self.upper_max_bytes), "persist.max_size_bytes"
+  end
+  local of_profile = tonumber(session.blueprint.decision.profile.session.upper_bytes) or math.huge
+  if wanted and wanted <= of_profile then
+    return wanted, "persist.max_size_bytes"
+  elseif of_profile <= self.upper_max_bytes then
+    return of_profile, "session.upper_bytes"
+  end
+  return self.upper_max_bytes, "--upper-max-bytes"
+end
+
+--- Whether the session would keep changes, but the server has no disk for them.
+---@private
+---@param spec session.Spec
+---@return boolean
+function Registry:keeps_in_memory(spec)
+  for _, workspace in ipairs(self.uppers and {} or overlays.kept_by(spec)) do
+    if workspace.is_kept then
+      return true
     end
   end
-  return bytes, "persist.max_size_bytes"
+  return false
 end
 
 ---@private
@@ -122,27 +187,33 @@ function Registry:release_place()
   end
 end
 
+--- A record and its uppers are made side by side. A crash in between leaves what the next start removes.
 ---@private
----@param session session.Session
+---@param blueprint session.Blueprint
 ---@param record session.UpperRecord?
-function Registry:look_after(session, record)
-  if record then
-    session.monitor = monitor.new(session, self.uppers, self:disk_limit(session))
-    local _, problem = pcall(session.monitor.watch, session.monitor)
-    session:stop("its upper cannot be measured: " .. errors.message_of(problem))
-    session.gone:wait()
-    if not session.spec.persist then
-      session.deleted:wait() -- a dead session's changes can still be committed
-    end
-    self.uppers:retain(record)
+---@return session.Sandbox
+function Registry:build(blueprint, record)
+  if not record then
+    return self.builder:build(blueprint)
   end
-  session.retained:resolve()
-  session.deleted:wait()
-  session.deployment:release()
-  self:release_place()
-  local left = self.leaving[session]
-  self.leaving[session] = nil
-  left:resolve()
+  self:check_room()
+  local id, recording = record.session_id, self.uppers:begin(record, blueprint.spec.persist ~= nil)
+  local built, sandbox = pcall(self.builder.build, self.builder, blueprint, function()
+    self.uppers:clear(id)
+  end)
+  local saved, problem = recording:wait()
+  if built and saved then
+    return sandbox
+  elseif built then
+    sandbox.shell:close()
+    sandbox:close()
+  end
+  self.uppers:remove(id, "its session did not start")
+  error(
+    built and errors.new(503, "SERVICE_UNAVAILABLE", "cannot record the session's upper: " .. problem)
+      or sandbox,
+    0
+  )
 end
 
 ---@private
@@ -158,40 +229,28 @@ function Registry:start(id, spec, deployment)
     origin.mounts[index] = share.target
   end
   local record = self:name_uppers(id, spec, origin)
+  for _, app in ipairs(record and deployment.apps or {}) do
+    record.app_directory = app.id == origin.app and app.directory or record.app_directory
+  end
   local warnings = admission.warnings(blueprint.shares)
   warnings[#warnings + 1] = admission.adopt_owner(blueprint, self.rules)
-  local started, session = pcall(function()
-    local sandbox = self.builder:build(blueprint)
-    -- Only now, so that a crash never leaves a record of uppers that were not made.
-    if record and spec.persist then
-      local saved, problem = self.uppers:save(record)
-      if not saved then
-        sandbox.shell:close()
-        sandbox:close()
-        errors.unavailable("cannot record the session's upper: " .. problem)
-      end
-    end
-    return sessions.start(id, blueprint, sandbox, function()
-      self:delete(id, "it was idle")
-    end)
+  warnings[#warnings + 1] = self:keeps_in_memory(spec) and IN_MEMORY or nil
+  local session = sessions.start(id, blueprint, self:build(blueprint, record), function()
+    self:close(id, "it was idle")
   end)
-  if not started then
-    if record then
-      self.uppers:remove(id, "its session did not start")
-    end
-    error(session, 0)
-  end
   self.last_number = self.last_number + 1
   session.warnings, session.number, self.by_id[id] = warnings, self.last_number, session
-  session.origin, session.deployment = origin, deployment
-  task.start(self.look_after, self, session, record)
+  session.origin, session.deployment, session.record = origin, deployment, record
+  session.monitor = record and monitor.new(session, self.uppers, self:disk_limit(session))
   return session
 end
 
 ---@param spec session.Spec
 ---@return session.Session
 function Registry:create(spec)
-  -- A delete answers before the session's uppers on disk are removed, and its place is free only then.
+  if self.probe_again then
+    self.probe_again()
+  end
   while self.count >= self.max_sessions and next(self.leaving) do
     select(2, next(self.leaving)):wait()
   end
@@ -223,32 +282,96 @@ function Registry:create(spec)
   return session
 end
 
---- Returns once every process of the session is gone, and what it asked to have kept can be found.
----@param id string
+--- Returns once every process of the session is gone, and what it leaves can be found.
+---@private
+---@param session session.Session
 ---@param reason string
-function Registry:delete(id, reason)
-  local session = self:get(id)
-  self.by_id[id], session.on_idle, session.is_deleted = nil, nil, true
-  self.leaving[session] = task.future()
+---@param keeps boolean
+---@return session.UpperRecord? retained
+function Registry:finish(session, reason, keeps)
+  local id, record, left = session.id, session.record, task.future()
+  self.by_id[id], session.on_idle, session.is_deleted, self.leaving[session] = nil, nil, true, left
   session:stop_idle_timer()
   session:stop(reason)
   session.shell:forget_runs()
+  local is_retained = false
+  if record then
+    session.monitor:stop()
+    record.bytes, record.is_discarded = session.monitor.stored_bytes, not keeps or nil
+    is_retained = self.retention:consider(record, session.gone)
+  end
   session.gone:wait()
-  if session.spec.persist then
-    session.retained:wait()
+  if is_retained then
+    log.info("upper_retained", { session_id = id, message = uppers.describe(assert(record)) })
   end
   session.deleted:resolve()
+  session.deployment:release()
+  self.leaving[session] = nil
+  self:release_place()
+  left:resolve()
+  return is_retained and record or nil
+end
+
+--- Ends a session and discards its changes, unless it asked for them to persist.
+---@param id string
+---@param reason string
+---@return session.UpperRecord? retained
+function Registry:delete(id, reason)
+  local session = self:get(id)
+  return self:finish(session, reason, session.spec.persist ~= nil)
+end
+
+--- Ends a session and keeps its changes. If those can only be in memory, it stays for them, as dead.
+---@param id string
+---@param reason string
+---@return session.UpperRecord? retained
+function Registry:close(id, reason)
+  local session = self:get(id)
+  if self:keeps_in_memory(session.spec) and not self.unavailable then
+    session:stop(reason)
+    session.gone:wait()
+    for _, workspace in ipairs(overlays.kept_by(session.spec)) do
+      session:check_exists()
+      if
+        workspace.is_kept and retentions.has_changes(overlays.find(self, id, workspace.path), self.spawner)
+      then
+        task.after(session.spec.retention.retain_seconds, function()
+          return self.by_id[id] and self:delete(id, reason)
+        end)
+        return nil
+      end
+    end
+    session:check_exists()
+  end
+  return self:finish(session, reason, true)
+end
+
+--- For after a commit, an undo or a discard.
+---@param id string
+---@param was_commit boolean?
+function Registry:note_change(id, was_commit)
+  local session, record = self.by_id[id], self:find_retained(id)
+  if session and session.monitor then
+    task.start(session.monitor.measure_again, session.monitor)
+  elseif record then
+    record.committed_at_ms = was_commit and clock.now_ms() or record.committed_at_ms
+    self.retention:consider(record)
+  end
 end
 
 --- Ends every session, and returns when their uppers are retained or removed.
 ---@param reason string
 function Registry:stop(reason)
-  self.unavailable, self.emptied = reason, task.future()
+  self.unavailable, self.probe_again, self.emptied = reason, nil, task.future()
   for _, session in ipairs(self:list()) do
-    task.start(self.delete, self, session.id, reason)
+    task.start(self.finish, self, session, reason, true)
   end
   if self.count > 0 then
     self.emptied:wait()
+  end
+  if self.retention then
+    self.retention:wait()
+    self.uppers:wait_for_removals()
   end
 end
 

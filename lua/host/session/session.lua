@@ -30,7 +30,7 @@ local M = {}
 ---@field busy boolean
 ---@field dead_reason string? set once its processes are gone, or have been told to go
 ---@field gone task.Future resolves when no process is left
----@field retained task.Future resolves when its uppers on disk are retained or removed
+---@field record session.UpperRecord? if it has uppers on disk
 ---@field deleted task.Future resolves when the registry has let go of it
 ---@field is_deleted boolean? set as soon as it can no longer be found
 ---@field number integer? its place in the order of creation
@@ -45,29 +45,14 @@ local M = {}
 ---@field sandbox backend.Sandbox
 ---@field private idle_since_ns number
 ---@field private cancel_idle_timer fun()?
----@field private activity task.Future?
 local Session = {}
 Session.__index = Session
 
 ---@private
 function Session:note_activity()
-  if self.activity then
-    self.activity:resolve()
+  if self.monitor then
+    self.monitor:note_activity()
   end
-end
-
---- Returns after that long, or sooner if a run or a file call begins or the session ends.
----@param seconds number
-function Session:wait_for_activity(seconds)
-  if self.dead_reason then
-    return
-  end
-  self.activity = task.future()
-  local cancel = task.after(seconds, function()
-    self:note_activity()
-  end)
-  self.activity:wait()
-  cancel()
 end
 
 function Session:stop_idle_timer()
@@ -82,7 +67,6 @@ end
 function Session:set_busy(busy)
   self.busy, self.idle_since_ns = busy, uv.hrtime()
   self:stop_idle_timer()
-  self:note_activity()
   if not busy and self.on_idle and self.spec.idle_timeout_s > 0 then
     self.cancel_idle_timer = task.after(self.spec.idle_timeout_s, self.on_idle)
   end
@@ -107,7 +91,6 @@ function Session:stop(reason)
     self.sandbox.handle:stop("stopped")
   end
   self.shell:close("the session ended: " .. reason)
-  self:note_activity()
 end
 
 --- A request that has found its session can be overtaken by a DELETE, and then gets what a later one would.
@@ -162,6 +145,13 @@ function Session:settle_shell()
     on_busy = function(busy)
       self.last_run_at_ms = clock.now_ms()
       self:set_busy(busy)
+      self:note_activity()
+    end,
+    before_run = function()
+      return self.monitor and self.monitor:begin_run()
+    end,
+    after_run = function()
+      return self.monitor and self.monitor:check_finished_run()
     end,
     on_gone = function()
       self:stop("its first process ended")
@@ -187,7 +177,6 @@ function M.start(id, blueprint, sandbox, on_idle)
     created_at_ms = now_ms,
     last_run_at_ms = now_ms,
     gone = task.future(),
-    retained = task.future(),
     deleted = task.future(),
     on_idle = on_idle,
     sandbox = sandbox,

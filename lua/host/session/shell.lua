@@ -19,6 +19,8 @@ local KILLED = 137
 ---@class session.ShellOptions
 ---@field directory string
 ---@field on_busy fun(is_busy: boolean) when the first run arrives, and when the last one is over
+---@field before_run fun(): string? may say why a foreground run cannot start
+---@field after_run fun(): string? may wait, and say why a foreground run that has ended counts as failed
 ---@field on_gone fun() when the session's PID 1 ends, unless `close` came first
 
 --- With a `failure`, the code did not end by itself.
@@ -48,6 +50,7 @@ local KILLED = 137
 ---@field private queued table<task.Future, true>
 ---@field private pending table<string, session.Pending> what PID 1 has yet to answer
 ---@field private held_back table[]? background runs that wait for a thaw
+---@field private writer_reason string? why `stop_writers` was last called
 ---@field private last_id integer
 ---@field private run_count integer
 local Shell = {}
@@ -128,13 +131,13 @@ function Shell:count_runs(change)
 end
 
 ---@param message table
----@param pending session.Pending
+---@param stop_reason string?
 ---@return session.Outcome
-local function outcome_of(message, pending)
+local function outcome_of(message, stop_reason)
   if message.type == "exited" then
     return finished({ exit_code = tonumber((message.code or ""):match("^%d%d?%d?$")) or KILLED })
   elseif message.type == "stopped" then
-    return finished({ exit_code = KILLED, failure = pending.stop_reason or "the run was stopped" })
+    return finished({ exit_code = KILLED, failure = stop_reason or "the run was stopped" })
   end
   return finished({ failure = message.text or "the run could not start" })
 end
@@ -151,7 +154,10 @@ function Shell:receive(message)
   local pending = self.pending[message.id]
   if pending and message.type ~= "started" then
     self.pending[message.id] = nil
-    pending.ended:resolve(outcome_of(message, pending), tonumber(message.bytes))
+    pending.ended:resolve(
+      outcome_of(message, pending.stop_reason or self.writer_reason),
+      tonumber(message.bytes)
+    )
   elseif pending and pending.background and message.fds then
     pending.background.log = message.fds[1]
   end
@@ -192,6 +198,10 @@ end
 ---@param control session.RunControl
 ---@return session.Outcome
 function Shell:execute(request, control)
+  local refusal = self.options.before_run()
+  if refusal then
+    return finished({ failure = refusal })
+  end
   local pipe, problem = take_pipe()
   if not pipe then
     return finished({ failure = "cannot make a pipe for the run's output: " .. problem })
@@ -223,7 +233,7 @@ function Shell:execute(request, control)
   if cancel_timer then
     cancel_timer()
   end
-  outcome.started_ms = started_ms
+  outcome.started_ms, outcome.failure = started_ms, outcome.failure or self.options.after_run()
   return outcome
 end
 
@@ -317,6 +327,23 @@ function Shell:unlinked_bytes(directories)
   end
   local _, bytes = self:send_run({ type = "measure", directory = directories }).ended:wait()
   return bytes or 0
+end
+
+--- What the session's runs write counts from now. Does not wait.
+function Shell:reset_writes()
+  if not self.closed_reason then
+    self.channel:send({ type = "reset_writes" })
+  end
+end
+
+--- Stops each run that has written that much since the last reset or stop. With 0, it ends every process.
+---@param bytes number
+---@param reason string for those runs to fail with
+function Shell:stop_writers(bytes, reason)
+  if not self.closed_reason then
+    self.writer_reason = reason
+    self:send_run({ type = "stop_writers", bytes = math.ceil(bytes) }).ended:wait()
+  end
 end
 
 --- Ends the shell and every job. The next run gets a new shell with the old one's state. Only while frozen.

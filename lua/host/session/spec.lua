@@ -9,7 +9,7 @@ local M = {}
 local MAX_MOUNTS = 16
 local LONGEST_PATH = 2048
 local LONGEST_S = 10 * 365 * 24 * 60 * 60
-M.DEFAULT_RETAIN_S = 3600
+M.DEFAULT_RETAIN_S = 7 * 24 * 60 * 60
 local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
 
 ---@type session.Fields
@@ -39,7 +39,7 @@ end
 ---@class session.Workspace
 ---@field path string where the shell sees it
 ---@field mode "rw"|"overlay"|"ro"|nil the profile fills in a missing one
----@field on_disk boolean? whether an overlay's upper is
+---@field is_kept boolean? whether an overlay's changes outlive the session
 ---@field source string? on the host, without links
 ---@field upper string? its name beneath the upper root
 
@@ -60,7 +60,8 @@ end
 ---@field app string?
 ---@field workspaces session.Workspace[]
 ---@field overlays session.Workspace[] those of `workspaces` that came as overlays
----@field persist session.Persistence?
+---@field retention session.Persistence
+---@field persist session.Persistence? the same, if not even a DELETE is to discard the changes
 ---@field extra_writable string[]
 ---@field binds session.Bind[]
 ---@field share_net boolean?
@@ -191,7 +192,7 @@ local function read_overlay(list, index, place)
   return {
     path = path_field(item, "path", name),
     mode = mode,
-    on_disk = mode == "overlay" and persist ~= false,
+    is_kept = mode == "overlay" and persist ~= false,
   }
 end
 
@@ -211,9 +212,12 @@ local function read_bind(list, index, place)
 end
 
 ---@param workspace table
----@return session.Persistence?
+---@return session.Persistence, boolean? enabled
 local function read_persistence(workspace)
-  local persist, place = field(workspace, "persist", "object", "workspace.") or {}, "workspace.persist."
+  local persist = type(workspace.persist) == "boolean" and { enabled = workspace.persist }
+    or field(workspace, "persist", "object", "workspace.")
+    or {}
+  local place = "workspace.persist."
   local max_size_bytes = number_field(persist, "max_size_bytes", 0, 2 ^ 53, place)
   local retain_s = number_field(persist, "retain_seconds", 0, LONGEST_S, place)
   local persistence = {
@@ -221,7 +225,7 @@ local function read_persistence(workspace)
     asked_retain_s = retain_s,
     max_size_bytes = max_size_bytes ~= 0 and max_size_bytes or nil,
   }
-  return field(persist, "enabled", "boolean", place) and persistence or nil
+  return persistence, field(persist, "enabled", "boolean", place)
 end
 
 ---@param body table
@@ -242,12 +246,13 @@ end
 ---@param body table
 local function read_workspaces(spec, body)
   local main = field(body, "workspace", "object", "")
+  local retention, is_enabled = read_persistence(main or {})
+  spec.retention, spec.persist = retention, is_enabled and retention or nil
   if main then
-    spec.persist = read_persistence(main)
     spec.workspaces[1] = {
       path = path_field(main, "path", "workspace."),
       mode = choice_field(main, "mode", MODES, "workspace.") or not spec.nested and "overlay" or nil,
-      on_disk = spec.persist ~= nil,
+      is_kept = is_enabled ~= false,
     }
   end
   for _, overlay in ipairs(spec.overlays) do

@@ -1,7 +1,7 @@
---- Uppers on disk. The spawner makes `<id>/<n>/` beneath the upper root for a session's nth workspace. The
---- host keeps `<id>.json` beside it if the upper is to be retained; without that, it is removed once its
---- session is gone.
+--- Uppers on disk. Beneath the upper root, the host makes `<id>/` and the record `<id>.json` for a session,
+--- and the spawner makes `<id>/<n>/` for its nth workspace. See also `host.session.retention`.
 local clock = require("host.clock")
+local disks = require("host.session.disk")
 local durable = require("host.durable")
 local errors = require("host.errors")
 local fs = require("host.fs")
@@ -9,12 +9,27 @@ local json = require("host.json")
 local locks = require("host.session.lock")
 local log = require("host.log")
 local task = require("host.task")
+local turns = require("host.turns")
 local uv = require("luv")
 local workers = require("host.backend.worker")
 
 local M = {}
 
 local FORMAT = 1
+local MAX_RECORD_BYTES = 1024 * 1024
+local MAX_MEASURING = 4
+local PRIVATE_DIRECTORY = tonumber("700", 8)
+local FIELD_TYPES = {
+  retain_seconds = "number",
+  since = "string",
+  workspaces = "table",
+  mounts = "table",
+  app_directory = "string",
+  ended_at_ms = "number",
+  committed_at_ms = "number",
+  bytes = "number",
+}
+local IS_OPTIONAL = { app_directory = true, ended_at_ms = true, committed_at_ms = true, bytes = true }
 local QUICK_TRIES, QUICK_PAUSE_S, LATER_S = 4, 0.05, 5
 local SESSION_ID = "^" .. ("x"):rep(8) .. "-xxxx-xxxx-xxxx-" .. ("x"):rep(12) .. "$"
 SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
@@ -22,45 +37,141 @@ SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 ---@class session.UpperRecord: session.Origin
 ---@field format integer
 ---@field session_id string
----@field workspaces {path: string, source: string, upper: string}[]
+---@field workspaces {path: string, source: string, upper: string, is_temporary: boolean?}[]
+---@field app_directory string?
+---@field boot_id string? of the machine, when the session began
 ---@field created_at_ms integer
 ---@field retain_seconds integer
 ---@field ended_at_ms integer?
+---@field committed_at_ms integer? of the last commit after the session's end
+---@field bytes number? on disk, once the session has ended
+---@field has_changes boolean? likewise; false if it is kept only for an undo
+---@field is_discarded boolean? so whatever is left in its uppers is to be removed
+---@field may_be_incomplete boolean? the machine went down under the session
+
+---@class session.UpperSize
+---@field bytes number
+---@field files integer
+---@field undo_bytes number
+---@field took_ms number
 
 ---@class session.Uppers
----@field retained table<string, session.UpperRecord> of sessions that have ended
+---@field disk session.Disk
+---@field spawner backend.Spawner
 ---@field private locks table<string, session.Lock>
----@field private removing table<string, true>
+---@field private removing table<string, task.Future|true> a future during the first tries
+---@field private measuring task.Turns
 ---@field private directory native.Fd
----@field private spawner backend.Spawner
 local Uppers = {}
 Uppers.__index = Uppers
 
 ---@param directory native.Fd the upper root, locked
 ---@param spawner backend.Spawner
+---@param reserve_bytes number? of the disk
 ---@return session.Uppers
-function M.new(directory, spawner)
-  local locks_in_use = setmetatable({}, { __mode = "v" })
-  return setmetatable(
-    { directory = directory, spawner = spawner, retained = {}, removing = {}, locks = locks_in_use },
-    Uppers
-  )
+function M.new(directory, spawner, reserve_bytes)
+  return setmetatable({
+    directory = directory,
+    spawner = spawner,
+    disk = disks.new(directory, reserve_bytes),
+    removing = {},
+    measuring = turns.new(MAX_MEASURING),
+    locks = setmetatable({}, { __mode = "v" }),
+  }, Uppers)
 end
 
----@private
----@param name string
+--- The ids of the sessions that have anything in an upper root.
+---@param root string
+---@return string[]
+function M.ids_in(root)
+  local ids = {}
+  for _, name in ipairs(fs.list(root) or {}) do
+    local id = name:match("^[^.]*")
+    ids[#ids + 1] = id:find(SESSION_ID) and id ~= ids[#ids] and id or nil
+  end
+  return ids
+end
+
+--- Returns neither if there is no record.
+---@param root string
+---@param id string
+---@return session.UpperRecord? record, string? problem
+function M.read_record(root, id)
+  local path = root .. "/" .. id .. ".json"
+  local text, problem = fs.read(path, MAX_RECORD_BYTES)
+  if not text then
+    return nil, uv.fs_lstat(path) and problem or nil
+  end
+  local record = json.decode(text, { bytes = true })
+  local is_sound = json.type(record) == "object" and record.format == FORMAT
+  for name, wanted in pairs(is_sound and FIELD_TYPES or {}) do
+    is_sound = is_sound and (type(record[name]) == wanted or record[name] == nil and IS_OPTIONAL[name])
+  end
+  for _, workspace in ipairs(is_sound and record.workspaces or {}) do
+    for _, name in ipairs({ "path", "source", "upper" }) do
+      is_sound = is_sound and type(workspace) == "table" and type(workspace[name]) == "string"
+    end
+  end
+  if not is_sound or not record.workspaces[1] then
+    return nil, "its record is damaged or of a later format"
+  end
+  record.session_id = id
+  return record
+end
+
+--- Of a session that has ended.
+---@param record session.UpperRecord
+---@return number
+function M.expiry_ms(record)
+  return (record.committed_at_ms or record.ended_at_ms or clock.now_ms()) + record.retain_seconds * 1000
+end
+
+--- For the owner of a session that has ended.
+---@param record session.UpperRecord
+---@return string
+function M.describe(record)
+  local what = record.has_changes == false and "its last commit can be undone" or "its changes are kept"
+  local expiry = clock.rfc3339(M.expiry_ms(record)):gsub("%.%d+", "")
+  return ("%s until %s; see `airlock session list`"):format(what, expiry)
+end
+
+---@param name string?
 ---@return string
 function Uppers:path(name)
-  return self.directory:path() .. "/" .. name
+  return self.directory:path() .. (name and "/" .. name or "")
+end
+
+---@param record session.UpperRecord
+---@return string name, string text
+local function file_of(record)
+  record.format = FORMAT
+  return record.session_id .. ".json", assert(json.encode(record, { bytes = true })) .. "\n"
 end
 
 --- The record appears whole or not at all, and is on disk before this returns.
 ---@param record session.UpperRecord
 ---@return true? saved, string? message
 function Uppers:save(record)
-  record.format = FORMAT
-  local text = assert(json.encode(record, { bytes = true })) .. "\n"
-  return durable.save(self.directory, record.session_id .. ".json", text)
+  return durable.save(self.directory, file_of(record))
+end
+
+--- Makes a new session's directory. Its record is written meanwhile, and a sync is not waited for.
+---@param record session.UpperRecord
+---@param syncs boolean
+---@return task.Future saved of what `save` returns
+function Uppers:begin(record, syncs)
+  local saved, name, text = task.future(), file_of(record)
+  local made, problem = task.await_fs(uv.fs_mkdir, self:path(record.session_id), PRIVATE_DIRECTORY)
+  task.start(function()
+    if not made then
+      return saved:resolve(nil, fs.describe("create", record.session_id, problem))
+    end
+    saved:resolve(durable.save_unsynced(self.directory, name, text))
+    if syncs then
+      durable.flush(self.directory, name)
+    end
+  end)
+  return saved
 end
 
 ---@private
@@ -86,24 +197,66 @@ function Uppers:hold(id, alone, body)
   end)
 end
 
---- Starts a file worker in a session's uppers. Raises if it cannot.
----@param id string
+---@private
+---@param name string a directory beneath the upper root
 ---@param clear boolean
----@return backend.Worker
-function Uppers:worker(id, clear)
-  return workers.start(self.spawner, { type = "upper", name = "/" .. id, clear = clear })
+---@return backend.Worker? worker, string? problem
+function Uppers:worker(name, clear)
+  local started, worker =
+    pcall(workers.start, self.spawner, { type = "upper", name = "/" .. name, clear = clear })
+  return started and worker or nil, not started and errors.message_of(worker) or nil
+end
+
+---@param worker backend.Worker
+---@param record session.UpperRecord
+---@return session.UpperSize? size, string? problem
+local function measure(worker, record)
+  local size, began_ms = { bytes = 0, files = 0, undo_bytes = 0 }, uv.now()
+  for _, workspace in ipairs(record.workspaces) do
+    local top = fs.base_name(workspace.upper)
+    local upper = worker:send({ type = "measure", path = top .. "/upper" }):wait()
+    local undo = worker:send({ type = "measure", path = top .. "/undo" }):wait()
+    if not upper.bytes or not undo.bytes then
+      return nil, upper.text or undo.text
+    end
+    size.bytes = size.bytes + math.max(tonumber(upper.bytes) or 0, upper.files * disks.MIN_FILE_BYTES)
+    size.files, size.undo_bytes = size.files + upper.files, size.undo_bytes + undo.bytes
+  end
+  size.took_ms = uv.now() - began_ms
+  return size
+end
+
+---@param record session.UpperRecord
+---@return session.UpperSize? size, string? problem
+function Uppers:measure(record)
+  return self.measuring:take(function()
+    local worker, problem = self:worker(record.session_id, false)
+    if not worker then
+      return nil, problem
+    end
+    local size, why = measure(worker, record)
+    worker:close()
+    return size, why
+  end)
+end
+
+--- Removes what is in a directory beneath the upper root, as far as it can.
+---@param name string
+---@return string? problem
+function Uppers:clear(name)
+  local worker, problem = self:worker(name, true)
+  if worker then
+    worker.gone:wait()
+    worker:close()
+  end
+  return problem
 end
 
 ---@private
 ---@param id string
 ---@return string? problem
 function Uppers:try_to_remove(id)
-  local started, worker = pcall(self.worker, self, id, true)
-  local cause = not started and errors.message_of(worker) or nil
-  if started then
-    worker.gone:wait()
-    worker:close()
-  end
+  local cause = self:clear(id)
   local removed, problem = task.await_fs(uv.fs_rmdir, self:path(id))
   if not removed and not tostring(problem):find("^ENOENT") then
     return cause or problem
@@ -117,16 +270,17 @@ end
 ---@param why string
 ---@param later_s number?
 function Uppers:remove(id, why, later_s)
-  self.retained[id], self.removing[id] = nil, true
+  local tried, problem = task.future(), nil
+  self.removing[id] = tried
   self:lock(id):hold(true, function()
     task.await_fs(uv.fs_unlink, self:path(id .. ".json"))
   end)
-  local problem
   for try = 1, QUICK_TRIES do
     problem = self:try_to_remove(id)
     if not problem then
       self.removing[id] = nil
-      return log.info("upper_removed", { session_id = id, reason = why })
+      log.info("upper_removed", { session_id = id, reason = why })
+      return tried:resolve()
     end
     task.sleep(try * QUICK_PAUSE_S)
   end
@@ -135,65 +289,18 @@ function Uppers:remove(id, why, later_s)
   task.after(wait_s, function()
     self:remove(id, why, 2 * wait_s)
   end)
+  self.removing[id] = true
+  tried:resolve()
 end
 
---- Keeps the uppers of a session that has ended, until they expire.
----@param record session.UpperRecord
-function Uppers:retain(record)
-  local id = record.session_id
-  if not record.ended_at_ms and record.retain_seconds > 0 then
-    record.ended_at_ms, self.retained[id] = clock.now_ms(), record
-    local saved, problem = self:save(record)
-    if not saved then
-      log.warn("upper_record_not_saved", { session_id = id, message = problem })
-    end
+--- Returns once the removals that are under way have had their first tries.
+function Uppers:wait_for_removals()
+  local under_way = {}
+  for _, tried in pairs(self.removing) do
+    under_way[#under_way + 1] = tried ~= true and tried or nil
   end
-  local left_s = record.retain_seconds - (clock.now_ms() - (record.ended_at_ms or 0)) / 1000
-  if left_s <= 0 then
-    return self:remove(id, "expired")
-  end
-  self.retained[id] = record
-  task.after(left_s, function()
-    self:remove(id, "expired")
-  end)
-end
-
----@private
----@param id string
-function Uppers:recover(id)
-  local text, problem = fs.read(self:path(id .. ".json"), 1024 * 1024)
-  if not text and not uv.fs_lstat(self:path(id .. ".json")) then
-    return self:remove(id, "orphaned")
-  end
-  local record = text and json.decode(text, { bytes = true })
-  if
-    json.type(record) == "object"
-    and record.format == FORMAT
-    and type(record.retain_seconds) == "number"
-    and type(record.since) == "string"
-    and type(record.workspaces) == "table"
-    and type(record.mounts) == "table"
-  then
-    record.session_id = id
-    return self:retain(record)
-  end
-  -- It may be someone's only copy of their work, written by a later version.
-  log.warn(
-    "upper_left_alone",
-    { session_id = id, message = problem or "its record is damaged or of a later format" }
-  )
-end
-
---- At start: a session that was live when the last server died is retained from now.
-function Uppers:recover_all()
-  local seen = {}
-  for _, name in ipairs(fs.list(self.directory:path()) or {}) do
-    local id = name:match("^[^.]*")
-    if id:find(SESSION_ID) and not seen[id] then
-      seen[id] = true
-      task.await_fs(uv.fs_unlink, self:path(id .. ".json.new"))
-      self:recover(id)
-    end
+  for _, tried in ipairs(under_way) do
+    tried:wait()
   end
 end
 

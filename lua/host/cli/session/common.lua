@@ -50,6 +50,13 @@ function M.path(server, id_or_prefix)
   return "/v1/isolated/session/" .. (is_whole and id_or_prefix or complete_id(server, id_or_prefix))
 end
 
+--- Such as "until 2026-08-08T10:00:00Z".
+---@param expires_at string
+---@return string
+function M.describe_expiry(expires_at)
+  return "until " .. expires_at:gsub("%.%d+", "")
+end
+
 ---@param option string
 ---@param text string?
 ---@return integer?

@@ -1,0 +1,143 @@
+--- Watches the filesystem that holds the uppers, and keeps a reserve of it free. No quota can refuse a write
+--- there, so writers are stopped while a margin above the reserve is left, and the less room there is, the
+--- more often it is looked at. The sessions' monitors share these readings.
+local limits = require("policy.limits")
+local task = require("host.task")
+local uv = require("luv")
+
+local M = {}
+
+local MIB, GIB = 2 ^ 20, 2 ^ 30
+--- What a file counts as at least, so that empty ones cannot use up the inodes.
+M.MIN_FILE_BYTES = 2048
+local DEFAULT_RESERVE_BYTES, MAX_DEFAULT_RESERVE_SHARE = GIB, 1 / 10
+--- A core writes about 1 GB a second, so a writer can go unnoticed for a quarter of a second.
+local MARGIN_BYTES_PER_CORE, MAX_MARGIN_BYTES, MAX_MARGIN_SHARE = 256 * MIB, 2 * GIB, 1 / 4
+local FASTEST_BYTES_PER_S = 20 * GIB
+local MIN_INTERVAL_S, MAX_INTERVAL_S = 0.002, 0.1
+--- Within the margin, writers are looked for each time that this much of it has gone.
+local STEP_SHARE = 1 / 64
+
+--- How much of the margin is left: all of it, at least half, at least a quarter, or less.
+---@alias session.DiskLevel "ample"|"low"|"critical"|"exhausted"
+
+---@class session.Disk
+---@field reserve_bytes number
+---@field grown_bytes number the sum of every rise in use that was seen
+---@field private directory native.Fd
+---@field private margin_bytes number
+---@field private free_bytes number
+---@field private used_bytes number?
+---@field private step_from_bytes number? while the disk is low, what was free at the last step
+---@field private monitors table<session.Monitor, true>
+---@field private checked_ms number
+---@field private is_watching boolean?
+local Disk = {}
+Disk.__index = Disk
+
+---@param directory native.Fd the upper root
+---@param reserve_bytes number? 0 for none
+---@return session.Disk
+function M.new(directory, reserve_bytes)
+  local status = assert(uv.fs_statfs(directory:path()))
+  local size = status.blocks * status.bsize
+  local reserve = reserve_bytes or math.min(DEFAULT_RESERVE_BYTES, size * MAX_DEFAULT_RESERVE_SHARE)
+  local margin = MARGIN_BYTES_PER_CORE * uv.available_parallelism()
+  return setmetatable({
+    directory = directory,
+    reserve_bytes = math.floor(reserve),
+    margin_bytes = reserve > 0 and math.min(margin, MAX_MARGIN_BYTES, size * MAX_MARGIN_SHARE) or 0,
+    free_bytes = math.huge,
+    grown_bytes = 0,
+    checked_ms = 0,
+    monitors = {},
+  }, Disk)
+end
+
+--- The kernel answers from its counters, so this does not block. Few free inodes count as little free space.
+function Disk:read()
+  local status = uv.fs_statfs(self.directory:path())
+  if not status or status.blocks == 0 then
+    return
+  end
+  local used = (status.blocks - status.bfree) * status.bsize
+    + (status.files - status.ffree) * M.MIN_FILE_BYTES
+  local free_inodes_share = status.files > 0 and status.ffree / status.files or 1
+  self.grown_bytes, self.used_bytes = self.grown_bytes + math.max(0, used - (self.used_bytes or used)), used
+  self.free_bytes = math.min(status.bavail, status.blocks * free_inodes_share) * status.bsize
+end
+
+--- As of the last reading.
+---@return session.DiskLevel
+function Disk:level()
+  local above, margin = self.free_bytes - self.reserve_bytes, self.margin_bytes
+  return above >= margin and "ample"
+    or above >= margin / 2 and "low"
+    or above >= margin / 4 and "critical"
+    or "exhausted"
+end
+
+---@return string
+function Disk:describe()
+  local text = "the disk that holds sessions' changes is nearly full: %s (--disk-reserve) and a margin of %s "
+    .. "must stay free"
+  return text:format(limits.format_size(self.reserve_bytes), limits.format_size(self.margin_bytes))
+end
+
+---@param bytes number
+---@return boolean
+function Disk:has_room_for(bytes)
+  self:read()
+  return self.free_bytes - bytes > self.reserve_bytes + self.margin_bytes
+end
+
+---@private
+function Disk:defend_reserve()
+  local level, step = self:level(), self.margin_bytes * STEP_SHARE
+  local from = self.step_from_bytes
+  if level == "ample" then
+    self.step_from_bytes = nil
+  elseif from and self.free_bytes > from - step then
+    self.step_from_bytes = math.max(from, self.free_bytes)
+  else
+    self.step_from_bytes = self.free_bytes
+    for monitor in pairs(self.monitors) do
+      monitor:on_disk_filling(from and level, step)
+    end
+  end
+end
+
+---@private
+function Disk:watch()
+  while next(self.monitors) do
+    self:read()
+    self:defend_reserve()
+    if uv.now() - self.checked_ms >= MAX_INTERVAL_S * 1000 then
+      self.checked_ms = uv.now()
+      for monitor in pairs(self.monitors) do
+        monitor:check_if_due()
+      end
+    end
+    local room = self.reserve_bytes > 0 and self.free_bytes - self.reserve_bytes - self.margin_bytes
+      or math.huge
+    task.sleep(math.max(MIN_INTERVAL_S, math.min(room / FASTEST_BYTES_PER_S, MAX_INTERVAL_S)))
+  end
+  self.is_watching, self.step_from_bytes = false, nil
+end
+
+--- From a session's first use until its end.
+---@param monitor session.Monitor
+function Disk:add(monitor)
+  self.monitors[monitor] = true
+  if not self.is_watching then
+    self.is_watching = true
+    task.start(self.watch, self)
+  end
+end
+
+---@param monitor session.Monitor
+function Disk:remove(monitor)
+  self.monitors[monitor] = nil
+end
+
+return M

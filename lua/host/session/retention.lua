@@ -1,0 +1,252 @@
+--- What ended sessions leave: uppers stay until they expire, if there is something to commit or undo.
+local clock = require("host.clock")
+local durable = require("host.durable")
+local errors = require("host.errors")
+local fs = require("host.fs")
+local log = require("host.log")
+local overlays = require("host.changes.overlay")
+local task = require("host.task")
+local turns = require("host.turns")
+local uppers = require("host.session.uppers")
+local uv = require("luv")
+local workers = require("host.changes.worker")
+
+local M = {}
+
+local MAX_EXAMINING = 4
+M.BOOT_ID = (fs.read("/proc/sys/kernel/random/boot_id", 64) or ""):match("%S+")
+
+---@class session.Retention
+---@field private records table<string, session.UpperRecord> by id
+---@field private examined table<string, task.Future> while it is not yet known whether one stays
+---@field private cancel_expiry table<string, fun()>
+---@field private examining task.Turns
+---@field private uppers session.Uppers
+---@field private registry session.Registry
+local Retention = {}
+Retention.__index = Retention
+
+---@param registry session.Registry one that has uppers on disk
+---@return session.Retention
+function M.new(registry)
+  return setmetatable({
+    registry = registry,
+    uppers = registry.uppers,
+    records = {},
+    examined = {},
+    cancel_expiry = {},
+    examining = turns.new(MAX_EXAMINING),
+  }, Retention)
+end
+
+---@param id string
+---@return session.UpperRecord?
+function Retention:find(id)
+  while self.examined[id] do
+    self.examined[id]:wait()
+  end
+  return self.records[id]
+end
+
+--- Returns once it is known of each session that had ended by now whether it stays.
+function Retention:wait()
+  local pending = {}
+  for _, examined in pairs(self.examined) do
+    pending[#pending + 1] = examined
+  end
+  for _, examined in ipairs(pending) do
+    examined:wait()
+  end
+end
+
+---@return session.UpperRecord[] the first to expire first
+function Retention:list()
+  self:wait()
+  local list = {}
+  for _, record in pairs(self.records) do
+    list[#list + 1] = record
+  end
+  table.sort(list, function(a, b)
+    return uppers.expiry_ms(a) < uppers.expiry_ms(b)
+  end)
+  return list
+end
+
+---@return number
+function Retention:total_bytes()
+  local total = 0
+  for _, record in pairs(self.records) do
+    total = total + (record.bytes or 0)
+  end
+  return total
+end
+
+---@private
+---@param id string
+function Retention:forget(id)
+  if self.cancel_expiry[id] then
+    self.cancel_expiry[id]()
+  end
+  self.records[id], self.cancel_expiry[id] = nil, nil
+end
+
+--- Removes all that a session has left.
+---@param id string
+---@param why string
+function Retention:remove(id, why)
+  self:forget(id)
+  self.uppers:remove(id, why)
+end
+
+--- In doubt, as when the workspace is not there, the answer is that there is something.
+---@param overlay changes.Overlay
+---@param spawner backend.Spawner
+---@return boolean
+function M.has_changes(overlay, spawner)
+  local scanned, answer = pcall(workers.using, { spawner = spawner, layers = overlay }, function(worker)
+    return worker:call(overlay:scan_request("json"))
+  end)
+  return not scanned or answer.bytes ~= "0"
+end
+
+--- After a discard, only an undo that gives back someone else's work is a reason to stay.
+---@private
+---@param overlay changes.Overlay
+---@param is_discarded boolean?
+---@return boolean
+function Retention:has_undo(overlay, is_discarded)
+  local name = overlay.upper:sub(2) .. (is_discarded and "/undo/overwrote" or "/undo")
+  local found, problem = task.await_fs(uv.fs_lstat, self.uppers:path(name))
+  return found ~= nil or not tostring(problem):find("^ENOENT")
+end
+
+--- The record says so first, so that a half-emptied upper is never taken for the session's changes.
+---@private
+---@param record session.UpperRecord
+function Retention:empty_uppers(record)
+  self.uppers:save(record)
+  for _, workspace in ipairs(record.workspaces) do
+    self.uppers:clear(workspace.upper .. "/upper")
+  end
+end
+
+--- Fills in the record's `bytes` and `has_changes`.
+---@private
+---@param record session.UpperRecord
+---@return boolean stays
+function Retention:examine(record)
+  local all, has_undo = {}, false
+  for index, workspace in ipairs(record.workspaces) do
+    all[index] = overlays.of_record(self.registry, record, workspace)
+    has_undo = has_undo or self:has_undo(all[index], record.is_discarded)
+  end
+  if record.is_discarded and not has_undo then
+    return false
+  elseif record.is_discarded then
+    self:empty_uppers(record)
+  end
+  local size = self.uppers:measure(record)
+  record.bytes, record.has_changes = size and size.bytes + size.undo_bytes or record.bytes, false
+  record.is_discarded = record.is_discarded and (not size or size.files > 0) or nil
+  for _, overlay in ipairs((record.is_discarded or size and size.files == 0) and {} or all) do
+    record.has_changes = record.has_changes or M.has_changes(overlay, self.uppers.spawner)
+  end
+  -- A record without a boot id was kept on request, whatever it holds.
+  return record.has_changes or has_undo or not record.boot_id
+end
+
+---@private
+---@param record session.UpperRecord
+function Retention:keep_until_expiry(record)
+  local id = record.session_id
+  self:forget(id)
+  self.records[id] = record
+  self.cancel_expiry[id] = task.after(
+    math.max(0, uppers.expiry_ms(record) - clock.now_ms()) / 1000,
+    function()
+      self:remove(id, "expired")
+    end
+  )
+end
+
+---@private
+---@param record session.UpperRecord
+---@return boolean stays
+function Retention:examine_and_save(record)
+  local id, kept = record.session_id, {}
+  -- Where memory cannot hold an upper, even one that was not to be kept is on disk.
+  for _, workspace in ipairs(record.workspaces) do
+    kept[#kept + 1] = not workspace.is_temporary and workspace or nil
+    if workspace.is_temporary then
+      self.uppers:clear(workspace.upper)
+    end
+  end
+  record.workspaces = kept
+  if not kept[1] or uppers.expiry_ms(record) <= clock.now_ms() or not self:examine(record) then
+    return false
+  end
+  local saved, problem = self.uppers:save(record)
+  if not saved then
+    -- The earlier record is still there, and the next start goes by that.
+    log.warn("upper_record_not_saved", { session_id = id, message = problem })
+  end
+  self:keep_until_expiry(record)
+  return true
+end
+
+--- Keeps the uppers of a session that has ended, or has them removed if there is no reason to. Call it again
+--- when they have changed. It does not wait for the removal.
+---@param record session.UpperRecord
+---@param ended task.Future? resolves once nothing can write to them
+---@return boolean is_kept
+function Retention:consider(record, ended)
+  local id, examined = record.session_id, task.future()
+  local earlier = self.examined[id]
+  self.examined[id] = examined
+  for _, awaited in pairs({ earlier, ended }) do
+    awaited:wait()
+  end
+  record.ended_at_ms = record.ended_at_ms or clock.now_ms()
+  local worked, stays = pcall(self.uppers.hold, self.uppers, id, false, function()
+    return self.examining:take(self.examine_and_save, self, record)
+  end)
+  if not worked then
+    -- Either someone has removed them, or they are left for the next start.
+    log.warn("upper_not_examined", { session_id = id, message = errors.message_of(stays) })
+  elseif not stays then
+    local has_expired = uppers.expiry_ms(record) <= clock.now_ms()
+    local why = record.is_discarded and "discarded" or has_expired and "expired" or "nothing to keep"
+    task.start(self.remove, self, id, why)
+  end
+  self.examined[id] = self.examined[id] ~= examined and self.examined[id] or nil
+  examined:resolve()
+  return worked and stays
+end
+
+---@private
+---@param id string
+function Retention:recover(id)
+  task.await_fs(uv.fs_unlink, self.uppers:path(id .. ".json" .. durable.DRAFT_SUFFIX))
+  local record, problem = uppers.read_record(self.uppers:path(), id)
+  if problem then
+    -- It may be someone's only copy of their work, written by a later version.
+    log.warn("upper_left_alone", { session_id = id, message = problem })
+  elseif not record or not uv.fs_lstat(self.uppers:path(record.workspaces[1].upper)) then
+    self:remove(id, "orphaned")
+  elseif record.bytes and not record.is_discarded then
+    self:keep_until_expiry(record)
+  else
+    local was_live = not record.ended_at_ms
+    record.may_be_incomplete = was_live and record.boot_id and record.boot_id ~= M.BOOT_ID or nil
+    task.start(self.consider, self, record)
+  end
+end
+
+--- At start: a session that was live when the last server died is retained from now.
+function Retention:recover_all()
+  for _, id in ipairs(uppers.ids_in(self.uppers:path())) do
+    self:recover(id)
+  end
+end
+
+return M
