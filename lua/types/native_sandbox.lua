@@ -50,7 +50,7 @@
 local M = {}
 
 ---@param spawner native.Channel
----@param notify fun(event: "leased"|"ready"|"warm"|"resized"|"ended"|"gone", details: table)
+---@param notify fun(event: "leased"|"ready"|"warm"|"resized"|"exceeded"|"ended"|"gone", details: table)
 ---@param request table an "open" of src/spawner/main.c, without its descriptors
 ---@return native.Sandbox? sandbox, string? message
 function M.open(spawner, notify, request) end

@@ -25,6 +25,7 @@ struct init {
     struct message streams; /* that came before their command */
     int briefing;
     bool lingers;
+    bool counts_orphans;
     bool is_template;
 };
 
@@ -89,6 +90,7 @@ static int run(struct init *init, struct message *request, struct error *err)
     auto_close int briefing = take_fd(&init->briefing);
     init->watched[BRIEFING].fd = -1;
     init->lingers = message_find(request, "lingers", &unused);
+    init->counts_orphans = message_find(request, "counts_orphans", &unused);
     if (set_timer(init->watched[TIMER].fd, message_number(request, "timeout_ms")) < 0)
         return error_errno(err, "watch the program");
     if (place_files(request, err) < 0)
@@ -116,21 +118,25 @@ static int obey(struct init *init, struct message *request, struct error *err)
 }
 
 /* No fork can outrun this: one that has not finished when the signal is sent fails. */
-static bool end_others(void)
+static bool end_others(uint64_t *count)
 {
     if (kill(-1, SIGKILL) < 0 && errno != ESRCH)
         return false;
     while (waitpid(-1, NULL, __WALL) > 0)
-        ;
+        ++*count;
     return errno == ECHILD;
 }
 
 static void report_exit(const struct init *init, int status)
 {
     int channel = init->watched[HOST].fd;
-    bool lingers = init->lingers && (init->is_template || end_others());
+    uint64_t orphans = 0;
+    bool is_alone = !init->is_template && (init->lingers || init->counts_orphans) && end_others(&orphans);
+    bool lingers = init->lingers && (init->is_template || is_alone);
     struct message exited = message_new("exited");
     message_add_number(&exited, "status", (uint64_t)status);
+    if (init->counts_orphans)
+        message_add_number(&exited, "orphans", orphans);
     if (lingers)
         message_add_text(&exited, "lingers", "");
     if (message_send(channel, exited) == 0 && lingers)

@@ -8,6 +8,9 @@
  * A "run" may bring files (see place.h). With "lingers", init itself ends the other processes, and then waits
  * for the channel to close, so that the host need not wait for the kernel to take the namespaces apart.
  *
+ * With "counts_orphans", "exited" says how many "orphans" the program left. A program that gives up at its
+ * first failed fork can be gone before the watcher (see spawner/watcher.h) has looked.
+ *
  * The program can be started ahead by a "warm", which is like a "run" without a deadline (see warm.h). The
  * "run" that follows has no command. A template's "warm" says "is_template": the sandboxes beneath it outlive
  * it.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/vfs.h>
 
@@ -70,11 +71,45 @@ static void review_usage(struct sandbox *sandbox, struct usage used)
     }
 }
 
+/* Has the spawner's watcher stand in for the cgroups that are missing. As with those, inputs do not count. */
+static void watch_if_needed(struct sandbox *sandbox)
+{
+    if (!sandbox->control || !(sandbox->missing[CONTROL_MEMORY] || sandbox->missing[CONTROL_PROCESSES]))
+        return;
+    struct message request = message_new("watch");
+    if (sandbox->missing[CONTROL_MEMORY])
+        message_add_number(&request, "memory_bytes", sandbox->max_memory_bytes);
+    if (sandbox->missing[CONTROL_PROCESSES])
+        message_add_number(&request, "processes", sandbox->max_processes);
+    struct statfs space;
+    if (sandbox->space_is_sized && fstatfs(sandbox->space, &space) == 0) {
+        message_add_fd(&request, fcntl(sandbox->space, F_DUPFD_CLOEXEC, 0));
+        message_add_number(&request, "input_bytes",
+                           (space.f_blocks - space.f_bfree) * (uint64_t)space.f_bsize);
+    }
+    for (size_t i = 0; i < sandbox->acceptance.fd_count; i++)
+        message_add_fd(&request, fcntl(sandbox->acceptance.fds[i], F_DUPFD_CLOEXEC, 0));
+    channel_send(sandbox->control, request);
+}
+
+static void on_exceeded(struct sandbox *sandbox, const char *limit)
+{
+    if (sandbox->is_handed_over) {
+        sandbox->events->exceeded(sandbox, limit);
+    } else {
+        note_reason(sandbox, limit);
+        kill_processes(sandbox);
+    }
+}
+
 /* The two channels race, so each event waits for its half from both. */
 static void announce_if_ready(struct sandbox *sandbox)
 {
-    if (sandbox->accepted && sandbox->space >= 0)
-        sandbox->events->ready(sandbox);
+    if (!sandbox->accepted || sandbox->space < 0)
+        return;
+    if (sandbox->is_handed_over)
+        watch_if_needed(sandbox);
+    sandbox->events->ready(sandbox);
 }
 
 static void announce_if_ended(struct sandbox *sandbox)
@@ -141,6 +176,8 @@ static void on_control(void *data, struct message *message)
         announce_if_ready(sandbox);
     } else if (message_is(message, "usage") && !sandbox->ended) {
         review_usage(sandbox, usage_from(message));
+    } else if (message_is(message, "exceeded") && !sandbox->ended) {
+        on_exceeded(sandbox, message_text(message, "limit"));
     } else if (message_is(message, "ended")) {
         sandbox->processes_gone = true;
         review_usage(sandbox, usage_from(message));
@@ -188,6 +225,8 @@ static void on_init(void *data, struct message *message)
         note_reason(sandbox, "deadline");
     } else if (message_is(message, "exited")) {
         sandbox->outcome.wait_status = (int)(message_number(message, "status") & 0xffff);
+        if (sandbox->max_processes && message_number(message, "orphans") >= sandbox->max_processes)
+            note_reason(sandbox, "processes");
         sandbox->lingers = message_find(message, "lingers", &(struct field){0});
         if (sandbox->lingers)
             take_final_usage(sandbox);
@@ -246,6 +285,9 @@ void sandbox_build(struct sandbox *sandbox, struct message plan)
 {
     struct field unused;
     sandbox->space_is_sized = !message_find(&plan, "space_on_disk", &unused);
+    /* A second plan has no limits. */
+    sandbox->max_memory_bytes = MAX(sandbox->max_memory_bytes, message_number(&plan, "memory_bytes"));
+    sandbox->max_processes = MAX(sandbox->max_processes, message_number(&plan, "processes"));
     if (sandbox->control)
         channel_send(sandbox->control, plan);
     else
@@ -367,7 +409,10 @@ void sandbox_start(struct sandbox *sandbox, struct message command, const struct
     sandbox->run_sent = sandbox->outcome.started = true;
     if (sandbox->meters.fd_count == METER_COUNT)
         message_add_text(&command, "lingers", "");
+    if (sandbox->missing[CONTROL_PROCESSES])
+        message_add_text(&command, "counts_orphans", "");
     message_add_number(&command, "timeout_ms", run->timeout_ms);
+    watch_if_needed(sandbox);
     channel_send(sandbox->init, command);
     schedule_check(sandbox);
 }
@@ -379,6 +424,7 @@ uint64_t sandbox_running_us(const struct sandbox *sandbox)
 
 void sandbox_hand_over(struct sandbox *sandbox, struct message become)
 {
+    sandbox->is_handed_over = true;
     if (sandbox->init)
         channel_send(sandbox->init, become);
     else

@@ -12,6 +12,8 @@ struct sandbox_events {
     void (*ready)(struct sandbox *sandbox);
     void (*warm)(struct sandbox *sandbox, const char *text);
     void (*resized)(struct sandbox *sandbox);
+    /* Only after `sandbox_hand_over`, and without a cgroup; see spawner/watcher.h. */
+    void (*exceeded)(struct sandbox *sandbox, const char *limit);
     void (*ended)(
         struct sandbox *sandbox); /* exactly once, when no process is left but an init that lingers */
     void (*gone)(struct sandbox *sandbox); /* when not even that is left */
@@ -69,6 +71,9 @@ struct sandbox {
     struct sandbox_run run;
     uint64_t run_began_ns;
     bool space_is_sized;
+    uint64_t max_memory_bytes;
+    uint64_t max_processes;
+    bool is_handed_over;
     bool accepted;
     bool run_sent;
     struct message meters;

@@ -68,6 +68,13 @@ static void on_resized(struct sandbox *sandbox)
     callback_run(begin_event(sandbox, "resized"), 2);
 }
 
+static void on_exceeded(struct sandbox *sandbox, const char *limit)
+{
+    lua_State *L = begin_event(sandbox, "exceeded");
+    binding_set_bytes(L, "limit", limit, strlen(limit));
+    callback_run(L, 2);
+}
+
 static void on_gone(struct sandbox *sandbox)
 {
     callback_run(begin_event(sandbox, "gone"), 2);
@@ -285,6 +292,7 @@ static int open_sandbox(lua_State *L)
                                                  .ready = on_ready,
                                                  .warm = on_warm,
                                                  .resized = on_resized,
+                                                 .exceeded = on_exceeded,
                                                  .ended = on_ended,
                                                  .gone = on_gone};
     static const luaL_Reg methods[] = {

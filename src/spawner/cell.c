@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/socket.h>
 
 #include "base/process.h"
@@ -15,6 +16,7 @@
 #include "spawner/scratch.h"
 #include "spawner/setup.h"
 #include "spawner/shares.h"
+#include "spawner/watcher.h"
 #include "spawner/worker.h"
 
 static void kill_child(pid_t pid)
@@ -35,7 +37,9 @@ void cell_destroy(struct cell *cell)
     close_fd(&cell->plan_channel);
     message_free(&cell->incoming);
     kill_init(cell);
+    close_fd(&cell->ipc_namespace);
     kill_child(cell->mounter);
+    kill_child(cell->watcher);
     if (!cell->clearing_started)
         kill_child(cell->worker);
 }
@@ -56,8 +60,12 @@ static void fail(struct cell *cell, const struct error *err)
 static struct cell *add_cell(struct spawner *spawner, int control)
 {
     struct cell *cell = allocate_zeroed(sizeof *cell);
-    *cell = (struct cell){
-        .next = spawner->cells, .spawner = spawner, .control = control, .lease = -1, .plan_channel = -1};
+    *cell = (struct cell){.next = spawner->cells,
+                          .spawner = spawner,
+                          .control = control,
+                          .lease = -1,
+                          .plan_channel = -1,
+                          .ipc_namespace = -1};
     spawner->cells = cell;
     return cell;
 }
@@ -134,6 +142,7 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     struct setup setup = {.asked_ns = cell->spawner->woken_ns,
                           .uid = cell->uid,
                           .shares_network = message_find(request, "share_net", &unused),
+                          .awaits_writable = message_find(request, "awaits_writable", &unused),
                           .template_uid = (uid_t)template_uid,
                           .mould = mould,
                           .cgroup_procs = -1,
@@ -151,6 +160,7 @@ static int start_init(struct cell *cell, int init_channel, const struct message 
     else
         cgroup_create(&cell->cgroup);
     cell->shares_network = setup.shares_network;
+    cell->awaits_writable = setup.awaits_writable;
     return 0;
 }
 
@@ -232,15 +242,26 @@ static int pass_on(int channel, struct message *message, struct error *err)
     return passed || errno == ECONNRESET ? 0 : error_errno(err, "pass the plan on");
 }
 
+/* Only possible until init has dropped its privileges, which it does once it has its cgroups. */
+static void open_ipc_namespace(struct cell *cell)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/ns/ipc", cell->init);
+    cell->ipc_namespace = open(path, O_RDONLY | O_CLOEXEC);
+}
+
 static int provide_cgroups(struct cell *cell, const struct plan *plan, int channel, struct message *answer,
                            struct error *err)
 {
     cgroup_create(&cell->cgroup);
     for (int control = 0; control < CONTROL_IDMAP; control++) {
         struct error cause;
-        if (cgroup_limit(&cell->cgroup, control, &plan->limits, &cause) < 0 &&
-            do_without(plan, control, cause.text, answer, err) < 0)
+        if (cgroup_limit(&cell->cgroup, control, &plan->limits, &cause) == 0)
+            continue;
+        if (do_without(plan, control, cause.text, answer, err) < 0)
             return -1;
+        if (control == CONTROL_MEMORY)
+            open_ipc_namespace(cell);
     }
     auto_message struct message entrances = message_new("cgroups");
     return cgroup_add_entrances(&cell->cgroup, &entrances, err) < 0 ? -1 : pass_on(channel, &entrances, err);
@@ -273,6 +294,9 @@ static int accept_plan(struct cell *cell, struct message *request, struct error 
     cell->has_plan = true;
     if (!is_first && !plan_is_addition(&plan))
         return error_set(err, EINVAL, "a second plan may bring only shares and masks");
+    /* A running init can get no further filter, and a template's child does not inherit init's. */
+    if (setup_writes_to_host(&plan) && (cell->is_nested || (!is_first && !cell->awaits_writable)))
+        return error_set(err, EPERM, "this sandbox lacks the set-id rules, so it cannot write to the host");
 
     auto_message struct message answer = message_new(plan.awaits_shares ? "prepared" : "accepted");
     if ((is_first && admit(cell, &plan, &answer, err) < 0) ||
@@ -301,6 +325,24 @@ static int start_worker(struct cell *cell, int directory, int channel)
     if (pid < 0)
         return -1;
     cell->worker = pid;
+    return 0;
+}
+
+static int start_watcher(struct cell *cell, const struct message *request, struct error *err)
+{
+    auto_close int ipc_namespace = take_fd(&cell->ipc_namespace);
+    if (!cell->init)
+        return 0;
+    pid_t pid = watcher_start(&(struct watcher){.ids = cell->ids,
+                                                .init = cell->init,
+                                                .is_nested = cell->is_nested,
+                                                .ipc_namespace = ipc_namespace,
+                                                .spawner = cell->spawner->pidfd,
+                                                .control = cell->control,
+                                                .request = request});
+    if (pid < 0)
+        return error_errno(err, "start the watch on the sandbox's limits");
+    cell->watcher = pid;
     return 0;
 }
 
@@ -335,6 +377,8 @@ static int obey(struct cell *cell, struct message *request, struct error *err)
         return start_worker(cell, request->fds[1], request->fds[0]) < 0
                    ? error_errno(err, "start a file worker")
                    : 0;
+    if (message_is(request, "watch") && cell->has_plan && !cell->watcher)
+        return start_watcher(cell, request, err);
     if (message_is(request, "resize") && cell->space_is_sized)
         return resize(cell, request, err);
     if (message_is(request, "usage"))
@@ -382,12 +426,19 @@ bool cell_reaped(struct cell *cell, pid_t pid, int status, const struct rusage *
         cell->worker = 0;
         return true;
     }
+    if (pid == cell->watcher) {
+        cell->watcher = 0;
+        if (cell->init && cell->control >= 0)
+            fail(cell, &(struct error){ESRCH, "the watch on the sandbox's limits ended unexpectedly"});
+        return true;
+    }
     if (pid != cell->init)
         return false;
     /* The kernel lets a PID 1 be reaped only after every other process in its namespace. These figures stand
      * where there is no cgroup to give better ones. */
     cell->init = 0;
     kill_child(cell->mounter);
+    kill_child(cell->watcher);
     cell->usage.of[METER_CPU_US] = microseconds(rusage->ru_utime) + microseconds(rusage->ru_stime);
     cell->usage.of[METER_PEAK_MEMORY_BYTES] = (uint64_t)rusage->ru_maxrss * 1024;
     if (cell->control >= 0)
@@ -408,7 +459,8 @@ static bool start_clearing(struct cell *cell)
 
 bool cell_collect(struct cell *cell)
 {
-    if (cell->control >= 0 || cell->init || cell->mounter || cell->worker || start_clearing(cell))
+    if (cell->control >= 0 || cell->init || cell->mounter || cell->worker || cell->watcher ||
+        start_clearing(cell))
         return false;
     cgroup_remove(&cell->cgroup);
     if (cell->lease >= 0 && cell->uid > cell->spawner->next_uid)

@@ -7,6 +7,7 @@
  *   "usage"   answered "usage"
  *   "meters"  answered "meters"; see plan/usage.h
  *   "resize"  answered "resized"; see resize.h
+ *   "watch"   once, if a cgroup is missing; see watcher.h
  *   "kill"    ends every process in the sandbox
  *   "worker"  with a channel and a directory; starts the file worker there
  *
@@ -42,6 +43,7 @@ struct cell {
     struct usage usage;
     bool has_plan;
     bool shares_network;
+    bool awaits_writable;
     bool is_template;
     bool is_nested;
     bool is_moulded;
@@ -50,6 +52,8 @@ struct cell {
     pid_t init;       /* pids are 0 when there is no such process */
     pid_t mounter;
     pid_t worker;
+    pid_t watcher;
+    int ipc_namespace; /* for the watcher, or -1 */
     bool clearing_started;
 };
 

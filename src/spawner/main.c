@@ -6,6 +6,7 @@
  *
  *   "open"     with a control socket (see cell.h) and the channel for that sandbox's init. It may add:
  *                "share_net"
+ *                "awaits_writable"  if a second plan will bring a writable share
  *                "template"  the uid of one to nest it in; see nest.h
  *                "mould"     the id of one to start from
  *                "awaited"   if the host has little else to do
@@ -175,11 +176,12 @@ int main(void)
     if (server.host < 0 || server.signals < 0 || server.spawner.pidfd < 0 || chdir("/") < 0)
         return EXIT_FAILURE;
     umask(022);
-    hierarchy_find(&server.spawner.hierarchy);
 
     if (message_read(server.host, &ceiling, PLAN_MAX_BYTES) != TRANSFER_DONE ||
         ceiling_read(&server.spawner.ceiling, &ceiling, &err) < 0)
         return EXIT_FAILURE;
+    /* Only now, because the host may first have moved us to a cgroup that we can write to. */
+    hierarchy_find(&server.spawner.hierarchy);
     if (rootless_begin(message_text(&ceiling, "user_directory"), &err) < 0)
         server.spawner.handicap = err;
     server.spawner.next_uid = server.spawner.ceiling.last_uid;

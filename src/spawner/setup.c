@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "base/builtin_filter.h"
 #include "base/io.h"
 #include "base/process.h"
 #include "init/init.h"
@@ -99,6 +100,22 @@ static int set_rlimits(const struct plan *plan, struct error *err)
     return 0;
 }
 
+bool setup_writes_to_host(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->entry_count; i++)
+        if (plan->entries[i].kind == ENTRY_WRITABLE || plan->entries[i].kind == ENTRY_HOST_TMP)
+            return true;
+    return false;
+}
+
+/* The kernel applies every filter that is loaded, so the host's cannot lift this one. */
+static int refuse_set_id(const struct setup *setup, const struct plan *plan, struct error *err)
+{
+    return setup->awaits_writable || setup_writes_to_host(plan)
+               ? process_load_program(set_id_filter.program, set_id_filter.length, err)
+               : 0;
+}
+
 /* The filter comes straight from the host, which compiles it while the mounts are being made. It can only
  * take rights away, so the spawner has nothing to check. */
 static int load_filter(int host_channel, struct error *err)
@@ -136,7 +153,8 @@ static int build(const struct setup *setup, struct root *root, struct nest *nest
     if (setup->template_uid && (nest_enter(setup, &entrances, nest, err) < 0 || start_network(err) < 0))
         return -1;
     if (rootless_appear_as(ids, err) < 0 || set_rlimits(&plan, err) < 0 ||
-        identity_assume(ids, setup->spawner, err) < 0 || load_filter(setup->host_channel, err) < 0)
+        identity_assume(ids, setup->spawner, err) < 0 || refuse_set_id(setup, &plan, err) < 0 ||
+        load_filter(setup->host_channel, err) < 0)
         return -1;
 
     struct message ready = message_new("ready");

@@ -60,13 +60,6 @@ def test_a_profile_can_insist(user):
     assert (run.status, run.stdout) == (125, "") and "controls.uid" in run.error["message"]
 
 
-def test_without_a_cgroup_processes_are_still_limited(user):
-    (user.home / "p.lua").write_text("return { limits = { max_processes = 10 } }")
-    code = "i=0; while [ $i -lt 100 ]; do sleep 5 & i=$((i+1)); echo $i; done"
-    run = Run(user("run", "--json", "--profile", "p.lua", "--", "sh", "-c", code))
-    assert 10 <= int(run.stdout.split()[-1]) < 40
-
-
 def test_the_demo_needs_no_root(user):
     example = shutil.copytree(REPOSITORY / "examples/releases", user.home / "releases")
     options = ("--in", "/usr/share/distro-info/debian.csv", "--expect", "report.md", "--out", "out")

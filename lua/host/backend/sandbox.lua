@@ -19,6 +19,7 @@ local EPERM, EUSERS = 1, 87
 ---@field resized task.Future of nil likewise
 ---@field gone task.Future once not even an init that lingers is left
 ---@field ended task.Future of a native.Outcome
+---@field on_exceeded fun(limit: "memory"|"processes")? for a session whose limits are watched
 ---@field is_warm boolean? its Python is running, and waits for the job's variables
 ---@field cargo {folders: string[], files: string[]?}? for init to place; see src/init/place.h
 ---@field prepare function? what a sandbox that is not the spawner's has in place of `build`
@@ -60,7 +61,9 @@ function M.open(spawner, options)
   sandbox.leased, sandbox.ready, sandbox.ended = task.future(), task.future(), task.future()
   sandbox.warm, sandbox.resized, sandbox.gone = task.future(), task.future(), task.future()
   local handle, message = native.open(spawner.channel, function(event, details)
-    if event == "ready" and spawners.is_rootless then
+    if event == "exceeded" then
+      return sandbox.on_exceeded and sandbox.on_exceeded(details.limit)
+    elseif event == "ready" and spawners.is_rootless then
       details.uid = uv.getuid()
     elseif event == "ready" and sandbox.pinned_ids then
       details.uid = sandbox.pinned_ids.uid
