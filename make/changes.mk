@@ -7,11 +7,11 @@ LIVE_TREE_OBJECTS = $(patsubst %,build/objects/workspace/live/%.o,copy mode pati
 build/airlock-commit: build/objects/changes/commit/main.o $(call objects,changes/commit) $(CHANGES_OBJECTS) \
 		$(LIVE_TREE_OBJECTS)
 	@echo "link $@"
-	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^
+	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -lz
 
 build/airlock-diff: build/objects/changes/diff/main.o $(call objects,changes/diff) $(CHANGES_OBJECTS) \
 		build/objects/json/utf8.o
 	@echo "link $@"
-	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -larchive -lgit2 -lz -lcap
+	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -larchive -lgit2 -lz -lsodium -lcap
 
 build/unit/records_test: $(patsubst %,build/sanitized/changes/%.o,records layers)
