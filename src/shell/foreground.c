@@ -8,7 +8,9 @@
 #include <sys/stat.h>
 #include <sys/timerfd.h>
 
+#include "init/network.h"
 #include "shell/bash.h"
+#include "shell/cpu.h"
 #include "shell/feed.h"
 #include "shell/fifos.h"
 #include "shell/host.h"
@@ -55,6 +57,7 @@ static struct {
     struct output *output;
     bool is_code_open; /* bash is known to have opened the FIFO */
     unsigned sweeps;
+    uint64_t network_failures; /* before the current run */
 } shell = {
     .next = NO_FIFOS,
     .script.pipe = {.fd = -1, .ready = send_script},
@@ -149,6 +152,7 @@ static int arm(struct error *err)
     }
     report_listen(&shell.report, take_fd(&shell.next.report));
     send_script(NULL);
+    shell.network_failures = network_failures();
     return 0;
 }
 
@@ -185,9 +189,14 @@ static int begin_run(struct message *request, struct error *err)
     bool is_deferred = *message_text(request, "script");
     if (fcntl(events, F_SETFL, O_NONBLOCK) < 0)
         return error_errno(err, "use the pipe for the run's events");
-    if (prepare_shell(err) < 0 || arm(err) < 0 ||
-        feed_shell(take_fd(&shell.next.code), is_deferred ? "#" : message_text(request, "code"), "", err) < 0)
+    if (prepare_shell(err) < 0 || arm(err) < 0)
         return -1;
+    cpu_watch_run(message_number(request, "id"), message_number(request, "cpu_ms"));
+    if (feed_shell(take_fd(&shell.next.code), is_deferred ? "#" : message_text(request, "code"), "", err) <
+        0) {
+        cpu_stop_watching();
+        return -1;
+    }
     if (is_deferred) {
         shell.deferred = *request;
         *request = (struct message){0};
@@ -199,6 +208,7 @@ static int begin_run(struct message *request, struct error *err)
 
 static void end_run(void)
 {
+    cpu_stop_watching();
     message_free(&shell.deferred);
     feed_close(&shell.code);
     output_finish(shell.output);
@@ -221,6 +231,17 @@ static void begin_deferred_run(void)
     enter(IDLE, 0);
 }
 
+static void report_exit(unsigned code)
+{
+    struct message exited = host_message("exited", shell.run_id);
+    message_add_number(&exited, "code", code);
+    if (code != 0)
+        output_add_last(&exited);
+    if (code != 0 && network_failures() > shell.network_failures)
+        message_add_text(&exited, "network_failed", "");
+    host_send(exited);
+}
+
 static void on_status(unsigned code)
 {
     /* Without a run, something in the session has made the shell stop waiting for code. */
@@ -234,7 +255,7 @@ static void on_status(unsigned code)
     }
     /* In this order the host finds the end of the events along with the status. */
     end_run();
-    host_send_exited(shell.run_id, code);
+    report_exit(code);
     enter(SAVING, shell.is_due_to_save ? HEAD_START_MS : SAVE_MS);
 }
 

@@ -4,7 +4,7 @@
  *   open        driver, opening, arming, ending,        first and once. These scripts start each session
  *               variable...                             shell, have it source a run's code, and save after it
  *   settle      directory, script                       second and once; `script` moves the first shell there
- *   run         id, code, script; a pipe for events     only when no other foreground run is in progress;
+ *   run         id, code, script, cpu_ms; an event pipe only when no other foreground run is in progress;
  *                                                       a `script` is optional, and sources the code itself
  *   stop        id                                      kills that foreground run, if it is still going
  *   background  id, script, code
@@ -15,7 +15,9 @@
  * To the host:
  *   unlinked    id, bytes
  *   started     id; the log                             for a background run
- *   exited      id, code
+ *   over_cpu    id                                      see cpu.h
+ *   exited      id, code                                if a foreground run failed, also its last_output,
+ *                                                       and perhaps network_failed; see init/network.h
  *   stopped     id
  *   failed      id, text                                the run never began
  */

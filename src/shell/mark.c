@@ -32,6 +32,12 @@ uint64_t mark_of(pid_t pid)
     return is_known && mark.rlim_max < own.rlim_max ? mark.rlim_max : 0;
 }
 
+bool mark_is_latest(pid_t pid)
+{
+    struct rlimit mark;
+    return prlimit(pid, RLIMIT_LOCKS, NULL, &mark) == 0 && mark.rlim_max <= latest;
+}
+
 size_t mark_kill_run(void)
 {
     auto_directory DIR *processes = opendir("/proc");
@@ -41,8 +47,7 @@ size_t mark_kill_run(void)
     int found;
     for (const struct dirent *entry; (found = directory_next(processes, &entry)) > 0;) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        struct rlimit mark;
-        if (pid > 1 && prlimit(pid, RLIMIT_LOCKS, NULL, &mark) == 0 && mark.rlim_max <= latest) {
+        if (pid > 1 && mark_is_latest(pid)) {
             kill(pid, SIGKILL);
             count++;
         }

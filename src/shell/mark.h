@@ -2,6 +2,7 @@
  * which Linux does not enforce. Children inherit it through setsid and double forks, and each run's is lower
  * than the last, so no process can pass itself off as an earlier job. */
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -12,6 +13,8 @@ MUST_CHECK int mark_next_run(pid_t shell);
 
 /* Returns 0 for a process that has none, such as one of a background run. */
 uint64_t mark_of(pid_t pid);
+
+bool mark_is_latest(pid_t pid);
 
 /* Sends SIGKILL to every process that has the latest mark. Returns how many there were, zombies included. */
 size_t mark_kill_run(void);

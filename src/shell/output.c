@@ -1,5 +1,6 @@
 #include "shell/output.h"
 
+#include <string.h>
 #include <sys/param.h>
 #include <time.h>
 
@@ -8,7 +9,7 @@
 #include "shell/lines.h"
 
 /* A chunk of bare newlines grows about fifty-fold as events. */
-enum { CHUNK_BYTES = 16 * 1024, SOURCE_COUNT = 2 };
+enum { CHUNK_BYTES = 16 * 1024, SOURCE_COUNT = 2, LAST_BYTES = 512 };
 
 struct source {
     struct watch pipe;
@@ -22,6 +23,25 @@ struct output {
     struct feed events;
     bool is_finished;
 };
+
+static struct {
+    char bytes[LAST_BYTES];
+    size_t length;
+} last;
+
+static void remember(const char *chunk, size_t length)
+{
+    size_t added = MIN(length, LAST_BYTES);
+    size_t kept = MIN(last.length, LAST_BYTES - added);
+    memmove(last.bytes, last.bytes + last.length - kept, kept);
+    memcpy(last.bytes + kept, chunk + length - added, added);
+    last.length = kept + added;
+}
+
+void output_add_last(struct message *message)
+{
+    message_add(message, "last_output", last.bytes, last.length);
+}
 
 static uint64_t now_ms(void)
 {
@@ -43,6 +63,7 @@ static void read_source(struct source *source)
     ssize_t count = read(source->pipe.fd, chunk, MIN(sizeof chunk, source->allowance));
     if (count > 0) {
         source->allowance -= (size_t)count;
+        remember(chunk, (size_t)count);
         lines_add(&source->lines, chunk, (size_t)count, now_ms(), &source->output->events.bytes);
     } else if (count == 0 || errno != EAGAIN || source->output->is_finished) {
         end_source(source);
@@ -95,6 +116,7 @@ static void start_source(struct output *output, struct source *source, int pipe,
 struct output *output_start(int standard_output, int standard_error, int events)
 {
     struct output *output = allocate_zeroed(sizeof *output);
+    last.length = 0;
     output->events.pipe = (struct watch){.fd = events, .ready = advance, .data = output};
     start_source(output, &output->sources[0], standard_output, "stdout");
     start_source(output, &output->sources[1], standard_error, "stderr");

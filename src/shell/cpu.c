@@ -1,0 +1,96 @@
+#include "shell/cpu.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/timerfd.h>
+
+#include "base/directory.h"
+#include "base/io.h"
+#include "shell/host.h"
+#include "shell/mark.h"
+#include "shell/watch.h"
+
+enum { INTERVAL_NS = 100 * 1000 * 1000, FIELDS_BEFORE_TIMES = 11, TIME_FIELDS = 4 };
+
+/* In clock ticks, of living processes and of the children that they have reaped. */
+struct times {
+    int64_t of_run;
+    int64_t of_earlier_jobs;
+};
+
+static void on_tick(void *unused);
+
+static struct {
+    struct watch timer;
+    uint64_t id;
+    int64_t ticks_left;
+    struct times last;
+} run = {.timer = {.fd = -1, .ready = on_tick}};
+
+static int64_t ticks_of(pid_t pid)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    auto_buffer struct buffer status = {0};
+    char *rest = read_text_file(AT_FDCWD, path, &status) < 0 ? NULL : strrchr(status.data, ')');
+    int64_t ticks = 0;
+    for (int i = 0; rest && i <= FIELDS_BEFORE_TIMES + TIME_FIELDS; i++) {
+        const char *field = strsep(&rest, " ");
+        ticks += i > FIELDS_BEFORE_TIMES ? strtoll(field, NULL, 10) : 0;
+    }
+    return ticks;
+}
+
+static struct times measure(void)
+{
+    struct times times = {0};
+    auto_directory DIR *processes = opendir("/proc");
+    for (const struct dirent *entry; processes && directory_next(processes, &entry) > 0;) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 1 && mark_is_latest(pid))
+            times.of_run += ticks_of(pid);
+        else if (pid > 1)
+            times.of_earlier_jobs += ticks_of(pid);
+    }
+    return times;
+}
+
+static void on_tick(void *unused)
+{
+    (void)unused;
+    uint64_t expirations;
+    if (read(run.timer.fd, &expirations, sizeof expirations) < 0)
+        return;
+    struct times now = measure();
+    /* When the shell reaps an earlier job, that job's time becomes the shell's. */
+    int64_t inherited =
+        now.of_earlier_jobs < run.last.of_earlier_jobs ? run.last.of_earlier_jobs - now.of_earlier_jobs : 0;
+    int64_t used = now.of_run - run.last.of_run - inherited;
+    run.ticks_left -= used > 0 ? used : 0;
+    run.last = now;
+    if (run.ticks_left <= 0) {
+        cpu_stop_watching();
+        host_send(host_message("over_cpu", run.id));
+    }
+}
+
+void cpu_watch_run(uint64_t id, uint64_t limit_ms)
+{
+    if (limit_ms == 0)
+        return;
+    run.id = id;
+    run.ticks_left = (int64_t)((limit_ms * (uint64_t)sysconf(_SC_CLK_TCK) + 999) / 1000);
+    run.last = measure();
+    run.timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    const struct itimerspec often = {.it_value = {0, INTERVAL_NS}, .it_interval = {0, INTERVAL_NS}};
+    /* A run that cannot be watched does not go on. */
+    if (run.timer.fd < 0 || timerfd_settime(run.timer.fd, 0, &often, NULL) < 0)
+        host_send(host_message("over_cpu", id));
+    watch_for(&run.timer, EPOLLIN);
+}
+
+void cpu_stop_watching(void)
+{
+    watch_close(&run.timer);
+}
