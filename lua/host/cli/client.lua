@@ -10,6 +10,7 @@ local M = {}
 
 M.SOCKET_NAME = "airlock.sock"
 
+local NO_SERVER = { ENOENT = true, ECONNREFUSED = true }
 local NOT_HTTP = "the server's reply is not HTTP"
 
 ---@class cli.RequestFailure: failure.Failure
@@ -133,7 +134,7 @@ end
 local function cannot_connect(state, problem)
   local name = problem:match("^%u+")
   local message = ("cannot reach the server at %s/%s: %s"):format(state, M.SOCKET_NAME, problem)
-  if name == "ENOENT" or name == "ECONNREFUSED" then
+  if NO_SERVER[name] then
     message = ("no server is running in %s; start one with `airlock serve`, or give its --state"):format(
       state
     )
@@ -157,7 +158,7 @@ end
 
 --- A socket's address holds only 107 bytes, so the directory is named by its descriptor.
 ---@private
----@return uv.uv_pipe_t
+---@return uv.uv_pipe_t pipe, string? problem
 function Client:connect()
   local number, problem = uv.fs_open(self.state, fd.SEARCH, 0)
   local pipe = assert(uv.new_pipe(false))
@@ -169,10 +170,15 @@ function Client:connect()
     problem = task.await(pipe.connect, pipe, directory:path() .. "/" .. M.SOCKET_NAME)
     directory:close()
   end
-  if problem then
-    cannot_connect(self.state, problem)
-  end
-  return pipe
+  return pipe, problem
+end
+
+--- True as well for a server that refuses this user.
+---@return boolean
+function Client:is_listening()
+  local pipe, problem = self:connect()
+  pipe:close()
+  return not (problem and NO_SERVER[problem:match("^%u+")])
 end
 
 --- Returns once the response's head is there. Raises the server's message if it refuses.
@@ -182,7 +188,10 @@ end
 ---@return cli.Response
 function Client:request(method, path, value)
   local body = value == nil and "" or failure.check("bad_input", json.encode(value))
-  local pipe = self:connect()
+  local pipe, problem = self:connect()
+  if problem then
+    cannot_connect(self.state, problem)
+  end
   local head = "%s %s HTTP/1.1\r\nHost: airlock\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
   pipe:write({ head:format(method, path, #body), body })
   local response = read_head(pipe)

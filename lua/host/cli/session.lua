@@ -2,10 +2,12 @@
 local client = require("host.cli.client")
 local state = require("host.state")
 local subcommand = require("host.cli.subcommand")
+local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
 
+local SERVER_START_S, RETRY_S = 3, 0.01
 local SUBCOMMANDS = { "open", "list", "exec", "diff", "commit", "discard", "close" }
 
 ---@class cli.SessionCommand
@@ -50,6 +52,17 @@ local function default_state()
   return is_own and own or state.MACHINE_DIRECTORY
 end
 
+--- A script may have started the server just before, in the background.
+---@param given string? the state directory
+local function wait_for_server(given)
+  for _ = 1, SERVER_START_S / RETRY_S do
+    if client.new(given or default_state()):is_listening() then
+      return
+    end
+    task.sleep(RETRY_S)
+  end
+end
+
 --- Removes "--" and what follows it from `arguments`, and returns what followed.
 ---@param arguments string[]
 ---@return string[]?
@@ -79,6 +92,9 @@ local function run(name, arguments)
   local argv = command.takes_command and take_command(arguments) or nil
   local options = subcommand.parse(parser, arguments, "; see airlock session " .. name .. " --help")
   options.argv = argv
+  if name == "open" then
+    wait_for_server(options.state)
+  end
   return command.run(client.new(options.state or default_state()), options) or 0
 end
 
