@@ -6,8 +6,8 @@ local selection = require("host.changes.selection")
 
 local M = {}
 
-local HEADER_BYTES, ID_BYTES = 12, 20
-local MODE_AT, ID_AT, FLAGS_AT, FIXED_BYTES = 24, 40, 60, 62
+local HEADER_BYTES, SHA1_BYTES, SHA256_BYTES = 12, 20, 32
+local MODE_AT, ID_AT = 24, 40
 local EXTENDED, LONGEST_LENGTH = 0x4000, 0xFFF
 
 --- For each session, what every index staged when it was last committed.
@@ -29,12 +29,31 @@ end
 --- An extension whose name starts with a capital is a cache. Any other changes what the entries mean.
 ---@param text string
 ---@param at integer
+---@param id_bytes integer
 ---@return boolean
-local function has_only_caches(text, at)
-  while at + ID_BYTES <= #text and text:find("^%u", at) do
+local function has_only_caches(text, at, id_bytes)
+  while at + id_bytes <= #text and text:find("^%u", at) do
     at = at + 8 + number_at(text, at + 4, 4)
   end
-  return at + ID_BYTES == #text + 1
+  return at + id_bytes == #text + 1
+end
+
+---@param text string
+---@param id_bytes integer
+---@return string?
+local function digest_with(text, id_bytes)
+  local staged, at = {}, HEADER_BYTES + 1
+  for entry = 1, number_at(text, HEADER_BYTES - 3, 4) do
+    local flags = number_at(text, at + ID_AT + id_bytes, 2)
+    local name_at = at + ID_AT + id_bytes + 2 + (bit.band(flags, EXTENDED) ~= 0 and 2 or 0)
+    local stop = name_at <= #text and text:find("\0", name_at, true)
+    if not stop or math.min(stop - name_at, LONGEST_LENGTH) ~= bit.band(flags, LONGEST_LENGTH) then
+      return nil
+    end
+    staged[entry] = text:sub(at + MODE_AT, at + MODE_AT + 3) .. text:sub(at + ID_AT, stop)
+    at = at + math.ceil((stop + 1 - at) / 8) * 8
+  end
+  return has_only_caches(text, at, id_bytes) and crypto.sha256(table.concat(staged)) or nil
 end
 
 --- A digest of the paths, modes, object ids and flags. Nil unless it is a whole index of version 2 or 3.
@@ -44,18 +63,7 @@ function M.digest(text)
   if not (text and text:find("^DIRC%z%z%z[\2\3]")) then
     return nil
   end
-  local staged, at = {}, HEADER_BYTES + 1
-  for entry = 1, number_at(text, HEADER_BYTES - 3, 4) do
-    local flags = number_at(text, at + FLAGS_AT, 2)
-    local name_at = at + FIXED_BYTES + (bit.band(flags, EXTENDED) ~= 0 and 2 or 0)
-    local stop = name_at <= #text and text:find("\0", name_at, true)
-    if not stop or math.min(stop - name_at, LONGEST_LENGTH) ~= bit.band(flags, LONGEST_LENGTH) then
-      return nil
-    end
-    staged[entry] = text:sub(at + MODE_AT, at + MODE_AT + 3) .. text:sub(at + ID_AT, stop)
-    at = at + math.ceil((stop + 1 - at) / 8) * 8
-  end
-  return has_only_caches(text, at) and crypto.sha256(table.concat(staged)) or nil
+  return digest_with(text, SHA1_BYTES) or digest_with(text, SHA256_BYTES)
 end
 
 ---@param change changes.Change
@@ -69,7 +77,7 @@ local function is_edited_index(change)
 end
 
 --- Where only one side has staged something, that side's index wins without a conflict.
----@param commit changes.Commit
+---@param commit changes.Assessor
 ---@param changes changes.Change[]
 ---@return table<changes.Change, string> digests of the session's side
 function M.reconcile(commit, changes)
@@ -79,7 +87,7 @@ function M.reconcile(commit, changes)
     if sides then
       local ours, theirs = M.digest(sides.new), M.digest(sides.old)
       local base = known[commit.overlay.path .. "/" .. change.path]
-      digests[change] = ours
+      digests[change], change.staged = ours, { ours = ours, theirs = theirs }
       if theirs and (theirs == ours or theirs == base) then
         change.conflicts = false
       elseif change.conflicts and ours and ours == base then
