@@ -41,7 +41,7 @@ HOGS = {
         command = ["python3", "-c", "import time; held = b'x' * 2**28; time.sleep(60)"]
         threading.Thread(target=subprocess.run, args=[command]).start()""",
     "after its first thread has exited": """
-        def hog(): time.sleep(0.1); held = take(200); time.sleep(10); print("survived", flush=True); os._exit(0)
+        def hog(): time.sleep(0.1); held = take(200); time.sleep(10); os._exit(0)
         threading.Thread(target=hog).start(); libc.pthread_exit(None)""",
     "not dumpable": f"{NOT_DUMPABLE}; held = take(200)",
     "after signalling everything": """
@@ -67,8 +67,10 @@ WITHIN_THE_LIMIT = {
     "a child between vfork and exec": """
         held = take(55); os.mkfifo("f")
         opener = subprocess.Popen("sleep 1; : >f", shell=True)
-        os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 9, "f", os.O_RDONLY, 0)])""",
-    "a mapped file": "fd = os.open('/tmp/f', os.O_CREAT | os.O_RDWR); fill(fd, 55); m = mmap.mmap(fd, 0); touch(m)",
+        waits = (os.POSIX_SPAWN_OPEN, 9, "f", os.O_RDONLY, 0)
+        os.posix_spawn("/bin/true", ["true"], {}, file_actions=[waits])""",
+    "a mapped file": """
+        fd = os.open("/tmp/f", os.O_CREAT | os.O_RDWR); fill(fd, 55); m = mmap.mmap(fd, 0); touch(m)""",
     "a mapped memfd": "fd = os.memfd_create('m'); fill(fd, 55); m = mmap.mmap(fd, 0); touch(m)",
     "reserved addresses": "held = mmap.mmap(-1, 1024 * MIB, mmap.MAP_PRIVATE)",
 }
@@ -152,6 +154,23 @@ def test_served_executions_from_the_pool_too(server):
         assert code_of(execute(server, program(HOGS["one process"]))) == "memory_limit"
         assert execute(server, program("held = take(40)", 0))["stdout"] == "survived\n"
     wait_until(lambda: not watchers_of(server.pid), "the watchers have ended")
+
+
+@pytest.mark.parametrize(
+    ("hog", "code"),
+    [
+        ("python3 -c 'import time; held = b\"x\" * 2**28; time.sleep(10)'", "memory_limit"),
+        ("head -c 200M /dev/zero >/tmp/f; sleep 10", "memory_limit"),
+        ("for i in {1..15}; do sleep 10 & done; wait", "process_limit"),
+    ],
+)
+def test_a_sessions_run_is_stopped_and_the_session_lives(server, hog, code):
+    for _ in ("built whole", "from a spare"):
+        session = server.session(profile="shell")
+        session.output("x=1")
+        run = session.run(f"{hog}; echo survived")
+        assert run.stdout == "" and run.error["evalue"].startswith(f"{code}: ")
+        assert session.output("sleep 0.3; rm -f /tmp/f; echo $x") == "1"
 
 
 def test_a_sandbox_does_not_outlive_its_watcher(server):

@@ -45,6 +45,7 @@ end
 ---@class backend.SandboxOptions
 ---@field share_net boolean?
 ---@field awaited boolean? the host has little else to do meanwhile, so init may take its core
+---@field awaits_writable boolean? its second plan will bring a writable share
 ---@field template integer? the uid of a template's sandbox to nest it in
 ---@field mould integer? the id of one to start from
 

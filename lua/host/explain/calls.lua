@@ -49,7 +49,7 @@ local function refusal(subject, index, rule)
     .. rule.error
     .. (rule.test == "always" and "" or " when " .. condition(rule))
   if index > #subject.decision.filter.rules then
-    reason = reason .. ", so that a writable workspace can never get a set-id file"
+    reason = reason .. ", so that no set-id file can be left on the host"
     return { allowed = false, reason = reason, rule = "workspace" }
   end
   local fix = place and not place:find("^shipped:") and "take it out of that rule"

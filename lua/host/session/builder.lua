@@ -43,6 +43,7 @@ local REQUESTS_FAULT = {
 ---@field whole_root boolean
 ---@field share_net boolean
 ---@field filter string
+---@field writes_through boolean whether any share is `rw`, which a spare must know from its start
 ---@field environment table<string, string>
 
 ---@class session.Sandbox: backend.Sandbox
@@ -131,7 +132,8 @@ local function recipe_for(blueprint)
     plan = plans.common(blueprint),
     whole_root = decision.profile.session.root == "host",
     share_net = blueprint.spec.share_net --[[@as boolean]],
-    filter = filters.compile(M.filter(blueprint), writes_through),
+    filter = filters.compile(M.filter(blueprint)),
+    writes_through = writes_through,
     environment = M.environment(decision),
   }
 end
@@ -149,6 +151,7 @@ function Builder:begin(recipe, blueprint)
     plan, mould = self.moulds:divide(plan, stamp .. "\n" .. plans.stamp())
   end
   local options = { share_net = recipe.share_net, mould = mould, awaited = blueprint ~= nil }
+  options.awaits_writable = not blueprint and recipe.writes_through
   local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, options))
   local ends, problem = uv.socketpair()
   if not ends then

@@ -6,19 +6,6 @@ local native = require("native.filter")
 local M = {}
 
 local MOST_CACHED = 64
-local SET_UID, SET_GID = tonumber("4000", 8), tonumber("2000", 8)
---- Each call that takes a file's mode, and which argument that is.
-local MODE_ARGUMENTS = {
-  chmod = 1,
-  fchmod = 1,
-  fchmodat = 2,
-  fchmodat2 = 2,
-  creat = 1,
-  open = 2,
-  openat = 3,
-  mknod = 1,
-  mknodat = 2,
-}
 
 --- fallocate's modes that take space: plain, KEEP_SIZE, or with ZERO_RANGE, UNSHARE_RANGE or WRITE_ZEROES.
 --- Then the ioctls that do the same: FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE.
@@ -30,43 +17,29 @@ local PREALLOCATION = {
 
 local cache, cached = {}, 0
 
---- Through an idmapped mount the sandbox acts as the directory's owner, and could leave a set-uid program of
---- theirs on the host. No profile can lift this.
----@param rules native.FilterRule[]
+--- For explanations: the rules that a session ends up under, with those that the spawner adds by itself.
+---@param filter policy.Filter
+---@param writes_to_host boolean
 ---@return native.FilterRule[]
-local function without_set_id(rules)
-  local stricter = { unpack(rules) }
-  for call, argument in pairs(MODE_ARGUMENTS) do
-    for _, bit in ipairs({ SET_UID, SET_GID }) do
-      table.insert(
-        stricter,
-        { call = call, error = "EPERM", test = "has_bits", argument = argument, value = bit }
-      )
-    end
+function M.rules(filter, writes_to_host)
+  local rules = { unpack(filter.rules) }
+  local set_id = assert(loadstring(require("host.script.shipped").text("seccomp/spawner/set_id.lua") or ""))()
+  for _, rule in ipairs(require("policy.seccomp").expand(writes_to_host and set_id.refuse or {})) do
+    rules[#rules + 1] = rule
   end
-  -- Its mode is in memory, where a filter cannot see it.
-  table.insert(stricter, { call = "openat2", error = "ENOSYS", test = "always", value = 0 })
-  return stricter
+  return rules
 end
 
 ---@param filter policy.Filter
----@param writes_through boolean whether any share is `rw`
----@return native.FilterRule[]
-function M.rules(filter, writes_through)
-  return writes_through and without_set_id(filter.rules) or filter.rules
-end
-
----@param filter policy.Filter
----@param writes_through boolean whether any share is `rw`
 ---@return string program
-function M.compile(filter, writes_through)
-  local key = tostring(writes_through) .. buffer.encode(filter)
+function M.compile(filter)
+  local key = buffer.encode(filter)
   if not cache[key] then
     if cached == MOST_CACHED then
       cache, cached = {}, 0
     end
-    local rules = M.rules(filter, writes_through)
-    cache[key], cached = failure.check("bad_profile", native.compile(rules, filter.newest_call)), cached + 1
+    cache[key] = failure.check("bad_profile", native.compile(filter.rules, filter.newest_call))
+    cached = cached + 1
   end
   return cache[key]
 end

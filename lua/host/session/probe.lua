@@ -40,7 +40,7 @@ local function run(registry, workspace, upper)
     return {
       problem = problem,
       controls_missing = session.controls_missing,
-      filter_sha256 = crypto.sha256(filters.compile(builders.filter(blueprint), false)),
+      filter_sha256 = crypto.sha256(filters.compile(builders.filter(blueprint))),
     }
   end)
   if worked then

@@ -3,12 +3,15 @@ local clock = require("host.clock")
 local closer = require("native.closer")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
+local limits = require("policy.limits")
 local locks = require("host.session.lock")
 local log = require("host.log")
 local task = require("host.task")
 local uv = require("luv")
 
 local M = {}
+
+local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes" }
 
 --- What diff and commit need to know of how a session began.
 ---@class session.Origin
@@ -140,6 +143,13 @@ end
 
 ---@package
 function Session:settle_shell()
+  function self.sandbox.on_exceeded(name)
+    local key = WATCHED_LIMITS[name]
+    local value = limits.format(key, self.blueprint.decision.limits[key])
+    self.shell:stop_for_limit(
+      ("%s: the session passed its limit of %s (%s)"):format(limits.codes[key], value, key)
+    )
+  end
   self.shell:settle({
     directory = self.workspaces[1].path,
     on_busy = function(busy)

@@ -40,6 +40,8 @@ local KILLED = 137
 ---@field ended task.Future of a session.Outcome
 ---@field background session.BackgroundRun?
 ---@field stop_reason string?
+---@field limit string? one that it passed, even if it then exited by itself
+---@field stop fun(reason: string)? for a foreground run
 
 ---@class session.Shell
 ---@field closed_reason string?
@@ -219,6 +221,7 @@ function Shell:execute(request, control)
       self.channel:send({ type = "stop", id = id })
     end
   end
+  pending.stop = stop
   task.start(function()
     control.cancelled:wait()
     stop("the client left")
@@ -233,8 +236,20 @@ function Shell:execute(request, control)
   if cancel_timer then
     cancel_timer()
   end
-  outcome.started_ms, outcome.failure = started_ms, outcome.failure or self.options.after_run()
+  outcome.started_ms, outcome.failure =
+    started_ms, pending.limit or outcome.failure or self.options.after_run()
   return outcome
+end
+
+--- Fails the foreground run, if there is one.
+---@param reason string
+function Shell:stop_for_limit(reason)
+  for _, pending in pairs(self.pending) do
+    if pending.stop then
+      pending.limit = pending.limit or reason
+      pending.stop(reason)
+    end
+  end
 end
 
 ---@return boolean
