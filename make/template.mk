@@ -1,7 +1,7 @@
 # What a template interpreter loads. It needs only the C library, which any Python has.
 programs: build/airlock-template.so
 
-build/airlock-template.so: $(addprefix build/objects/spawner/,identity.o rootless.o) $(call objects,base template)
+build/airlock-template.so: $(addprefix build/objects/spawner/,identity.o rootless.o sockets.o) $(call objects,base template)
 	@echo "link $@"
 	@$(CC) -shared $(LINK_HARDENING) -Wl,-Bsymbolic,-z,defs,--exclude-libs,ALL $(LDFLAGS) -o $@ $^ \
 		-Wl,-Bstatic -lcap -Wl,-Bdynamic -static-libgcc

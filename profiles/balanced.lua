@@ -1,6 +1,12 @@
---- For trusted work: like `strict`, but it shares the host's /tmp, and by default writes through.
+--- For trusted work. It sees the host's whole root, shares its /tmp and network, and by default writes through.
 ---@type policy.ProfileFile
 return {
   extends = "strict",
-  session = { tmp = "host", workspace_mode = "rw", environment = "filtered" },
+  session = {
+    root = "host",
+    tmp = "host",
+    share_net = true,
+    workspace_mode = "rw",
+    environment = "filtered",
+  },
 }

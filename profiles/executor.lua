@@ -3,25 +3,83 @@
 return {
   python = "/usr/bin/python3",
 
-  -- Shown read-only where the host has them. The rest of /etc is generated.
+  -- Shown read-only where the host has them. The rest of /etc is generated or absent, since an administrator
+  -- may have put a secret anywhere there. So a program's settings are listed file by file, where one of them
+  -- is a customary place for a password.
   system_paths = {
     "/usr",
     "/bin",
     "/sbin",
     "/lib",
     "/lib64",
+
+    -- The distribution and the C library.
     "/etc/alternatives",
-    "/etc/fonts",
-    "/etc/java-*",
+    "/etc/debian_version",
     "/etc/ld.so.cache",
+    "/etc/locale.alias",
     "/etc/localtime",
-    "/etc/matplotlibrc",
     "/etc/mime.types",
     "/etc/os-release",
     "/etc/protocols",
-    "/etc/python3.*",
     "/etc/services",
+    "/etc/timezone",
+
+    -- Certificates, as Debian, Fedora, Arch and openSUSE keep them. Private keys lie beside these.
+    "/etc/ssl/certs",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/openssl.cnf",
+    "/etc/pki/ca-trust/extracted",
+    "/etc/pki/tls/certs",
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/tls/openssl.cnf",
+    "/etc/crypto-policies",
+    "/etc/ca-certificates/extracted",
+    "/var/lib/ca-certificates",
+
+    -- Languages.
+    "/etc/R/Makeconf",
+    "/etc/R/Renviron",
+    "/etc/R/ldpaths",
+    "/etc/dotnet",
+    "/etc/fpc*",
+    "/etc/gnucobol",
+    "/etc/java-*",
+    "/etc/maven/logging",
+    "/etc/maven/m2.conf",
+    "/etc/mono",
+    "/etc/octave.conf",
+    "/etc/php",
+    "/etc/python3.*",
+    "/var/lib/gems",
+    "/var/lib/ghc",
+
+    -- Documents, pictures and browsers.
+    "/etc/ImageMagick-*",
+    "/etc/chromium.d",
+    "/etc/fonts",
+    "/etc/ghostscript",
+    "/etc/groff",
+    "/etc/libreoffice",
+    "/etc/matplotlibrc",
+    "/etc/papersize",
+    "/etc/texmf",
+    "/etc/xml",
     "/var/cache/fontconfig",
+    "/var/lib/ghostscript",
+    "/var/lib/texmf",
+  },
+
+  -- Where administrators keep settings, services and their data within those.
+  system_hidden = {
+    "/lib/systemd/system",
+    "/usr/etc",
+    "/usr/lib/systemd/system",
+    "/usr/local/etc",
+    "/usr/local/lib/systemd",
+    "/usr/local/pip.conf",
+    "/usr/local/var",
+    "/usr/pip.conf",
   },
 
   env = {
@@ -52,6 +110,7 @@ return {
     idmap = "best_effort",
     loopback = "best_effort",
     pivot_root = "best_effort",
+    sockets = "best_effort",
   },
   ceiling = { timeout_s = 24 * 60 * 60 },
 }

@@ -1,14 +1,11 @@
---- The default for sessions: the host's root read-only, changes in an overlay, and a private /tmp.
+--- The default for sessions: an execution's view of the system, no network, and changes in an overlay.
 ---@type policy.ProfileFile
 return {
   extends = "executor",
   seccomp = "session",
 
-  session = {
-    root = "host",
-    hidden = { "/home", "/root", "/run" },
-    share_net = true,
-  },
+  -- For a profile that extends this one and shows more.
+  session = { hidden = { "/home", "/root", "/run" } },
 
   env = {
     set = { PYTHONUNBUFFERED = false },

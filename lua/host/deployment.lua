@@ -33,8 +33,9 @@ Deployment.__index = Deployment
 ---@param paths string[]
 ---@param store execution.Store
 ---@param earlier deployment.Deployment? of the same paths, for a reload; then it waits
+---@param shown string[]? the directories of --show, which a reload keeps
 ---@return deployment.Deployment
-function M.load(paths, store, earlier)
+function M.load(paths, store, earlier, shown)
   local deployment =
     setmetatable({ apps = {}, pools = {}, by_id = {}, private_paths = {}, holders = 1 }, Deployment)
   local earlier_apps = earlier and earlier.apps or {}
@@ -43,7 +44,7 @@ function M.load(paths, store, earlier)
     local files = earlier and require("host.app.files").while_serving(earlier_apps[index], deployment.notes)
     deployment.apps[index] = apps.load(path, { files = files })
   end
-  deployment.policies = policies.new(deployment.apps)
+  deployment.policies = policies.new(deployment.apps, earlier and earlier.policies.shown or shown)
   for index, app in ipairs(deployment.apps[1] and deployment.apps or { apps.none() }) do
     local hosting, supervisor = app.descriptor.hosting, deployment.policies.supervisors[app.id or ""]
     local served = {

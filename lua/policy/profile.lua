@@ -33,6 +33,7 @@ local M = {}
 ---@field uid policy.Need?
 ---@field loopback policy.Need?
 ---@field pivot_root policy.Need?
+---@field sockets policy.Need?
 
 --- What a file in profiles/ returns, directly or from a function of the request.
 ---@class policy.ProfileFile
@@ -40,6 +41,7 @@ local M = {}
 ---@field python string? the interpreter, which must be visible inside
 ---@field read_only string[]? host paths to show, which must exist
 ---@field system_paths string[]? the same where they exist; the last part may end in `*`
+---@field system_hidden string[]? paths within `system_paths` to mask
 ---@field preload string[]?
 ---@field session policy.SessionRules?
 ---@field env policy.EnvRules?
@@ -53,6 +55,7 @@ local M = {}
 ---@field python string
 ---@field read_only string[]
 ---@field system_paths string[]
+---@field system_hidden string[]
 ---@field preload string[]
 ---@field session policy.SessionRules
 ---@field env policy.EnvRules
@@ -150,6 +153,7 @@ M.SECTIONS = {
     uid = control,
     loopback = control,
     pivot_root = control,
+    sockets = control,
   },
   ceiling = {
     profiles = check.list(check.text),
@@ -174,6 +178,7 @@ M.KEYS = {
   python = path,
   read_only = check.list(path),
   system_paths = check.list(path),
+  system_hidden = check.list(path),
   preload = check.list(check.matching("a Python module's name", "^[%a_][%w_.]*$")),
   seccomp = check.text,
   workspace_storage = check.one_of({ "memory", "disk" }),

@@ -21,6 +21,7 @@
 ---@field app app.App
 ---@field agent string
 ---@field profile string?
+---@field shown string[]? the directories of --show
 ---@field mode string?
 ---@field context execution.Context
 ---@field limits policy.Limits

@@ -13,6 +13,7 @@
 ---@field failure string? Airlock's own
 ---@field errno integer of the failure
 ---@field command_refused boolean
+---@field network_failed boolean? a program that failed had also failed to connect
 ---@field started boolean
 ---@field stop_reason string?
 ---@field exit_code integer? if the program exited by itself

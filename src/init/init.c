@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/message.h"
+#include "init/network.h"
 #include "init/place.h"
 #include "init/start.h"
 #include "init/unlinked.h"
@@ -137,6 +138,8 @@ static void report_exit(const struct init *init, int status)
     message_add_number(&exited, "status", (uint64_t)status);
     if (init->counts_orphans)
         message_add_number(&exited, "orphans", orphans);
+    if (status != 0 && network_failures() > 0)
+        message_add_text(&exited, "network_failed", "");
     if (lingers)
         message_add_text(&exited, "lingers", "");
     if (message_send(channel, exited) == 0 && lingers)

@@ -15,7 +15,8 @@ static int ask_template(struct nest *nest, struct message *request, struct error
         return error_set(err, EINVAL, "the host sent no system call filter for the template's child");
     struct message order = message_new("fork");
     message_add_number(&order, "uid", getuid());
-    message_add_number(&order, "namespaces", nest->namespaces.fd_count);
+    message_add_number(&order, "namespaces", nest->namespaces.fd_count - nest->has_ruleset);
+    message_add_number(&order, "rulesets", nest->has_ruleset);
     message_add_text(&order, "directory", message_text(request, "directory"));
     message_add(&order, "filter", filter.value, filter.length);
     for (size_t i = 0; i < nest->namespaces.fd_count; i++)

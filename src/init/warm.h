@@ -8,9 +8,10 @@
 
 #include "base/message.h"
 
-/* What the spawner leaves with the init of a nested sandbox. Both are empty in any other. */
+/* What the spawner leaves with the init of a nested sandbox. It is empty in any other. */
 struct nest {
     struct message namespaces; /* the user's first, then the PID namespace, then the rest */
+    bool has_ruleset;          /* after the namespaces, for the program; see spawner/sockets.h */
     struct message cgroups;    /* a pid that is written to each of these moves into the sandbox's cgroups */
 };
 

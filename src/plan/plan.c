@@ -5,14 +5,24 @@
 
 #include "base/path.h"
 
-const char *const control_names[CONTROL_COUNT] = {"memory", "processes", "cpu",       "idmap",
-                                                  "uid",    "loopback",  "pivot_root"};
+const char *const control_names[CONTROL_COUNT] = {"memory", "processes", "cpu",        "idmap",
+                                                  "uid",    "loopback",  "pivot_root", "sockets"};
 
 static const char *const entry_kind_names[ENTRY_KIND_COUNT] = {
-    [ENTRY_BIND] = "bind",       [ENTRY_HOST_TMP] = "host_tmp", [ENTRY_SPACE] = "space",
-    [ENTRY_TEMP] = "temp",       [ENTRY_READABLE] = "readable", [ENTRY_WRITABLE] = "writable",
-    [ENTRY_OVERLAY] = "overlay", [ENTRY_MASK] = "mask",         [ENTRY_LINK] = "link",
-    [ENTRY_FILE] = "file",       [ENTRY_PROGRAM] = "program",   [ENTRY_DIRECTORY] = "directory",
+    [ENTRY_BIND] = "bind",
+    [ENTRY_HOST_TMP] = "host_tmp",
+    [ENTRY_SPACE] = "space",
+    [ENTRY_TEMP] = "temp",
+    [ENTRY_READABLE] = "readable",
+    [ENTRY_WRITABLE] = "writable",
+    [ENTRY_OVERLAY] = "overlay",
+    [ENTRY_MASK] = "mask",
+    [ENTRY_LINK] = "link",
+    [ENTRY_FILE] = "file",
+    [ENTRY_PROGRAM] = "program",
+    [ENTRY_DIRECTORY] = "directory",
+    [ENTRY_RO_OVERLAY] = "ro_overlay",
+    [ENTRY_SOCKETS] = "sockets",
 };
 
 static int index_of(const char *name, const char *const *names, int count)
@@ -87,6 +97,8 @@ static int read_field(struct plan *plan, const struct field *field, struct error
         plan->space_on_disk = true;
     } else if (strcmp(field->name, "volatile_uppers") == 0) {
         plan->volatile_uppers = true;
+    } else if (strcmp(field->name, "may_show_sockets") == 0) {
+        plan->may_show_sockets = true;
     } else if (strcmp(field->name, "bridge") == 0) {
         plan->bridge = true;
     } else if (strcmp(field->name, "awaits_shares") == 0) {

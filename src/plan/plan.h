@@ -8,20 +8,24 @@ enum { PLAN_MAX_BYTES = 160 * 1024, PLAN_MAX_ENTRIES = 256, PLAN_MAX_SHARES = 16
 /* Where a sandbox from a mould puts its mounts together; see spawner/root.h. */
 #define PLAN_SHELF "/airlock/shelf"
 
+#define PLAN_BRIDGE_DIRECTORY "supervisor-socket"
+
 /* In the order in which entries with the same target are applied. */
 enum entry_kind {
-    ENTRY_BIND,      /* the host path `content`, read-only */
-    ENTRY_HOST_TMP,  /* the host's /tmp, writable */
-    ENTRY_MASK,      /* hides what an entry above it would show */
-    ENTRY_SPACE,     /* the directory `content` of the private writable space */
-    ENTRY_TEMP,      /* the same, with the mode of /tmp */
-    ENTRY_READABLE,  /* a share: the host path `content`, seen as its owner, read-only */
-    ENTRY_WRITABLE,  /* a share that writes through */
-    ENTRY_OVERLAY,   /* a share that is copy-on-write. After a NUL, `content` may name its upper on disk */
-    ENTRY_LINK,      /* a symbolic link to `content` */
-    ENTRY_FILE,      /* a read-only file holding `content` */
-    ENTRY_PROGRAM,   /* the same, executable */
-    ENTRY_DIRECTORY, /* an empty directory */
+    ENTRY_BIND,       /* the host path `content`, read-only */
+    ENTRY_HOST_TMP,   /* the host's /tmp, writable */
+    ENTRY_MASK,       /* hides what an entry above it would show */
+    ENTRY_SPACE,      /* the directory `content` of the private writable space */
+    ENTRY_TEMP,       /* the same, with the mode of /tmp */
+    ENTRY_READABLE,   /* a share: the host path `content`, seen as its owner, read-only */
+    ENTRY_WRITABLE,   /* a share that writes through */
+    ENTRY_OVERLAY,    /* a share that is copy-on-write. After a NUL, `content` may name its upper on disk */
+    ENTRY_RO_OVERLAY, /* shows the same directory again through a read-only overlay, in which masks last */
+    ENTRY_LINK,       /* a symbolic link to `content` */
+    ENTRY_FILE,       /* a read-only file holding `content` */
+    ENTRY_PROGRAM,    /* the same, executable */
+    ENTRY_DIRECTORY,  /* an empty directory */
+    ENTRY_SOCKETS,    /* the host's sockets here may be connected to; see spawner/sockets.h */
     ENTRY_KIND_COUNT,
 };
 
@@ -51,6 +55,7 @@ enum control {
     CONTROL_UID,
     CONTROL_LOOPBACK,
     CONTROL_PIVOT_ROOT,
+    CONTROL_SOCKETS,
     CONTROL_COUNT
 };
 extern const char *const control_names[CONTROL_COUNT];
@@ -74,9 +79,10 @@ struct plan {
     bool space_on_disk;
     bool volatile_uppers; /* the overlays never sync */
     bool bridge;
-    bool awaits_shares; /* they come in a second plan; see spawner/mounter.h */
-    bool is_template;   /* other sandboxes may be nested in it; see spawner/nest.h */
-    bool pins_uid;      /* without a pin, an id is the leased one */
+    bool may_show_sockets; /* so CONTROL_SOCKETS would be missed */
+    bool awaits_shares;    /* they come in a second plan; see spawner/mounter.h */
+    bool is_template;      /* other sandboxes may be nested in it; see spawner/nest.h */
+    bool pins_uid;         /* without a pin, an id is the leased one */
     bool pins_gid;
     struct ids pinned;
     struct plan_entry entries[PLAN_MAX_ENTRIES]; /* each directory before what is beneath it */

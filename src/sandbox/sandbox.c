@@ -227,6 +227,7 @@ static void on_init(void *data, struct message *message)
         sandbox->outcome.wait_status = (int)(message_number(message, "status") & 0xffff);
         if (sandbox->max_processes && message_number(message, "orphans") >= sandbox->max_processes)
             note_reason(sandbox, "processes");
+        sandbox->outcome.network_failed = message_find(message, "network_failed", &(struct field){0});
         sandbox->lingers = message_find(message, "lingers", &(struct field){0});
         if (sandbox->lingers)
             take_final_usage(sandbox);

@@ -33,7 +33,8 @@ struct sandbox_outcome {
     struct error failure; /* Airlock's own; the text is empty if there was none */
     bool command_refused; /* the failure is that the command could not be executed */
     bool started;
-    int wait_status; /* -1 unless the program ended by itself */
+    bool network_failed; /* see init/network.h */
+    int wait_status;     /* -1 unless the program ended by itself */
     /* "" or why it was stopped: "deadline", "memory", "processes", "cpu", "space_bytes", "space_files", or
      * what was given to `sandbox_stop`. A limit that was hit is named even if the program then exited. */
     char stop_reason[32];

@@ -106,6 +106,7 @@ static void on_ended(struct sandbox *sandbox)
     set_text_if_any(L, "stop_reason", outcome->stop_reason);
     binding_set_number(L, "errno", outcome->failure.number);
     binding_set_flag(L, "command_refused", outcome->command_refused);
+    binding_set_flag(L, "network_failed", outcome->network_failed);
     binding_set_flag(L, "started", outcome->started);
     binding_set_number(L, "setup_us", (double)outcome->setup_us);
     if (outcome->wait_status >= 0 && WIFSIGNALED(outcome->wait_status))

@@ -16,6 +16,7 @@
 #include "spawner/scratch.h"
 #include "spawner/setup.h"
 #include "spawner/shares.h"
+#include "spawner/sockets.h"
 #include "spawner/watcher.h"
 #include "spawner/worker.h"
 
@@ -196,6 +197,10 @@ static int name_handicaps(const struct cell *cell, const struct plan *plan, stru
         return -1;
     if (!cell->shares_network && !setup_can_start_loopback() &&
         do_without(plan, CONTROL_LOOPBACK, "a private loopback needs CAP_NET_ADMIN", answer, err) < 0)
+        return -1;
+    if (plan->may_show_sockets && !sockets_can_be_refused() &&
+        do_without(plan, CONTROL_SOCKETS, "refusing the host's sockets needs Landlock and Linux 7.1", answer,
+                   err) < 0)
         return -1;
     return root_can_pivot()
                ? 0

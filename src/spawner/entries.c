@@ -73,6 +73,26 @@ static int mask(const struct root *root, const char *target_path, struct materia
     return mount_attach(cover, target);
 }
 
+/* An overlay without an upper needs two layers, so it gets an empty one. Like a mask, it skips what is gone.
+ */
+static int overlay_in_place(const struct root *root, const char *target_path)
+{
+    auto_close int shown = copy_of(root->fd, target_path, read_only);
+    if (shown < 0)
+        return errno == ENOENT ? 0 : -1;
+    auto_close int empty = mount_new_tmpfs("0755", 0, 0);
+    if (empty < 0 || root_park(root, SHELF_LOWER, shown) < 0 || root_park(root, SHELF_LAYERS, empty) < 0)
+        return -1;
+    char layers[96];
+    snprintf(layers, sizeof layers, "%s/%s:%s/%s", root->shelf_path, shelf_places[SHELF_LOWER],
+             root->shelf_path, shelf_places[SHELF_LAYERS]);
+    auto_close int context = fsopen("overlay", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", layers, 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return attach(root, fsmount(context, FSMOUNT_CLOEXEC, read_only), target_path);
+}
+
 /* A file that a bind already shows cannot be replaced, so it is covered. */
 static int place_file(const struct root *root, const struct plan_entry *entry)
 {
@@ -96,18 +116,21 @@ static int place(const struct root *root, const struct plan_entry *entry, struct
     switch (entry->kind) {
     case ENTRY_BIND:
         return attach(root, copy_of(root->host, entry->content + 1, read_only), target);
-    case ENTRY_HOST_TMP:
-        return attach(root, copy_of(root->host, "tmp", harmless), target);
     case ENTRY_MASK:
         return mask(root, target, materials);
     case ENTRY_SPACE:
         return attach(root, space_new_area(materials->space, entry->content, 0755), target);
     case ENTRY_TEMP:
         return attach(root, space_new_area(materials->space, entry->content, 01777), target);
+    case ENTRY_HOST_TMP:
     case ENTRY_READABLE:
     case ENTRY_WRITABLE:
     case ENTRY_OVERLAY:
         return attach(root, fcntl(*materials->shares++, F_DUPFD_CLOEXEC, 0), target);
+    case ENTRY_RO_OVERLAY:
+        return overlay_in_place(root, target);
+    case ENTRY_SOCKETS:
+        return 0;
     case ENTRY_LINK:
         directory = make_parent_beneath(root->fd, target, &name);
         return directory < 0 ? -1 : symlinkat(entry->content, directory, name);

@@ -13,7 +13,7 @@
 
 static const char *const controller_names[CONTROLLER_COUNT] = {"memory", "pids", "cpuacct", "cpu"};
 
-static bool has_word(const char *list, const char *word)
+bool hierarchy_lists(const char *list, const char *word)
 {
     for (size_t length; *list; list += length + (list[length] != '\0')) {
         length = strcspn(list, ", \n");
@@ -34,7 +34,7 @@ static void find_v1_parent(struct hierarchy *hierarchy, const char *controllers,
 {
     int parent = -1;
     for (int i = 0; i < CONTROLLER_COUNT; i++) {
-        if (!has_word(controllers, controller_names[i]))
+        if (!hierarchy_lists(controllers, controller_names[i]))
             continue;
         /* In a container, the mount itself may be the cgroup that the kernel calls `own_path`. */
         const char *candidates[] = {own_path, ""};
@@ -52,7 +52,7 @@ static bool delegates_memory_and_pids(int cgroup)
     auto_buffer struct buffer enabled = {0};
     if (read_text_file(cgroup, "cgroup.subtree_control", &enabled) < 0)
         return false;
-    if (has_word(enabled.data, "memory") && has_word(enabled.data, "pids"))
+    if (hierarchy_lists(enabled.data, "memory") && hierarchy_lists(enabled.data, "pids"))
         return true;
     static const char request[] = "+memory +pids";
     auto_close int fd = openat(cgroup, "cgroup.subtree_control", O_WRONLY | O_CLOEXEC);

@@ -12,3 +12,6 @@ struct hierarchy {
 /* v1: the spawner's own cgroup in each controller, so that limits on Airlock also bind its sandboxes.
  * v2: a cgroup with processes cannot hand out controllers, so the nearest ancestor that can. */
 void hierarchy_find(struct hierarchy *hierarchy);
+
+/* Whether one of the kernel's lists of controllers, parted by commas or blanks, has `word`. */
+bool hierarchy_lists(const char *list, const char *word);

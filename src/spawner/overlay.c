@@ -54,7 +54,7 @@ int overlays_assemble(const struct root *root, const struct plan *plan, struct m
     size_t kept = 0;
     for (size_t i = 0; i < plan->entry_count; i++) {
         const struct plan_entry *entry = &plan->entries[i];
-        if (!entry_is_share(entry))
+        if (!entry_is_share(entry) && entry->kind != ENTRY_HOST_TMP)
             continue;
         auto_close int source = message_take_fd(shares, taken++);
         auto_close int layers = entry->kind == ENTRY_OVERLAY ? message_take_fd(shares, taken++) : -1;

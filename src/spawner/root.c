@@ -13,9 +13,9 @@
 #include "plan/plan.h"
 #include "spawner/mounts.h"
 #include "spawner/rootless.h"
+#include "spawner/sysfs.h"
 
-#define BRIDGE_DIRECTORY "supervisor-socket"
-#define BRIDGE_SOCKET BRIDGE_DIRECTORY "/bridge.sock"
+#define BRIDGE_SOCKET PLAN_BRIDGE_DIRECTORY "/bridge.sock"
 
 /* The host's /proc is free for the shelf: no plan may bind from it, and it goes away with the old root. */
 #define HOST_SHELF "/proc"
@@ -96,7 +96,7 @@ static int begin_empty(struct root *root, struct error *err)
     root->fd = mount_new_tmpfs("0755", 0, 0);
     if (root->fd < 0 || mount_attach(root->fd, root->host) < 0 || fchdir(root->fd) < 0)
         return error_errno(err, "mount the sandbox's root");
-    return make_nodes(root, err);
+    return make_nodes(root, err) < 0 ? -1 : sysfs_begin(root, err);
 }
 
 static int begin_as_copy(struct root *root, int mould, struct error *err)
@@ -137,7 +137,7 @@ int root_add_bridge(struct error *err)
 {
     const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = BRIDGE_SOCKET};
     auto_close int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (listener < 0 || (mkdir(BRIDGE_DIRECTORY, 0755) < 0 && errno != EEXIST) ||
+    if (listener < 0 || (mkdir(PLAN_BRIDGE_DIRECTORY, 0755) < 0 && errno != EEXIST) ||
         bind(listener, (const struct sockaddr *)&address, sizeof address) < 0 ||
         listen(listener, SOMAXCONN) < 0)
         return error_errno(err, "listen on /" BRIDGE_SOCKET);

@@ -17,8 +17,8 @@ struct root {
 /* For a new namespace that only puts mounts together. Cuts it off from the host's, and sets all but `fd`. */
 MUST_CHECK int root_begin_workshop(struct root *root, struct error *err);
 
-/* Makes the part that is the same for every plan: /dev and /proc. Unless `mould` is -1, the process first
- * moves into a copy of that namespace. */
+/* Makes the part that is the same for every plan: /dev, /proc and /sys. Unless `mould` is -1, the process
+ * first moves into a copy of that namespace. */
 MUST_CHECK int root_begin(struct root *root, uid_t uid, int mould, struct error *err);
 
 /* Makes only what sandboxes can share of that. */

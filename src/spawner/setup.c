@@ -23,7 +23,9 @@
 #include "spawner/nest.h"
 #include "spawner/overlay.h"
 #include "spawner/rootless.h"
+#include "spawner/sockets.h"
 #include "spawner/space.h"
+#include "spawner/sysfs.h"
 
 enum { SPARE_PROCESSES = 16 };
 
@@ -72,7 +74,7 @@ static int join_cgroups(int plan_channel, struct message *entrances, struct erro
     for (size_t i = 0; i < entrances->fd_count; i++)
         if (write_all(entrances->fds[i], "0", 1) < 0)
             return error_errno(err, "join a cgroup");
-    return unshare(CLONE_NEWCGROUP) < 0 ? error_errno(err, "hide the host's cgroups") : 0;
+    return 0;
 }
 
 /* The process and CPU limits here only back up the cgroups, so they are looser and the cgroups speak first.
@@ -126,6 +128,21 @@ static int load_filter(int host_channel, struct error *err)
     return process_load_filter(&message, "program", err);
 }
 
+/* A template's child would inherit the template's rules, which know nothing of the child's bridge. So the
+ * template has none, and each child gets its own from its init. */
+static int refuse_host_sockets(const struct setup *setup, const struct root *root, const struct plan *plan,
+                               struct nest *nest, struct error *err)
+{
+    if (plan->is_template || !sockets_can_be_refused())
+        return 0;
+    auto_close int ruleset = sockets_new_ruleset(root->fd, plan, err);
+    if (ruleset < 0 || !setup->template_uid)
+        return ruleset < 0 ? -1 : sockets_restrict(ruleset, err);
+    message_add_fd(&nest->namespaces, take_fd(&ruleset));
+    nest->has_ruleset = true;
+    return 0;
+}
+
 static int build(const struct setup *setup, struct root *root, struct nest *nest, struct error *err)
 {
     auto_message struct message entrances = {0};
@@ -145,7 +162,8 @@ static int build(const struct setup *setup, struct root *root, struct nest *nest
     auto_close int bridge = plan.bridge ? root_add_bridge(err) : -1;
     if ((plan.bridge && bridge < 0) || entries_seal(&materials, err) < 0 ||
         (rootless_host_ids(ids).uid == 0 && root_protect_proc(root, err) < 0) || root_enter(root, err) < 0 ||
-        join_cgroups(setup->plan_channel, &entrances, err) < 0)
+        join_cgroups(setup->plan_channel, &entrances, err) < 0 ||
+        sysfs_show_cgroups(setup->uid, &plan.limits, err) < 0)
         return -1;
     if (plan.awaits_shares &&
         mounter_admit(setup->plan_channel, setup->host_channel, root, &materials, err) < 0)
@@ -153,7 +171,8 @@ static int build(const struct setup *setup, struct root *root, struct nest *nest
     if (setup->template_uid && (nest_enter(setup, &entrances, nest, err) < 0 || start_network(err) < 0))
         return -1;
     if (rootless_appear_as(ids, err) < 0 || set_rlimits(&plan, err) < 0 ||
-        identity_assume(ids, setup->spawner, err) < 0 || refuse_set_id(setup, &plan, err) < 0 ||
+        identity_assume(ids, setup->spawner, err) < 0 ||
+        refuse_host_sockets(setup, root, &plan, nest, err) < 0 || refuse_set_id(setup, &plan, err) < 0 ||
         load_filter(setup->host_channel, err) < 0)
         return -1;
 

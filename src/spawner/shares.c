@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
@@ -89,11 +90,42 @@ static int map_owner(int mount, const struct stat *status, struct ids ids)
     return namespace < 0 ? -1 : mount_set_idmap(mount, namespace);
 }
 
+/* A leased uid is used again, so what it leaves in /tmp must not be its own. Those files get a random id from
+ * above any that a sandbox can have. Mounts beneath /tmp would not be idmapped, so they are read-only. */
+static int host_tmp_for(const struct plan *plan, struct ids ids)
+{
+    auto_close int source = open_host("/tmp");
+    auto_close int mount = source < 0 ? -1 : mount_copy(source, restrictions | MOUNT_ATTR_RDONLY);
+    uint32_t random;
+    if (is_rootless || mount < 0 || mount_make_writable(mount) < 0 ||
+        getrandom(&random, sizeof random, 0) < 0)
+        return -1;
+    if (plan->pins_uid)
+        return take_fd(&mount);
+    uint32_t owner = (uint32_t)INT32_MAX + 1 + random % (INT32_MAX - 1);
+    int namespace = idmap_swapping((struct ids){owner, owner}, ids);
+    return namespace < 0 || mount_set_idmap(mount, namespace) < 0 ? -1 : take_fd(&mount);
+}
+
+static int add_tmp(const struct plan *plan, struct ids ids, struct message *message, bool *unmapped)
+{
+    int mount = host_tmp_for(plan, ids);
+    if (mount < 0) {
+        *unmapped = true;
+        mount = mount_new_tmpfs("1777", plan->limits.space_bytes, plan->limits.space_files);
+    }
+    if (mount >= 0)
+        message_add_fd(message, mount);
+    return mount;
+}
+
 int shares_prepare(const struct ceiling *ceiling, const struct plan *plan, struct ids ids,
                    struct message *message, struct message *answer, bool *unmapped, struct error *err)
 {
     for (size_t i = 0; i < plan->entry_count; i++) {
         const struct plan_entry *entry = &plan->entries[i];
+        if (entry->kind == ENTRY_HOST_TMP && add_tmp(plan, ids, message, unmapped) < 0)
+            return error_errno(err, "mount /tmp");
         if (!entry_is_share(entry))
             continue;
         auto_free char *path = strdup(entry->content);

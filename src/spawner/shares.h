@@ -5,7 +5,8 @@
 
 /* Adds to `message`, in the plan's order, one mount for each share and a second for each overlay, which holds
  * the directories "upper" and "work". Sets `unmapped` if a filesystem could not be idmapped. For each upper
- * in memory, `answer` gets that second mount too, and its target as an "upper". */
+ * in memory, `answer` gets that second mount too, and its target as an "upper". The host's /tmp
+ * gets a mount too: an empty one, if it cannot be idmapped. */
 MUST_CHECK int shares_prepare(const struct ceiling *ceiling, const struct plan *plan, struct ids ids,
                               struct message *message, struct message *answer, bool *unmapped,
                               struct error *err);

@@ -9,6 +9,7 @@
 
 #include "base/process.h"
 #include "spawner/identity.h"
+#include "spawner/sockets.h"
 
 enum { ORDER_MAX_BYTES = 64 * 1024, USER_NAMESPACE = 0, PID_NAMESPACE = 1, INIT = 1 };
 
@@ -56,9 +57,11 @@ static int settle_in(struct message *order, int parent, struct error *err)
     /* As after exec, which other programs go through. */
     if (prctl(PR_SET_DUMPABLE, 1) < 0 || setsid() < 0 || chdir(message_text(order, "directory")) < 0)
         return error_errno(err, "enter '%s'", message_text(order, "directory"));
-    if (process_load_filter(order, "filter", err) < 0)
+    bool has_ruleset = message_number(order, "rulesets");
+    if ((has_ruleset && sockets_restrict(order->fds[namespaces], err) < 0) ||
+        process_load_filter(order, "filter", err) < 0)
         return -1;
-    return keep_only_own_descriptors(order, namespaces, err);
+    return keep_only_own_descriptors(order, namespaces + has_ruleset, err);
 }
 
 /* Only a process's children are born in a PID namespace that it has entered, and only their orphans go to

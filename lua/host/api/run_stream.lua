@@ -67,6 +67,7 @@ local function last_frame(run_id, outcome)
     started_at = started_at,
     finished_at = finished_at,
     text = outcome.failure or ("command exited with code %d"):format(outcome.exit_code),
+    hint = outcome.hint,
     error = {
       ename = outcome.failure and "RuntimeError" or "ExitError",
       evalue = outcome.failure or ("%d"):format(outcome.exit_code),

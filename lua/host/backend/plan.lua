@@ -38,13 +38,21 @@ local function add_view(plan, view)
   for _, target in ipairs(view.masks) do
     M.add(plan, "mask", target)
   end
+  for _, target in ipairs(view.overlays) do
+    M.add(plan, "ro_overlay", target)
+  end
+  for _, target in ipairs(view.sockets) do
+    M.add(plan, "sockets", target)
+  end
 end
 
 --- For a view without the host's /etc, as is the next.
 ---@param plan table
-function M.add_name_service(plan)
-  M.add(plan, "file", "/etc/hosts", accounts.hosts())
-  M.add(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+---@param hosts string? the host's own list
+function M.add_name_service(plan, hosts)
+  M.add(plan, "file", "/etc/hosts", accounts.hosts(hosts))
+  -- Without a network too: the lookup then fails at once, and is counted; see src/init/network.h.
+  M.add(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
 end
 
 ---@param plan table
@@ -94,6 +102,9 @@ function M.new(decision, view)
     plan.best_effort[#plan.best_effort + 1] = may_lack and control or nil
   end
   table.sort(plan.best_effort)
+  -- The system's own directories hold no socket, so there the control is not missed.
+  plan.may_show_sockets = decision.profile.read_only[1] ~= nil
+    or decision.profile.controls.sockets == "required"
   add_view(plan, view)
   M.add(plan, "space", accounts.HOME, "home")
   M.add(plan, "temp", "/var/tmp", "var-tmp")

@@ -17,6 +17,7 @@ local KINDS = {
   "readable",
   "writable",
   "overlay",
+  "ro_overlay",
   "link",
   "file",
   "program",
@@ -78,7 +79,7 @@ local function entries_of(plan)
   for _, kind in ipairs(KINDS) do
     for _, text in ipairs(plan[kind] or {}) do
       -- The kernel drops a mask when the host removes what is beneath it, so none may wait in a mould.
-      local is_own = SHARES[kind] or AREAS[kind] or kind == "mask"
+      local is_own = SHARES[kind] or AREAS[kind] or kind == "mask" or kind == "ro_overlay"
       local target, content = text:match("^(%Z*)%z(.*)")
       local entry = { kind = kind, target = target, content = content, is_own = is_own }
       entries[#entries + 1] = entry

@@ -1,11 +1,14 @@
---- Which host paths an executor shows, and which it hides, as entries of a plan.
+--- Which host paths a sandbox shows, and which it hides, as entries of a plan.
 local failure = require("host.failure")
 local fs = require("host.fs")
+local tables = require("host.tables")
 local uv = require("luv")
 
 local M = {}
 
-local RESERVED = { "/workspace", "/supervisor-socket", "/airlock", "/home/sandbox", "/etc/passwd" }
+local MAX_MOUNT_TABLE_BYTES = 64 * 1024 * 1024
+local RESERVED =
+  { "/workspace", "/supervisor-socket", "/airlock", "/home/sandbox", "/etc/passwd", "/proc", "/sys", "/dev" }
 --- These are the sandbox's own, but a host path may be shown beneath them.
 local WRITABLE = { "/tmp", "/var/tmp" }
 
@@ -17,7 +20,10 @@ local WRITABLE = { "/tmp", "/var/tmp" }
 ---@field binds view.Bind[]
 ---@field links {target: string, text: string}[]
 ---@field masks string[]
+---@field overlays string[] directories that hold a masked file; see `mask`
+---@field sockets string[] where the host's sockets may be connected to
 ---@field package seen table<string, true>
+---@field package named_sockets table<string, true>
 
 ---@param paths string[]
 ---@return string[]
@@ -79,6 +85,9 @@ local function show(view, path, required)
     return
   end
   view.seen[target] = true
+  if required and (uv.fs_stat(source) or {}).type == "socket" then
+    view.named_sockets[source] = true
+  end
   if required or source == target or not is_shown(view, source) then
     table.insert(view.binds, { target = target, source = source })
   else -- such as /bin, which leads to /usr/bin
@@ -106,26 +115,105 @@ local function settle_nested_binds(view)
   end
 end
 
----@param view view.View
----@param private string
-local function hide(view, private)
-  for _, bind in ipairs(view.binds) do
+---@param bind view.Bind
+---@param private_paths string[]
+function M.refuse_private(bind, private_paths)
+  for _, private in ipairs(private_paths) do
     if bind.source == private then
       failure.raise(
         "bad_profile",
         "read_only: '" .. bind.target .. "' is the app, a secret or Airlock's state"
       )
-    elseif fs.is_within(private, bind.source) then
-      table.insert(view.masks, bind.target .. private:sub(#bind.source + 1))
     end
   end
 end
 
----@param profile {system_paths: string[], read_only: string[]}
+--- An overlay shows only the filesystem that its directory is on.
+---@param view view.View
+---@param shown view.Bind
+local function show_mounts_beneath(view, shown)
+  local text = failure.check("sandbox_failed", fs.read("/proc/self/mountinfo", MAX_MOUNT_TABLE_BYTES))
+  for _, mount in ipairs(require("host.mountinfo").parse(text)) do
+    if mount.path ~= shown.source and fs.is_within(mount.path, shown.source) then
+      local target = shown.target .. mount.path:sub(#shown.source + 1)
+      table.insert(view.binds, { target = target, source = mount.path })
+    end
+  end
+end
+
+--- Whether `path` needs no mask of its own in `source`, because a directory above it has one.
+---@param path string
+---@param source string
+---@param hidden string[]
+---@return boolean
+local function is_masked_above(path, source, hidden)
+  for _, other in ipairs(hidden) do
+    if other ~= path and other ~= source and fs.is_within(path, other) and fs.is_within(other, source) then
+      return true
+    end
+  end
+  return false
+end
+
+--- Masks what a mount shows of `hidden`. The kernel drops a mask when the host replaces the file beneath it,
+--- but not in an overlay. So the directory of such a file becomes one, which only a read-only mount allows.
+---@param view view.View
+---@param shown {source: string, target: string, mode: ("ro"|"rw"|"overlay")?}
+---@param hidden string[]
+---@param masks string[]? to add to, if not the view's
+---@return string? exposed a file that cannot be kept hidden
+function M.mask(view, shown, hidden, masks)
+  local exposed
+  for _, path in ipairs(hidden) do
+    if
+      path ~= shown.source
+      and fs.is_within(path, shown.source)
+      and not is_masked_above(path, shown.source, hidden)
+    then
+      local target, status, _, code = shown.target .. path:sub(#shown.source + 1), uv.fs_lstat(path)
+      local is_file = status and status.type == "file"
+      table.insert(masks or view.masks, target)
+      if shown.mode == "rw" then
+        exposed = exposed or is_file and path or nil
+      elseif
+        shown.mode ~= "overlay"
+        and (is_file or code == "EACCES")
+        and not view.seen[fs.parent(target) .. "/"]
+      then
+        view.seen[fs.parent(target) .. "/"] = true
+        table.insert(view.overlays, fs.parent(target))
+        show_mounts_beneath(view, { source = fs.parent(path), target = fs.parent(target) })
+      end
+    end
+  end
+  return exposed
+end
+
+--- Those that exist, unless `read_only` shows them.
+---@param profile view.Settings
+---@return string[]
+local function hidden_in_system(profile)
+  local hidden = {}
+  for _, path in ipairs(profile.system_hidden or {}) do
+    local real = uv.fs_realpath(path)
+    for _, shown in ipairs(real and profile.read_only or {}) do
+      real = real and not fs.is_within(real, uv.fs_realpath(shown) or shown) and real or nil
+    end
+    if real then
+      hidden[real] = true
+    end
+  end
+  return tables.sorted_keys(hidden)
+end
+
+---@alias view.Settings {system_paths: string[], system_hidden: string[]?, read_only: string[]}
+
+---@param profile view.Settings
 ---@param private_paths string[] without links
 ---@return view.View
 function M.of(profile, private_paths)
-  local view = { binds = {}, links = {}, masks = {}, seen = {} }
+  local view =
+    { binds = {}, links = {}, masks = {}, overlays = {}, sockets = {}, seen = {}, named_sockets = {} }
   for _, path in ipairs(expand_stars(profile.system_paths)) do
     show(view, path, false)
   end
@@ -133,19 +221,25 @@ function M.of(profile, private_paths)
     show(view, path, true)
   end
   settle_nested_binds(view)
+  local hidden = hidden_in_system(profile)
   for _, private in ipairs(private_paths) do
-    hide(view, private)
+    hidden[#hidden + 1] = private
+  end
+  for _, bind in ipairs(view.binds) do
+    M.refuse_private(bind, private_paths)
+    view.sockets[#view.sockets + 1] = view.named_sockets[bind.source] and bind.target
+    M.mask(view, bind, hidden)
   end
   return view
 end
 
 --- The host's paths that the view would no longer match if they were replaced, made or removed.
----@param profile {system_paths: string[], read_only: string[]}
+---@param profile view.Settings
 ---@param view view.View
 ---@return string[]
 function M.sources(profile, view)
   local paths = expand_stars(profile.system_paths)
-  for _, list in ipairs({ profile.read_only, view.masks }) do
+  for _, list in ipairs({ profile.read_only, profile.system_hidden or {}, view.masks }) do
     for _, path in ipairs(list) do
       paths[#paths + 1] = path
     end

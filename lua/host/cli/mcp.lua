@@ -27,6 +27,7 @@ local OPTIONS = {
   { "--context", "FILE", "Who the user is, as JSON. A model cannot change it." },
   { "--profile", "NAME", "For Python programs. Default: the app's, or executor." },
   { "--session-profile", "NAME", "For shell sessions. Default: strict." },
+  { "--show", "DIR", "Let programs and sessions read this directory. Repeatable.", repeats = true },
   { "--state", "DIR", "Default: that of airlock run." },
 }
 
@@ -46,7 +47,7 @@ local function parse(arguments)
     :argname("DIR")
     :count("*")
   parser:flag("--allow-commit", "Let the model apply a session's changes to the workspace.")
-  parser:flag("--allow-network", "Give sessions the network, if their profile does.")
+  parser:flag("--allow-network", "Give sessions the host's network, its private services included.")
   return subcommand.parse(parser, arguments)
 end
 
@@ -89,7 +90,7 @@ local function as_serve_options(given)
   local shared, workspaces = state.prepare(given.state), workspaces_of(given.allow_workspace)
   local own, lock = claim_directory(shared)
   local options = serve_options.parse({ "--state", own })
-  options.shared_state, options.state_lock = shared, lock
+  options.shared_state, options.state_lock, options.show = shared, lock, given.show
   options.listen, options.app, options.allow_workspace = {}, { given.app }, workspaces
   return options
 end
@@ -103,9 +104,10 @@ local function check_start(deployment, given, context)
   local request =
     { app = served.app, agent = given.agent, profile = given.profile, context = context, limits = {} }
   local agent = apps.agent(served.app, given.agent)
+  request.shown = deployment.policies.shown
   request.server = { environment = deployment.policies.environment }
   served.decisions:ask(require("host.execution.decision").question(request --[[@as any]], agent))
-  deployment.policies:decide(given.session_profile or "strict", nil, nil, false)
+  deployment.policies:decide(given.session_profile or "strict")
 end
 
 ---@param tools mcp.Tool[]

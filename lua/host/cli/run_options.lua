@@ -13,6 +13,7 @@ local M = {}
 ---@field context string?
 ---@field inputs string[]
 ---@field expect string[]
+---@field show string[]
 ---@field out string?
 ---@field timeout string?
 ---@field json boolean?
@@ -39,6 +40,7 @@ local OPTIONS = {
   },
   { "--expect", "NAME", "A file that the program must make, to deliver. Repeatable.", target = "expect" },
   { "--out", "DIR", "Where to deliver files. Default: the current directory." },
+  { "--show", "DIR", "Let the program read this directory of the host's. Repeatable.", target = "show" },
   { "--app", "DIR|FILE", "The app whose tools, profiles and policy apply." },
   { "--agent", "ID", "Which of the app's agents runs. Default: main." },
   { "--profile", "NAME|FILE", "Default: the app's, or executor." },

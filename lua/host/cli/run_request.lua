@@ -124,6 +124,8 @@ function M.read(options, program)
     forward_input = options.program ~= "-" and has_piped_input(),
   }
   request.store = evidence.open_store(options.state or state.default_directory())
+  request.shown = options.show[1]
+    and require("host.cli.shown").resolve(options.show, request.store.state_path)
   request.hosting = hosting and require("host.execution.hosting").open(app, request.store)
   request.inputs = gather_inputs(options, app, paths)
   request.out = #request.contract > 0 and open_out(options.out or ".") or nil

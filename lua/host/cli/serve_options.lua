@@ -8,6 +8,7 @@ local M = {}
 ---@class cli.ServeOptions: session.RuleOptions
 ---@field listen string[]
 ---@field app string[]
+---@field show string[]
 ---@field allow_workspace string[]
 ---@field allow_writable string[]
 ---@field state string
@@ -40,6 +41,7 @@ local OPTIONS = {
     repeats = true,
   },
   { "--allow-writable", "DIR", "Binds and extra_writable may lie here. Repeatable.", repeats = true },
+  { "--show", "DIR", "Let executions and sessions read this directory. Repeatable.", repeats = true },
   { "--app", "DIR", "Load this app. Repeatable; the first is the default.", repeats = true },
   { "--user", "NAME", "Run everything but the spawner as this user." },
   { "--state", "DIR", "Default: /var/lib/airlock." },

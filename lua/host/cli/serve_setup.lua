@@ -10,6 +10,7 @@ local log = require("host.log")
 local process = require("native.process")
 local server = require("host.api.server")
 local session_rules = require("host.session.rules")
+local shown = require("host.cli.shown")
 local spawners = require("host.backend.spawner")
 local uv = require("luv")
 
@@ -126,7 +127,8 @@ function M.perform(options)
   setup.state = options.state_lock or failure.check("unavailable", open_locked(options.state))
   setup.store =
     evidence.open_store(options.shared_state or options.state, options.user and { uid = uid, gid = gid })
-  setup.deployment = deployments.load(options.app, setup.store)
+  options.show = shown.resolve(options.show, options.shared_state or options.state)
+  setup.deployment = deployments.load(options.app, setup.store, nil, options.show)
   setup.token = options.listen[1] and find_token(options.state .. "/token") or ""
   listen(setup, options)
 

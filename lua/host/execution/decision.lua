@@ -43,6 +43,7 @@ function M.question(request, agent)
     is_remote = M.is_remote(M.mode(request)),
     call_limits = request.limits,
     caller_environment = request.server and request.server.environment or command.caller_environment(app),
+    shown = request.shown,
   }
   for _, runtime in ipairs({ app.descriptor.runtime, agent.runtime }) do
     for key, value in pairs(runtime.limits) do

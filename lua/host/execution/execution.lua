@@ -17,6 +17,7 @@ local M = {}
 
 --- How long a served execution may run before its program is written to the evidence.
 local MOST_DEFERRED_S = 0.1
+local ENOENT = 2
 
 ---@class execution.Execution
 ---@field id string
@@ -39,6 +40,7 @@ local MOST_DEFERRED_S = 0.1
 ---@field space native.Fd?
 ---@field outcome native.Outcome
 ---@field failure failure.Failure?
+---@field hint string? for a program that failed, from what the host has and its sandbox lacks
 ---@field is_launched boolean?
 ---@field uid integer? once it is launched on this machine
 ---@field is_watched boolean?
@@ -161,11 +163,15 @@ end
 ---@private
 ---@param over_quota string?
 function Execution:judge_outcome(over_quota)
-  if self.outcome.failure then
-    failure.raise(
-      self.outcome.command_refused and "command_not_runnable" or "sandbox_failed",
-      self.outcome.failure
-    )
+  local outcome, is_native = self.outcome, self.mode == "native"
+  if outcome.failure and outcome.command_refused then
+    local command_name = (self.request.argv or { self.decision.profile.python })[1]
+    local hint = is_native and outcome.errno == ENOENT and require("host.hints").missing_command(command_name)
+    failure.raise("command_not_runnable", outcome.failure .. (hint and ". " .. hint or ""))
+  elseif outcome.failure then
+    failure.raise("sandbox_failed", outcome.failure)
+  elseif is_native and (outcome.exit_code or 0) ~= 0 then
+    self.hint = require("host.hints").from_output(outcome.stderr.head .. outcome.stderr.tail)
   end
   self.outcome.stop_reason = self.outcome.stop_reason or over_quota
   if not self.outcome.stop_reason then

@@ -166,7 +166,11 @@ local function program_lane(execution)
     local name = SIGNAL_NAMES[outcome.signal] or ("signal " .. outcome.signal)
     return program_error("execution_failed", "the program was killed by " .. name, { hint = HINTS[name] })
   elseif outcome.exit_code ~= 0 then
-    local hint = HINTS[report.errno] or HINTS[report.type]
+    local hint = HINTS[report.errno]
+      or HINTS[report.type]
+      or execution.hint
+      or outcome.network_failed and NO_NETWORK
+      or nil
     local message = report.message or ("the program exited with status " .. outcome.exit_code)
     return program_error(
       "execution_failed",

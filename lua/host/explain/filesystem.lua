@@ -1,5 +1,5 @@
 --- Looks a path up in a sandbox that is not built: in the plan that the spawner would get, and in the host's
---- files behind it. It follows src/spawner/root.c and entries.c, and a test holds it to them.
+--- files behind it. It follows src/spawner/root.c, sysfs.c and entries.c, and a test holds it to them.
 local fs = require("host.fs")
 local uv = require("luv")
 
@@ -15,10 +15,11 @@ local KINDS = {
 local SHOWS_HOST = { bind = true, host_tmp = true, readable = true, writable = true, overlay = true }
 local IS_SHARE = { readable = true, writable = true, overlay = true }
 --- What every sandbox has without its plan.
-local FIXED = { ["/proc"] = "proc", ["/dev/pts"] = "proc", ["/dev/fd"] = "proc" }
+local FIXED = { ["/proc"] = "proc", ["/dev/pts"] = "proc", ["/dev/fd"] = "proc", ["/sys/fs/cgroup"] = "proc" }
 for name in ("null zero full random urandom tty ptmx stdin stdout stderr"):gmatch("%S+") do
   FIXED["/dev/" .. name] = "device"
 end
+local PROCESSORS = "/sys/devices/system/cpu"
 local BITS = { R = 4, W = 2, X = 1 }
 
 ---@class explain.Mount
@@ -57,6 +58,7 @@ function M.of(plan)
   for target, kind in pairs(FIXED) do
     add(kind, target, "")
   end
+  add("bind", PROCESSORS, PROCESSORS)
   for _, kind in ipairs(KINDS) do
     for _, entry in ipairs(plan[kind] or {}) do
       add(kind, entry:match("^(%Z*)%z(%Z*)"))

@@ -37,6 +37,9 @@ local function rule_of_bind(subject, mount)
       end
     end
   end
+  if not is_whole or fs.is_within(mount.target, "/sys") then
+    return "root"
+  end
   return "session.root", places["session.root"]
 end
 
@@ -44,10 +47,17 @@ end
 ---@param path string
 ---@return explain.Answer?
 local function hidden_by_profile(subject, path)
-  for index, hidden in ipairs(subject.kind == "session" and subject.decision.profile.session.hidden or {}) do
-    if fs.is_within(path, hidden) then
-      local place = subject.decision.places["session.hidden[" .. index .. "]"]
-      return { allowed = false, reason = hidden .. " is hidden", rule = "session.hidden", rule_at = place }
+  local profile = subject.decision.profile
+  local lists = {
+    system_hidden = profile.system_hidden,
+    ["session.hidden"] = subject.kind == "session" and profile.session.hidden or nil,
+  }
+  for rule, list in pairs(lists) do
+    for index, hidden in ipairs(list) do
+      if fs.is_within(path, hidden) then
+        local place = subject.decision.places[rule .. "[" .. index .. "]"]
+        return { allowed = false, reason = hidden .. " is hidden", rule = rule, rule_at = place }
+      end
     end
   end
 end
@@ -170,7 +180,7 @@ local function of_own_mount(subject, node, path, is_writing)
       rule = "own_space",
     }
   elseif kind == "device" or kind == "proc" then
-    local is_open = not is_writing or target ~= "/proc" or path:find("^/proc/self/") ~= nil
+    local is_open = not is_writing or target:find("^/dev/") ~= nil or path:find("^/proc/self/") ~= nil
     local reason = target
       .. " is the sandbox's own"
       .. (kind == "proc" and "; the kernel guards each file" or "")

@@ -5,8 +5,8 @@ local M = {}
 
 -- stylua: ignore
 local ORDER = {
-  "python", "read_only", "system_paths", "preload", "env", "limits", "ceiling", "workspace_storage",
-  "controls", "seccomp", "session",
+  "python", "read_only", "system_paths", "system_hidden", "preload", "env", "limits", "ceiling",
+  "workspace_storage", "controls", "seccomp", "session",
 }
 
 --- An item of a list is a setting of its own, under the list's key.

@@ -69,7 +69,7 @@ function M.question(request, kind)
     asked.context = request.context or contexts.empty()
     question = decisions.question(asked --[[@as execution.Request]], apps.agent(app, agent))
   end
-  question.is_traced, question.mode = true, nil
+  question.is_traced, question.mode, question.shown = true, nil, request.rules.shown
   question.default_profile = not request.is_unbounded and question.default_profile or nil
   return question
 end

@@ -42,9 +42,7 @@ function Shells:create(wanted)
     errors.invalid("there is no directory '" .. path .. "'")
   end
   local body = { workspace = { path = path, mode = "overlay" }, profile = self.settings.profile }
-  if not self.settings.share_net then
-    body.share_net = false
-  end
+  body.share_net = self.settings.share_net
   return self.server:request("POST", SESSIONS, body):json()
 end
 
@@ -108,6 +106,7 @@ function Shells:run(arguments, cancelled)
   local ending = problem == "context deadline exceeded" and "the command timed out"
     or problem
     or ("exit status %d"):format(last.exit_code)
+  ending = last.hint and ending .. "\n" .. last.hint or ending
   return protocol.text(excerpts.report(output.stdout, output.stderr, ending), last.type == "error")
 end
 

@@ -119,6 +119,9 @@ function M.plan(environment, question, report)
     return refused
   end
   local profile, chain = resolve(environment, question.profile, question, report)
+  for _, path in ipairs(question.shown or {}) do
+    table.insert(profile.read_only, path)
+  end
   local ceilings = policy(environment, "ceiling")
   local limits, refusal =
     policy(environment, "profile").limits(profile, question.descriptor_limits, question.call_limits)

@@ -98,6 +98,7 @@ function Service:new_execution(order, deployment)
   local is_named = order.id ~= nil
   request.id = order.id or uuid.new()
   request.app, request.hosting, request.store = served.app, served.hosting, self.archive.store
+  request.shown = deployment.policies.shown
   request.server = {
     environment = deployment.policies.environment,
     private_paths = deployment.private_paths,

@@ -10,6 +10,7 @@ local M = {}
 ---@class session.Rules
 ---@field workspace_roots string[] without links
 ---@field writable_roots string[]
+---@field shown string[]? the directories of --show
 ---@field private_paths string[] hidden from every session
 ---@field closed_paths string[] those of them that cannot be a workspace either
 ---@field hidden_home string?
@@ -25,6 +26,7 @@ local M = {}
 ---@field target string
 ---@field mode "rw"|"overlay"|"ro"
 ---@field workspace session.Workspace?
+---@field is_in_view boolean? the view has more for it than masks, so it cannot be added to a running sandbox
 
 ---@param path string
 ---@param roots string[]
@@ -163,20 +165,32 @@ end
 
 --- A linked git worktree keeps its repository elsewhere, and git fails in a session that cannot write there.
 ---@param shares session.Share[]
----@return string[]
-function M.warnings(shares)
+---@return string? warning
+local function check_worktree(shares)
   local marker = shares[1].source .. "/.git"
   local status = task.await_fs(uv.fs_lstat, marker)
   local text = status and status.type == "file" and status.size < 4096 and fs.read(marker, 4096) or ""
   local repository = text:match("^gitdir: (/%C-)/worktrees/%C*%s*$")
   for _, share in ipairs(repository and shares or {}) do
     if share.mode ~= "ro" and fs.is_within(repository, share.target) then
-      return {}
+      return nil
     end
   end
   local advice =
     "the workspace is a linked git worktree; for git to work, add '%s' to overlays or extra_writable"
-  return { repository and advice:format(repository) }
+  return repository and advice:format(repository)
+end
+
+---@param blueprint session.Blueprint
+---@return string[]
+function M.warnings(blueprint)
+  local warnings = { unpack(blueprint.spec.warnings) }
+  warnings[#warnings + 1] = check_worktree(blueprint.shares)
+  if blueprint.decision.profile.session.tmp == "host" and not blueprint.view.has_host_tmp then
+    warnings[#warnings + 1] =
+      "/tmp is the session's own: without root, sessions could read each other's files in the host's"
+  end
+  return warnings
 end
 
 return M

@@ -46,6 +46,8 @@ local function either(for_user, for_root)
   end
 end
 
+local WITH_LANDLOCK =
+  "use Linux 7.1 or later with Landlock; until then, show no directory that holds a socket"
 local NEWER_KERNEL = "use a kernel that is 5.12 or later and has seccomp filters and overlayfs"
 
 ---@type session.Control[]
@@ -95,6 +97,11 @@ local CONTROLS = {
     fix = either("", "give the container a seccomp profile that allows pivot_root"),
   },
   {
+    name = "sockets",
+    description = "no way to the host's sockets in a directory that is shown",
+    fix = either(WITH_LANDLOCK, WITH_LANDLOCK),
+  },
+  {
     name = "overlay",
     description = "a workspace whose changes are kept apart",
     code = ": >written && rmdir removed",
@@ -121,6 +128,7 @@ local function lenient_policies()
     for control in pairs(decision.profile.controls) do
       decision.profile.controls[control] = "best_effort"
     end
+    decision.profile.read_only = { "/usr" } -- or the control sockets is not asked for
     decision.limits.max_cpu_seconds, decision.limits.cpus = RUN_TIMEOUT_S, 1
     return decision
   end

@@ -18,12 +18,14 @@ local MOST_REMEMBERED = 64
 ---@field private remembered table<string, script.Decision> the shipped policy's, which never vary
 ---@field private remembered_count integer
 ---@field environment table<string, string> the server's, without any app's secrets
+---@field shown string[]? the directories of --show
 local Policies = {}
 Policies.__index = Policies
 
 ---@param apps app.App[]
+---@param shown string[]?
 ---@return session.Policies
-function M.new(apps)
+function M.new(apps, shown)
   local supervisors, secrets = {}, {}
   for _, app in ipairs(apps) do
     if supervisors[app.id] then
@@ -36,6 +38,7 @@ function M.new(apps)
   end
   return setmetatable({
     apps = apps,
+    shown = shown,
     supervisors = supervisors,
     shipped = require("host.script.policy").shipped(),
     remembered = {},
@@ -90,6 +93,7 @@ function Policies:decide(profile, app_id, passthrough)
     errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. suggest.hint(app_id, self.supervisors))
   end
   local question = M.question(profile, app_id, self.environment, passthrough)
+  question.shown = self.shown
   if app_id then
     return self.supervisors[app_id]:plan(question)
   end

@@ -232,7 +232,7 @@ function Registry:start(id, spec, deployment)
   for _, app in ipairs(record and deployment.apps or {}) do
     record.app_directory = app.id == origin.app and app.directory or record.app_directory
   end
-  local warnings = admission.warnings(blueprint.shares)
+  local warnings = admission.warnings(blueprint)
   warnings[#warnings + 1] = admission.adopt_owner(blueprint, self.rules)
   warnings[#warnings + 1] = self:keeps_in_memory(spec) and IN_MEMORY or nil
   local session = sessions.start(id, blueprint, self:build(blueprint, record), function()

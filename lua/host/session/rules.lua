@@ -16,6 +16,7 @@ local FIRST_ORDINARY_ID, HIGHEST_ID = 1000, 2 ^ 31 - 1
 ---@field listen string[]?
 ---@field allow_workspace string[]?
 ---@field allow_writable string[]?
+---@field show string[]?
 ---@field uid_range {first: integer, last: integer}?
 ---@field allow_root boolean?
 
@@ -59,6 +60,7 @@ function M.of(options, loaded, host_uid)
   return {
     workspace_roots = all_absolute(options.allow_workspace or {}),
     writable_roots = all_absolute(options.allow_writable or {}),
+    shown = options.show,
     private_paths = private,
     closed_paths = closed,
     -- Without root a session could read whatever the user can, wherever the home is.

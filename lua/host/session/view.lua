@@ -1,7 +1,8 @@
---- What a session sees of the host: the root read-only, its shares, and masks over what is private.
+--- What a session sees of the host: the system read-only, its shares, and masks over what is private.
 local listings = require("native.directory")
 local errors = require("host.errors")
 local fs = require("host.fs")
+local spawners = require("host.backend.spawner")
 local system_views = require("host.backend.view")
 local uv = require("luv")
 
@@ -11,11 +12,14 @@ local M = {}
 local NEVER_SHOWN = { "/proc", "/sys", "/dev", "/tmp", "/airlock", "/lost+found" }
 local OWN = { "/proc", "/sys", "/dev", "/airlock" }
 local SCRATCH = { "/tmp", "/var/tmp", "/home/sandbox" }
+local HOST_TMP = { source = "/tmp", target = "/tmp", mode = "rw" }
+local RESOLVER = "/etc/resolv.conf"
 
 ---@class session.View: view.View
 ---@field directories string[] empty ones, in place of what is left out
 ---@field hidden string[] the host's paths that `masks` are for
 ---@field share_masks string[] those that lie within a share
+---@field has_host_tmp boolean
 
 ---@param path string
 ---@param directories string[]
@@ -58,29 +62,30 @@ local function shows_host_at(view, path)
     end
   end
   for _, directory in ipairs(SCRATCH) do
-    consider(directory, false)
+    consider(directory, view.has_host_tmp and directory == HOST_TMP.target)
   end
   for _, entries in ipairs({ view.binds, view.links }) do
     for _, entry in ipairs(entries) do
       consider(entry.target, true)
     end
   end
-  for _, mask in ipairs(view.masks) do
-    consider(mask, false)
+  for _, masked in ipairs(view.masks) do
+    consider(masked, false)
   end
   return shown
 end
 
----@param masks string[]
----@param sources {source: string, target: string}[]
----@param paths string[]
-local function mask_beneath(masks, sources, paths)
-  for _, shown in ipairs(sources) do
-    for _, path in ipairs(paths) do
-      if path ~= shown.source and fs.is_within(path, shown.source) then
-        table.insert(masks, shown.target .. path:sub(#shown.source + 1))
-      end
-    end
+--- Raises the API's 400 if a file would not stay hidden.
+---@param view session.View
+---@param shown {source: string, target: string, mode: string?}
+---@param hidden string[]
+---@param masks string[]?
+local function mask(view, shown, hidden, masks)
+  local exposed = system_views.mask(view, shown, hidden, masks)
+  if exposed then
+    local message = "'%s' cannot be writable, because it holds the hidden file '%s', which would show once the "
+      .. "host replaced it; use the mode overlay, or move that file into a directory of its own"
+    errors.invalid(message:format(shown.source, exposed))
   end
 end
 
@@ -106,44 +111,68 @@ end
 --- The resolver's file often lives under /run, which is hidden.
 ---@param view session.View
 local function show_resolver(view)
-  local source = uv.fs_realpath("/etc/resolv.conf")
-  if source and not shows_host_at(view, source) then
-    table.insert(view.binds, { target = source, source = source })
+  local source = uv.fs_realpath(RESOLVER)
+  local target = shows_host_at(view, RESOLVER) and source or RESOLVER
+  if source and not shows_host_at(view, target) then
+    table.insert(view.binds, { target = target, source = source })
   end
+end
+
+---@param profile policy.Profile
+---@param rules session.Rules
+---@return string[]
+local function hidden_paths(profile, rules)
+  local hidden = {}
+  for _, paths in ipairs({
+    profile.session.hidden,
+    rules.workspace_roots,
+    rules.private_paths,
+    { rules.hidden_home },
+  }) do
+    for _, path in ipairs(paths) do
+      hidden[#hidden + 1] = path ~= "/" and path or nil
+    end
+  end
+  return hidden
 end
 
 --- May move a share's target to where a link leads.
 ---@param profile policy.Profile
 ---@param shares session.Share[]
 ---@param rules session.Rules
+---@param has_network boolean?
 ---@return session.View
-function M.of(profile, shares, rules)
-  local settings = profile.session
-  local whole = settings.root == "host"
+function M.of(profile, shares, rules, has_network)
+  local whole, hidden = profile.session.root == "host", hidden_paths(profile, rules)
   local view = system_views.of(whole and { system_paths = {}, read_only = profile.read_only } or profile, {})
   ---@cast view session.View
-  local hidden = { unpack(settings.hidden) }
   view.directories, view.hidden, view.share_masks = {}, hidden, {}
-  for _, paths in ipairs({ rules.workspace_roots, rules.private_paths, { rules.hidden_home } }) do
-    for _, path in ipairs(paths) do
-      hidden[#hidden + 1] = path ~= "/" and path or nil
-    end
+  for _, bind in ipairs(view.binds) do
+    system_views.refuse_private(bind, rules.private_paths)
   end
   if whole then
     show_host_root(view, hidden)
   end
+  for _, bind in ipairs(view.binds) do
+    mask(view, bind, hidden)
+  end
 
-  local host_tmp = { source = "/tmp", target = "/tmp" }
-  table.insert(view.binds, settings.tmp == "host" and host_tmp or nil)
-  mask_beneath(view.masks, view.binds, hidden)
+  -- Without root every session is the user, and could read what any other left in /tmp.
+  view.has_host_tmp = profile.session.tmp == "host" and not spawners.is_rootless
+  if view.has_host_tmp then
+    mask(view, HOST_TMP, hidden)
+    table.insert(view.sockets, HOST_TMP.target)
+  end
   for _, share in ipairs(shares) do
     settle_target(view, share)
   end
-  if settings.tmp == "host" then
-    table.remove(view.binds)
+  for _, share in ipairs(shares) do
+    local overlay_count = #view.overlays
+    mask(view, share, rules.private_paths, view.share_masks)
+    view.sockets[#view.sockets + 1] = not share.workspace and share.target or nil
+    share.is_in_view = #view.overlays > overlay_count or not share.workspace
   end
-  mask_beneath(view.share_masks, shares, rules.private_paths)
-  if whole then
+  if has_network then
     show_resolver(view)
   end
   return view

@@ -4,6 +4,7 @@ local failure = require("host.failure")
 local fd = require("native.fd")
 local json = require("host.json")
 local output = require("host.cli.output")
+local terminal = require("host.terminal")
 local uv = require("luv")
 
 local M = { summary = "Run a command or shell code in a session", takes_command = true }
@@ -121,6 +122,9 @@ end
 ---@return integer
 local function exit_status(last)
   local problem = last.error or {}
+  if last.hint then
+    io.stderr:write("airlock: ", terminal.harmless(last.hint), "\n")
+  end
   if last.type == "execution_complete" then
     return 0
   elseif problem.evalue == TIMEOUT_TEXT then
