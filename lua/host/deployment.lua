@@ -34,15 +34,19 @@ Deployment.__index = Deployment
 ---@param store execution.Store
 ---@param earlier deployment.Deployment? of the same paths, for a reload; then it waits
 ---@param shown string[]? the directories of --show, which a reload keeps
+---@param secrets_are_optional boolean? for a server that only asks their policies
 ---@return deployment.Deployment
-function M.load(paths, store, earlier, shown)
+function M.load(paths, store, earlier, shown, secrets_are_optional)
   local deployment =
     setmetatable({ apps = {}, pools = {}, by_id = {}, private_paths = {}, holders = 1 }, Deployment)
   local earlier_apps = earlier and earlier.apps or {}
   deployment.number, deployment.notes = earlier and earlier.number + 1 or 1, {}
   for index, path in ipairs(paths) do
     local files = earlier and require("host.app.files").while_serving(earlier_apps[index], deployment.notes)
-    deployment.apps[index] = apps.load(path, { files = files })
+    deployment.apps[index] = apps.load(path, { files = files, secrets_are_optional = secrets_are_optional })
+    if secrets_are_optional then
+      apps.stand_in_for_secrets(deployment.apps[index])
+    end
   end
   deployment.policies = policies.new(deployment.apps, earlier and earlier.policies.shown or shown)
   for index, app in ipairs(deployment.apps[1] and deployment.apps or { apps.none() }) do

@@ -100,7 +100,7 @@ class TestOutOfDescriptors:
         spawner, before = named(server, "airlock-spawner")[0], len(descriptors_of(server.pid))
         limits = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
         # The spawner sends descriptors only for an upper in memory.
-        workspace = {"path": str(server.workspaces), "persist": PASSING if sender == "init" else None}
+        workspace = {"path": str(server.workspaces), "persist": PASSING if sender == "init" else False}
         with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
             hold, release = signallers(stack)
             hold(spawner.pid)
@@ -168,14 +168,15 @@ def test_file_workers_that_die_are_replaced(server):
     files = Files(session)
     for _ in range(3):
         files.upload("a", b"text").ok()
-        wait_until(lambda: len(named(server, "airlock-files")) == 2, "both workers run")
         workers = named(server, "airlock-files")
+        assert workers
         for worker in workers:
-            os.kill(worker.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # one that measures is gone in a moment
+                os.kill(worker.pid, signal.SIGKILL)
         wait_until(lambda dying=workers: not any(worker.alive for worker in dying), "they end")
         assert session.output("cat a") == "text"
-    session.run("head -c 8M /dev/zero >big; sleep 60")
-    assert "max_size_bytes" in session.state["dead_reason"]
+    run = session.run("head -c 8M /dev/zero >big; sleep 60")
+    assert "max_size_bytes" in run.last["error"]["evalue"]
 
 
 def test_an_upload_past_the_uppers_limit_is_refused_and_the_session_lives(server):

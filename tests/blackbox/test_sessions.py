@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, UPPERS_IN_MEMORY, wait_until
+from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, wait_until
 from observer import FIRST_LEASED_UID, named, pid_one_of
 from serving import BASE, TOKEN, Session
 
@@ -57,6 +57,7 @@ class TestLifecycle:
             "env_passthrough": {"mode": "deny"},
             "uid_mode": "setpriv" if IS_ROOT else "userns",
             "idle_timeout_seconds": 0,
+            "retain_seconds": 7 * 24 * 3600,
         }
 
     @pytest.mark.parametrize(
@@ -237,6 +238,7 @@ class TestWorkspaces:
         further = str(server.new_workspace())
         session = server.session(persist={"enabled": True}, overlays=[{"path": further, "persist": False}])
         assert session.state["overlays"] == [{"path": further, "mode": "overlay", "persist": False}]
+        session.output(f"touch a {further}/b")
         session.delete()
         assert session.request("GET", "/diff").status == 200
         assert session.request("GET", "/diff", query={"workspace": further}).status == 404
@@ -490,9 +492,9 @@ class TestLimits:
 
     @pytest.mark.parametrize("place", [".", "/tmp"])
     def test_writes_beyond_the_limit_are_refused(self, session, place):
-        if place == "." and not UPPERS_IN_MEMORY:
-            session.run("head -c 32M /dev/zero >big; sleep 30")
-            assert "session.upper_bytes" in session.state.get("dead_reason", "")
-            return
-        assert "No space left" in session.run(f"head -c 32M /dev/zero >{place}/big").stderr
+        if place == ".":
+            run = session.run("head -c 32M /dev/zero >big; sleep 30")
+            assert "session.upper_bytes" in run.last["error"]["evalue"]
+        else:
+            assert "No space left" in session.run(f"head -c 32M /dev/zero >{place}/big").stderr
         assert session.output(f"rm {place}/big; echo alive") == "alive"

@@ -20,6 +20,7 @@ local MODULES = {
 ---@field diff_max_bytes number
 ---@field findings session.Findings
 ---@field executions served.Service
+---@field events control.Events
 ---@field token string
 
 ---@param context api.Context

@@ -23,6 +23,7 @@ local COMMANDS = {
   { name = "janitor" },
   { name = "isolated_call" }, -- without a summary, it is for Airlock's own use
   { name = "repl_server" },
+  { name = "session_server" },
 }
 
 ---@return string

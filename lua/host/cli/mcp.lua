@@ -1,6 +1,7 @@
 --- `airlock mcp`: a server of its own for one agent host, which speaks MCP on standard input and output.
 local apps = require("host.app.loader")
 local clients = require("host.cli.client")
+local clock = require("host.clock")
 local contexts = require("host.execution.context")
 local failure = require("host.failure")
 local fs = require("host.fs")
@@ -13,6 +14,7 @@ local state = require("host.state")
 local stdio = require("host.mcp.stdio")
 local subcommand = require("host.cli.subcommand")
 local task = require("host.task")
+local uppers = require("host.session.uppers")
 local uv = require("luv")
 
 local M = {}
@@ -29,6 +31,8 @@ local OPTIONS = {
   { "--session-profile", "NAME", "For shell sessions. Default: strict." },
   { "--show", "DIR", "Let programs and sessions read this directory. Repeatable.", repeats = true },
   { "--state", "DIR", "Default: that of airlock run." },
+  { "--retained-max-bytes", "SIZE", "Beyond this total of changes, sessions are refused. Default: 20g." },
+  { "--disk-reserve", "SIZE", "What sessions leave free. Default: 1g, or a tenth of a small disk." },
 }
 
 local EPILOG = [[
@@ -68,16 +72,32 @@ local function workspaces_of(given)
   return resolved
 end
 
---- Any number of these may share a state directory, so each takes the first folder that no other has. Its
---- next holder finishes the commits that a crash has left there.
+--- Changes that were made under another app can be committed only under that app's policy.
+---@param records session.UpperRecord[]
+---@param app_directory string?
+---@return boolean
+local function can_serve(records, app_directory)
+  for _, record in ipairs(records) do
+    local is_foreign = record.app_directory and record.app_directory ~= app_directory
+    if is_foreign and uppers.expiry_ms(record) > clock.now_ms() then
+      return false
+    end
+  end
+  return true
+end
+
+--- Any number of these may share a state directory, so each takes the first folder that no other has. It
+--- finishes the commits that a crash has left there, and looks after the changes that are kept there.
 ---@param shared string
----@return string path, native.Fd lock
-local function claim_directory(shared)
+---@param app_directory string?
+---@return string path, native.Fd lock, session.UpperRecord[] records
+local function claim_directory(shared, app_directory)
   for number = 1, MOST_INSTANCES do
     local path = shared .. "/mcp/" .. number
     local directory = failure.check("unavailable", fs.open_directory(path, tonumber("700", 8)))
-    if directory:try_lock() then
-      return path, directory
+    local records = directory:try_lock() and uppers.records_in(path .. "/uppers")
+    if records and can_serve(records, app_directory) then
+      return path, directory, records
     end
     directory:close()
   end
@@ -88,8 +108,12 @@ end
 ---@return cli.ServeOptions
 local function as_serve_options(given)
   local shared, workspaces = state.prepare(given.state), workspaces_of(given.allow_workspace)
-  local own, lock = claim_directory(shared)
-  local options = serve_options.parse({ "--state", own })
+  local own, lock, records = claim_directory(shared, given.app and fs.absolute(given.app))
+  local words = { "--state=" .. own }
+  words[#words + 1] = given.retained_max_bytes and "--retained-max-bytes=" .. given.retained_max_bytes
+  words[#words + 1] = given.disk_reserve and "--disk-reserve=" .. given.disk_reserve
+  local options = serve_options.parse(words)
+  options.kept_records = records
   options.shared_state, options.state_lock, options.show = shared, lock, given.show
   options.listen, options.app, options.allow_workspace = {}, { given.app }, workspaces
   return options

@@ -103,6 +103,7 @@ local function serve(options, on_ready)
   }
   local owner =
     { sessions = sessions, executions = executions, store = setup.store, events = events.new(executions) }
+  context.events = owner.events
   owner.reloader = reloaders.new(options.app, owner)
   reloader_is_ready:resolve(owner.reloader)
   local all_routes = control.add_routes(owner, routes.all(context))

@@ -14,6 +14,8 @@ local M = {}
 ---@field state string
 ---@field state_lock native.Fd? if it is open and locked already
 ---@field shared_state string? a directory above `state` that has the evidence and the store
+---@field kept_records session.UpperRecord[]? whose workspaces can be committed to, wherever they lie
+---@field secrets_are_optional boolean?
 ---@field upper_root string
 ---@field upper_max_bytes number
 ---@field retained_max_bytes number

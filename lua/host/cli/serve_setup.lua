@@ -61,10 +61,16 @@ end
 ---@param setup cli.Setup
 ---@param options cli.ServeOptions
 local function start_spawner(setup, options)
-  local rules, range = setup.rules, options.uid_range or {}
+  local rules, range, is_listed = setup.rules, options.uid_range or {}, {}
   local shareable = { setup.probe_workspace, unpack(rules.workspace_roots) }
   for _, root in ipairs(rules.writable_roots) do
     shareable[#shareable + 1] = root
+  end
+  for _, record in ipairs(options.kept_records or {}) do
+    for _, workspace in ipairs(record.workspaces) do
+      shareable[#shareable + 1] = not is_listed[workspace.source] and workspace.source or nil
+      is_listed[workspace.source] = true
+    end
   end
   setup.spawner, setup.unavailable = spawners.start({ "/" }, {
     shareable = shareable,
@@ -128,7 +134,8 @@ function M.perform(options)
   setup.store =
     evidence.open_store(options.shared_state or options.state, options.user and { uid = uid, gid = gid })
   options.show = shown.resolve(options.show, options.shared_state or options.state)
-  setup.deployment = deployments.load(options.app, setup.store, nil, options.show)
+  setup.deployment =
+    deployments.load(options.app, setup.store, nil, options.show, options.secrets_are_optional)
   setup.token = options.listen[1] and find_token(options.state .. "/token") or ""
   listen(setup, options)
 

@@ -1,9 +1,7 @@
 --- `airlock session`: a running server's sessions. Each subcommand is a `cli.SessionCommand` in session/.
-local client = require("host.cli.client")
-local state = require("host.state")
+local server_sets = require("host.cli.session.servers")
 local subcommand = require("host.cli.subcommand")
 local task = require("host.task")
-local uv = require("luv")
 
 local M = {}
 
@@ -13,7 +11,7 @@ local SUBCOMMANDS = { "open", "list", "exec", "diff", "commit", "undo", "discard
 ---@class cli.SessionCommand
 ---@field summary string
 ---@field define fun(parser: table) adds its arguments to an argparse parser
----@field run fun(server: cli.Client, options: table): integer? returns the exit status, if not 0
+---@field run fun(server: cli.Client, options: table, servers: cli.Servers): integer? its exit status
 ---@field takes_command boolean? gets whatever follows "--" as `options.argv`
 
 ---@param name string
@@ -24,8 +22,12 @@ end
 
 ---@return string
 local function help()
-  local lines =
-    { "Usage: airlock session COMMAND [options]", "", "Works with the sessions of `airlock serve`.", "" }
+  local lines = {
+    "Usage: airlock session COMMAND [options]",
+    "",
+    "Works with the sessions of `airlock serve` and `airlock mcp`.",
+    "",
+  }
   for _, name in ipairs(SUBCOMMANDS) do
     lines[#lines + 1] = ("  %-10s %s"):format(name, load(name).summary)
   end
@@ -44,19 +46,11 @@ local function find(name)
   error({ reason = "usage", message = ("unknown command 'session %s'; %s"):format(name, hint) })
 end
 
---- Someone without a server of their own may be the `--user` of the machine's, or have forgotten sudo.
----@return string
-local function default_state()
-  local own = state.default_directory()
-  local is_own = uv.fs_stat(own .. "/" .. client.SOCKET_NAME) or not uv.fs_stat(state.MACHINE_DIRECTORY)
-  return is_own and own or state.MACHINE_DIRECTORY
-end
-
 --- A script may have started the server just before, in the background.
 ---@param given string? the state directory
 local function wait_for_server(given)
   for _ = 1, SERVER_START_S / RETRY_S do
-    if client.new(given or default_state()):is_listening() then
+    if server_sets.new(given).main:is_listening() then
       return
     end
     task.sleep(RETRY_S)
@@ -95,7 +89,12 @@ local function run(name, arguments)
   if name == "open" then
     wait_for_server(options.state)
   end
-  return command.run(client.new(options.state or default_state()), options) or 0
+  local servers = server_sets.new(options.state)
+  local ran, status = pcall(function()
+    return command.run(options.id and servers:find(options.id) or servers.main, options, servers)
+  end)
+  servers:release()
+  return ran and (status or 0) or error(status, 0)
 end
 
 ---@param arguments string[]

@@ -27,6 +27,11 @@ function Events:announce(event)
   end
 end
 
+---@return boolean
+function Events:has_watchers()
+  return next(self.watchers) ~= nil
+end
+
 ---@param job served.Job
 ---@param event served.Event
 ---@return table

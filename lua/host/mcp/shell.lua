@@ -1,6 +1,8 @@
 --- The tools for shell sessions. They are clients of this process's own socket, like `airlock session`.
 local errors = require("host.errors")
 local excerpts = require("host.mcp.excerpt")
+local failure = require("host.failure")
+local fs = require("host.fs")
 local json = require("host.json")
 local protocol = require("host.mcp.protocol")
 local task = require("host.task")
@@ -26,6 +28,7 @@ local SESSION =
 ---@field private settings mcp.ShellSettings
 ---@field private opening task.Turns
 ---@field private default_id string?
+---@field private opened table<string, true> by id
 local Shells = {}
 Shells.__index = Shells
 
@@ -43,7 +46,24 @@ function Shells:create(wanted)
   end
   local body = { workspace = { path = path, mode = "overlay" }, profile = self.settings.profile }
   body.share_net = self.settings.share_net
-  return self.server:request("POST", SESSIONS, body):json()
+  local created = self.server:request("POST", SESSIONS, body):json()
+  self.opened[created.session_id] = true
+  return created
+end
+
+--- The server also keeps what earlier ones have left, and those may have worked elsewhere.
+---@private
+---@param id string
+function Shells:check_reach(id)
+  for _, row in ipairs(self.server:request("GET", SESSIONS .. "s"):json().retained or {}) do
+    local is_allowed = row.session_id ~= id
+    for _, root in ipairs(self.settings.workspaces) do
+      is_allowed = is_allowed or fs.is_within(row.workspace, root)
+    end
+    if not is_allowed then
+      errors.invalid("that session's workspace is outside the directories that --allow-workspace allows")
+    end
+  end
 end
 
 --- Opens the default session if need be.
@@ -53,6 +73,8 @@ end
 function Shells:path_of(id)
   if id and not id:find("^[%x-]+$") then
     errors.invalid("session must be an id from open_session; leave it out for the default session")
+  elseif id and not self.opened[id] then
+    self:check_reach(id)
   end
   return SESSIONS
     .. "/"
@@ -160,8 +182,16 @@ end
 function Shells:close(arguments)
   local id = arguments.session or self.default_id
   self.default_id = self.default_id ~= id and self.default_id or nil
-  if id then
-    self.server:request("DELETE", self:path_of(id)):json()
+  local path = id and self:path_of(id)
+  if path then
+    local response, problem = failure.catch(self.server.request, self.server, "DELETE", path)
+    ---@cast problem cli.RequestFailure?
+    if problem and (problem.body or {}).code ~= "SESSION_NOT_FOUND" then
+      error(problem)
+    end
+    -- One that has ended already has kept its changes.
+    response = response or self.server:request("POST", path .. "/discard")
+    response:json()
   end
   return protocol.text("Closed.")
 end
@@ -182,7 +212,8 @@ end
 ---@param settings mcp.ShellSettings
 ---@return mcp.Tool[]
 function M.tools(server, settings)
-  local shells = setmetatable({ server = server, settings = settings, opening = turns.new(1) }, Shells)
+  local shells =
+    setmetatable({ server = server, settings = settings, opening = turns.new(1), opened = {} }, Shells)
   local function method(name)
     return function(arguments, cancelled)
       return shells[name](shells, arguments, cancelled)

@@ -9,6 +9,7 @@ local limits = require("policy.limits")
 local log = require("host.log")
 local monitor = require("host.session.monitor")
 local overlays = require("host.changes.overlay")
+local pending = require("host.changes.pending")
 local process = require("native.process")
 local retentions = require("host.session.retention")
 local sessions = require("host.session.session")
@@ -332,9 +333,7 @@ function Registry:close(id, reason)
     session.gone:wait()
     for _, workspace in ipairs(overlays.kept_by(session.spec)) do
       session:check_exists()
-      if
-        workspace.is_kept and retentions.has_changes(overlays.find(self, id, workspace.path), self.spawner)
-      then
+      if workspace.is_kept and pending.has_changes(overlays.find(self, id, workspace.path), self.spawner) then
         task.after(session.spec.retention.retain_seconds, function()
           return self.by_id[id] and self:delete(id, reason)
         end)

@@ -5,11 +5,11 @@ local errors = require("host.errors")
 local fs = require("host.fs")
 local log = require("host.log")
 local overlays = require("host.changes.overlay")
+local pending = require("host.changes.pending")
 local task = require("host.task")
 local turns = require("host.turns")
 local uppers = require("host.session.uppers")
 local uv = require("luv")
-local workers = require("host.changes.worker")
 
 local M = {}
 
@@ -50,11 +50,11 @@ end
 
 --- Returns once it is known of each session that had ended by now whether it stays.
 function Retention:wait()
-  local pending = {}
+  local under_way = {}
   for _, examined in pairs(self.examined) do
-    pending[#pending + 1] = examined
+    under_way[#under_way + 1] = examined
   end
-  for _, examined in ipairs(pending) do
+  for _, examined in ipairs(under_way) do
     examined:wait()
   end
 end
@@ -98,17 +98,6 @@ function Retention:remove(id, why)
   self.uppers:remove(id, why)
 end
 
---- In doubt, as when the workspace is not there, the answer is that there is something.
----@param overlay changes.Overlay
----@param spawner backend.Spawner
----@return boolean
-function M.has_changes(overlay, spawner)
-  local scanned, answer = pcall(workers.using, { spawner = spawner, layers = overlay }, function(worker)
-    return worker:call(overlay:scan_request("json"))
-  end)
-  return not scanned or answer.bytes ~= "0"
-end
-
 --- After a discard, only an undo that gives back someone else's work is a reason to stay.
 ---@private
 ---@param overlay changes.Overlay
@@ -147,9 +136,10 @@ function Retention:examine(record)
   end
   local size = self.uppers:measure(record)
   record.bytes, record.has_changes = size and size.bytes + size.undo_bytes or record.bytes, false
+  record.is_measured = size ~= nil
   record.is_discarded = record.is_discarded and (not size or size.files > 0) or nil
   for _, overlay in ipairs((record.is_discarded or size and size.files == 0) and {} or all) do
-    record.has_changes = record.has_changes or M.has_changes(overlay, self.uppers.spawner)
+    record.has_changes = record.has_changes or pending.has_changes(overlay, self.uppers.spawner)
   end
   -- A record without a boot id was kept on request, whatever it holds.
   return record.has_changes or has_undo or not record.boot_id
@@ -233,11 +223,12 @@ function Retention:recover(id)
     log.warn("upper_left_alone", { session_id = id, message = problem })
   elseif not record or not uv.fs_lstat(self.uppers:path(record.workspaces[1].upper)) then
     self:remove(id, "orphaned")
-  elseif record.bytes and not record.is_discarded then
+  elseif record.is_measured and not record.is_discarded then
     self:keep_until_expiry(record)
   else
-    local was_live = not record.ended_at_ms
-    record.may_be_incomplete = was_live and record.boot_id and record.boot_id ~= M.BOOT_ID or nil
+    if not record.ended_at_ms and record.boot_id and record.boot_id ~= M.BOOT_ID then
+      record.may_be_incomplete = true
+    end
     task.start(self.consider, self, record)
   end
 end

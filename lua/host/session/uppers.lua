@@ -45,6 +45,7 @@ SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 ---@field ended_at_ms integer?
 ---@field committed_at_ms integer? of the last commit after the session's end
 ---@field bytes number? on disk, once the session has ended
+---@field is_measured boolean? otherwise `bytes` is a guess, and the next start looks again
 ---@field has_changes boolean? likewise; false if it is kept only for an undo
 ---@field is_discarded boolean? so whatever is left in its uppers is to be removed
 ---@field may_be_incomplete boolean? the machine went down under the session
@@ -117,6 +118,17 @@ function M.read_record(root, id)
   end
   record.session_id = id
   return record
+end
+
+--- Those that can be read.
+---@param root string
+---@return session.UpperRecord[]
+function M.records_in(root)
+  local records = {}
+  for _, id in ipairs(M.ids_in(root)) do
+    records[#records + 1] = M.read_record(root, id)
+  end
+  return records
 end
 
 --- Of a session that has ended.

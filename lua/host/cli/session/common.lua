@@ -20,6 +20,19 @@ function M.sessions(server)
   return sessions, answer.retained or {}
 end
 
+---@param prefix string
+---@param matches string[] the ids that start like that
+---@return string id
+function M.require_one(prefix, matches)
+  if #matches == 0 then
+    failure.raise("usage", ("no session's id starts with '%s'; see airlock session list"):format(prefix))
+  elseif #matches > 1 then
+    local shown = table.concat(matches, ", ", 1, math.min(#matches, 3))
+    failure.raise("usage", ("'%s' fits %d sessions, such as %s"):format(prefix, #matches, shown))
+  end
+  return matches[1]
+end
+
 ---@param server cli.Client
 ---@param prefix string
 ---@return string
@@ -32,13 +45,7 @@ local function complete_id(server, prefix)
       end
     end
   end
-  if #matches == 0 then
-    failure.raise("usage", ("no session's id starts with '%s'; see airlock session list"):format(prefix))
-  elseif #matches > 1 then
-    local shown = table.concat(matches, ", ", 1, math.min(#matches, 3))
-    failure.raise("usage", ("'%s' fits %d sessions, such as %s"):format(prefix, #matches, shown))
-  end
-  return matches[1]
+  return M.require_one(prefix, matches)
 end
 
 --- The session's URL path. A whole id is not looked up, so it can also name a session that is not listed.

@@ -1,0 +1,217 @@
+"""Uppers on disk: a session's size, the disk's reserve, and a disk that is full."""
+
+import contextlib
+import json
+import os
+import subprocess
+import threading
+
+import pytest
+
+from committing import changes
+from file_client import Files
+from harness import wait_until
+from running import BackgroundRun, LiveRun
+from serving import BASE
+
+pytestmark = [pytest.mark.unprivileged]
+
+MIB = 2**20
+WRITE_FOR_EVER = "while head -c 1M /dev/zero >>big; do sleep 0.01; done"
+PREALLOCATE = """
+import errno, fcntl, os, struct, ctypes
+libc = ctypes.CDLL(None, use_errno=True)
+file, size = os.open("f", os.O_RDWR | os.O_CREAT), 2**20
+for mode in (0, 1, 0x10, 0x11, 0x40, 0x80):
+    assert libc.fallocate(file, mode, ctypes.c_long(0), ctypes.c_long(size)) == -1, mode
+    assert ctypes.get_errno() == errno.EOPNOTSUPP
+for request in (0x40305828, 0x4030582A, 0x40305839):
+    assert libc.ioctl(file, request, struct.pack("hhqq24x", 0, 0, 0, size)) == -1, request
+    assert ctypes.get_errno() == errno.EOPNOTSUPP
+assert os.fstat(file).st_blocks == 0
+os.posix_fallocate(file, 0, size)
+assert os.fstat(file).st_blocks * 512 >= size
+assert libc.fallocate(file, 3, ctypes.c_long(0), ctypes.c_long(size)) == 0
+assert os.fstat(file).st_blocks == 0
+"""
+
+
+def reason(run):
+    assert run.last["error"]["ename"] == "RuntimeError", run
+    return run.last["error"]["evalue"]
+
+
+class TestASessionOverItsSize:
+    @pytest.fixture
+    def session(self, server):
+        session = server.session(persist={"max_size_bytes": 4 * MIB})
+        session.output("echo work >work; kept=yes; sleep 1000 & job=$!")
+        return session
+
+    def assert_only_the_writer_was_lost(self, session):
+        assert session.output("rm big; kill -0 $job && echo $kept") == "yes"
+        assert session.output("head -c 3M /dev/zero >small; cat work") == "work"
+
+    def test_loses_the_run_that_writes(self, session):
+        assert "max_size_bytes" in reason(session.run(f"{WRITE_FOR_EVER}; touch went-on"))
+        assert changes(session) == {"big": "added", "work": "added"}
+        self.assert_only_the_writer_was_lost(session)
+
+    def test_cannot_grow_further_by_quick_runs(self, session):
+        assert "max_size_bytes" in reason(session.run(WRITE_FOR_EVER))
+        assert "max_size_bytes" in reason(session.run("head -c 1M /dev/zero >>big"))
+        assert Files(session).upload("more", bytes(MIB)).refusal == (413, "TOO_LARGE")
+        self.assert_only_the_writer_was_lost(session)
+
+    def test_loses_a_background_run_and_not_the_one_beside_it(self, session):
+        waiting = LiveRun(session, "echo begun; until [ -e /tmp/go ]; do sleep 0.05; done")
+        waiting.next_line()
+        writer = BackgroundRun(session, WRITE_FOR_EVER)
+        writer.wait()
+        assert "max_size_bytes" in writer.status["error"]
+        Files(session).upload("/tmp/go").ok()
+        assert waiting.finish()["type"] == "execution_complete"
+        self.assert_only_the_writer_was_lost(session)
+
+    @pytest.mark.parametrize("hides", [False, True])
+    def test_loses_a_job_that_writes_between_runs(self, session, hides):
+        program = f"import ctypes, time; ctypes.CDLL(None).prctl(4, {int(not hides)})\n"
+        program += "big = open('big', 'wb', 0)\nwhile big.write(bytes(2**20)): time.sleep(0.02)"
+        pid = session.output(f'/usr/bin/python3 -c "{program}" & echo $!')
+        log = lambda: [line for line in session.server.log if line["event"] == "upper_full"]  # noqa: E731
+        wait_until(lambda: len(log()) >= (3 if hides else 1), "the writer is found")
+        wait_until(lambda: session.run(f"test -e /proc/{pid}").exit_code == 1, "it is stopped")
+        assert session.output("rm big; echo $kept") == "yes"
+
+    def test_counts_empty_files(self, session):
+        assert "max_size_bytes" in reason(session.run("mkdir d; touch d/{1..3000}; sleep 60"))
+        assert session.output("rm -r d; echo $kept") == "yes"
+
+    def test_cannot_hide_behind_a_path_too_deep_to_measure(self, session):
+        session.output("mkdir -p $(printf 'd/%.0s' {1..300})")
+        assert "cannot be measured" in reason(session.run(WRITE_FOR_EVER))
+        session.output("rm -r d")
+        self.assert_only_the_writer_was_lost(session)
+
+
+def test_nothing_takes_space_without_writing_it(server):
+    assert server.session().output('/usr/bin/python3 -c "$code"', envs={"code": PREALLOCATE}) == ""
+
+
+def free_bytes(path):
+    status = os.statvfs(path)
+    return status.f_bavail * status.f_frsize
+
+
+@contextlib.contextmanager
+def least_free(path):
+    """Gives a list whose one item is the least free space seen so far."""
+    least, done = [free_bytes(path)], threading.Event()
+
+    def watch():
+        while not done.wait(0.002):
+            least[0] = min(least[0], free_bytes(path))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield least
+    finally:
+        done.set()
+        watcher.join()
+
+
+@pytest.fixture
+def small_disk(public_directory, tmp_path):
+    """Makes the servers' state directory an ext4 of so many MiB."""
+    state, image = public_directory / "state", tmp_path / "disk.img"
+
+    def make(size):
+        state.mkdir()
+        subprocess.run(
+            ["mkfs.ext4", "-q", "-m0", "-b4096", image, f"{size}m"], check=True, capture_output=True
+        )
+        subprocess.run(["mount", "-o", "loop", image, state], check=True)
+        return state
+
+    yield make
+    subprocess.run(["umount", "--lazy", state], check=True)
+    image.unlink()
+
+
+def fill_up(directory, leave=0):
+    with (directory / "filler").open("ab", buffering=0) as filler:
+        os.posix_fallocate(filler.fileno(), 0, max(1, free_bytes(directory) - leave - MIB))
+        with contextlib.suppress(OSError):
+            while not leave:
+                filler.write(bytes(4096))
+                os.fsync(filler.fileno())
+
+
+@pytest.mark.needs_root("it mounts a filesystem")
+class TestTheDisk:
+    RESERVE = 200 * MIB
+
+    @pytest.fixture
+    def server(self, small_disk, start_server):
+        small_disk(1024)
+        return start_server("--disk-reserve", str(self.RESERVE))
+
+    @pytest.mark.parametrize(
+        "writer",
+        [
+            "dd if=/dev/zero of=big bs=8M",
+            "for n in 1 2 3 4; do dd if=/dev/zero of=big$n bs=8M & done; wait",
+            "exec 5>big; rm big; dd if=/dev/zero bs=8M >&5",
+            "fallocate -x -l 900M big",
+        ],
+    )
+    def test_the_fastest_writer_cannot_cross_the_reserve(self, server, writer):
+        session, bystander = server.session(), server.session()
+        session.output("echo work >work")
+        with least_free(server.state) as least:
+            assert "--disk-reserve" in reason(session.run(writer))
+        assert least[0] >= self.RESERVE
+        assert session.output("rm -f big*; cat work") == "work"
+        assert bystander.output("echo alive >a; cat a") == "alive"
+
+    def test_nor_can_one_that_tries_again_and_again(self, server):
+        session = server.session()
+        with least_free(server.state) as least:
+            reasons = [reason(session.run(f"dd if=/dev/zero of=big{n} bs=8M")) for n in range(80)]
+        assert least[0] >= self.RESERVE and "session discard" in reasons[-1]
+        assert session.request("POST", "/run", {"code": "true", "background": True}).status == 507
+        assert Files(session).upload("a", bytes(MIB)).refusal == (507, "INSUFFICIENT_STORAGE")
+        refusal = server.create({"workspace": {"path": str(server.workspaces)}})
+        assert refusal.status == 503 and "--disk-reserve" in refusal.json["message"]
+        Files(session).remove("big0").ok()
+        assert session.output("rm big*; echo alive") == server.session().output("echo alive") == "alive"
+
+    def test_a_session_that_does_not_write_keeps_its_run(self, server):
+        quiet = server.session()
+        waiting = LiveRun(quiet, "echo begun; until [ -e /tmp/go ]; do sleep 0.05; done")
+        waiting.next_line()
+        writer = "while head -c 1M /dev/zero >>big; do :; done"
+        assert "--disk-reserve" in reason(server.session().run(writer))
+        Files(quiet).upload("/tmp/go").ok()
+        assert waiting.finish()["type"] == "execution_complete"
+
+    def test_a_server_that_starts_on_a_full_one_recovers_once_there_is_room(self, small_disk, start_server):
+        state = small_disk(32)
+        server = start_server()
+        session = server.session()
+        session.output("echo work >work")
+        server.process.kill()
+        server.process.wait()
+        fill_up(state)
+        session.server = server = start_server()
+        assert changes(session) == {"work": "added"}
+        refusal = server.create({"workspace": {"path": str(server.workspaces)}})
+        assert refusal.status == 503 and "full" in refusal.json["message"]
+        (state / "filler").unlink()
+        later = server.session()
+        later.output("echo later >later")
+        assert server.request("GET", f"{BASE}/capabilities").json["persist"]["available"]
+        assert server.stop() == 0
+        for kept in (session, later):
+            assert json.loads((state / f"uppers/{kept.id}.json").read_text())["session_id"] == kept.id
