@@ -20,9 +20,9 @@ function M.wait(pid) end
 ---@return true? dropped, string? message
 function M.drop_privileges(uid, gid) end
 
----@param name string
----@return integer? uid, integer gid
-function M.find_user(name) end
+---@param user string|number a name or a uid
+---@return integer? uid, integer gid, string? name, string? home
+function M.find_user(user) end
 
 ---@param name string
 ---@param uid integer

@@ -1,4 +1,5 @@
-/* airlock: the host, or under the name "airlock-supervisor" an app's supervisor. */
+/* airlock: the host. Under the name "airlock-supervisor" it is an app's supervisor, and under
+ * "airlock-launcher" it starts an app's processes as the user who called sudo. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -39,6 +40,14 @@ static int run_supervisor(const char *name)
     return script_main("host.supervisor.main", 0, NULL);
 }
 
+/* It gives up its privileges on its first message, which says whose to take. */
+static int run_launcher(const char *name)
+{
+    if (installation_inherit() < 0 || prctl(PR_SET_NAME, name) < 0)
+        return EXIT_HARNESS;
+    return script_main("host.backend.sudo_launcher", 0, NULL);
+}
+
 static int run_host(int count, char **arguments)
 {
     if (installation_open() < 0) {
@@ -59,8 +68,9 @@ int main(int argc, char **argv)
     if (argc < 1 || signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR ||
         signal(SIGCHLD, SIG_DFL) == SIG_ERR)
         return EXIT_HARNESS;
-    int status =
-        strcmp(argv[0], "airlock-supervisor") == 0 ? run_supervisor(argv[0]) : run_host(argc - 1, argv + 1);
+    int status = strcmp(argv[0], "airlock-supervisor") == 0 ? run_supervisor(argv[0])
+                 : strcmp(argv[0], "airlock-launcher") == 0 ? run_launcher(argv[0])
+                                                            : run_host(argc - 1, argv + 1);
     (void)fflush(NULL);
     /* exit() would wait for the thread pool, which may be stuck on a reader of our output. */
     _exit(status);

@@ -45,12 +45,15 @@ static int drop_privileges(lua_State *L)
 
 static int find_user(lua_State *L)
 {
-    const struct passwd *user = getpwnam(luaL_checkstring(L, 1));
+    const struct passwd *user = lua_type(L, 1) == LUA_TNUMBER ? getpwuid((uid_t)lua_tonumber(L, 1))
+                                                              : getpwnam(luaL_checkstring(L, 1));
     if (!user)
         return 0;
     lua_pushnumber(L, user->pw_uid);
     lua_pushnumber(L, user->pw_gid);
-    return 2;
+    lua_pushstring(L, user->pw_name);
+    lua_pushstring(L, user->pw_dir);
+    return 4;
 }
 
 static int become_user(lua_State *L)

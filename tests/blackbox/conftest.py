@@ -1,3 +1,4 @@
+import os
 import signal
 import tempfile
 from pathlib import Path
@@ -14,6 +15,8 @@ def pytest_configure(config):
     # A shell's background job ignores these, and every program under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    # Otherwise tools would run as whoever ran the tests with sudo, who cannot read the tests' apps.
+    os.environ.pop("SUDO_UID", None)
     if IS_ROOT and not IN_CONTAINER:
         mounts.enter_private_namespace()
 

@@ -169,7 +169,7 @@ def test_a_sessions_run_is_stopped_and_the_session_lives(server, hog, code):
         session = server.session(profile="shell")
         session.output("x=1")
         run = session.run(f"{hog}; echo survived")
-        assert run.stdout == "" and run.error["evalue"].startswith(f"{code}: ")
+        assert run.stdout == "" and run.last["error"]["evalue"].startswith(f"{code}: ")
         assert session.output("sleep 0.3; rm -f /tmp/f; echo $x") == "1"
 
 

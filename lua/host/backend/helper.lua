@@ -43,4 +43,26 @@ function M.start_with_sockets(name, count, shared, reason)
   return problem and error(problem) or ours
 end
 
+--- For airlock-local, as the user who called sudo. If it cannot start, its sockets close.
+---@param launcher native.Fd
+---@param name string
+---@param reason failure.Reason
+---@return native.Fd[] sockets the caller's ends of its standard input and output
+function M.start_through(launcher, name, reason)
+  local ours, stdio = {}, {}
+  for index = 1, 2 do
+    local ends = failure.check(reason, uv.socketpair())
+    ours[index], stdio[index] = fd.adopt(ends[1]), fd.adopt(ends[2])
+  end
+  stdio[3] = fd.adopt(failure.check(reason, uv.fs_open("/dev/null", "w", 0)))
+  local command = { argv = { name }, stdio = stdio, is_installed = true }
+  require("host.backend.sudo").spawn(launcher, command, function(_, _, problem)
+    return problem and require("host.log").error("tool_not_started", { program = name, message = problem })
+  end)
+  for _, file in ipairs(stdio) do
+    file:close()
+  end
+  return ours
+end
+
 return M

@@ -14,6 +14,7 @@ local STANDARD_ERROR = 2
 
 ---@class backend.Local: backend.Keeper
 ---@field package directory native.Fd? holds `space`, the guest's files and the bridge
+---@field package launcher native.Fd? if it runs a tool as the user who called sudo
 ---@field package guest_files string[]
 local Local = keepers.subclass("airlock-local")
 
@@ -43,8 +44,11 @@ end
 ---@param command table
 ---@param run table as for a sandbox
 function Local:start(command, run)
-  failure.check("sandbox_failed", task.await(files.write, self.directory, self.guest_files))
-  uv.fs_chmod(self.directory:path() .. plans.GUEST_BIN .. "/airlock-tool", tonumber("755", 8))
+  -- A tool needs none of these, and that user's directory is closed to the host.
+  if not self.launcher then
+    failure.check("sandbox_failed", task.await(files.write, self.directory, self.guest_files))
+    uv.fs_chmod(self.directory:path() .. plans.GUEST_BIN .. "/airlock-tool", tonumber("755", 8))
+  end
   local limits = self.limits
   command.memory_bytes = limits.max_memory_bytes
   command.cpu_seconds = limits.max_cpu_seconds and math.ceil(limits.max_cpu_seconds --[[@as number]])
@@ -61,15 +65,18 @@ end
 
 ---@package
 function Local:start_keeper()
-  local control, calls =
-    unpack(helpers.start_with_sockets("airlock-local", 2, { STANDARD_ERROR }, "sandbox_failed"))
+  local sockets = self.launcher and helpers.start_through(self.launcher, "airlock-local", "sandbox_failed")
+    or helpers.start_with_sockets("airlock-local", 2, { STANDARD_ERROR }, "sandbox_failed")
+  local control, calls = unpack(sockets)
   self:connect_files(calls)
   self:connect(control)
 end
 
+---@param launcher native.Fd? see `host.backend.sudo`
 ---@return backend.Local
-function M.open()
+function M.open(launcher)
   local sandbox = keepers.new(Local)
+  sandbox.launcher = launcher
   sandbox:start_keeper()
   return sandbox
 end

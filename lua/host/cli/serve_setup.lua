@@ -12,6 +12,7 @@ local server = require("host.api.server")
 local session_rules = require("host.session.rules")
 local shown = require("host.cli.shown")
 local spawners = require("host.backend.spawner")
+local sudo = require("host.backend.sudo")
 local uv = require("luv")
 
 local M = {}
@@ -128,6 +129,11 @@ function M.perform(options)
   if options.user then
     uid, gid = process.find_user(options.user) --[[@as integer]]
     failure.check("usage", uid, "--user: there is no user '" .. options.user .. "'")
+  end
+  if options.user then
+    sudo.forbid_launcher()
+  elseif options.app[1] then
+    sudo.start_launcher() -- a reload may bring an app's first Python tool
   end
   local setup = { listeners = {} }
   setup.state = options.state_lock or failure.check("unavailable", open_locked(options.state))

@@ -82,6 +82,10 @@ end
 ---@param mode string
 ---@return backend.Sandbox
 function Services:open_sandbox(mode)
+  local launcher = mode == "local" and require("host.backend.sudo").launcher()
+  if launcher then
+    return require("host.backend.local").open(launcher)
+  end
   local request = self.execution.request
   if mode ~= "docker" then
     return request.open_sandbox(mode)

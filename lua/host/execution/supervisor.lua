@@ -5,6 +5,7 @@ local failure = require("host.failure")
 local fd = require("native.fd")
 local json = require("host.json")
 local process = require("native.process")
+local sudo = require("host.backend.sudo")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -209,7 +210,7 @@ end
 ---@package
 ---@return task.Future loaded
 function Supervisor:start()
-  need_descriptors(#self.directories + 2)
+  need_descriptors(#self.directories + 3)
   local pid, socket = process.start("/proc/self/exe", "airlock-supervisor")
   failure.check("supervisor_failed", pid, socket)
   ---@cast socket native.Fd
@@ -222,7 +223,9 @@ function Supervisor:start()
   self.watchdog:start(PING_INTERVAL_MS, PING_INTERVAL_MS, function()
     self:check_pulse()
   end)
-  self.loaded = self:send("load", self.payload, self.directories)
+  local fds = { unpack(self.directories) }
+  fds[#fds + 1], self.payload.has_launcher = sudo.launcher(), sudo.launcher() ~= nil
+  self.loaded = self:send("load", self.payload, fds)
   return self.loaded
 end
 
@@ -333,12 +336,25 @@ function Supervisor:detach(execution_id)
   cancel()
 end
 
----@param descriptor app.Descriptor
+---@param entry app.ToolEntry
 ---@return boolean
-local function has_remote_tools(descriptor)
+local function is_remote(entry)
+  return entry.url ~= nil
+end
+
+---@param entry app.ToolEntry
+---@return boolean
+local function is_process(entry)
+  return entry.kind == "python" or entry.command ~= nil
+end
+
+---@param descriptor app.Descriptor
+---@param is_wanted fun(entry: app.ToolEntry): boolean
+---@return boolean
+local function has_tool(descriptor, is_wanted)
   for _, agent in pairs(descriptor.agents or {}) do
     for _, entry in ipairs(agent.tools or {}) do
-      if entry.url then
+      if is_wanted(entry) then
         return true
       end
     end
@@ -349,6 +365,9 @@ end
 ---@param app app.App
 ---@return execution.Supervisor
 function M.new(app)
+  if has_tool(app.descriptor, is_process) then
+    sudo.start_launcher()
+  end
   local payload = {
     id = app.id,
     file = app.file,
@@ -364,7 +383,7 @@ function M.new(app)
     detaching = {},
     answers = {},
     request_count = 0,
-    has_remote_tools = has_remote_tools(app.descriptor),
+    has_remote_tools = has_tool(app.descriptor, is_remote),
   }, Supervisor)
 end
 

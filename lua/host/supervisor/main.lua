@@ -19,6 +19,7 @@ local M = {}
 ---@class supervisor.Payload
 ---@field id string?
 ---@field search_path string for the commands of tools
+---@field has_launcher boolean? its socket is then the last descriptor; see `host.backend.sudo`
 ---@field file string
 ---@field descriptor_json string
 ---@field sources table<string, string>
@@ -29,6 +30,7 @@ local M = {}
 ---@field search_path string
 ---@field sources table<string, string>
 ---@field directory native.Fd
+---@field launcher native.Fd?
 ---@field storage_directory native.Fd?
 ---@field store_directory native.Fd? from the first execution on
 ---@field storage tools.Storage?
@@ -57,12 +59,14 @@ local handlers = {}
 ---@return supervisor.App
 function M.open_app(payload, fds)
   fds = fds or {}
+  local launcher = payload.has_launcher and table.remove(fds) or nil
   local opened = {
     id = payload.id,
     search_path = payload.search_path,
     sources = payload.sources,
     directory = fds[1],
     storage_directory = fds[2],
+    launcher = launcher,
     file = payload.file,
     descriptor = json.decode(payload.descriptor_json),
     secrets = payload.secrets,

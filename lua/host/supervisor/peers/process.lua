@@ -1,7 +1,10 @@
 --- A transport to a subprocess: one message on each line of its standard input and output.
+local failure = require("host.failure")
+local fd = require("native.fd")
 local lines = require("host.lines")
 local rpc = require("host.supervisor.peers.rpc")
 local secrets = require("host.supervisor.secrets")
+local sudo = require("host.backend.sudo")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -53,7 +56,7 @@ local function environment_of(app, entry)
 end
 
 ---@class peers.Process: rpc.Transport
----@field package handle uv.uv_process_t?
+---@field package kill fun()? while it runs
 ---@field package pipes uv.uv_pipe_t[]
 local Process = {}
 Process.__index = Process
@@ -64,12 +67,53 @@ function Process:send(text)
 end
 
 function Process:close()
-  if self.handle then
-    self.handle:kill("sigkill")
+  if self.kill then
+    self.kill()
   end
   for _, pipe in ipairs(self.pipes) do
     pipe:close()
   end
+end
+
+---@alias peers.OnEnd fun(status: integer?, signal: integer?, problem: string?)
+
+---@param command sudo.Command whose `stdio` is ignored
+---@param pipes uv.uv_pipe_t[]
+---@param on_end peers.OnEnd
+---@return fun()? kill
+local function spawn_here(command, pipes, on_end)
+  local options =
+    { args = { unpack(command.argv, 2) }, env = command.env, cwd = command.directory:path(), stdio = pipes }
+  local handle, problem
+  handle, problem = uv.spawn(command.argv[1], options --[[@as any]], function(status, signal)
+    handle:close()
+    on_end(status, signal)
+  end)
+  if not handle then
+    return on_end(nil, nil, problem --[[@as string]])
+  end
+  return function()
+    handle:kill("sigkill")
+  end
+end
+
+---@param launcher native.Fd
+---@param command sudo.Command whose `stdio` is ignored
+---@param pipes uv.uv_pipe_t[]
+---@param on_end peers.OnEnd
+---@return fun() kill
+local function spawn_through(launcher, command, pipes, on_end)
+  command.stdio = {}
+  for index, pipe in ipairs(pipes) do
+    local ends = failure.check("supervisor_failed", uv.socketpair())
+    pipe:open(ends[1])
+    command.stdio[index] = fd.adopt(ends[2])
+  end
+  local kill = sudo.spawn(launcher, command, on_end)
+  for _, file in ipairs(command.stdio) do
+    file:close()
+  end
+  return kill
 end
 
 --- Starts the process in the app's directory, with only the entry's environment. If it ends or cannot start,
@@ -82,9 +126,12 @@ function M.attach(connection, command, app, entry)
   local environment, errors = environment_of(app, entry), ""
   local process = setmetatable({ pipes = { uv.new_pipe(), uv.new_pipe(), uv.new_pipe() } }, Process)
   connection.transport = process
-  local function on_exit(status, signal)
-    process.handle:close()
-    process.handle = nil
+  local function on_end(status, signal, problem)
+    process.kill = nil
+    if problem then
+      local message = ("cannot start '%s': %s"):format(command[1], problem)
+      return connection:close({ code = "tool_error", message = message })
+    end
     task.after(LAST_WORDS_S, function()
       local how = signal ~= 0 and "was killed by signal " .. signal or "exited with status " .. status
       local last_words = app.scrub(errors):sub(-KEPT_ERROR_BYTES):match("^%s*(.*%S)")
@@ -96,16 +143,12 @@ function M.attach(connection, command, app, entry)
     end)
     connection.is_ending = true
   end
-  local options =
-    { args = { unpack(command, 2) }, env = environment, cwd = app.directory:path(), stdio = process.pipes }
-  local handle, problem = uv.spawn(command[1], options --[[@as any]], on_exit)
-  if not handle then
-    return connection:close({
-      code = "tool_error",
-      message = ("cannot start '%s': %s"):format(command[1], problem),
-    })
+  local described = { argv = command, env = environment, directory = app.directory, stdio = {} }
+  process.kill = app.launcher and spawn_through(app.launcher, described, process.pipes, on_end)
+    or spawn_here(described, process.pipes, on_end)
+  if not process.kill then
+    return
   end
-  process.handle = handle
   local read = M.line_reader(connection)
   process.pipes[2]:read_start(function(_, data)
     read(data or "")
