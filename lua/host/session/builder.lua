@@ -89,7 +89,7 @@ function M.design(spec, rules, policies)
       spec = spec,
       decision = decision,
       shares = shares,
-      view = views.of(decision.profile, shares, rules),
+      view = views.of(decision.profile, shares, rules, spec.share_net),
     }
   end)
   if not ok and type(blueprint) == "table" and blueprint.reason == "bad_profile" then

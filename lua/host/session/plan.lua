@@ -42,19 +42,25 @@ function M.common(blueprint)
   local plan = plans.new(blueprint.decision, blueprint.view)
   plan.uid, plan.gid = spec.uid, spec.gid
   plan.space_bytes, plan.space_files = limits.max_exec_workspace_delta_bytes, limits.max_files
+  plan.cpu_ms = nil -- it bounds each run, and not the shell's whole life
   plan.upper_bytes = profile.session.upper_bytes
 
   for _, directory in ipairs(blueprint.view.directories) do
     plans.add(plan, "directory", directory)
   end
-  local hosts = profile.session.root == "host" and of_host("/etc/hosts")
-  if hosts then
+  local is_whole = profile.session.root == "host"
+  local hosts = (is_whole or spec.share_net) and of_host("/etc/hosts") or nil
+  if not is_whole then
+    plans.add_name_service(plan, hosts)
+  elseif hosts then
     cover(plan, "/etc/hosts", accounts.hosts(hosts))
-  elseif profile.session.root ~= "host" then
-    plans.add_name_service(plan)
+  end
+  plan.may_show_sockets = plan.may_show_sockets or is_whole
+  for _, share in ipairs(blueprint.shares) do
+    plan.may_show_sockets = plan.may_show_sockets or share.workspace ~= nil and share.mode ~= "overlay"
   end
   plans.add(plan, "space", "/airlock/run", "run")
-  plans.add(plan, profile.session.tmp == "host" and "host_tmp" or "temp", "/tmp", "tmp")
+  plans.add(plan, blueprint.view.has_host_tmp and "host_tmp" or "temp", "/tmp", "tmp")
   return plan
 end
 
@@ -122,6 +128,9 @@ end
 ---@param share session.Share
 ---@return boolean
 function M.may_come_late(common, share)
+  if share.is_in_view then
+    return false
+  end
   for _, directory in ipairs(SYSTEM) do
     if fs.is_within(share.target, directory) then
       return false
