@@ -68,12 +68,24 @@ function M.capability()
   end
 end
 
+--- What holds in place of a cgroup. The watcher finds processes through these lists of children.
+---@param watched string
+---@param otherwise string
+---@return string
+function M.without_cgroup(watched, otherwise)
+  return "there is no cgroup"
+    .. (
+      uv.fs_stat("/proc/1/task/1/children") and ", so " .. watched
+      or " and /proc does not list children, so " .. otherwise
+    )
+end
+
 ---@param is_rootless boolean
 ---@return string
 function M.cgroups(is_rootless)
   local is_unified = uv.fs_stat("/sys/fs/cgroup/cgroup.controllers") ~= nil
   if is_rootless and is_unified then
-    return "no cgroup is delegated to you; start Airlock under `systemd-run --user --scope -p Delegate=yes`"
+    return "your own systemd gave no cgroup; install dbus-user-session and log in again, or use sudo"
   elseif is_rootless then
     return "systemd delegates nothing on cgroup v1; boot with systemd.unified_cgroup_hierarchy=1, or use sudo"
   elseif is_in_container() then

@@ -52,6 +52,9 @@ function M.start(readable, ceiling)
   if not opened then
     return nil, message
   end
+  if M.is_rootless then
+    require("host.backend.user_scope").provide(pid)
+  end
   ceiling = ceiling or {}
   ceiling.type, ceiling.readable, ceiling.worker = "ceiling", readable, directory .. "airlock-files"
   ceiling.first_uid, ceiling.last_uid =

@@ -71,7 +71,8 @@ end
 ---@return fun() kill
 function M.spawn(socket, command, on_end)
   local ends = failure.check("supervisor_failed", uv.socketpair())
-  local ours, theirs, opened, problem = fd.adopt(ends[1]), fd.adopt(ends[2]), nil, nil
+  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
+  local opened, problem
   opened, problem = channel.open(ours, function(message)
     opened:close()
     message = message or { text = GONE }

@@ -194,7 +194,8 @@ end
 ---@return native.FilterRule[]
 function Subject:filter_rules()
   local writes_through = self.workspace and self:design().shares[1].mode == "rw"
-  return require("host.session.filter").rules(self.decision.filter, writes_through or false)
+  local shares_tmp = self.kind == "session" and self.decision.profile.session.tmp == "host"
+  return require("host.session.filter").rules(self.decision.filter, writes_through or shares_tmp)
 end
 
 --- If the caller's variable had this value: what the policy would choose, and what the sandbox would get.

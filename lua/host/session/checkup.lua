@@ -74,7 +74,7 @@ local CONTROLS = {
   { name = "memory", description = "a hard limit on memory", fix = remedies.cgroups },
   {
     name = "processes",
-    description = "a limit on processes that names itself in the result",
+    description = "an exact limit on processes",
     fix = remedies.cgroups,
   },
   { name = "cpu", description = "limits on CPU time and on cores", fix = remedies.cgroups },
@@ -116,6 +116,14 @@ local CONTROLS = {
     -- Where it cannot be renamed, mv makes a copy, which has another inode.
     code = "before=$(stat -c %i old) && mv old new && [[ $(stat -c %i new) == $before ]]",
     fix = either(WITH_SUDO .. ", or use `mv` and `git add`", NEWER_KERNEL),
+  },
+}
+
+local WITHOUT_CGROUP = {
+  memory = { "it is watched instead: a run that passes the limit is stopped soon after", "only files count" },
+  processes = {
+    "they are watched instead, and forks fail 16 above the limit",
+    "forks fail 16 above the limit",
   },
 }
 
@@ -170,7 +178,7 @@ local function find_missing(builder, workspace)
     session = open_session(builder, workspace, "ro")
   end
   for _, name in ipairs(session.controls_missing) do
-    missing[name] = true
+    missing[name] = WITHOUT_CGROUP[name] and remedies.without_cgroup(unpack(WITHOUT_CGROUP[name])) or true
   end
   for _, control in ipairs(CONTROLS) do
     missing[control.name] = missing[control.name]
