@@ -45,6 +45,15 @@ int look_at(int directory, const char *name, struct look *look)
     return 0;
 }
 
+int look_within(int root, const char *path, struct look *look)
+{
+    const char *name;
+    auto_close int parent = open_parent(root, path, &name);
+    if (parent < 0 && errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+        return -1;
+    return look_at(parent, name, look);
+}
+
 mode_t crossing_mode(mode_t mode)
 {
     return mode & (S_ISDIR(mode) ? ACCESSPERMS | S_ISVTX : ACCESSPERMS);
@@ -72,6 +81,12 @@ int open_regular(int root, const char *path)
     /* O_NONBLOCK: it may have become a FIFO. */
     auto_close int fd = open_within(root, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     struct stat status;
+    /* These come from a whiteout or a socket that has taken its place. */
+    if (fd < 0 && (errno == ENXIO || errno == EACCES)) {
+        int cause = errno;
+        struct look look;
+        errno = look_within(root, path, &look) == 0 && !S_ISREG(look.mode) ? ESTALE : cause;
+    }
     if (fd < 0 || fstat(fd, &status) < 0)
         return -1;
     errno = ESTALE;
@@ -119,6 +134,18 @@ int mark_is_opaque(int directory)
 int mark_opaque(int directory)
 {
     return fsetxattr(directory, MARK("opaque"), "y", 1, 0);
+}
+
+int unmark_opaque(int directory)
+{
+    if (fremovexattr(directory, MARK("redirect")) < 0 && errno != ENODATA)
+        return -1;
+    return fremovexattr(directory, MARK("opaque")) < 0 && errno != ENODATA ? -1 : 0;
+}
+
+int make_whiteout(int directory, const char *name)
+{
+    return mknodat(directory, name, S_IFCHR, 0);
 }
 
 int mark_redirect(int directory, char *redirect, size_t size)

@@ -37,6 +37,9 @@ struct look {
 /* An empty `name` means `directory` itself. A `directory` of -1 holds nothing. */
 MUST_CHECK int look_at(int directory, const char *name, struct look *look);
 
+/* The same for a path. Nothing is there if something on the way is missing or no directory. */
+MUST_CHECK int look_within(int root, const char *path, struct look *look);
+
 /* The part of a mode that may cross into a workspace. */
 mode_t crossing_mode(mode_t mode);
 
@@ -55,6 +58,9 @@ MUST_CHECK int read_start(int root, const char *path, size_t most, struct buffer
 /* Whether the upper `directory` hides the lower one. Returns 1 or 0. */
 MUST_CHECK int mark_is_opaque(int directory);
 MUST_CHECK int mark_opaque(int directory);
+/* Makes it show the lower directory at its own path. */
+MUST_CHECK int unmark_opaque(int directory);
+MUST_CHECK int make_whiteout(int directory, const char *name);
 
 /* Where a renamed directory came from: a name in its parent, or a path from "/". Empty if it was not renamed.
  */

@@ -39,6 +39,7 @@ static off_t next_data(int fd, off_t offset, off_t size)
     return found >= 0 ? found : errno == ENXIO ? size : offset;
 }
 
+/* Compares the first `size` bytes. */
 static int compare_files(struct location view, struct location base, off_t size)
 {
     static char chunks[2][CHUNK_BYTES];
@@ -49,8 +50,9 @@ static int compare_files(struct location view, struct location base, off_t size)
     for (off_t offset = 0; offset < size;) {
         if (size > CHUNK_BYTES)
             offset = MIN(next_data(one, offset, size), next_data(other, offset, size));
-        ssize_t count = pread(one, chunks[0], CHUNK_BYTES, offset);
-        ssize_t other_count = count < 0 ? -1 : pread(other, chunks[1], CHUNK_BYTES, offset);
+        size_t wanted = (size_t)MIN(MAX(size - offset, 0), CHUNK_BYTES);
+        ssize_t count = pread(one, chunks[0], wanted, offset);
+        ssize_t other_count = count < 0 ? -1 : pread(other, chunks[1], wanted, offset);
         if (other_count < 0)
             return -1;
         if (count != other_count || memcmp(chunks[0], chunks[1], (size_t)count) != 0)
@@ -85,6 +87,15 @@ int node_compare(const struct scan *scan, const struct node *node, struct error 
     if (same >= 0)
         return same;
     /* One side was replaced after it was looked at. */
-    bool is_moving = errno == ENOENT || errno == ESTALE || errno == ELOOP || errno == EINVAL;
+    bool is_moving =
+        errno == ENOENT || errno == ESTALE || errno == ELOOP || errno == ENOTDIR || errno == EINVAL;
     return is_moving ? 0 : error_errno(err, "compare '%s'", node->path);
+}
+
+bool node_starts_with_base(const struct scan *scan, const struct node *node)
+{
+    struct location base = {scan->layers.lower, node->path};
+    if (node->base.size == 0 || node->view.size < node->base.size)
+        return node->view.size == node->base.size;
+    return compare_files(node_source(scan, node), base, node->base.size) == 1;
 }

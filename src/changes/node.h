@@ -22,8 +22,9 @@ struct node {
     int64_t since;       /* as in the ledger */
     bool existed;        /* likewise */
     bool sealed;         /* likewise */
+    bool is_altered;     /* likewise */
     bool newly_sealed;
-    bool is_recorded; /* it has an entry in the ledger */
+    bool is_recorded; /* the ledger has the session's side of it */
     bool in_upper;    /* maybe as a whiteout */
     bool is_redirect; /* a directory whose lower entries come from another path */
     bool is_pinned;   /* the sandbox has a mount at it or beneath it */
@@ -35,7 +36,7 @@ struct scan {
     struct layers layers;
     struct node *nodes; /* each directory before its entries, and those sorted by name */
     size_t count;
-    int64_t since; /* the last commit, or else when the session opened */
+    int64_t since; /* for paths without an entry in the ledger */
 };
 
 static inline bool node_crosses(const struct node *node)
@@ -62,3 +63,5 @@ struct location node_source(const struct scan *scan, const struct node *node);
 
 /* Compares the type, the mode and every byte. Returns 1 if both sides are the same, 0 if not, or -1. */
 MUST_CHECK int node_compare(const struct scan *scan, const struct node *node, struct error *err);
+/* For two regular files. An empty file starts only another empty one. */
+bool node_starts_with_base(const struct scan *scan, const struct node *node);

@@ -71,13 +71,17 @@ int records_parse(const struct records_format *format, const struct buffer *text
                   void *data, struct error *err)
 {
     struct first_line line = first_line(format);
-    if (strncmp(text->data, line.text, strlen(line.text)) != 0)
+    const struct records_format *found = format;
+    while (found && strncmp(text->data, line.text, strlen(line.text)) != 0)
+        if ((found = found->earlier))
+            line = first_line(found);
+    if (!found)
         return error_set(err, EPROTO, "the %s is damaged, or of a later format than %u", format->name,
                          format->version);
     const char *record = text->data + strlen(line.text);
     for (const char *end; (end = record + strlen(record)) < text->data + text->length; record = end + 1) {
-        int64_t numbers[MAX_NUMBERS];
-        const char *path = parse_numbers(record, format->number_count, numbers);
+        int64_t numbers[MAX_NUMBERS] = {0};
+        const char *path = parse_numbers(record, found->number_count, numbers);
         if (!path || !take(data, numbers, path))
             return error_set(err, EPROTO, "the %s has a damaged record", format->name);
     }

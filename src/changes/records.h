@@ -10,6 +10,7 @@ struct records_format {
     const char *name; /* of the file too */
     unsigned version;
     size_t number_count;
+    const struct records_format *earlier; /* is read as well; the numbers that it lacks are 0 */
 };
 
 /* Gets a path that points into the text. Returns false if the record makes no sense. */

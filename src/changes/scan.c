@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "changes/baseline.h"
 #include "changes/links.h"
 #include "changes/names.h"
 #include "changes/progress.h"
@@ -16,7 +17,7 @@ enum { MAX_DEPTH = 256 };
 struct walk {
     struct scan *scan;
     const struct message *request;
-    struct ledger ledger;
+    struct baseline baseline;
     struct buffer nodes;
     struct error *err;
 };
@@ -29,11 +30,11 @@ struct level {
     int base;   /* the workspace's, at the same path */
     int origin; /* the workspace's whose entries show through the upper */
     char *origin_path;
-    bool shows_base;           /* `origin` and `base` are the same */
-    bool is_in_place;          /* the session has not made or renamed it, or any directory above it */
-    bool was_sealed;           /* the session has not seen `base` since before the last commit */
-    bool is_removed;           /* the session has removed `base` */
-    struct look nearest_above; /* `base`, or else the nearest directory above it that the workspace has */
+    bool shows_base;  /* `origin` and `base` are the same */
+    bool is_in_place; /* the session has not made or renamed it, or any directory above it */
+    bool was_sealed;  /* the session has not seen `base` since before the last commit */
+    bool is_removed;  /* the session has removed `base` */
+    struct history history;
 };
 
 static void level_close(struct level *level)
@@ -121,32 +122,21 @@ static bool is_touched(const struct level *level, const struct node *node, const
     return node->view.mode || !level->was_sealed;
 }
 
-/* Whether the session has edited a file that someone else has deleted. One that it merely renamed has an
- * origin too, but that is still there and unchanged. */
-static bool has_lost_origin(const struct walk *walk, const struct level *level, const struct node *node)
-{
-    struct look origin;
-    return node->in_upper && changed_since(&level->nearest_above, node->since) &&
-           (node->view.born == 0 || node->view.born >= walk->ledger.since) &&
-           mark_origin(&walk->scan->layers, node->path, &origin) == 1 &&
-           (!origin.mode || changed_since(&origin, node->since));
-}
-
-static int judge(const struct walk *walk, const struct level *level, struct node *node,
+static int judge(const struct walk *walk, const struct level *above, struct node *node,
                  const struct ledger_entry *entry)
 {
-    node->is_recorded = entry != NULL;
-    node->since = entry ? entry->since : level->was_sealed && node->base.mode ? 0 : walk->scan->since;
-    node->existed = entry && entry->existed;
-    bool touched = is_touched(level, node, entry);
+    node->is_recorded = entry && !entry->is_base_only;
+    if (!entry && above->was_sealed && node->base.mode)
+        node->since = 0;
+    bool touched = is_touched(above, node, node->is_recorded ? entry : NULL);
     if (!touched && !S_ISDIR(node->view.mode))
         return 0;
     int same = node->refusal && S_ISREG(node->view.mode) ? 0 : node_compare(walk->scan, node, walk->err);
     if (same < 0)
         return -1;
     node->state = same ? NODE_EQUAL : touched ? NODE_CHANGE : NODE_UNTOUCHED;
-    if (node->state == NODE_CHANGE && !entry && !node->base.mode)
-        node->existed = has_lost_origin(walk, level, node);
+    if (node->state == NODE_CHANGE)
+        baseline_examine(&walk->baseline, &above->history, entry, node);
     return 0;
 }
 
@@ -209,8 +199,6 @@ static int open_level(const struct walk *walk, const struct level *above, const 
         (S_ISDIR(node->base.mode) && (is_directory || level->is_removed) &&
          open_directory(above->base, name, &level->base) < 0))
         return error_errno(walk->err, "open the directory '%s'", node->path);
-    if (level->base >= 0)
-        level->nearest_above = node->base;
     return 0;
 }
 
@@ -244,6 +232,13 @@ static void require_if_needed(struct scan *scan, size_t index)
             node->state = NODE_CHANGE;
 }
 
+/* Whether both sides have made a directory of this name, the session first. */
+static bool was_made_first(const struct node *node, const struct ledger_entry *entry)
+{
+    return S_ISDIR(node->view.mode) && node->in_upper && !(entry && entry->existed) && node->view.born != 0 &&
+           node->view.born < node->base.born;
+}
+
 static int visit_entries(struct walk *walk, const struct level *level);
 
 static int visit(struct walk *walk, const struct level *above, const char *name)
@@ -251,17 +246,14 @@ static int visit(struct walk *walk, const struct level *above, const char *name)
     struct scan *scan = walk->scan;
     __attribute__((cleanup(node_free))) struct node node = {.path = join(scan->nodes[above->node].path, name),
                                                             .parent = above->node};
-    __attribute__((cleanup(level_close))) struct level level = {.node = scan->count,
-                                                                .depth = above->depth + 1,
-                                                                .upper = -1,
-                                                                .base = -1,
-                                                                .origin = -1,
-                                                                .nearest_above = above->nearest_above};
+    __attribute__((cleanup(level_close))) struct level level = {
+        .node = scan->count, .depth = above->depth + 1, .upper = -1, .base = -1, .origin = -1};
     if (look_at_both_sides(walk, above, name, &node) < 0)
         return -1;
     if (!node.in_upper && !node.view.mode && !node.base.mode)
         return 0;
-    const struct ledger_entry *entry = ledger_find(&walk->ledger, node.path);
+    const struct ledger_entry *entry = ledger_find(&walk->baseline.ledger, node.path);
+    level.history = baseline_recall(&walk->baseline, &above->history, entry, &node);
     node.is_pinned = holds_mount(walk, node.path);
     node.refusal = find_refusal(walk, above, &node);
     if (judge(walk, above, &node, entry) < 0 ||
@@ -269,7 +261,8 @@ static int visit(struct walk *walk, const struct level *above, const char *name)
         return -1;
     excuse_if_leftover(walk, &level, &node);
     node.sealed = !level.shows_base;
-    level.was_sealed = node.sealed && (entry ? entry->sealed : above->was_sealed);
+    level.was_sealed = node.sealed && ((node.is_recorded ? entry->sealed : above->was_sealed) ||
+                                       was_made_first(&node, entry));
     node.newly_sealed = node.sealed && !level.was_sealed;
     if (add_node(walk, &node) < 0 || visit_entries(walk, &level) < 0)
         return -1;
@@ -302,13 +295,14 @@ static int walk_from_top(struct walk *walk)
         .path = join("", ""), .state = NODE_EQUAL, .in_upper = true, .is_pinned = true};
     if (look_at(layers->upper, "", &top.view) < 0 || look_at(layers->lower, "", &top.base) < 0)
         return error_errno(walk->err, "look at the workspace");
+    const struct ledger_entry *entry = ledger_find(&walk->baseline.ledger, LEDGER_TOP);
     struct level level = {.upper = layers->upper,
                           .base = layers->lower,
                           .origin = layers->lower,
                           .origin_path = top.path,
                           .shows_base = true,
                           .is_in_place = true,
-                          .nearest_above = top.base};
+                          .history = baseline_recall(&walk->baseline, &(struct history){0}, entry, &top)};
     return add_node(walk, &top) < 0 ? -1 : visit_entries(walk, &level);
 }
 
@@ -316,10 +310,9 @@ int scan_run(struct scan *scan, const struct message *request, struct error *err
 {
     scan_clear(scan);
     struct walk walk = {.scan = scan, .request = request, .err = err};
-    int result = ledger_load(&walk.ledger, &scan->layers, err);
-    scan->since = walk.ledger.since ? walk.ledger.since : (int64_t)message_number(request, "since");
+    int result = baseline_open(&walk.baseline, scan, (int64_t)message_number(request, "since"), err);
     result = result < 0 || walk_from_top(&walk) < 0 ? -1 : links_find(scan, err);
-    ledger_free(&walk.ledger);
+    baseline_close(&walk.baseline);
     if (result < 0) {
         scan_clear(scan);
         return -1;

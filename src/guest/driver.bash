@@ -48,6 +48,19 @@ __airlock_return() {
     builtin cd -- "$__airlock_workspace" || builtin return
 }
 
+# Lets go of the working directory, but keeps its name in PWD. Fails if there is no need, or no way back.
+__airlock_leave() {
+    builtin local OLDPWD
+    builtin set -- "$PWD"
+    [[ $1 != "$__airlock_workspace" && $1 == /?* && $1 -ef . ]] && builtin cd / && PWD=$1
+}
+
+# If the directory is gone, the next run says so.
+__airlock_come_back() {
+    builtin local OLDPWD
+    builtin cd -- "$PWD" || __airlock_undo+="__airlock_return ${PWD@Q};"
+}
+
 # shellcheck disable=SC2154 # set by the caller
 # Follows an attempt to report $__airlock_status. If that did not reach the pipe, the shell's exit status does.
 __airlock_confirm() {
@@ -121,5 +134,5 @@ exit() {
     builtin exit "$@"
 }
 
-readonly -f __airlock_{settle,override,visit,return,confirm,finish,describe,resume,drop_locals,save}
+readonly -f __airlock_{settle,override,visit,return,leave,come_back,confirm,finish,describe,resume,drop_locals,save}
 __airlock_workspace=$PWD

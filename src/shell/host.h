@@ -12,7 +12,9 @@
  *   measure     id, directory...                        see init/unlinked.h
  *   reset_writes                                        see writers.h; not answered
  *   stop_writers  id, bytes                             likewise; answered "exited"
+ *   watched     id, directory                           see watched.h
  * To the host:
+ *   watched     id, inodes
  *   unlinked    id, bytes
  *   started     id; the log                             for a background run
  *   over_cpu    id                                      see cpu.h

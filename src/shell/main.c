@@ -17,6 +17,7 @@
 #include "shell/freeze.h"
 #include "shell/host.h"
 #include "shell/watch.h"
+#include "shell/watched.h"
 #include "shell/writers.h"
 
 static void reap(void *data)
@@ -83,6 +84,15 @@ static void measure(const struct message *request)
     host_send(answer);
 }
 
+static void list_watched(const struct message *request)
+{
+    auto_buffer struct buffer inodes = {0};
+    watched_inodes(message_text(request, "directory"), &inodes);
+    struct message answer = host_message("watched", message_number(request, "id"));
+    message_add(&answer, "inodes", inodes.data, inodes.length);
+    host_send(answer);
+}
+
 static void stop_writers(const struct message *request)
 {
     writers_stop(message_number(request, "bytes"));
@@ -109,6 +119,8 @@ static void receive(struct message *message)
         perform(kill_all, message);
     else if (message_is(message, "measure"))
         measure(message);
+    else if (message_is(message, "watched"))
+        list_watched(message);
     else if (message_is(message, "reset_writes"))
         writers_reset();
     else if (message_is(message, "stop_writers"))

@@ -18,6 +18,7 @@ local SESSION = "/v1/isolated/session/{id}"
 ---@field monitor session.Monitor?
 ---@field default_run_timeout_s number
 ---@field dead_reason string?
+---@field before_use fun()?
 ---@field check_exists fun(self: api.RunSession)
 
 ---@param session api.RunSession
@@ -51,6 +52,9 @@ end
 ---@param session api.RunSession
 local function start_run(request, session)
   local wanted = run_request.read(request:json())
+  if session.before_use then
+    session.before_use()
+  end
   session:check_exists()
   descriptors.need()
   if wanted.background then

@@ -110,6 +110,7 @@ function M.routes(context)
     if request.gone.values then
       return sessions:delete(session.id, "its client left")
     end
+    context.changes:open(session)
     request:reply(201, {
       session_id = session.id,
       created_at = clock.rfc3339(session.created_at_ms),

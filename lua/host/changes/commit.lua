@@ -8,6 +8,8 @@ local paced = require("host.changes.paced")
 local reports = require("host.changes.report")
 local review = require("host.changes.review")
 local selection = require("host.changes.selection")
+local views = require("host.changes.view")
+local workers = require("host.changes.worker")
 
 local M = {}
 
@@ -88,7 +90,7 @@ end
 ---@field writes boolean
 ---@field has_redirects boolean
 ---@field unchanged string[] the chosen paths that hold no change
----@field git_indexes table<changes.Change, string>
+---@field git_indexes table<changes.Change, string|false>
 
 ---@param commit changes.Commit
 ---@return changes.Plan
@@ -123,21 +125,25 @@ end
 ---@return boolean settled whether the upper has been brought up to date as well
 ---@return string? warning
 local function apply(commit, plan, resets)
-  -- An overlay goes on showing a file that is open, even if someone has replaced it. An edit to that must
-  -- still conflict after this commit.
-  local session = commit.overlay.session
-  local is_behind = session and session.shell:unlinked_bytes({ commit.overlay.path }) > 0
+  local overlay = commit.overlay
   commit.wrote, commit.was_tried = plan.writes, true
   local request = {
     type = "apply",
     taken = plan.taken,
     reset = resets,
-    behind = is_behind,
     overwrite = commit.options.strategy == "overwrite",
     reserve = commit.overlay.upper and ("%.0f"):format(commit.reserve_bytes),
   }
-  local answer = plan.writes and commit.notes:apply(commit.overlay, commit.worker, request)
-    or commit.worker:call(request)
+  local answer = workers.with_mount(
+    views.add_session(overlay, request),
+    overlay.session,
+    overlay.path,
+    function()
+      return plan.writes and commit.notes:apply(overlay, commit.worker, request)
+        or commit.worker:call(request)
+    end
+  ) --[[@as table]]
+  views.note(overlay, answer, plan.changes)
   if answer.unsettled then
     log.warn("commit_not_recorded", { session_id = commit.overlay.session_id, message = answer.unsettled })
   end
@@ -157,7 +163,7 @@ function M.run(commit)
     return reports.of(plan.changes, plan.unchanged, {})
   end
   if plan.has_redirects and (plan.writes or commit.options.reset) then
-    worker:call_on_mount("flatten", session, overlay.path)
+    worker:call_on_mount({ type = "flatten" }, session, overlay.path)
     plan = make_plan(commit)
   end
   -- A download in progress keeps part of the overlay in use, and it could not be made to forget that part.

@@ -10,9 +10,9 @@ local HEADER_BYTES, SHA1_BYTES, SHA256_BYTES = 12, 20, 32
 local MODE_AT, ID_AT = 24, 40
 local EXTENDED, LONGEST_LENGTH = 0x4000, 0xFFF
 
---- For each session, what every index staged when it was last committed.
----@type table<session.Session, table<string, string>>
-local committed = setmetatable({}, { __mode = "k" })
+--- For each session, the last version of every index that both sides had: its digest, or else its text.
+---@type table<session.Session, table<string, {digest: string?, text: string?}>>
+local bases = setmetatable({}, { __mode = "k" })
 
 ---@param text string
 ---@param at integer
@@ -66,6 +66,26 @@ function M.digest(text)
   return digest_with(text, SHA1_BYTES) or digest_with(text, SHA256_BYTES)
 end
 
+---@param overlay changes.Overlay
+---@param path string
+---@param base {digest: string?, text: string?}? the text is digested only if it is ever needed
+function M.set_base(overlay, path, base)
+  local session = overlay.session
+  if session then
+    bases[session] = bases[session] or {}
+    bases[session][overlay.path .. "/" .. path] = base
+  end
+end
+
+---@param overlay changes.Overlay
+---@param path string
+---@return string? digest
+function M.base_of(overlay, path)
+  local base = (bases[overlay.session] or {})[overlay.path .. "/" .. path] or {}
+  base.digest, base.text = base.digest or M.digest(base.text), nil
+  return base.digest
+end
+
 ---@param change changes.Change
 ---@return boolean
 local function is_edited_index(change)
@@ -79,16 +99,16 @@ end
 --- Where only one side has staged something, that side's index wins without a conflict.
 ---@param commit changes.Assessor
 ---@param changes changes.Change[]
----@return table<changes.Change, string> digests of the session's side
+---@return table<changes.Change, string|false> digests of the session's side
 function M.reconcile(commit, changes)
-  local known, digests = committed[commit.overlay.session] or {}, {}
+  local digests = {}
   for _, change in paced.forwards(changes) do
     local sides = is_edited_index(change) and commit.worker:call({ type = "read", index = change.index })
     if sides then
       local ours, theirs = M.digest(sides.new), M.digest(sides.old)
-      local base = known[commit.overlay.path .. "/" .. change.path]
-      digests[change], change.staged = ours, { ours = ours, theirs = theirs }
-      if theirs and (theirs == ours or theirs == base) then
+      local base = M.base_of(commit.overlay, change.path)
+      digests[change], change.staged = ours or false, { ours = ours, theirs = theirs }
+      if ours and theirs and (theirs == ours or theirs == base) then
         change.conflicts = false
       elseif change.conflicts and ours and ours == base then
         selection.set_aside(change, "skipped", "the session has staged nothing, and the workspace has")
@@ -99,13 +119,11 @@ function M.reconcile(commit, changes)
 end
 
 ---@param overlay changes.Overlay
----@param digests table<changes.Change, string> from `reconcile`, for a commit that has been applied
+---@param digests table<changes.Change, string|false> from `reconcile`, for a commit that has been applied
 function M.remember(overlay, digests)
-  local session = overlay.session
   for change, digest in pairs(digests) do
-    if session and change.fate == "applied" then
-      committed[session] = committed[session] or {}
-      committed[session][overlay.path .. "/" .. change.path] = digest
+    if change.fate == "applied" then
+      M.set_base(overlay, change.path, { digest = digest or nil })
     end
   end
 end

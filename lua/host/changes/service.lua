@@ -1,9 +1,12 @@
---- Diff, commit and undo for a server's sessions: who waits for whom, and who has to be told afterwards.
+--- Diff, commit, undo and discard for a server's sessions: who waits for whom, and who has to be told afterwards.
 local commits = require("host.changes.commit")
+local discards = require("host.changes.discard")
 local errors = require("host.errors")
 local fs = require("host.fs")
+local inventories = require("host.changes.inventory")
 local log = require("host.log")
 local notes = require("host.changes.notes")
+local overlays = require("host.changes.overlay")
 local task = require("host.task")
 local undos = require("host.changes.undo")
 local uv = require("luv")
@@ -92,8 +95,7 @@ function Service:diff(overlay, format, send)
   end)
 end
 
---- An overlay keeps what it has seen of its layers until it is told to look again. From a commit on, earlier
---- work on the host no longer counts as a conflict, so the session must not go on from older files.
+--- An overlay keeps what it has seen of its layers until it is told to look again.
 ---@private
 ---@param commit changes.Commit
 function Service:refresh(commit)
@@ -116,7 +118,8 @@ function Service:refresh(commit)
     { spawner = self.spawner, layers = { source = overlay.source }, writes = true },
     function(worker)
       for _, mount in ipairs(stale) do
-        local worked, problem = pcall(worker.call_on_mount, worker, "refresh", mount.session, mount.path)
+        local worked, problem =
+          pcall(worker.call_on_mount, worker, { type = "refresh" }, mount.session, mount.path)
         if not worked then
           log.warn("overlay_stale", { session_id = mount.session.id, message = errors.message_of(problem) })
         end
@@ -161,7 +164,9 @@ function Service:commit_alone(overlay, options, run)
     return deployment.policies:ask(overlay.app, "commit", name, ...)
   end
   local worked, answer = pcall(function()
-    self.notes:require_finished(overlay.source)
+    if self.notes then
+      self.notes:require_finished(overlay.source)
+    end
     return self:with_worker(overlay, true, function(worker)
       commit.worker = worker
       return run(commit)
@@ -181,13 +186,10 @@ end
 ---@private
 ---@param overlay changes.Overlay
 ---@param options changes.Options
----@param abandoned task.Future if this resolves while the commit waits its turn, it is not made
----@param run fun(commit: changes.Commit): changes.Report
----@return changes.Report?
-function Service:write(overlay, options, abandoned, run)
-  if self.cannot_commit then
-    errors.raise(503, "NOT_SUPPORTED", self.cannot_commit)
-  end
+---@param abandoned task.Future if this resolves while it waits its turn, `run` is not called
+---@param run fun(commit: changes.Commit): any
+---@return any
+function Service:run_paused(overlay, options, abandoned, run)
   local session = overlay.session
   local function with_lock()
     return overlay:hold(true, function()
@@ -201,16 +203,28 @@ function Service:write(overlay, options, abandoned, run)
       end)
     end)
   end
-  local answer
   if session then
-    answer = session.shell:exclusive(with_lock)
-  else
-    answer = with_lock()
+    return session.shell:exclusive(with_lock)
   end
+  return with_lock()
+end
+
+---@private
+---@param overlay changes.Overlay
+---@param options changes.Options
+---@param abandoned task.Future
+---@param run fun(commit: changes.Commit): changes.Report
+---@return changes.Report?
+function Service:write(overlay, options, abandoned, run)
+  if self.cannot_commit then
+    errors.raise(503, "NOT_SUPPORTED", self.cannot_commit)
+  end
+  local answer = self:run_paused(overlay, options, abandoned, run)
   if answer and not options.dry_run then
     local counts = answer.counts --[[@as table]]
     counts.session_id, counts.workspace = overlay.session_id, overlay.source
     log.info(run == undos.run and "commit_undone" or "committed", counts)
+    overlay:note_change(run == commits.run)
   end
   return answer
 end
@@ -235,6 +249,64 @@ function Service:undo(overlay, dry_run, abandoned)
     abandoned,
     undos.run
   )
+end
+
+--- Drops the session's changes at and beneath `paths`. Waits for the same things as a commit.
+---@param overlay changes.Overlay
+---@param paths string[] relative; none means all, and ends the session's jobs
+---@param abandoned task.Future
+---@return table? answer
+function Service:discard(overlay, paths, abandoned)
+  local options = { strategy = "skip-existing", paths = paths[1] and paths or { "" }, reset = not paths[1] }
+  local answer = self:run_paused(overlay, options, abandoned, discards.run)
+  if answer then
+    log.info(
+      "discarded",
+      { session_id = overlay.session_id, workspace = overlay.source, count = answer.discarded_count }
+    )
+    overlay:note_change()
+  end
+  return answer
+end
+
+---@private
+---@param view changes.View
+function Service:update_view(view)
+  local overlay = view.overlay
+  local job = { spawner = self.spawner, layers = { source = overlay.source }, writes = true }
+  local git_times = workers.using(job, function(worker)
+    return view:refresh(worker)
+  end)
+  if git_times and assert(overlay.session).shell:is_between_runs() then
+    self:run_paused(overlay, { strategy = "skip-existing", paths = {} }, task.future(), function(commit)
+      view:catch_up(commit.worker, git_times)
+      return true
+    end)
+  end
+end
+
+---@class session.Session
+---@field before_use fun()? for each run and file request to call first
+
+--- For a session that has just been created. Does not wait.
+---@param session session.Session
+function Service:open(session)
+  local inventories_ready = {}
+  for index, workspace in ipairs(overlays.kept_by(session.spec)) do
+    inventories_ready[index] =
+      inventories.start(self.spawner, overlays.find(self.sessions, session.id, workspace.path))
+  end
+  function session.before_use()
+    for _, ready in ipairs(inventories_ready) do
+      ready:wait()
+    end
+    for _, view in pairs(not session.dead_reason and session.views or {}) do
+      local worked, problem = pcall(self.update_view, self, view)
+      if not worked and not session.dead_reason then
+        log.warn("overlay_stale", { session_id = session.id, message = errors.message_of(problem) })
+      end
+    end
+  end
 end
 
 --- Returns when no commit is in progress.

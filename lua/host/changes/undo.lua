@@ -6,6 +6,7 @@ local git_index = require("host.changes.git_index")
 local json = require("host.json")
 local paced = require("host.changes.paced")
 local quote = require("native.json").quote
+local workers = require("host.changes.worker")
 
 local M = {}
 
@@ -118,16 +119,30 @@ local function open_last_commit(worker)
   return clock.rfc3339(tonumber(answer.committed_ms) --[[@as integer]])
 end
 
+--- The two sides no longer have the committed index in common.
+---@param overlay changes.Overlay
+---@param steps changes.Step[]
+local function forget_git_indexes(overlay, steps)
+  for _, step in paced.forwards(steps) do
+    if step.path:sub(-6) == "/index" then
+      git_index.set_base(overlay, step.path, nil)
+    end
+  end
+end
+
 ---@param commit changes.Commit
 ---@param taken string
 local function apply(commit, taken)
   local overlay, worker = commit.overlay, commit.worker
   -- A directory that the session has renamed still reads its entries from the workspace, which may lose them.
   if worker:call(overlay:scan_request()).redirects then
-    worker:call_on_mount("flatten", overlay.session, overlay.path)
+    worker:call_on_mount({ type = "flatten" }, overlay.session, overlay.path)
   end
   commit.wrote, commit.was_tried = true, true
-  commit.notes:apply(overlay, worker, { type = "undo", taken = taken })
+  local request = { type = "undo", taken = taken }
+  workers.with_mount(request, overlay.session, overlay.path, function()
+    return commit.notes:apply(overlay, worker, request)
+  end)
 end
 
 ---@param commit changes.Commit
@@ -146,6 +161,7 @@ function M.run(commit)
     undone[#undone + 1] = not step.stays and quote(json.repair(step.path)) or nil
   end
   if not commit.options.dry_run then
+    forget_git_indexes(commit.overlay, steps)
     apply(commit, table.concat(marks))
   end
   return {

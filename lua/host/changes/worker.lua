@@ -51,23 +51,34 @@ function Worker:call(request)
   return answer.type == "done" and answer or M.refuse(answer) --[[@as table]]
 end
 
---- Sends a request that names the overlay's mount. Without one there is still an upper to flatten, but
---- nothing to refresh.
----@param kind "flatten"|"refresh"
+--- Runs `send` while `request` names the overlay's mount, if the session still has one.
+---@param request table
 ---@param session session.Session?
 ---@param path string
-function Worker:call_on_mount(kind, session, path)
+---@param send fun(): table?
+---@return table? answer
+function M.with_mount(request, session, path, send)
   local root = session and session:open_root()
-  if not root and kind == "refresh" then
-    return
-  end
-  local answer = self:try({ type = kind, target = path, fds = { root } })
+  request.target, request.fds = path, { root }
+  local worked, answer = pcall(send)
   if root then
     closer.close(root)
   end
-  if answer.type ~= "done" then
-    M.refuse(answer)
+  if not worked then
+    error(answer, 0)
   end
+  return answer
+end
+
+--- Without a mount there is still an upper to change, but nothing to refresh.
+---@param request table
+---@param session session.Session?
+---@param path string
+---@return table? answer
+function Worker:call_on_mount(request, session, path)
+  return M.with_mount(request, session, path, function()
+    return (request.fds[1] or request.type ~= "refresh") and self:call(request) or nil
+  end)
 end
 
 ---@param connection backend.Worker

@@ -36,6 +36,9 @@ M.ARMING = CONNECT .. UNDO .. "\n" .. START
 --- Follows each run. Some errors make bash drop the rest of a line, so this one reports again.
 M.ENDING = FINISH .. "; " .. RESET_TRAPS .. DISCONNECT .. "__airlock_save\n"
 
+--- Runs that take the shell out of its working directory, if that succeeds, and back into it.
+M.LEAVING, M.COMING_BACK = "__airlock_leave", "__airlock_come_back"
+
 ---@param text string
 ---@return string
 local function quote(text)

@@ -15,6 +15,7 @@ M.MAX_QUEUED_RUNS = 64
 local ENDED = "session terminated"
 local TIMED_OUT = "context deadline exceeded"
 local KILLED = 137
+local OWN_RUN_TIMEOUT_S = 5
 
 ---@class session.ShellOptions
 ---@field directory string
@@ -158,7 +159,7 @@ function Shell:receive(message)
     self.pending[message.id] = nil
     pending.ended:resolve(
       outcome_of(message, pending.stop_reason or self.writer_reason),
-      tonumber(message.bytes)
+      tonumber(message.bytes) or message.inodes
     )
   elseif pending and pending.background and message.fds then
     pending.background.log = message.fds[1]
@@ -317,15 +318,48 @@ function Shell:perform(action)
   end
 end
 
---- Runs `body` while the session's processes are stopped. Only inside `exclusive`.
+--- Runs code of ours in the shell, unseen by the session's client. Only inside `exclusive`.
+---@private
+---@param code string
+---@return boolean succeeded
+function Shell:run_own(code)
+  local pipe = not self.closed_reason and take_pipe()
+  if not pipe then
+    return false
+  end
+  local reader, writer = fd.adopt(pipe.read), fd.adopt(pipe.write)
+  local message = { type = "run", code = code, fds = { writer } }
+  local pending = self:send_run(message)
+  writer:close()
+  local cancel_timer = task.after(OWN_RUN_TIMEOUT_S, function()
+    self.channel:send({ type = "stop", id = message.id })
+  end)
+  local outcome = pending.ended:wait()
+  cancel_timer()
+  reader:close()
+  return outcome.exit_code == 0
+end
+
+--- Whether `exclusive` would not have to wait.
+---@return boolean
+function Shell:is_between_runs()
+  return #self.turns.queue == 0
+end
+
+--- Runs `body` while the session's processes are stopped. Only inside `exclusive`. The shell leaves its working
+--- directory meanwhile, since an overlay cannot look afresh at one that is in use.
 ---@param body fun(): any
 ---@return any
 function Shell:while_frozen(body)
   local held_back = {}
   self.held_back = held_back
+  local has_left = self:run_own(script.LEAVING)
   self:perform("freeze")
   local ok, result = pcall(body)
   self:perform("thaw")
+  if has_left then
+    self:run_own(script.COMING_BACK)
+  end
   self.held_back = nil
   for _, message in ipairs(self.closed_reason and {} or held_back) do
     self.channel:send(message)
@@ -342,6 +376,16 @@ function Shell:unlinked_bytes(directories)
   end
   local _, bytes = self:send_run({ type = "measure", directory = directories }).ended:wait()
   return bytes or 0
+end
+
+---@param directory string
+---@return string? inodes as src/shell/watched.h lists them
+function Shell:watched_inodes(directory)
+  if self.closed_reason then
+    return nil
+  end
+  local _, inodes = self:send_run({ type = "watched", directory = directory }).ended:wait()
+  return inodes
 end
 
 --- What the session's runs write counts from now. Does not wait.

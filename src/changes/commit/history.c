@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "changes/commit/reopen.h"
 #include "changes/names.h"
 #include "workspace/live/remove.h"
 
@@ -114,8 +115,13 @@ static int publish(const struct history *history, const struct layers *layers)
     return remove_tree(history->directory, trash) < 0 ? -1 : fsync(history->directory);
 }
 
-static int finish_undo(struct history *history, bool is_applied, struct error *err)
+static int finish_undo(struct history *history, const struct layers *layers, bool is_applied,
+                       struct error *err)
 {
+    auto_backup struct backup backup = {.directory = -1};
+    if (backup_open(&backup, history->directory, undoing, err) < 0 ||
+        reopen_after_undo(layers, &backup, is_applied, err) < 0)
+        return -1;
     return (is_applied ? drop(history, undoing) : push(history, undoing)) < 0
                ? error_errno(err, "record the undo")
                : 0;
@@ -128,7 +134,7 @@ int history_finish(const struct layers *layers, bool is_applied, struct error *e
         return error_errno(err, "read the history of commits");
     if (history.directory < 0)
         return 0;
-    if (holds(&history, undoing) && finish_undo(&history, is_applied, err) < 0)
+    if (holds(&history, undoing) && finish_undo(&history, layers, is_applied, err) < 0)
         return -1;
     if (holds(&history, committing) &&
         (is_applied ? push(&history, committing) < 0 || drop_old_backups(&history) < 0

@@ -5,12 +5,14 @@
  *   read       index; the "new" and "old" bytes of a file, or "too_large"
  *   rewrite    index, content, maybe "partial"; what to write for that file
  *   flatten    maybe a mounted overlay (see mounted.h); to be followed by another scan
- *   apply      stage, taken (a "1" at each chosen index), "reserve" (see history.h), maybe "reset",
- *              "behind" or "overwrite"; answers with "ending", and "no_backup" if it cannot be undone
+ *   apply      stage, taken (a "1" at each chosen index), "reserve" (see history.h), maybe "overwrite",
+ *              a mounted overlay, and what settle.h lists; answers with "ending", and "no_backup" if it
+ *              cannot be undone
  *   undo       and the requests before it: see undo.h; answers with "ending"
  *   recover    stage; answers with "ending"
- *   refresh    a mounted overlay
  *   probe      fails with EROFS if the workspace is read-only
+ *
+ * view.h lists the others.
  */
 #include <string.h>
 #include <sys/statvfs.h>
@@ -20,6 +22,7 @@
 #include "changes/commit/settle.h"
 #include "changes/commit/stage.h"
 #include "changes/commit/undo.h"
+#include "changes/commit/view.h"
 #include "changes/scan.h"
 #include "changes/worker.h"
 
@@ -126,8 +129,10 @@ static int rewrite(struct message *request, struct message *answer, struct error
 static int flatten(struct message *request, struct message *answer, struct error *err)
 {
     (void)answer;
-    auto_close int merged = request->fd_count ? mounted_open(request, &scan.layers, err) : -1;
-    return request->fd_count && merged < 0 ? -1 : flatten_redirects(&scan, merged, err);
+    auto_close int merged = -1;
+    return mounted_open_if_any(request, &scan.layers, &merged, err) < 0
+               ? -1
+               : flatten_redirects(&scan, merged, err);
 }
 
 static int probe(struct message *request, struct message *answer, struct error *err)
@@ -168,7 +173,9 @@ static int apply(struct message *request, struct message *answer, struct error *
     }
     if (writes && has_redirects)
         return error_set(err, EBUSY, "the session renamed a directory during the commit");
-    if (settle_new_directories(&scan, choices, err) < 0)
+    auto_close int merged = -1;
+    if (mounted_open_if_any(request, &scan.layers, &merged, err) < 0 ||
+        settle_new_directories(&scan, choices, err) < 0)
         return -1;
     struct history_request history = {.reserve = message_number(request, "reserve")};
     enum ending ending =
@@ -177,10 +184,9 @@ static int apply(struct message *request, struct message *answer, struct error *
     if (history.omission.number)
         message_add_text(answer, "no_backup", history.omission.text);
 
-    struct settlement settlement = {.choices = choices, .is_applied = ending == ENDING_APPLIED};
-    settlement.resets = settlement.is_applied && message_find(request, "reset", &unused);
-    settlement.is_behind = message_find(request, "behind", &unused);
-    if (ending != ENDING_STUCK && settle(&scan, &settlement, err) < 0)
+    struct settlement settlement = {
+        .choices = choices, .is_applied = ending == ENDING_APPLIED, .merged = merged, .request = request};
+    if (ending != ENDING_STUCK && settle(&scan, &settlement, answer, err) < 0)
         message_add_text(answer, "unsettled", err->text);
     return 0;
 }
@@ -203,21 +209,27 @@ static int undo(struct message *request, struct message *answer, struct error *e
     return 0;
 }
 
-static int refresh(struct message *request, struct message *answer, struct error *err)
-{
-    (void)answer;
-    auto_close int overlay = mounted_open(request, NULL, err);
-    return overlay < 0 ? -1 : mounted_refresh(overlay, err);
-}
-
 int main(void)
 {
     static const struct call calls[] = {
-        {"scan", run_scan},         {"list", list},           {"read", read_sides},
-        {"rewrite", rewrite},       {"flatten", flatten},     {"apply", apply},
-        {"probe", probe},           {"recover", recover},     {"refresh", refresh},
-        {"undo_open", open_undo},   {"undo_list", undo_list}, {"undo_read", undo_read},
-        {"undo_newer", undo_newer}, {"undo", undo},
+        {"scan", run_scan},
+        {"list", list},
+        {"read", read_sides},
+        {"rewrite", rewrite},
+        {"flatten", flatten},
+        {"apply", apply},
+        {"probe", probe},
+        {"recover", recover},
+        {"refresh", view_refresh},
+        {"undo_open", open_undo},
+        {"undo_list", undo_list},
+        {"undo_read", undo_read},
+        {"undo_newer", undo_newer},
+        {"undo", undo},
+        {"inventory", view_inventory},
+        {"peek", view_peek},
+        {"discard", view_discard},
     };
+    view_use_layers(&scan.layers);
     return worker_serve("airlock-commit", &scan.layers, calls, COUNT_OF(calls));
 }

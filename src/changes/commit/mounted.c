@@ -2,10 +2,14 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/openat2.h>
 #include <sys/mount.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include "base/path.h"
+
+enum { LOOKUP_ATTEMPTS = 8 };
 
 /* The top of an overlay shows its upper's change time, which nobody can set. */
 static bool is_overlay_of(int overlay, const struct layers *layers)
@@ -28,6 +32,39 @@ int mounted_open(const struct message *request, const struct layers *layers, str
     if (filesystem.f_type != OVERLAYFS_SUPER_MAGIC || (layers && !is_overlay_of(overlay, layers)))
         return error_set(err, EBUSY, "the session's overlay is no longer at '%s'", target);
     return take_fd(&overlay);
+}
+
+int mounted_open_if_any(const struct message *request, const struct layers *layers, int *merged,
+                        struct error *err)
+{
+    *merged = request->fd_count ? mounted_open(request, layers, err) : -1;
+    return request->fd_count && *merged < 0 ? -1 : 0;
+}
+
+/* Gives 0 or an errno, which is EAGAIN if the kernel does not remember the name. */
+static int look_up(int directory, const char *name, uint64_t resolve)
+{
+    struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC, .resolve = resolve | RESOLVE_NO_XDEV};
+    auto_close int found = (int)syscall(SYS_openat2, directory, name, &how, sizeof how);
+    return found < 0 ? errno : 0;
+}
+
+/* A mount or a rename anywhere on the machine at the same instant also gives EAGAIN, but not every time. */
+static bool is_remembered(int directory, const char *name)
+{
+    for (int attempt = 0; attempt < LOOKUP_ATTEMPTS; attempt++)
+        if (look_up(directory, name, RESOLVE_CACHED) != EAGAIN)
+            return true;
+    return false;
+}
+
+bool mounted_is_in_use(int directory, const char *name)
+{
+    /* A first ordinary lookup loads the directory's ACL, without which no cached one succeeds. */
+    if (look_up(directory, ".", 0) != 0 || is_remembered(directory, name))
+        return true;
+    /* Over some filesystems none ever does, and then the answer has meant nothing. */
+    return look_up(directory, name, 0) == 0 && !is_remembered(directory, name);
 }
 
 int mounted_refresh(int overlay, struct error *err)

@@ -1,6 +1,7 @@
-/* What a commit does to the upper: it records where both sides now stand, and may remove what it has
- * committed. */
+/* What a commit or a discard does to the upper: it removes what the workspace now has, and records where both
+ * sides stand. */
 #pragma once
+#include "base/message.h"
 #include "changes/commit/choice.h"
 #include "changes/node.h"
 
@@ -10,10 +11,18 @@ MUST_CHECK int settle_new_directories(const struct scan *scan, const struct choi
                                       struct error *err);
 
 struct settlement {
-    const struct choice *choices;
-    bool is_applied; /* otherwise it was tried and taken back */
-    bool is_behind;  /* the session may still see files that the workspace has lost */
-    bool resets;     /* nothing may be using the overlay, and its caches must be dropped afterwards */
+    const struct choice *choices; /* of a commit, or NULL */
+    bool is_applied;              /* otherwise that commit was tried and taken back */
+    const bool *discards;         /* for each node, or NULL */
+    int merged;                   /* the overlay while it is mounted, and otherwise -1 */
+    /* May hold "watched" (see shell/watched.h). With "reset", files
+     * with several names leave the upper too. Each "seen" is a path at and beneath which the session from now
+     * on builds on the workspace's files, unless it is in use. */
+    const struct message *request;
 };
 
-MUST_CHECK int settle(const struct scan *scan, const struct settlement *settlement, struct error *err);
+/* Adds to `answer` the file time "settled", each path that was "seen[]", and as "held[]" the first paths that
+ * hold no change and still hide the workspace. With "behind", someone has changed one of those already. Fails
+ * with EBUSY, before it changes anything, if a change cannot be discarded. */
+MUST_CHECK int settle(const struct scan *scan, const struct settlement *settlement, struct message *answer,
+                      struct error *err);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "changes/commit/mounted.h"
+#include "changes/commit/reopen.h"
 #include "changes/commit/replica.h"
 #include "changes/commit/stage.h"
 #include "changes/names.h"
@@ -206,6 +208,10 @@ static int fill_for_undo(struct journal *journal, void *data, struct error *err)
 {
     const char *taken = message_text(data, "taken");
     auto_link_map struct link_map links = {0};
+    auto_close int merged = -1;
+    if (mounted_open_if_any(data, last.layers, &merged, err) < 0 ||
+        reopen_before_undo(last.layers, merged, &last.backup, taken, err) < 0)
+        return -1;
     for (size_t i = last.listed; i-- > 0;) {
         if (taken[i] == '1' && add_reverse_step(journal, i, &links) < 0)
             return error_errno(err, "copy '%s' back to the workspace", backup_at(&last.backup, i)->path);

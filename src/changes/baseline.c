@@ -1,0 +1,141 @@
+#include "changes/baseline.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+int baseline_open(struct baseline *baseline, struct scan *scan, int64_t opened, struct error *err)
+{
+    *baseline = (struct baseline){.scan = scan, .inventory = inventory_open(&scan->layers)};
+    if (ledger_load(&baseline->ledger, &scan->layers, err) < 0)
+        return -1;
+    const struct ledger_entry *top = ledger_find(&baseline->ledger, LEDGER_TOP);
+    baseline->last_commit = top ? top->since : baseline->ledger.since;
+    scan->since = baseline->ledger.since ? baseline->ledger.since : opened;
+    return 0;
+}
+
+void baseline_close(struct baseline *baseline)
+{
+    ledger_free(&baseline->ledger);
+    inventory_close(&baseline->inventory);
+}
+
+/* Moving a directory changes its own time and its parent's, but not those of its files. One that was made
+ * after the session opened holds no file with an older time. */
+static void judge_directory(const struct baseline *baseline, const struct history *above, bool was_altered,
+                            struct node *node, struct history *history)
+{
+    int64_t opened = baseline->scan->since;
+    history->changed = node->base.changed;
+    history->is_just_altered = changed_since(&node->base, node->since);
+    history->is_altered = node->is_altered = was_altered || history->is_just_altered;
+    if (!node->path[0])
+        return;
+    history->may_be_swapped |=
+        history->is_inventoried ? changed_since(&node->base, opened) : node->is_altered && above->is_altered;
+    history->is_swapped = history->may_be_swapped && node->base.born < opened &&
+                          !inventory_has(&baseline->inventory, FACT_IDENTITY, node->path, &node->base);
+}
+
+static bool is_another_file(const struct history *above, const struct ledger_entry *entry,
+                            const struct node *node)
+{
+    if (!entry || !entry->existed || !entry->base_inode)
+        return above->is_swapped || (entry && !entry->existed && above->may_be_swapped);
+    return above->may_be_swapped && entry->base_inode != node->base.inode;
+}
+
+/* A commit that adds or removes one name of a file moves the change time of them all. */
+static void excuse_relinking(const struct baseline *baseline, struct node *node)
+{
+    if (node->since == 0 || !S_ISREG(node->base.mode) || !changed_since(&node->base, node->since))
+        return;
+    const struct ledger_entry *file =
+        ledger_find(&baseline->ledger, ledger_inode_path(node->base.inode).text);
+    if (file && file->changed < node->since && file->since > node->since)
+        node->since = file->since;
+}
+
+static int64_t time_seen(const struct baseline *baseline, const char *path)
+{
+    char tree[PATH_MAX];
+    bool fits = snprintf(tree, sizeof tree, "%s/", path) < (int)sizeof tree;
+    const struct ledger_entry *entry = fits ? ledger_find(&baseline->ledger, tree) : NULL;
+    return entry ? entry->since : 0;
+}
+
+/* Whether the directory has lost no entry since the session saw all of it. */
+static bool is_as_seen(const struct history *directory, int64_t seen)
+{
+    return !changed_since(&(struct look){.changed = directory->changed}, seen);
+}
+
+struct history baseline_recall(const struct baseline *baseline, const struct history *above,
+                               const struct ledger_entry *entry, struct node *node)
+{
+    const struct inventory *inventory = &baseline->inventory;
+    struct history history = *above;
+    node->since = entry ? entry->since : baseline->scan->since;
+    node->existed = entry && entry->existed;
+    if (S_ISDIR(node->view.mode) || S_ISDIR(node->base.mode))
+        history.is_inventoried =
+            inventory_has(inventory, FACT_COMPLETE, node->path, NULL) ||
+            (above->is_inventoried && !inventory_has(inventory, FACT_DIRECTORY, node->path, NULL));
+    if (S_ISDIR(node->base.mode))
+        judge_directory(baseline, above, entry && entry->is_altered, node, &history);
+    history.seen = MAX(above->seen, time_seen(baseline, node->path));
+    if (history.seen > node->since && (!entry || entry->is_base_only)) {
+        node->since = history.seen;
+        entry = NULL;
+    }
+    if (node->base.mode && !node_has_diverged(node) && is_another_file(above, entry, node))
+        node->since = 0;
+    excuse_relinking(baseline, node);
+    return history;
+}
+
+/* Whether a file that the workspace lacks was there for the session to build on. */
+static bool was_deleted(const struct baseline *baseline, const struct history *above, const struct node *node)
+{
+    if (S_ISDIR(node->view.mode))
+        return false;
+    return inventory_has(&baseline->inventory, FACT_FILE, node->path, NULL) ||
+           (!above->is_inventoried && above->is_altered);
+}
+
+/* Whether the session has edited a file that came and went after the inventory. One that it merely renamed
+ * has an origin too, but that is still there and unchanged. */
+static bool has_lost_origin(const struct baseline *baseline, const struct history *above,
+                            const struct node *node)
+{
+    struct look origin;
+    return node->in_upper && above->is_just_altered &&
+           (node->view.born == 0 || node->view.born >= baseline->last_commit) &&
+           mark_origin(&baseline->scan->layers, node->path, &origin) == 1 &&
+           (!origin.mode || changed_since(&origin, node->since));
+}
+
+/* A copy-up after the workspace's last change proves nothing by itself: opening a file to overwrite it makes
+ * one too. It does if all of the workspace's bytes are still at the start. */
+static bool extends_base(const struct baseline *baseline, const struct node *node)
+{
+    struct look origin;
+    return node->in_upper && S_ISREG(node->view.mode) && S_ISREG(node->base.mode) && node->since != 0 &&
+           node->view.born != 0 && !changed_since(&node->base, node->view.born) &&
+           mark_origin(&baseline->scan->layers, node->path, &origin) == 1 &&
+           (!origin.mode || origin.inode == node->base.inode) && node_starts_with_base(baseline->scan, node);
+}
+
+void baseline_examine(const struct baseline *baseline, const struct history *above,
+                      const struct ledger_entry *entry, struct node *node)
+{
+    if (node->base.mode) {
+        if (node_has_diverged(node) && !node->refusal && extends_base(baseline, node))
+            node->since = node->view.born;
+    } else if (!entry || entry->is_base_only) {
+        bool was_there = entry ? entry->existed : was_deleted(baseline, above, node);
+        bool is_known_gone = is_as_seen(above, MAX(above->seen, time_seen(baseline, node->path)));
+        node->existed = (was_there && !is_known_gone) || has_lost_origin(baseline, above, node);
+    }
+}

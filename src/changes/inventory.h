@@ -1,0 +1,33 @@
+/* The names that a workspace held when its session opened. An upper cannot say whether a file in it is new
+ * or stands in for one that someone has since deleted, and times cannot say whether a directory was swapped
+ * for another. This can.
+ *
+ * The file "inventory", beside the ledger, is the 24 bytes "airlock-inventory 1\n" padded with NULs, a count,
+ * and that many sorted hashes, each of one fact about one path. Numbers have 64 bits, in the machine's order.
+ * A fact that is missing only ever makes a conflict more likely, so the file is not synced. */
+#pragma once
+#include "changes/layers.h"
+
+enum fact {
+    FACT_FILE,      /* or anything else that is no directory */
+    FACT_DIRECTORY, /* these two are known for the entries of each directory that is complete */
+    FACT_COMPLETE,
+    FACT_IDENTITY, /* of a directory */
+};
+
+struct inventory {
+    void *mapping;
+    size_t length;
+};
+
+/* Lists the workspace. The session starts work at the file time `deadline` at the latest, so a directory that
+ * has changed since then does not count. Stops early, and saves what it has, once `stop` is readable. */
+MUST_CHECK int inventory_take(const struct layers *layers, int64_t deadline, int stop, struct error *err);
+
+/* One that is absent, damaged or of another format holds no facts. */
+struct inventory inventory_open(const struct layers *layers);
+void inventory_close(struct inventory *inventory);
+
+/* `directory` is only for FACT_IDENTITY. */
+bool inventory_has(const struct inventory *inventory, enum fact fact, const char *path,
+                   const struct look *directory);
