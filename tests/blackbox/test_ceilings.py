@@ -98,7 +98,9 @@ def test_a_session_may_go_up_to_the_ceiling(bounded):
 
 
 def test_what_a_session_leaves_out_is_lowered_to_the_ceiling(bounded):
-    session = bounded.session(bounded.workspaces / "own", persist={"enabled": True})
+    session = bounded.session(
+        bounded.workspaces / "own", persist={"enabled": True}, env_passthrough={"mode": "deny"}
+    )
     state = session.state
     assert (state["share_net"], state["idle_timeout_seconds"]) == (False, 600)
     assert state["workspace"]["persist"]["retain_seconds"] == 60

@@ -27,7 +27,7 @@ PINNED = {"uid": 54321}
 IS_MOULDED = "grep -c ' /airlock/covers ' /proc/self/mountinfo || true"
 DESCRIBE = r"""
     grep -E '^(Cap|NoNewPrivs|Seccomp)' /proc/self/status; id -un; grep -c . /etc/passwd /etc/hosts
-    cat /proc/self/cgroup /proc/self/oom_score_adj; ls -A . .. / /dev /home /etc /run /var 2>&1
+    cat /proc/self/cgroup /proc/self/oom_score_adj; ls -A . .. / /dev /home /etc /sys/fs/cgroup /var 2>&1
     grep -v ' ro,' /proc/self/mountinfo | cut -d' ' -f5,6 | sort; grep -c shelf.*tmpfs /proc/self/mountinfo
     for place in / /dev /etc /home /usr /var /airlock /airlock/covers /airlock/shelf /supervisor-socket; do
         touch $place/new 2>/dev/null && echo wrote $place
@@ -195,9 +195,8 @@ def test_a_new_file_in_a_hidden_place_is_hidden(start_server, public_directory, 
     shown = directory_in("/var/lib")
     if existed:
         (shown / "key").write_text("old")
-    server = start_server(
-        "--app", app_with(public_directory, f'session = {{ hidden = {{ "{shown}/key" }} }}')
-    )
+    app = app_with(public_directory, f'session = {{ hidden = {{ "{shown}/key" }} }}')
+    server = start_server("--app", app, "--show", shown)
     moulded_session(server)
     for name in ("open", "new"):
         (shown / name).write_text(name)
@@ -209,7 +208,7 @@ def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, dire
     shown = directory_in("/var/lib")
     hidden = shown / "hidden"
     hidden.mkdir()
-    server = start_server("--allow-workspace", hidden)
+    server = start_server("--allow-workspace", hidden, "--show", shown)
     moulded_session(server)
     hidden.rename(shown / "former")
     (hidden / "another").mkdir(parents=True)
@@ -227,7 +226,7 @@ def test_a_mount_that_no_session_shows_leaves_it_alone(start_server, directory_i
 
 def test_a_new_mount_of_the_hosts_is_shown(start_server, directory_in):
     place = directory_in("/var/lib")
-    server = start_server(wrapper=("unshare", "--mount"))
+    server = start_server("--show", place, wrapper=("unshare", "--mount"))
     moulded_session(server)
     script = f"mount -t tmpfs tmpfs {place} && touch {place}/new"
     subprocess.run(["nsenter", "--mount", "--target", str(server.pid), "sh", "-c", script], check=True)
@@ -242,7 +241,8 @@ def test_a_mask_outlasts_what_no_stamp_shows(start_server, public_directory, dir
     if change != "restored":
         os.chown(shown, PINNED["uid"], PINNED["uid"])
         shown.chmod(0o700)
-    server = start_server("--app", app_with(public_directory, f'session = {{ hidden = {{ "{key}" }} }}'))
+    app = app_with(public_directory, f'session = {{ hidden = {{ "{key}" }} }}')
+    server = start_server("--app", app, "--show", shown)
     moulded_session(server)
     os.link(key, copy)
     key.unlink()
@@ -253,7 +253,9 @@ def test_a_mask_outlasts_what_no_stamp_shows(start_server, public_directory, dir
 def test_a_workspace_root_may_lie_in_another(start_server, directory_in):
     outer = directory_in("/var/lib")
     (outer / "inner").mkdir()
-    server = start_server("--allow-workspace", outer, "--allow-workspace", outer / "inner")
+    server = start_server(
+        "--allow-workspace", outer, "--allow-workspace", outer / "inner", "--show", "/var/lib"
+    )
     assert moulded_session(server, outer / "inner" / "one").output("ls ..") == "one"
 
 
@@ -365,7 +367,7 @@ class TestTheSpawnerDistrustsTheHost:
             ({"file": "/usr/share/new\0"}, "Read-only file system"),
             ({"file": "/airlock/shelf/new\0"}, "nothing may be placed|Read-only file system"),
             ({"mask": "/airlock/shelf\0"}, "nothing may be placed"),
-            ({"host_tmp": "/usr\0"}, "cannot place"),
+            ({"bind": "/usr/lib\0/usr/lib"}, "cannot place"),
         ],
     )
     def test_no_plan_adds_to_it_keeps_its_shelf_or_reaches_the_host(self, plan, cause):

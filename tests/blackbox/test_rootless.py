@@ -83,7 +83,7 @@ def test_a_session_sees_neither_the_users_home_nor_the_server(user, monkeypatch)
         capabilities = server.request("GET", f"{BASE}/capabilities").json
         assert capabilities["controls_missing"] == WITHOUT_CGROUPS
         assert capabilities["userns_available"] and not capabilities["directory_rename_supported"]
-        session = server.session(server.workspaces / "made", uid_mode="userns", uid=4242)
+        session = server.session(server.workspaces / "made", uid_mode="userns", uid=4242, profile="balanced")
         assert session.output("id -u; touch a; stat -c %u a; ls /srv").split() == ["4242", "4242"]
         refusal = server.create({"workspace": {"path": str(session.workspace)}, "uid_mode": "setpriv"})
         assert refusal.error == (503, "NOT_SUPPORTED")

@@ -46,6 +46,8 @@ class TestLifecycle:
         assert str(uuid.UUID(session.id)) == session.id
         assert session.created["isolation"] == {"profile": "strict", "workspace": workspace}
         assert state.pop("controls_missing", []) == CONTROLS_MISSING
+        passthrough = state.pop("env_passthrough")
+        assert passthrough["mode"] == "allow" and "PATH" in passthrough["keys"]
         assert state == {
             **({"uid": 0, "gid": 0} if IN_CONTAINER else {}),  # the workspace's owner
             "status": "active",
@@ -53,15 +55,14 @@ class TestLifecycle:
             "last_run_at": session.created["created_at"],
             "profile": "strict",
             "workspace": workspace,
-            "share_net": True,
-            "env_passthrough": {"mode": "deny"},
+            "share_net": False,
             "uid_mode": "setpriv" if IS_ROOT else "userns",
             "idle_timeout_seconds": 0,
             "retain_seconds": 7 * 24 * 3600,
         }
 
     @pytest.mark.parametrize(
-        ("profile", "mode", "environment"), [("strict", "overlay", "deny"), ("balanced", "rw", "allow")]
+        ("profile", "mode", "environment"), [("strict", "overlay", "allow"), ("balanced", "rw", "deny")]
     )
     def test_a_nested_body_gets_the_profiles_defaults(self, server, profile, mode, environment):
         state = nested(server, profile=profile).state
@@ -278,14 +279,16 @@ class TestWorkspaces:
 
 
 class TestTheView:
-    def test_the_root_is_the_hosts_and_read_only(self, server):
+    def test_the_system_is_the_hosts_and_read_only(self, server):
         session = server.session()
         with open("/etc/debian_version") as version:
             assert session.output("cat /etc/debian_version") == version.read().strip()
         assert session.run("touch /a /etc/a /var/a /usr/a").stderr.count("Read-only file system") == 4
 
     def test_homes_and_runtime_directories_are_empty(self, server):
-        assert server.session().output("find /root /run /home -mindepth 1") == "/home/sandbox"
+        assert (
+            server.session(profile="balanced").output("find /root /run /home -mindepth 1") == "/home/sandbox"
+        )
 
     def test_state_apps_and_other_workspaces_are_masked_where_the_host_shows(
         self, start_server, public_directory
@@ -334,7 +337,8 @@ class TestTheView:
         server.session().output(f"touch {name}")
         assert not os.path.exists(name) and server.session().run(f"test -e {name}").exit_code == 1
         server.session(profile="balanced").output(f"touch {name}")
-        os.unlink(name)
+        assert os.path.exists(name) == (IS_ROOT and not IN_CONTAINER)  # it takes an idmapped mount
+        subprocess.run(["rm", "-f", name], check=True)
 
     def test_only_its_own_processes_are_visible(self, server):
         server.session().output("sleep 3000 &")
@@ -352,7 +356,8 @@ class TestTheView:
         server = start_server(
             "--uid-range", "1800000000-1800000009", wrapper=("unshare", "-m", "sh", "-c", script, "sh")
         )
-        assert server.session().output("cat /etc/resolv.conf; ls /run") == "# mine\nresolve"
+        assert server.session(share_net=True).output("cat /etc/resolv.conf") == "# mine"
+        assert server.session(profile="balanced").output("cat /etc/resolv.conf; ls /run") == "# mine\nresolve"
 
     @pytest.mark.needs_root("the test mounts")
     def test_no_mount_leaks_to_a_host_whose_mounts_are_shared(self, start_server):

@@ -32,7 +32,7 @@ def is_in_use(spare):
 
 
 @pytest.mark.parametrize(
-    "fields", [{}, {"mode": "ro"}, {"profile": "balanced", "mode": "rw"}, {"share_net": False}]
+    "fields", [{}, {"mode": "ro"}, {"profile": "balanced", "mode": "rw"}, {"share_net": True}]
 )
 def test_it_is_like_a_session_that_was_built_whole(server, fields):
     workspace = server.new_workspace()
@@ -99,7 +99,7 @@ def shown():
 def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, shown):
     root = shown / "root"
     root.mkdir()
-    server = start_server("--allow-workspace", root)
+    server = start_server("--allow-workspace", root, "--show", shown)
     wait_for_spare(server)
     root.rename(shown / "former")
     (root / "another").mkdir(parents=True)
@@ -109,7 +109,7 @@ def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, show
 @pytest.mark.needs_root("the test writes to /var/lib")
 def test_a_hidden_directory_that_the_workspace_brings_about_is_hidden(start_server, shown):
     root = shown / "root"
-    server = start_server("--allow-workspace", root)
+    server = start_server("--allow-workspace", root, "--show", shown)
     wait_for_spare(server)
     session = server.session(root / "mine")
     (root / "another").mkdir()
@@ -120,7 +120,7 @@ def test_a_hidden_directory_that_the_workspace_brings_about_is_hidden(start_serv
 def test_a_hidden_file_that_got_its_name_back_is_still_hidden(start_server, airlock, shown):
     key, copy = shown / "key", shown / "copy"
     key.write_text("secret")
-    server = start_server("--app", app_that_hides(airlock, key))
+    server = start_server("--app", app_that_hides(airlock, key), "--show", shown)
     wait_for_spare(server)
     os.link(key, copy)
     key.unlink()

@@ -204,6 +204,7 @@ class TestCheck:
                   extends = "strict",
                   session = {
                     environment = "all", -- warning: network
+                    share_net = true,
                     hidden = { "/srv/scerets" }, -- warning: hides nothing
                   },
                 }""",
