@@ -110,13 +110,8 @@ paths:
                             workspace: {$ref: "#/components/schemas/Workspace"}
                   retained:
                     type: array
-                    description: Sessions that have ended, whose changes can still be diffed and committed.
-                    items:
-                      type: object
-                      properties:
-                        session_id: {type: string, format: uuid}
-                        workspace: {type: string}
-                        expires_at: {type: string, format: date-time}
+                    description: Sessions that have ended, and still have something to commit or undo.
+                    items: {$ref: "#/components/schemas/Retained"}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/isolated/session/{id}:
@@ -138,14 +133,50 @@ paths:
                     properties:
                       controls_missing: {$ref: "#/components/schemas/ControlsMissing"}
                       dead_reason: {type: string}
+                      retain_seconds: {type: integer, description: How long its changes on disk are kept after it ends.}
         "404": {$ref: "#/components/responses/NotFound"}
         default: {$ref: "#/components/responses/Error"}
     delete:
       operationId: deleteSession
       summary: End a session
-      description: Answers once every process of the session is gone.
+      description: >-
+        Answers once every process of the session is gone. Its changes are discarded, unless it has `persist.enabled`
+        or `keep` is true.
+      parameters:
+        - {name: keep, in: query, schema: {type: boolean, default: false}}
       responses:
-        "200": {$ref: "#/components/responses/Empty"}
+        "200":
+          description: Without `keep`, the body is empty if nothing is kept.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  retained: {$ref: "#/components/schemas/Retained"}
+                  in_memory:
+                    type: boolean
+                    description: The server has no disk for the changes, so the session stays for them, as dead.
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/discard:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: discardChanges
+      summary: Throw a session's changes away
+      description: A session that has ended is removed whole, with what it kept for an undo.
+      responses:
+        "200":
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  removed: {type: boolean, description: Nothing is left of the session.}
+        "400": {$ref: "#/components/responses/Invalid"}
         "404": {$ref: "#/components/responses/NotFound"}
         default: {$ref: "#/components/responses/Error"}
 
@@ -774,11 +805,12 @@ components:
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Unavailable:
       description: >-
-        SERVICE_UNAVAILABLE if isolation does not work here, or the server has no room for sessions or descriptors;
+        SERVICE_UNAVAILABLE if isolation does not work here, or the server has no room for sessions, their changes
+        or descriptors;
         NOT_SUPPORTED if one setting does not work.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Error:
-      description: Any other refusal or failure, such as 401 UNAUTHORIZED or 500 RUNTIME_ERROR.
+      description: Any other refusal or failure, such as 401 UNAUTHORIZED, 500 RUNTIME_ERROR or 507 INSUFFICIENT_STORAGE.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
 
   schemas:
@@ -818,6 +850,20 @@ components:
             max_size_bytes_default: {type: integer, format: int64}
             max_size_bytes_limit: {type: integer, format: int64}
             retain_seconds_default: {type: integer}
+            retained_bytes: {type: integer, format: int64, description: What all sessions' changes take on disk.}
+            retained_bytes_limit: {type: integer, format: int64}
+            disk_reserve_bytes: {type: integer, format: int64}
+
+    Retained:
+      type: object
+      required: [session_id, workspace, expires_at, has_changes]
+      properties:
+        session_id: {type: string, format: uuid}
+        workspace: {type: string}
+        expires_at: {type: string, format: date-time}
+        bytes: {type: integer, format: int64}
+        has_changes: {type: boolean, description: False if it is kept only so that a commit can be undone.}
+        may_be_incomplete: {type: boolean, description: "The machine went down, so files may be cut short."}
 
     Changes:
       type: object
@@ -861,12 +907,18 @@ components:
         path: {type: string, description: Absolute and under an allowed root. Made if it is missing.}
         mode: {$ref: "#/components/schemas/Mode"}
         persist:
-          type: object
-          description: Keeps an overlay's changes after the session ends.
-          properties:
-            enabled: {type: boolean, default: false}
-            retain_seconds: {type: integer, default: 3600}
-            max_size_bytes: {type: integer, format: int64, default: 2147483648, maximum: 8589934592}
+          description: How an overlay's changes are kept after the session ends. A boolean stands for `enabled`.
+          anyOf:
+            - {type: boolean}
+            - type: object
+              properties:
+                enabled:
+                  type: boolean
+                  description: >-
+                    If absent, they are kept unless a DELETE discards them. True keeps them even then. False keeps them in
+                    memory, until the session ends.
+                retain_seconds: {type: integer, default: 604800}
+                max_size_bytes: {type: integer, format: int64, default: 2147483648, maximum: 8589934592}
 
     Settings:
       type: object

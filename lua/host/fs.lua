@@ -17,6 +17,14 @@ function M.describe(action, path, luv_message)
   return string.format("cannot %s '%s': %s", action, path, cause:match("^%u+: ([^:]*)") or cause)
 end
 
+--- Whether a message has the system's words for a full disk.
+---@param message string?
+---@return boolean
+function M.is_lack_of_space(message)
+  local text = (message or ""):lower()
+  return text:find("no space left", 1, true) ~= nil or text:find("quota exceeded", 1, true) ~= nil
+end
+
 --- Reads to the end, so a pipe works too. The path "-" is standard input.
 ---@param path string
 ---@param max_bytes integer

@@ -19,7 +19,7 @@ local M = {}
 ---@field share_net boolean?
 ---@field workspace_mode ("rw"|"overlay"|"ro")? for a nested request that names none
 ---@field environment ("listed"|"filtered"|"all")? for a request without `env_passthrough`
----@field upper_bytes (string|number|false)? of an upper in memory
+---@field upper_bytes (string|number|false)? of a session's changes
 ---@field allow_root boolean?
 
 --- A required control that the machine lacks refuses the request. A best-effort one is named in the result.

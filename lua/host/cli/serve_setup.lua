@@ -2,6 +2,7 @@
 --- up.
 local crypto = require("native.crypto")
 local deployments = require("host.deployment")
+local errors = require("host.errors")
 local evidence = require("host.execution.evidence")
 local failure = require("host.failure")
 local fd = require("native.fd")
@@ -18,6 +19,7 @@ local uv = require("luv")
 local M = {}
 
 local PRIVATE_DIRECTORY, PRIVATE_FILE = tonumber("700", 8), tonumber("600", 8)
+local ROOM_RETRY_MS = 200
 local SEARCHABLE = tonumber("011", 8)
 
 ---@class cli.Setup
@@ -57,6 +59,27 @@ local function find_token(path)
   local source = token and "AIRLOCK_TOKEN" or path
   token = (token or failure.check("unavailable", fs.read(path, 4096))):match("^%s*(.-)%s*$")
   return failure.check("usage", token:match("^[!-~]+$"), source .. " must be one word of printable ASCII")
+end
+
+--- A first start has files to make. If the disk is full, it waits for room, because a server that went
+--- without them would keep no changes and make no commits for the rest of its life.
+---@param options cli.ServeOptions
+---@param make function raises, or returns nil and a message
+---@param ... any
+---@return any value, string? message
+local function when_there_is_room(options, make, ...)
+  for try = 1, math.huge do
+    local worked, value, message = pcall(make, ...)
+    local problem = not worked and errors.message_of(value) or message
+    if not fs.is_lack_of_space(problem) then
+      return not worked and error(value, 0) or value, message
+    elseif options.shared_state then
+      failure.raise("unavailable", problem) -- someone is waiting for this one to answer
+    elseif try == 1 then
+      log.warn("waiting_for_disk_space", { message = problem })
+    end
+    uv.sleep(ROOM_RETRY_MS)
+  end
 end
 
 ---@param setup cli.Setup
@@ -136,23 +159,25 @@ function M.perform(options)
     sudo.start_launcher() -- a reload may bring an app's first Python tool
   end
   local setup = { listeners = {} }
-  setup.state = options.state_lock or failure.check("unavailable", open_locked(options.state))
-  setup.store =
-    evidence.open_store(options.shared_state or options.state, options.user and { uid = uid, gid = gid })
+  setup.state = options.state_lock
+    or failure.check("unavailable", when_there_is_room(options, open_locked, options.state))
+  local owner = options.user and { uid = uid, gid = gid }
+  setup.store = when_there_is_room(options, evidence.open_store, options.shared_state or options.state, owner)
   options.show = shown.resolve(options.show, options.shared_state or options.state)
   setup.deployment =
     deployments.load(options.app, setup.store, nil, options.show, options.secrets_are_optional)
-  setup.token = options.listen[1] and find_token(options.state .. "/token") or ""
+  setup.token = options.listen[1] and when_there_is_room(options, find_token, options.state .. "/token") or ""
   listen(setup, options)
 
   local problem
-  setup.upper_root, problem = open_locked(options.upper_root)
+  setup.upper_root, problem = when_there_is_room(options, open_locked, options.upper_root)
   if setup.upper_root then
     uv.fs_chown(setup.upper_root:path(), uid, gid)
   else
     log.warn("no_upper_root", { message = problem })
   end
-  setup.commit_notes = fs.open_directory(options.state .. "/commits", PRIVATE_DIRECTORY)
+  setup.commit_notes =
+    when_there_is_room(options, fs.open_directory, options.state .. "/commits", PRIVATE_DIRECTORY)
   if setup.commit_notes then
     uv.fs_chown(setup.commit_notes:path(), uid, gid)
   end

@@ -49,7 +49,9 @@ local function refusal(subject, index, rule)
     .. rule.error
     .. (rule.test == "always" and "" or " when " .. condition(rule))
   if index > #subject.decision.filter.rules then
-    reason = reason .. ", so that no set-id file can be left on the host"
+    local why = rule.error == "EOPNOTSUPP" and "no single call can fill the disk of the session's changes"
+      or "no set-id file can be left on the host"
+    reason = reason .. ", so that " .. why
     return { allowed = false, reason = reason, rule = "workspace" }
   end
   local fix = place and not place:find("^shipped:") and "take it out of that rule"

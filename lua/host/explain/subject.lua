@@ -195,7 +195,12 @@ end
 function Subject:filter_rules()
   local writes_through = self.workspace and self:design().shares[1].mode == "rw"
   local shares_tmp = self.kind == "session" and self.decision.profile.session.tmp == "host"
-  return require("host.session.filter").rules(self.decision.filter, writes_through or shares_tmp)
+  local filters, filter = require("host.session.filter"), self.decision.filter
+  local has_upper = self.workspace and self:design().shares[1].mode == "overlay"
+  return filters.rules(
+    has_upper and filters.without_preallocation(filter) or filter,
+    writes_through or shares_tmp
+  )
 end
 
 --- If the caller's variable had this value: what the policy would choose, and what the sandbox would get.

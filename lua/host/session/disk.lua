@@ -77,6 +77,13 @@ function Disk:level()
     or "exhausted"
 end
 
+--- Whether less than half of the margin is left.
+---@return boolean
+function Disk:is_near_reserve()
+  self:read()
+  return self:level() == "critical" or self:level() == "exhausted"
+end
+
 ---@return string
 function Disk:describe()
   local text = "the disk that holds sessions' changes is nearly full: %s (--disk-reserve) and a margin of %s "

@@ -22,6 +22,9 @@ local WRITER_SHARE = 1 / 8
 local MAX_SELECTIVE_STOPS = 2
 --- The session can delay the answers of its PID 1.
 local ANSWER_S = 0.2
+--- Each of these can copy a whole file of the workspace into the upper, or make a directory there.
+local WRITING_CALLS =
+  { ["live.replace"] = true, ["live.permissions"] = true, ["live.move"] = true, ["live.directory"] = true }
 
 ---@class session.Monitor
 ---@field stored_bytes number as last measured, and the uploads since
@@ -42,6 +45,8 @@ local ANSWER_S = 0.2
 ---@field private stops integer since the last run began
 ---@field private unlinked task.Future? an answer that PID 1 still owes
 ---@field private stopping_since_ms number? likewise
+---@field private writing_calls integer file calls in progress that take room
+---@field private has_ended_worker boolean? since the last of those began
 ---@field private began_on_full_disk boolean? of the last run
 ---@field private is_barred boolean? it wrote to a full disk, and gets no run until there is room
 local Monitor = {}
@@ -68,6 +73,7 @@ function M.new(session, uppers, max_bytes, setting)
     rested_ms = 0,
     checks = turns.new(1),
     stops = 0,
+    writing_calls = 0,
   }, Monitor)
 end
 
@@ -188,6 +194,16 @@ function Monitor:check_finished_run()
   return not self.problem and self.stored_bytes > allowed and self:describe_excess() or nil
 end
 
+--- The spawner kills a sandbox's file worker when it is asked for another.
+---@private
+function Monitor:end_file_worker()
+  local socket = not self.session.dead_reason and self.session.sandbox.handle:start_worker(true)
+  if socket then
+    socket:close()
+    self.has_ended_worker = true
+  end
+end
+
 --- The disk calls it each time that it has lost another `step_bytes` of its margin. Does not wait.
 ---@param level session.DiskLevel? nil on entering the margin
 ---@param step_bytes number
@@ -201,6 +217,9 @@ function Monitor:on_disk_filling(level, step_bytes)
     return
   end
   self.stopping_since_ms, self.is_barred = uv.now(), self.began_on_full_disk
+  if self.writing_calls > 0 and level ~= "low" then
+    self:end_file_worker()
+  end
   task.start(function()
     local reason = self.disk:describe() .. "; remove files to go on"
     session.shell:stop_writers(level == "low" and step_bytes * WRITER_SHARE or 0, reason)
@@ -212,12 +231,30 @@ end
 --- can remove files, only until one of them has written.
 ---@return string? refusal
 function Monitor:begin_run()
-  self.disk:read()
-  local level = self.disk:level()
-  self.stops, self.began_on_full_disk = 0, level == "critical" or level == "exhausted"
+  self.stops, self.began_on_full_disk = 0, self.disk:is_near_reserve()
   self.is_barred = self.is_barred and self.began_on_full_disk
   local remedy = "; make room on it, or remove files with `airlock session discard` or the file routes"
   return self.is_barred and self.disk:describe() .. remedy or nil
+end
+
+--- Sends a request to the session's file worker. Raises a 507 if it takes room that the disk cannot give.
+---@param request table
+---@return table answer
+function Monitor:file_call(request)
+  local sandbox = self.session.sandbox
+  if not WRITING_CALLS[request.type] then
+    return sandbox:send_to_worker(request):wait()
+  elseif self.disk:is_near_reserve() then
+    errors.raise(507, "INSUFFICIENT_STORAGE", self.disk:describe())
+  end
+  local pending = sandbox:send_to_worker(request)
+  self.stops, self.writing_calls, self.has_ended_worker = 0, self.writing_calls + 1, false
+  local answer = pending:wait()
+  self.writing_calls = self.writing_calls - 1
+  if answer.type == "failed" and self.has_ended_worker then
+    errors.raise(507, "INSUFFICIENT_STORAGE", self.disk:describe())
+  end
+  return answer
 end
 
 --- Raises a 413 or 507 if that many more bytes do not fit. Otherwise they count until they are released.

@@ -2,6 +2,7 @@
 local builders = require("host.session.builder")
 local crypto = require("native.crypto")
 local filters = require("host.session.filter")
+local fs = require("host.fs")
 local log = require("host.log")
 local sessions = require("host.session.session")
 local spawners = require("host.backend.spawner")
@@ -52,13 +53,6 @@ local function run(registry, workspace, upper)
   }
 end
 
----@param problem string?
----@return boolean
-local function is_for_lack_of_space(problem)
-  local text = (problem or ""):lower()
-  return text:find("no space left", 1, true) ~= nil or text:find("quota exceeded", 1, true) ~= nil
-end
-
 --- A filesystem that cannot hold an upper only takes persistence away. One that is full may do so later.
 ---@param registry session.Registry
 ---@param workspace string
@@ -67,7 +61,7 @@ local function try(registry, workspace)
   local findings, uppers = run(registry, workspace), registry.uppers
   local may_be_memory = findings.problem and findings.problem:find("create the upper directory", 1, true)
   if not uppers or findings.problem and not may_be_memory then
-    return findings, not is_for_lack_of_space(findings.problem)
+    return findings, not fs.is_lack_of_space(findings.problem)
   end
   local id = uuid.new()
   local on_disk = run(registry, workspace, "/" .. id .. "/1")
@@ -76,7 +70,7 @@ local function try(registry, workspace)
   if not on_disk.problem then
     registry.memory_lacks_marks = may_be_memory and true
     return on_disk, true
-  elseif is_for_lack_of_space(on_disk.problem) or not has_room then
+  elseif fs.is_lack_of_space(on_disk.problem) or not has_room then
     findings.problem = findings.problem and on_disk.problem
     return findings, false
   end

@@ -18,7 +18,7 @@ function M.define(parser)
     parser:flag("--share-net", "Use the host's network, its private services included."),
     parser:flag("--no-net", "Leave only a loopback of its own, whatever the profile says.")
   )
-  parser:flag("--persist", "Keep an overlay's changes for a while after the session ends.")
+  parser:flag("--persist", "Keep an overlay's changes even after a DELETE, and let fsync reach the disk.")
   parser:option("--idle-timeout", "Close the session this long after its last run."):argname("SECONDS")
   parser:flag("--json", "Print the server's whole answer.")
 end
