@@ -19,3 +19,8 @@ build/filters/%.o: build/filters/%.c src/base/builtin_filter.h
 
 build/airlock-spawner: build/filters/set_id.o
 build/airlock-files build/airlock-diff build/airlock-commit build/airlock-snapshot: build/airlock-%: build/filters/%.o
+
+build/filters/%.renamed.o: build/filters/%.c src/base/builtin_filter.h
+	@$(CC) $(LANGUAGE) -Dworker_filter=$*_filter -c -o $@ $<
+
+build/unit/builtin_filter_test: $(patsubst %,build/filters/%.renamed.o,files diff commit snapshot)

@@ -7,12 +7,13 @@
 #include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include "base/clock.h"
 #include "base/directory.h"
 #include "base/io.h"
 
-enum { STAT_BLOCK_BYTES = 512, MAX_MEMFD_SEARCH_NS = 50 * 1000 * 1000 };
+enum { STAT_BLOCK_BYTES = 512, MAX_MEMFD_SEARCH_NS = 50 * 1000 * 1000, MAX_REFINING_CPU_S = 2 };
 
 struct process {
     pid_t pid;
@@ -215,8 +216,9 @@ static bool uses_memory_of(const struct process *process, const struct process *
 void census_refine(struct census *census)
 {
     auto_buffer struct buffer rollup = {0};
+    clock_t deadline = clock() + MAX_REFINING_CPU_S * CLOCKS_PER_SEC;
     /* Children first, so that each is compared with its parent's rough size. */
-    for (size_t i = count_of(census); i-- > 1;) {
+    for (size_t i = count_of(census); i-- > 1 && clock() < deadline;) {
         struct process *process = process_at(census, i);
         if (!process->thread || uses_memory_of(process, process_at(census, process->parent))) {
             process->bytes = 0;

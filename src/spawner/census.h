@@ -21,5 +21,6 @@ void census_take(struct census *census, pid_t init);
  * cannot hold up the caller, it looks for a limited time, and each `round` begins at another process. */
 uint64_t census_measure_memfds(struct census *census, size_t round);
 
-/* After both of those, counts each page once. The kernel has to walk the page tables for it. */
+/* After both of those, counts each page once. The kernel has to walk the page tables for it. So that
+ * a sandbox cannot make this last, the processes that are left after 2 s keep their rough size. */
 void census_refine(struct census *census);
