@@ -64,7 +64,7 @@ class Spawner:
         send(self.channel, "ceiling", readable="/", shareable=directory, **limits, **paths)
 
     def open(self, **options: Value) -> tuple[socket.socket, socket.socket]:
-        """Returns the control socket and init's channel, which has been sent a filter that refuses nothing."""
+        """Returns the control socket and init's channel, whose filter refuses nothing."""
         (control, their_control), (init, their_init) = pair(), pair()
         with their_control, their_init:
             send(self.channel, "open", [their_control.fileno(), their_init.fileno()], **options)
