@@ -76,7 +76,7 @@ def cli(*words: object, state: Path = STATE) -> Any:
 
 
 def write_executions(server: Server) -> dict[str, Any]:
-    """The audit of the first is in the database, and that of the second is still in the inbox."""
+    """One succeeds and one is refused. At least the first has its audit in the database."""
     for_ann = ["grant", "add", "--app", APP, "--tenant", "north", "--user", "ann"]
     cli(*for_ann, "stock:write")
     cli(*for_ann, "--account", "post", "send")
@@ -135,6 +135,12 @@ def write_unfinished_commit() -> str:
     return session.id
 
 
+def write_audit_inbox() -> None:
+    """A server takes the inbox in now and then, but a single run never does."""
+    fill(TOP, {"context.json": json.dumps({"request": {"user": "cy"}}), "browse.py": "tools.shop.browse()"})
+    cli("run", "--app", APP, "--context", TOP / "context.json", "--out", TOP, TOP / "browse.py")
+
+
 def read_store() -> dict[str, Any]:
     """From a copy, since a query takes the inbox in."""
     with tempfile.TemporaryDirectory() as name:
@@ -155,7 +161,9 @@ def write_state() -> None:
         written = {"results": write_executions(server), "retained": write_retained_upper(server)}
     finally:
         assert server.stop() == 0
-    written |= {"unfinished": write_unfinished_commit(), **read_store()}
+    written["unfinished"] = write_unfinished_commit()
+    write_audit_inbox()
+    written |= read_store()
     (TOP / "written.json").write_text(json.dumps(written, indent=1))
     server.log_path.unlink()
 

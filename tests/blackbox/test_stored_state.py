@@ -66,7 +66,7 @@ def test_the_last_release_is_kept():
 
 
 def test_grants_and_the_audit_read_the_same(written):
-    assert (STATE / "store/calls-order-2.jsonl").exists(), "these rows are to come from the inbox"
+    assert list(STATE.glob("store/calls-*.jsonl")), "the last rows are to come from the inbox"
     now = {"grants": cli("grant", "list"), "calls": cli("audit"), "executions": cli("audit", "executions")}
     assert known_part(now, written) == {key: written[key] for key in now}
     assert [(row["user"], row["tool_id"], row["outcome"], row["cost"]) for row in now["calls"]] == [
@@ -76,6 +76,7 @@ def test_grants_and_the_audit_read_the_same(written):
         ("ann", "kv.set", "ok", 0),
         ("bob", "shop.browse", "ok", 0),
         ("bob", "shop.restock", "refused", 0),
+        ("cy", "shop.browse", "ok", 0),
     ]
 
 
