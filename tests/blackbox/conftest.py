@@ -1,14 +1,13 @@
 import os
 import signal
-import tempfile
-from pathlib import Path
 
 import pytest
 
 import mounts
 from desk import Desk
-from harness import IN_CONTAINER, IS_ROOT, Airlock
+from harness import IN_CONTAINER, IS_ROOT, Airlock, public_temporary_directory
 from serving import Server
+from shared_server import SharedServer
 
 
 def pytest_configure(config):
@@ -57,9 +56,8 @@ def airlock(tmp_path):
 @pytest.fixture
 def public_directory():
     """A host directory that any uid may read, so that only the sandbox can be what hides it."""
-    with tempfile.TemporaryDirectory(prefix="airlock-test-", dir="/var/tmp") as name:
-        Path(name).chmod(0o755)
-        yield Path(name)
+    with public_temporary_directory() as directory:
+        yield directory
 
 
 @pytest.fixture
@@ -76,12 +74,27 @@ def start_server(public_directory):
         started.stop()
 
 
+@pytest.fixture(scope="session")
+def shared_server():
+    with public_temporary_directory() as directory:
+        shared = SharedServer(directory)
+        yield shared
+        shared.stop()
+
+
 @pytest.fixture
-def server(start_server):
+def server(request):
     """A server with the usual options, which must stop cleanly."""
-    started = start_server()
-    yield started
-    assert started.stop() == 0, started.log_path.read_text()[-4000:]
+    test = request.node
+    needs_own = test.get_closest_marker("own_server") or "public_directory" in request.fixturenames
+    if test.get_closest_marker("shared_server") and not needs_own:
+        shared = request.getfixturevalue("shared_server")
+        yield shared.borrow()
+        shared.give_back()
+    else:
+        started = request.getfixturevalue("start_server")()
+        yield started
+        assert started.stop() == 0, started.log_path.read_text()[-4000:]
 
 
 @pytest.fixture

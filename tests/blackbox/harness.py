@@ -1,5 +1,6 @@
 """Drives the airlock binary from outside, as its users do."""
 
+import contextlib
 import json
 import os
 import re
@@ -36,6 +37,14 @@ def wait_until(probe, what, patience_s=20):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(scaled(0.01))
     return found
+
+
+@contextlib.contextmanager
+def public_temporary_directory():
+    """Any uid may read it, and its path is short enough for sockets."""
+    with tempfile.TemporaryDirectory(prefix="airlock-test-", dir="/var/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
 
 
 class Run:

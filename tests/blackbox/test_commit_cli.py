@@ -17,7 +17,7 @@ import pytest
 from harness import scaled
 from test_session_cli import Cli
 
-pytestmark = [pytest.mark.quick, pytest.mark.unprivileged, pytest.mark.container]
+pytestmark = [pytest.mark.shared_server, pytest.mark.quick, pytest.mark.unprivileged, pytest.mark.container]
 
 ID = "0" * 36
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-pytestmark = [pytest.mark.unprivileged, pytest.mark.container]
+pytestmark = [pytest.mark.shared_server, pytest.mark.unprivileged, pytest.mark.container]
 
 IDENTITY = "-c user.name=A -c user.email=a@example.test"
 GIT_ENVIRONMENT = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}

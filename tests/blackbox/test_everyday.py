@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.unprivileged
+pytestmark = [pytest.mark.shared_server, pytest.mark.unprivileged]
 
 CASES = json.loads(Path(__file__).with_name("everyday.json").read_text())
 

@@ -8,7 +8,12 @@ import pytest
 from harness import wait_until
 from running import BackgroundRun, LiveRun, until_exists
 
-pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged, pytest.mark.container]
+pytestmark = [
+    pytest.mark.shared_server,
+    pytest.mark.sanitized,
+    pytest.mark.unprivileged,
+    pytest.mark.container,
+]
 
 SLEEPERS = "ps -C sleep -o args= | sort"
 
@@ -73,6 +78,7 @@ class TestEvents:
         assert (ping["type"], ping["text"]) == ("ping", "pong")
         run.disconnect()
 
+    @pytest.mark.own_server
     def test_a_slow_reader_gets_100_mb_and_the_host_holds_none_of_it(self, server, session):
         def peak_kib():
             status = Path(f"/proc/{server.pid}/status").read_text()

@@ -8,6 +8,8 @@ import pytest
 from harness import REPOSITORY, scaled
 from nodejs import install_node_packages, search_path
 
+pytestmark = pytest.mark.shared_server
+
 SUITE = REPOSITORY / "tests/sdk"
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness import BINARY, scaled, wait_until
 
-pytestmark = [pytest.mark.quick, pytest.mark.unprivileged, pytest.mark.container]
+pytestmark = [pytest.mark.shared_server, pytest.mark.quick, pytest.mark.unprivileged, pytest.mark.container]
 
 
 class Cli:

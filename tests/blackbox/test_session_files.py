@@ -13,7 +13,12 @@ import pytest
 from file_client import LAST_BOUNDARY, MULTIPART, Answer, Files, pair, part, part_head
 from harness import wait_until
 
-pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged, pytest.mark.container]
+pytestmark = [
+    pytest.mark.shared_server,
+    pytest.mark.sanitized,
+    pytest.mark.unprivileged,
+    pytest.mark.container,
+]
 
 INVALID = (400, "INVALID_REQUEST_BODY")
 READ_ONLY = (403, "READ_ONLY")
@@ -552,6 +557,7 @@ def nameless_files(server):
 
 
 @in_writable_modes
+@pytest.mark.own_server
 def test_an_unfinished_upload_is_invisible_and_leaves_nothing(files):
     before = snapshot(files, "-mindepth 1")
     connections = [begin_upload(files, path, 8 * MIB) for path in ("hello.txt", "new/file")]
@@ -564,6 +570,7 @@ def test_an_unfinished_upload_is_invisible_and_leaves_nothing(files):
 
 
 @in_rw
+@pytest.mark.own_server
 def test_deleting_the_session_during_an_upload_leaves_nothing(files):
     connection = begin_upload(files, "new", MIB)
     wait_until(lambda: nameless_files(files.server), "the upload is being written")
@@ -593,6 +600,7 @@ def peak_memory(pid):
 
 
 @in_rw
+@pytest.mark.own_server
 def test_a_large_file_passes_through_in_flat_memory(files):
     block, count = os.urandom(MIB), 256
     before = peak_memory(files.server.pid)

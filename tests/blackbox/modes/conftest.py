@@ -1,25 +1,14 @@
-import contextlib
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY
+from harness import REPOSITORY, public_temporary_directory
 from peers import Website, seaweedfs
 
 from .dockerd import dockerd, install_docker
 from .enclosure import private_network
 from .nomad import install_nomad, nomad_cluster
 from .places import MODES, Place
-
-
-@contextlib.contextmanager
-def server_directory():
-    """Short, for sockets, and open to the uids that Nomad gives its directories."""
-    with tempfile.TemporaryDirectory(prefix="airlock-test-", dir="/var/tmp") as name:
-        Path(name).chmod(0o755)
-        yield Path(name)
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -33,20 +22,20 @@ def programs():
 
 @pytest.fixture(scope="package")
 def docker(programs):
-    with server_directory() as directory, dockerd(programs["docker"], directory) as engine:
+    with public_temporary_directory() as directory, dockerd(programs["docker"], directory) as engine:
         engine.build_image()
         yield engine
 
 
 @pytest.fixture(scope="package")
 def cluster(programs):
-    with server_directory() as directory, nomad_cluster(programs["nomad"], directory) as started:
+    with public_temporary_directory() as directory, nomad_cluster(programs["nomad"], directory) as started:
         yield started
 
 
 @pytest.fixture(scope="package")
 def bucket():
-    with server_directory() as directory, seaweedfs(directory) as store:
+    with public_temporary_directory() as directory, seaweedfs(directory) as store:
         yield store
 
 
