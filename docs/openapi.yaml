@@ -4,7 +4,8 @@ info:
   version: "1"
   description: >-
     Executions, and sessions that are compatible with OpenSandbox's SDKs. In a request, null counts as absent.
-    Executions, grants and commits refuse an unknown field, and the other routes skip it. http.md has the limits,
+    Executions, grants and commits refuse an unknown field. Creating a session and starting a run refuse a misspelt one;
+    a create names any other in `warnings`. The other routes skip it. http.md has the limits,
     and the errors that any route can give.
 servers:
   - url: http://127.0.0.1:44772
@@ -946,7 +947,7 @@ components:
               source: {type: string}
               dest: {type: string, description: Defaults to the source.}
               readonly: {type: boolean, default: false}
-        share_net: {type: boolean, default: true}
+        share_net: {type: boolean, description: 'Default: false under strict, and true under balanced.'}
         env_passthrough:
           type: object
           properties:

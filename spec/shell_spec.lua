@@ -23,6 +23,7 @@ describe("a session's shell", function()
     shell = shells.open(fd.adopt(ends[1]), {})
     shell:settle({
       directory = "/",
+      decision = { limits = {} },
       on_busy = function(is_busy)
         table.insert(story, is_busy and "busy" or "idle")
       end,

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import hmac
 import struct
+import subprocess
 import zlib
 from pathlib import Path
 from xml.etree import ElementTree
@@ -109,8 +110,8 @@ def test_pandas_and_matplotlib_deliver_a_png_without_warnings(airlock):
 @pytest.mark.needs_root("the README shows root's output")
 def test_the_readme_shows_what_really_happens(airlock):
     (session,) = code_blocks("README.md", "console")
-    _, shown, ran = session.split("$ ")
-    airlock.write("squares.py", shown.partition("\n")[2])
+    _, writing, ran = session.split("$ ")
+    subprocess.run(["bash", "-c", writing], cwd=airlock.directory, check=True)
     command, *expected = ran.splitlines()
     done = airlock.cli(*command.split()[2:])
     assert (done.stdout + done.stderr).splitlines()[:-1] == expected[:-1]

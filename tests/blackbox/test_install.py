@@ -191,6 +191,8 @@ def test_each_of_the_manuals_ways_to_install(delivered, reader, way, program):
     reader.output(ways[way])
     assert reader.output("cd && rm -r checkout && command -v airlock") == f"{program}\n"
     assert reader.output(checking).startswith("present")
+    reader.output(commands_in(block("docs/operations.md", "sh", "systemctl"))[0])
+    assert reader.output("stat -c %a /etc/default/airlock") == "600\n"
 
 
 def test_the_package_depends_on_whatever_its_programs_load(delivered):

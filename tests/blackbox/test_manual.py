@@ -65,9 +65,8 @@ def json_in(printed):
 class TestCommands:
     @pytest.mark.parametrize(("page", "commits"), [("README.md", True), ("docs/sessions.md", False)])
     def test_a_first_session(self, reader, page, commits):
-        serving, *rest = commands_in(block(page, "sh", "session open"))
-        reader.start(serving, logs="listening")
-        assert "echo passed" in reader.follow("".join(rest))[1]
+        shutil.rmtree(reader.home / "src")
+        assert "passed\n" in reader.output("set -e; " + block(page, "sh", "session open") + "set +e")
         assert (reader.home / "src/project/report").exists() == commits
 
     def test_diff_and_commit(self, reader):
@@ -82,10 +81,8 @@ class TestCommands:
         assert (project / "other").read_text() == "new\n"
 
     def test_a_first_execution(self, reader):
-        serving, asking = commands_in(block("docs/executions.md", "sh", "serve"))
-        reader.output(f"TOKEN={TOKEN}")
-        reader.start(serving, logs="listening")
-        assert json_in(reader.output(asking))["stdout"] == "42\n"
+        printed = reader.follow(block("docs/executions.md", "sh", "serve"))
+        assert json_in(printed[-1])["stdout"] == "42\n"
 
     def test_curl(self, reader):
         serve_a_session(reader, "--app shop")

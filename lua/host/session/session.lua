@@ -152,6 +152,8 @@ function Session:settle_shell()
   end
   self.shell:settle({
     directory = self.workspaces[1].path,
+    decision = self.blueprint.decision,
+    has_network = self.spec.share_net,
     on_busy = function(busy)
       self.last_run_at_ms = clock.now_ms()
       self:set_busy(busy)

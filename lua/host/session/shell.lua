@@ -4,6 +4,8 @@ local bundle = require("native.bundle")
 local channel = require("native.channel")
 local clock = require("host.clock")
 local fd = require("native.fd")
+local hints = require("host.hints")
+local plans = require("host.backend.plan")
 local script = require("host.session.script")
 local task = require("host.task")
 local turns = require("host.turns")
@@ -19,6 +21,8 @@ local OWN_RUN_TIMEOUT_S = 5
 
 ---@class session.ShellOptions
 ---@field directory string
+---@field decision script.Decision
+---@field has_network boolean?
 ---@field on_busy fun(is_busy: boolean) when the first run arrives, and when the last one is over
 ---@field before_run fun(): string? may say why a foreground run cannot start
 ---@field after_run fun(): string? may wait, and say why a foreground run that has ended counts as failed
@@ -28,6 +32,9 @@ local OWN_RUN_TIMEOUT_S = 5
 ---@class session.Outcome
 ---@field exit_code integer?
 ---@field failure string?
+---@field hint string?
+---@field last_output string? of a foreground run that failed
+---@field network_failed boolean? likewise
 ---@field was_terminated boolean? the session ended
 ---@field started_ms integer?
 ---@field finished_ms integer
@@ -138,7 +145,11 @@ end
 ---@return session.Outcome
 local function outcome_of(message, stop_reason)
   if message.type == "exited" then
-    return finished({ exit_code = tonumber((message.code or ""):match("^%d%d?%d?$")) or KILLED })
+    return finished({
+      exit_code = tonumber((message.code or ""):match("^%d%d?%d?$")) or KILLED,
+      last_output = message.last_output,
+      network_failed = message.network_failed ~= nil,
+    })
   elseif message.type == "stopped" then
     return finished({ exit_code = KILLED, failure = stop_reason or "the run was stopped" })
   end
@@ -155,7 +166,10 @@ function Shell:receive(message)
     return self:end_runs(ENDED)
   end
   local pending = self.pending[message.id]
-  if pending and message.type ~= "started" then
+  if pending and message.type == "over_cpu" then
+    local limit = self.options.decision.limits.max_cpu_seconds
+    self:stop_run(message.id, ("the run used more than %s s of CPU time (max_cpu_seconds)"):format(limit))
+  elseif pending and message.type ~= "started" then
     self.pending[message.id] = nil
     pending.ended:resolve(
       outcome_of(message, pending.stop_reason or self.writer_reason),
@@ -195,6 +209,28 @@ local function take_pipe()
   return uv.pipe({ nonblock = true }, { nonblock = true })
 end
 
+---@private
+---@param id string of a foreground run
+---@param reason string
+function Shell:stop_run(id, reason)
+  local pending = self.pending[id]
+  if pending and not pending.stop_reason then
+    pending.stop_reason = reason
+    self.channel:send({ type = "stop", id = id })
+  end
+end
+
+---@private
+---@param outcome session.Outcome
+---@return string?
+function Shell:hint_for(outcome)
+  local hint = outcome.last_output and hints.from_output(outcome.last_output)
+  if not hint and outcome.network_failed and not self.options.has_network then
+    return hints.no_network_in_session(self.options.decision.profile.ceiling)
+  end
+  return hint
+end
+
 --- Waits for a run that has its turn.
 ---@private
 ---@param request session.RunRequest
@@ -211,25 +247,19 @@ function Shell:execute(request, control)
   end
   local started_ms, writer = clock.now_ms(), fd.adopt(pipe.write)
   local message = { type = "run", script = script.foreground(request), code = request.code, fds = { writer } }
+  message.cpu_ms = plans.thousandths(self.options.decision.limits.max_cpu_seconds)
   local pending = self:send_run(message)
   writer:close()
   next_pipe = take_pipe()
 
-  local id = message.id
-  local function stop(reason)
-    if self.pending[id] and not pending.stop_reason then
-      pending.stop_reason = reason
-      self.channel:send({ type = "stop", id = id })
-    end
-  end
   pending.stop = stop
   task.start(function()
     control.cancelled:wait()
-    stop("the client left")
+    self:stop_run(message.id, "the client left")
   end)
   local cancel_timer = control.timeout_s > 0
     and task.after(control.timeout_s, function()
-      stop(TIMED_OUT)
+      self:stop_run(message.id, TIMED_OUT)
     end)
   task.start(control.on_start, fd.adopt(pipe.read))
 
@@ -237,6 +267,7 @@ function Shell:execute(request, control)
   if cancel_timer then
     cancel_timer()
   end
+  outcome.hint = self:hint_for(outcome)
   outcome.started_ms, outcome.failure =
     started_ms, pending.limit or outcome.failure or self.options.after_run()
   return outcome
