@@ -1018,6 +1018,7 @@ components:
         execution_time: {type: integer, description: Milliseconds.}
         run_id: {type: string, format: uuid}
         exit_code: {type: integer}
+        hint: {type: string, description: How to allow what a failed run lacked.}
         started_at: {type: string, format: date-time}
         finished_at: {type: string, format: date-time}
 

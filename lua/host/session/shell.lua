@@ -49,7 +49,7 @@ local OWN_RUN_TIMEOUT_S = 5
 ---@field background session.BackgroundRun?
 ---@field stop_reason string?
 ---@field limit string? one that it passed, even if it then exited by itself
----@field stop fun(reason: string)? for a foreground run
+---@field is_foreground boolean?
 
 ---@class session.Shell
 ---@field closed_reason string?
@@ -252,7 +252,7 @@ function Shell:execute(request, control)
   writer:close()
   next_pipe = take_pipe()
 
-  pending.stop = stop
+  pending.is_foreground = true
   task.start(function()
     control.cancelled:wait()
     self:stop_run(message.id, "the client left")
@@ -276,10 +276,10 @@ end
 --- Fails the foreground run, if there is one.
 ---@param reason string
 function Shell:stop_for_limit(reason)
-  for _, pending in pairs(self.pending) do
-    if pending.stop then
+  for id, pending in pairs(self.pending) do
+    if pending.is_foreground then
       pending.limit = pending.limit or reason
-      pending.stop(reason)
+      self:stop_run(id, reason)
     end
   end
 end
@@ -377,8 +377,8 @@ function Shell:is_between_runs()
   return #self.turns.queue == 0
 end
 
---- Runs `body` while the session's processes are stopped. Only inside `exclusive`. The shell leaves its working
---- directory meanwhile, since an overlay cannot look afresh at one that is in use.
+--- Runs `body` while the session's processes are stopped. Only inside `exclusive`. The shell leaves its
+--- working directory meanwhile, since an overlay cannot look afresh at one that is in use.
 ---@param body fun(): any
 ---@return any
 function Shell:while_frozen(body)
