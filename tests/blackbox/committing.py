@@ -32,6 +32,24 @@ def commit(session, **fields):
     return response.json
 
 
+def session_over(server, files, **fields):
+    return server.session(fill(server.new_workspace(), files), **fields)
+
+
+def conflicts(session, **fields):
+    before = trees.snapshot(session.workspace)
+    response = try_commit(session, strategy="fail-on-conflict", **fields)
+    assert response.error == (409, "CONFLICT")
+    assert trees.snapshot(session.workspace) == before
+    return response.json["conflicts"]
+
+
+def on_host(workspace: Path, code: str) -> str:
+    done = subprocess.run(["sh", "-ec", code], cwd=workspace, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done
+    return done.stdout.strip()
+
+
 def diff(session, form):
     response = session.request("GET", "/diff", query={"format": form})
     assert response.status == 200, response

@@ -10,7 +10,19 @@ import threading
 import pytest
 
 import trees
-from committing import apply_patch, changes, commit, diff, fill, open_tar, texts, try_commit
+from committing import (
+    apply_patch,
+    changes,
+    commit,
+    conflicts,
+    diff,
+    fill,
+    on_host,
+    open_tar,
+    session_over,
+    texts,
+    try_commit,
+)
 from harness import wait_until
 from observer import pid_one_of
 from serving import BASE, TOKEN, Session
@@ -26,18 +38,6 @@ pytestmark = [
 GIT = "git -c user.name=A -c user.email=a@example.test"
 
 BY_HANDLE = pytest.mark.needs_control("opening by handle, with CAP_DAC_READ_SEARCH")
-
-
-def session_over(server, files, **fields):
-    return server.session(fill(server.new_workspace(), files), **fields)
-
-
-def conflicts(session, **fields):
-    before = trees.snapshot(session.workspace)
-    response = try_commit(session, strategy="fail-on-conflict", **fields)
-    assert response.error == (409, "CONFLICT")
-    assert trees.snapshot(session.workspace) == before
-    return response.json["conflicts"]
 
 
 class TestEveryday:
@@ -226,12 +226,12 @@ class TestWhatCrosses:
         assert texts(outside) == {"f": "theirs"} and texts(session.workspace) == {"d/f": "2\n", "d/g": ""}
 
     @pytest.mark.needs_root("the test mounts")
-    def test_a_mount_in_the_workspace_is_left_alone(self, server):
+    def test_a_later_mount_in_the_workspace_is_left_alone(self, server):
         workspace = fill(server.new_workspace(), {"d/a": "1", "d/m/.keep": ""})
+        session = server.session(workspace)
         subprocess.run(["mount", "-t", "tmpfs", "test", workspace / "d/m"], check=True)
         try:
             fill(workspace, {"d/m/inner": "2"})
-            session = server.session(workspace)
             session.output("rm -r d")
             answer = commit(session)
             assert (answer["applied"], answer["withheld"]) == (["d/a"], ["d", "d/m"])
@@ -322,7 +322,7 @@ class TestConflicts:
         for _ in range(2):
             assert changes(session) == {} and commit(session)["applied"] == []
         assert texts(session.workspace) == theirs
-        # The session has never seen their edit, however many commits ago it was.
+        # Nothing shows that the session has read their edit, however many commits ago it was.
         session.output("echo 3 >edited; rm new/a")
         assert changes(session) == {"edited": "modified", "new/a": "deleted"}
         assert conflicts(session) == ["edited"]
@@ -351,7 +351,7 @@ class TestConflicts:
         session.output(ours)
         subprocess.run(theirs, shell=True, cwd=session.workspace, check=True)
         before = trees.snapshot(session.workspace)
-        assert (changes(session), commit(session)["applied"]) == ({}, [])
+        assert (changes(session), commit(session, dry_run=True)["applied"]) == ({}, [])
         assert trees.snapshot(session.workspace) == before
         session.output("touch d/e/new")
         assert conflicts(session) == ["d", "d/e"]
@@ -369,45 +369,40 @@ class TestGitOnBothSides:
     @pytest.fixture
     def session(self, server):
         workspace = fill(server.new_workspace(), {"a": "a\n", "b": "b\n"})
-        self.on_host(workspace, f"git init -q; git add .; {GIT} commit -qm first")
+        on_host(workspace, f"git init -q; git add .; {GIT} commit -qm first")
         session = server.session(workspace)
         session.output(f"echo second >>a; {GIT} commit -qam second")
         return session
-
-    @staticmethod
-    def on_host(workspace, code):
-        done = subprocess.run(["sh", "-ec", code], cwd=workspace, capture_output=True, text=True, check=True)
-        return done.stdout.strip()
 
     @pytest.mark.parametrize("reset", [False, True])
     def test_looking_at_the_result_is_no_conflict(self, session, reset):
         for name in ("third", "fourth"):
             commit(session, strategy="fail-on-conflict", reset_upper_after=reset)
-            assert self.on_host(session.workspace, "git status -s") == ""
+            assert on_host(session.workspace, "git status -s") == ""
             session.output(f"echo {name} >>a; {GIT} commit -qam {name}")
         commit(session, strategy="fail-on-conflict")
-        assert self.on_host(session.workspace, "git status -s; git fsck; git log -1 --format=%s") == "fourth"
+        assert on_host(session.workspace, "git status -s; git fsck; git log -1 --format=%s") == "fourth"
 
     def test_a_look_in_the_session_does_not_unstage_the_hosts_work(self, session):
         commit(session)
-        self.on_host(session.workspace, "echo theirs >>b; git add b")
         session.output("touch -d 2001-01-01 a; git status")
+        on_host(session.workspace, "echo theirs >>b; git add b")
         assert commit(session)["skipped"] == [".git/index"]
-        assert self.on_host(session.workspace, "git status -s") == "M  b"
+        assert on_host(session.workspace, "git status -s") == "M  b"
 
     @pytest.mark.parametrize(
         "theirs", ["echo theirs >>b; git add b", "git update-index --chmod=+x b", "git mv b c"]
     )
     def test_staging_on_both_sides_conflicts(self, session, theirs):
         commit(session)
-        self.on_host(session.workspace, theirs)
         session.output("echo ours >>a; git add a")
+        on_host(session.workspace, theirs)
         assert conflicts(session) == [".git/index"]
 
     @pytest.mark.parametrize("length", [9, 12, 40, 80, 150])
     def test_a_damaged_index_is_an_ordinary_file(self, session, length):
         session.output(f"truncate -s {length} .git/index")
-        self.on_host(session.workspace, "touch .git/index")
+        on_host(session.workspace, "touch .git/index")
         assert conflicts(session) == [".git/index"]
 
 
@@ -529,8 +524,8 @@ class TestWhichSessions:
         session.output("touch a")
         commit(session)
         ledger = server.state / "uppers" / session.id / "1/ledger"
-        assert ledger.read_bytes().startswith(b"airlock-ledger 1\n")
-        ledger.write_bytes(b"airlock-ledger 2\nend\n")
+        assert ledger.read_bytes().startswith(b"airlock-ledger 2\n")
+        ledger.write_bytes(b"airlock-ledger 3\nend\n")
         assert "later format" in try_commit(session).json["message"]
 
     @pytest.mark.needs_root("the test mounts")

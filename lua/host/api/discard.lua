@@ -1,30 +1,79 @@
 --- The route that throws changes away.
+local changes_api = require("host.api.changes")
+local errors = require("host.errors")
 local json = require("host.json")
 local orders = require("host.served.order")
+local overlays = require("host.changes.overlay")
 
 local M = {}
 
-local FIELDS = {}
+local FIELDS = { paths = "array", workspace = "string" }
+local MAX_PATHS = 1000
+
+--- A misspelt field or an empty list would discard more than the caller meant to, so both are refused.
+---@param request api.Request
+---@return table
+local function read_fields(request)
+  local body = request:json()
+  local fields = (body == nil or body == json.null) and {} or orders.fields_of(body, FIELDS)
+  if fields.paths and (#fields.paths == 0 or #fields.paths > MAX_PATHS) then
+    errors.invalid(
+      ("paths must hold from 1 to %d paths; leave it out to discard everything"):format(MAX_PATHS)
+    )
+  end
+  return fields
+end
 
 ---@param context api.Context
 ---@return api.Route[]
 function M.routes(context)
   local sessions = context.sessions
 
-  local function discard(request)
-    local id, body = request.params.id, request:json()
-    -- A misspelt field would discard more than the caller meant to, so none may be unknown.
-    if body ~= nil and body ~= json.null then
-      orders.fields_of(body, FIELDS)
+  ---@param request api.Request
+  ---@param workspace string?
+  ---@param paths any[]
+  ---@param answer table to which this adds
+  local function discard_in(request, workspace, paths, answer)
+    local overlay, relative = overlays.find(sessions, request.params.id, workspace), {}
+    for index, path in ipairs(paths) do
+      relative[index] = changes_api.relative_path(path, overlay.path)
     end
-    request.exchange:disable_timeout()
+    local outcome = context.changes:discard(overlay, relative, request.gone)
+    if outcome then
+      for _, path in ipairs(outcome.discarded) do
+        table.insert(answer.discarded, path)
+      end
+      answer.discarded_count = answer.discarded_count + outcome.discarded_count
+      answer.unchanged = paths[1] and outcome.unchanged[1] and outcome.unchanged or nil
+    end
+  end
+
+  ---@param id string of a session that is dead or gone
+  local function remove(id)
     if sessions:find(id) or not sessions:find_retained(id) then
       sessions:delete(id, "it was discarded")
     end
     if sessions:find_retained(id) then
       sessions.retention:remove(id, "discarded")
     end
-    request:reply(200, { removed = true })
+  end
+
+  local function discard(request)
+    local fields, session = read_fields(request), sessions:find(request.params.id)
+    local answer = { removed = false, discarded = json.array(), discarded_count = 0 }
+    request.exchange:disable_timeout()
+    if fields.paths or fields.workspace then
+      discard_in(request, fields.workspace, fields.paths or {}, answer)
+    elseif session and not session.dead_reason then
+      overlays.find(sessions, session.id) -- refuses a session that has no overlay
+      for _, workspace in ipairs(overlays.kept_by(session.spec)) do
+        discard_in(request, workspace.path, {}, answer)
+      end
+    else
+      remove(request.params.id)
+      answer = { removed = true }
+    end
+    request:reply(200, answer)
   end
 
   return { { method = "POST", path = "/v1/isolated/session/{id}/discard", handler = discard } }

@@ -14,6 +14,7 @@ local sandboxes = require("host.backend.sandbox")
 local shells = require("host.session.shell")
 local spares = require("host.session.spares")
 local staleness = require("host.backend.staleness")
+local submounts = require("host.session.submounts")
 local task = require("host.task")
 local uv = require("luv")
 local views = require("host.session.view")
@@ -85,6 +86,7 @@ function M.design(spec, rules, policies)
     admission.check_ids(spec, decision.profile, rules)
     local shares = admission.shares(spec, rules)
     ceiling.check_shares(spec.is_probe and {} or shares, decision)
+    submounts.add(shares, spec, rules)
     return {
       spec = spec,
       decision = decision,

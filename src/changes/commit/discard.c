@@ -137,8 +137,6 @@ int discard_paths(const struct layers *layers, const struct message *request, st
     __attribute__((cleanup(scan_clear))) struct scan scan = {.layers = *layers};
     auto_free char **paths = message_values(request, "path");
     auto_close int merged = -1;
-    if (!paths)
-        return error_errno(err, "read the paths");
     if (mounted_open_if_any(request, layers, &merged, err) < 0 ||
         scan_and_prepare(&scan, request, paths, merged, err) < 0)
         return -1;

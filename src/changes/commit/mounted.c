@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -58,13 +59,23 @@ static bool is_remembered(int directory, const char *name)
     return false;
 }
 
-bool mounted_is_in_use(int directory, const char *name)
+static bool is_entry_in_use(int directory, const char *name)
 {
     /* A first ordinary lookup loads the directory's ACL, without which no cached one succeeds. */
     if (look_up(directory, ".", 0) != 0 || is_remembered(directory, name))
         return true;
-    /* Over some filesystems none ever does, and then the answer has meant nothing. */
+    /* In some directories, such as idmapped ones, none ever does, and then the answer has meant nothing. */
     return look_up(directory, name, 0) == 0 && !is_remembered(directory, name);
+}
+
+bool mounted_is_in_use(int directory, const char *path)
+{
+    const char *slash = strchrnul(path, '/');
+    auto_free char *name = strndup(path, (size_t)(slash - path));
+    if (name && !is_entry_in_use(directory, name))
+        return false;
+    auto_close int inside = name && *slash ? open_within(directory, name, O_PATH | O_DIRECTORY) : -1;
+    return inside < 0 || mounted_is_in_use(inside, slash + 1);
 }
 
 int mounted_refresh(int overlay, struct error *err)

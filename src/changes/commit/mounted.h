@@ -11,9 +11,9 @@ MUST_CHECK int mounted_open(const struct message *request, const struct layers *
 MUST_CHECK int mounted_open_if_any(const struct message *request, const struct layers *layers, int *merged,
                                    struct error *err);
 
-/* Right after a refresh: whether something is using the entry `name` of the overlay's `directory`, or
- * anything beneath it. In doubt, it is. Asking makes the overlay remember the name again. */
-bool mounted_is_in_use(int directory, const char *name);
+/* Right after a refresh: whether something is using `path` in the overlay's `directory`, or anything beneath
+ * it. In doubt, it is. Asking makes the overlay remember the names on the way again. */
+bool mounted_is_in_use(int directory, const char *path);
 
 /* Makes the overlay forget every name that nothing is using, so that it looks at its layers afresh. */
 MUST_CHECK int mounted_refresh(int overlay, struct error *err);

@@ -234,26 +234,21 @@ static bool is_seen_afresh(const struct settling *settling, const char *path)
             return false;
         i = is_above ? i + 1 : node->end;
     }
-    const char *name;
-    auto_close int parent = open_parent(settling->uncovering.merged, path, &name);
-    return parent >= 0 && !mounted_is_in_use(parent, name);
+    struct error ignored;
+    return mounted_refresh(settling->uncovering.merged, &ignored) == 0 &&
+           !mounted_is_in_use(settling->uncovering.merged, path);
 }
 
-static int record_seen(struct settling *settling, struct message *answer, struct error *err)
+static void record_seen(struct settling *settling, struct message *answer)
 {
     auto_free char **paths = message_values(settling->settlement->request, "seen");
-    if (!paths || !paths[0] || settling->uncovering.merged < 0)
-        return 0;
-    if (mounted_refresh(settling->uncovering.merged, err) < 0)
-        return -1;
-    for (char **path = paths; *path; path++) {
+    for (char **path = paths; *path && settling->uncovering.merged >= 0; path++) {
         auto_free char *tree = NULL;
         if (!is_seen_afresh(settling, *path) || asprintf(&tree, "%s/", *path) < 0)
             continue;
         ledger_put(&settling->ledger, &(struct ledger_entry){.path = tree, .since = settling->now});
         message_add_text(answer, "seen[]", *path);
     }
-    return 0;
 }
 
 static int settle_with(struct settling *settling, struct message *answer, struct error *err)
@@ -269,9 +264,11 @@ static int settle_with(struct settling *settling, struct message *answer, struct
     int result = uncover_plan(&settling->uncovering, err);
     if (result == 0 && refuse_what_must_stay(settling, err) < 0)
         return -1;
-    if (result == 0 && (uncover_run(&settling->uncovering, err) < 0 ||
-                        refuse_what_must_stay(settling, err) < 0 || record_seen(settling, answer, err) < 0))
+    if (result == 0 &&
+        (uncover_run(&settling->uncovering, err) < 0 || refuse_what_must_stay(settling, err) < 0))
         result = -1;
+    if (result == 0)
+        record_seen(settling, answer);
     ledger_forget_upper(&settling->ledger);
     record_nodes(settling);
     record_relinked_files(settling);

@@ -10,8 +10,8 @@
 #include "base/message.h"
 #include "changes/layers.h"
 
-/* `layers` must be filled in before the first request. */
-void view_use_layers(const struct layers *layers);
+/* They must be filled in before the first request. */
+void view_use_layers(const struct layers *own);
 
 MUST_CHECK int view_inventory(struct message *request, struct message *answer, struct error *err);
 MUST_CHECK int view_refresh(struct message *request, struct message *answer, struct error *err);

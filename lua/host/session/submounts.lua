@@ -1,0 +1,84 @@
+--- Filesystems that the host has mounted inside a workspace. An overlay would show the directory that such a
+--- mount covers, so each is mounted on top of the overlay, read-only, or else the session is refused.
+local errors = require("host.errors")
+local fs = require("host.fs")
+local mountinfo = require("host.mountinfo")
+local spawners = require("host.backend.spawner")
+
+local M = {}
+
+local MAX_SHARES = 16
+local MAX_TABLE_BYTES = 64 * 1024 * 1024
+local SHOWN =
+  "'%s' is a filesystem of its own, so the session sees it read-only; to change it, add it to overlays"
+local REFUSED = "a filesystem is mounted at '%s', inside the workspace, and %s; "
+  .. "unmount it, choose a workspace that does not hold it, or use the mode rw or ro"
+
+--- The outermost mounts beneath `directory`. A later mount hides those at and beneath its path.
+---@param mounts mountinfo.Mount[] in the order in which they were made
+---@param directory string
+---@return string[] paths
+function M.beneath(mounts, directory)
+  local found = {}
+  for _, mount in ipairs(mounts) do
+    local kept, is_new = {}, mount.path ~= directory and fs.is_within(mount.path, directory)
+    for _, path in ipairs(found) do
+      kept[#kept + 1] = not fs.is_within(path, mount.path) and path or nil
+      is_new = is_new and (path == mount.path or not fs.is_within(mount.path, path))
+    end
+    kept[#kept + 1] = is_new and mount.path or nil
+    found = kept
+  end
+  return found
+end
+
+---@param path string the host's
+---@param overlay session.Share
+---@param shares session.Share[]
+---@param rules session.Rules
+---@return string? target nil if the session has something else there anyway
+local function target_of(path, overlay, shares, rules)
+  local target = overlay.target .. path:sub(#overlay.source + 1)
+  for _, private in ipairs(rules.private_paths) do
+    if
+      fs.is_within(private, overlay.source)
+      and private ~= overlay.source
+      and fs.is_within(path, private)
+    then
+      return nil
+    end
+  end
+  for _, share in ipairs(shares) do
+    if #share.target > #overlay.target and fs.is_within(target, share.target) then
+      return nil
+    end
+  end
+  return target
+end
+
+--- Adds a share for each. Raises the API's 400 if that is not possible.
+---@param shares session.Share[]
+---@param spec session.Spec gets a warning for each
+---@param rules session.Rules
+function M.add(shares, spec, rules)
+  local mounts
+  for _, overlay in ipairs({ unpack(shares) }) do
+    if overlay.mode == "overlay" and not mounts then
+      local text, problem = fs.read("/proc/self/mountinfo", MAX_TABLE_BYTES)
+      mounts = mountinfo.parse(text or errors.unavailable("cannot read the table of mounts: " .. problem))
+    end
+    for _, path in ipairs(overlay.mode == "overlay" and M.beneath(mounts, overlay.source) or {}) do
+      local target = target_of(path, overlay, shares, rules)
+      if spawners.is_rootless then
+        errors.invalid(REFUSED:format(path, "without root the kernel makes no overlay of such a directory"))
+      elseif target and #shares == MAX_SHARES then
+        errors.invalid(REFUSED:format(path, "a session can have at most " .. MAX_SHARES .. " mounts"))
+      elseif target then
+        table.insert(shares, { source = path, target = target, mode = "ro" })
+        table.insert(spec.warnings, SHOWN:format(path))
+      end
+    end
+  end
+end
+
+return M

@@ -1,0 +1,365 @@
+"""The user's edits are never lost to a commit, and a session sees them once it has committed."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from committing import changes, commit, conflicts, fill, on_host, session_over, texts
+from harness import IS_ROOT, wait_until
+from serving import Server, Session
+
+pytestmark = [pytest.mark.unprivileged, pytest.mark.sanitized]
+
+GIT = "git -c user.name=A -c user.email=a@example.test"
+
+
+def commit_safely(session: Session, **fields: object) -> list[str]:
+    applied: list[str] = commit(session, strategy="fail-on-conflict", **fields)["applied"]
+    return applied
+
+
+def upper_of(session: Session) -> Path:
+    return session.server.state / "uppers" / session.id / "1/upper"
+
+
+class TestAnEditFromAnOlderVersion:
+    @pytest.mark.parametrize(
+        "rewrite", ['echo "$old more" >a', 'echo "$old more" >t; mv t a', "rm a", "echo ONE >a", ": >a"]
+    )
+    @pytest.mark.parametrize("theirs", ["sed -i s/one/two/ a", "echo two >a", "echo two >>a"])
+    @pytest.mark.parametrize("reset", [False, True])
+    def test_a_commit_in_between_does_not_excuse_it(
+        self, server: Server, rewrite: str, theirs: str, reset: bool
+    ) -> None:
+        session = session_over(server, {"a": "one\n"})
+        session.output("old=$(cat a)")
+        on_host(session.workspace, theirs)
+        session.output("touch b")
+        assert commit_safely(session, reset_upper_after=reset) == ["b"]
+        session.output(rewrite)
+        assert conflicts(session) == ["a"]
+
+    def test_a_copy_from_before_the_host_shortened_the_file(self, server: Server) -> None:
+        session = session_over(server, {"a": "one\ntwo\n"})
+        session.output("echo three >>a")
+        (session.workspace / "a").write_text("one\n")
+        assert conflicts(session) == ["a"]
+
+    @pytest.mark.parametrize(
+        "theirs", ["echo theirs >d/new", "mkdir d/new; echo theirs >d/new/f", "mv old d/new"]
+    )
+    @pytest.mark.parametrize("ours", ["rm -r d", "rm -r d; mkdir d", "rm -r d; touch d"])
+    def test_a_file_added_in_a_directory_that_the_session_removes(
+        self, server: Server, theirs: str, ours: str
+    ) -> None:
+        session = session_over(server, {"d/a": "1", "old": "2"})
+        session.output("ls d; touch b")
+        on_host(session.workspace, theirs)
+        commit_safely(session)
+        session.output(ours)
+        assert "d/new" in conflicts(session)
+
+
+class TestADeletionOnTheHost:
+    @pytest.mark.parametrize(
+        "ours", ["sed -i s/1/2/ d/a", "echo 2 >>d/a", "rm d/a; echo 2 >d/a", "ln -sf x d/a"]
+    )
+    @pytest.mark.parametrize("theirs", ["rm d/a", "mv d/a d/b"])
+    @pytest.mark.parametrize("host_first", [False, True])
+    def test_the_file_does_not_come_back(
+        self, server: Server, ours: str, theirs: str, host_first: bool
+    ) -> None:
+        session = session_over(server, {"d/a": "1"})
+        session.output("cat d/a; touch d/new" + ("" if host_first else f"; {ours}"))
+        on_host(session.workspace, theirs)
+        if host_first:
+            session.output(ours)
+        assert conflicts(session) == ["d/a"]
+
+    def test_nor_does_one_that_the_session_had_committed(self, server: Server) -> None:
+        session = server.session()
+        session.output("echo 1 >a")
+        commit_safely(session)
+        session.output("sed -i s/1/2/ a")
+        (session.workspace / "a").unlink()
+        assert conflicts(session) == ["a"]
+
+    def test_the_sessions_own_deletion_is_not_held_against_it(self, server: Server) -> None:
+        session = session_over(server, {"d/a": "1"})
+        for code in ("rm -r d", "touch b", "mkdir d; echo 2 >d/a"):
+            session.output(code)
+            on_host(session.workspace, "mktemp -p .")
+            commit_safely(session)
+        assert texts(session.workspace / "d") == {"a": "2\n"}
+
+    def test_without_an_inventory_it_is_assumed(self, server: Server) -> None:
+        session = session_over(server, {"d/a": "1", "e/a": "1"}, persist={"enabled": True})
+        session.output("sed -i s/1/2/ d/a; touch e/new")
+        commit(session, dry_run=True)
+        inventory = upper_of(session).with_name("inventory")
+        inventory.write_bytes(inventory.read_bytes()[:-8])
+        (session.workspace / "d/a").unlink()
+        assert conflicts(session) == ["d/a"]
+
+
+class TestASwappedDirectory:
+    @pytest.mark.parametrize("ours", ["echo ours >>d/e/f", "sed -i s/1/ours/ d/e/f", "rm d/e/f"])
+    @pytest.mark.parametrize("theirs", ["mv d old; mv other d", "mv d/e old; mv other/e d/e"])
+    @pytest.mark.parametrize("before", ["", "touch d/e/new", "echo 1 >>d/e/f"])
+    def test_its_files_conflict(self, server: Server, ours: str, theirs: str, before: str) -> None:
+        session = session_over(server, {"d/e/f": "1", "other/e/f": "precious"})
+        if before:
+            session.output(before)
+            commit_safely(session)
+        session.output(ours)
+        on_host(session.workspace, theirs)
+        assert conflicts(session) == ["d/e/f"]
+
+    def test_a_commit_after_the_swap_does_not_excuse_it(self, server: Server) -> None:
+        session = session_over(server, {"d/f": "1", "other/f": "precious"})
+        session.output("cat d/f; touch d/new")
+        on_host(session.workspace, "mv d old; mv other d")
+        assert commit_safely(session) == ["d/new"]
+        session.output("echo 1 more >d/f")
+        assert conflicts(session) == ["d/f"]
+
+    def test_a_busy_directory_is_not_taken_for_one(self, server: Server) -> None:
+        session = session_over(server, {"d/e/f": "1"})
+        session.output("echo 2 >d/e/f; touch d/e/new")
+        on_host(session.workspace, "touch x d/x d/e/x; mv d away; mv away d")
+        assert commit_safely(session) == ["d/e/f", "d/e/new"]
+
+
+class TestNoFalseConflict:
+    def test_both_sides_make_the_same_directory(self, server: Server) -> None:
+        session = server.session()
+        session.output("mkdir -p out/deep; echo ours >out/deep/ours")
+        fill(session.workspace, {"out/deep/theirs": "theirs"})
+        assert commit_safely(session) == ["out/deep/ours"]
+        assert session.output("ls out/deep").split() == ["ours", "theirs"]
+
+    def test_another_name_of_a_replaced_file(self, server: Server) -> None:
+        workspace = fill(server.new_workspace(), {"a": "1"})
+        on_host(workspace, "ln a b; ln a c")
+        session = server.session(workspace)
+        for name in "abc":
+            session.output(f"echo 2 >{name}")
+            assert commit_safely(session) == [name]
+
+    @pytest.mark.parametrize("ours", ["echo ours >>a", "chmod +x a"])
+    @pytest.mark.parametrize("theirs", ["echo theirs >a", "sed -i s/2/theirs/ a"])
+    def test_an_edit_on_top_of_the_hosts_version(self, server: Server, ours: str, theirs: str) -> None:
+        session = server.session()
+        session.output("echo 2 >a")
+        commit_safely(session)
+        on_host(session.workspace, theirs)
+        session.output(f"{ours}; touch b")
+        commit_safely(session, paths=["b"])
+        session.output("sed -i s/theirs/seen/ a")
+        assert commit_safely(session) == ["a"]
+        assert texts(session.workspace)["a"].startswith("seen\n")
+
+
+class TestTheViewAfterACommit:
+    @pytest.mark.parametrize("place", [".", "new/deep"])
+    def test_it_follows_the_workspace(self, server: Server, place: str) -> None:
+        session = session_over(server, {"edited": "1", "deleted": "1", "untouched": "1"})
+        session.output(
+            f"echo 2 >edited; rm deleted; mkdir -p new/deep; touch new/deep/a; cd /tmp; cd $OLDPWD/{place}"
+        )
+        commit_safely(session)
+        assert session.output("pwd -P; echo $OLDPWD").split() == [str(session.workspace / place), "/tmp"]
+        look = (
+            f"(cd {session.workspace}; cat edited deleted untouched new/deep/b 2>&-; echo; ls new/deep); ls"
+        )
+        for text in ("first", "second"):
+            session.output(look)
+            for name in ("edited", "deleted", "untouched", "new/deep/b"):
+                on_host(session.workspace, f"printf '{text} ' >t; mv t {name}; rm -f new/deep/a")
+            assert session.output(look).split() == [text] * 4 + [
+                "b",
+                *sorted(os.listdir(session.workspace / place)),
+            ]
+        assert changes(session) == {}
+
+    def test_so_do_file_calls_and_background_runs(self, server: Server) -> None:
+        session = server.session()
+        session.output("echo ours >a")
+        commit_safely(session)
+        for text in ("first", "second"):
+            on_host(session.workspace, f"printf {text} >t; mv t a")
+            assert session.request("GET", "/files/download", query={"path": "a"}).body == text.encode()
+        on_host(session.workspace, "printf third >t; mv t a")
+        run = session.request("POST", "/run", {"code": "cat a", "background": True}).json["run_id"]
+        assert wait_until(lambda: session.request("GET", f"/runs/{run}/logs").body, "it has run") == b"third"
+
+    def test_what_is_left_out_does_not_hide_its_neighbours(self, server: Server) -> None:
+        session = session_over(server, {"d/gone": "1", "d/e/gone": "1"})
+        session.output("rm -r d; mkdir -p d/e; touch d/taken d/e/left")
+        assert commit_safely(session, paths=["d/taken"]) == ["d/taken"]
+        fill(session.workspace, {"d/taken": "theirs", "d/e/new": ""})
+        assert session.output("cat d/taken; echo; ls d/e; ls d").split() == [
+            "theirs",
+            "left",
+            "new",
+            "e",
+            "taken",
+        ]
+        assert changes(session) == {"d/gone": "deleted", "d/e/gone": "deleted", "d/e/left": "added"}
+
+    def test_a_shell_whose_directory_the_host_removes_is_told(self, server: Server) -> None:
+        session = session_over(server, {"d/a": "1"})
+        session.output("cd d; rm a")
+        on_host(session.workspace, "rm -r d")
+        commit_safely(session)
+        run = session.run("pwd")
+        assert run.stdout.strip() == str(session.workspace) and "cannot return" in run.stderr
+
+
+WAIT = "until [ -e /tmp/go ]; do sleep .01; done"
+MAPS = """import mmap, os, time
+file = open("logs/log", "r+b"); mapping = mmap.mmap(file.fileno(), 0); file.close()
+mapping[:1] = b"b"; open("/tmp/ready", "w")
+while not os.path.exists("/tmp/go"): time.sleep(.01)
+mapping[7:12] = b"after"
+"""
+WATCHES = """import ctypes, os
+libc = ctypes.CDLL(None); watcher = libc.inotify_init()
+assert libc.inotify_add_watch(watcher, b"src", 0x100) > 0
+open("/tmp/ready", "w")
+open("/tmp/heard", "wb").write(os.read(watcher, 100)[16:].rstrip(bytes(1)))
+"""
+READY = "until [ -e /tmp/ready ]; do sleep .01; done"
+
+
+class TestJobsLoseNothing:
+    @pytest.mark.parametrize(
+        "job",
+        [
+            f"exec >>logs/log; touch /tmp/ready; {WAIT}; echo after",
+            f"cd logs; touch /tmp/ready; {WAIT}; echo after >>log",
+            f"exec <logs/log; touch /tmp/ready; {WAIT}; echo after >>logs/log",
+            f"echo ..... >>logs/log; python3 -c '{MAPS}'",
+        ],
+        ids=["writing", "inside", "reading", "mapping"],
+    )
+    @pytest.mark.parametrize("files", [{}, {"logs/old": ""}], ids=["new", "old"])
+    def test_what_they_write_later_is_committed_later(
+        self, server: Server, job: str, files: dict[str, str]
+    ) -> None:
+        session = session_over(server, files)
+        session.output(f"mkdir -p logs; echo before >logs/log; echo ours >other; ({job}) & {READY}")
+        for _ in range(2):
+            commit_safely(session)
+        (session.workspace / "other").write_text("theirs")
+        assert session.output("cat other; touch /tmp/go; wait $!") == "theirs"
+        assert commit_safely(session) == ["logs/log"]
+        assert (session.workspace / "logs/log").read_text() == "before\nafter\n"
+
+    def test_the_view_catches_up_when_the_job_lets_go(self, server: Server) -> None:
+        session = server.session()
+        session.output(f"mkdir d; echo ours >d/a; (cd d; touch /tmp/ready; {WAIT}) & {READY}")
+        commit_safely(session)
+        fill(session.workspace, {"d/a": "theirs ", "d/b": "too"})
+        session.output("touch /tmp/go; wait $!")
+        assert session.output("cat d/a d/b") == "theirs too"
+
+    @pytest.mark.parametrize("files", [{}, {"src/old": ""}], ids=["new", "old"])
+    def test_a_watcher_goes_on_hearing(self, server: Server, files: dict[str, str]) -> None:
+        session = session_over(server, files)
+        session.output(f"mkdir -p src; touch src/a; python3 -c '{WATCHES}' & {READY}")
+        commit_safely(session)
+        assert session.output("touch src/b; wait $!; cat /tmp/heard", timeout_seconds=30) == "b"
+
+    def test_a_job_in_a_directory_that_the_host_has_replaced(self, server: Server) -> None:
+        session = session_over(server, {"d/old": ""})
+        session.output(f"echo ours >d/a; (cd d; touch /tmp/ready; {WAIT}; cat a >/tmp/read) & {READY}")
+        on_host(session.workspace, "mv d away; mkdir d")
+        assert commit_safely(session) == ["d/a"]
+        assert session.output("touch /tmp/go; wait $!; cat /tmp/read") == "ours"
+
+
+class TestGitOnBothSides:
+    @pytest.fixture
+    def session(self, server: Server) -> Session:
+        workspace = fill(server.new_workspace(), {"a": "a\n", "b": "b\n"})
+        on_host(workspace, f"git init -q; git add .; {GIT} commit -qm first")
+        return server.session(workspace)
+
+    @pytest.mark.parametrize("tidying", ["", "git gc -q"])
+    def test_commits_in_turn(self, session: Session, tidying: str) -> None:
+        for turn in range(3):
+            session.output(f"echo {turn} >>a; {GIT} commit -qam ours")
+            commit_safely(session)
+            session.output("git status; git log")
+            on_host(
+                session.workspace, f"echo {turn} >new{turn}; git add .; {GIT} commit -qm theirs; {tidying}"
+            )
+            assert session.output("git fsck; git status -s; git log -1 --format=%s") == "theirs"
+        assert on_host(session.workspace, "git fsck; git status -s; git log --format=%s").split() == [
+            "theirs",
+            "ours",
+        ] * 3 + ["first"]
+
+    def test_a_look_on_the_host_before_the_first_commit(self, session: Session) -> None:
+        session.output(f"echo ours >>a; {GIT} commit -qam ours")
+        on_host(session.workspace, "touch -d 2001-01-01 b; git status")
+        assert ".git/index" in commit_safely(session)
+
+    def test_commits_on_both_sides_at_once(self, session: Session) -> None:
+        commit_safely(session)
+        session.output(f"echo ours >>a; {GIT} commit -qam ours")
+        on_host(session.workspace, f"echo theirs >>b; {GIT} commit -qam theirs")
+        session.output(f"echo again >>a; {GIT} commit -qam again")
+        branch = on_host(session.workspace, "git symbolic-ref HEAD")
+        assert {".git/index", f".git/{branch}"} <= set(conflicts(session))
+
+    def test_what_was_staged_survives_an_undo(self, session: Session) -> None:
+        session.output("echo ours >>a; git add a")
+        commit_safely(session)
+        assert session.request("POST", "/undo").status == 200
+        assert session.output("git status -s") == "M  a"
+
+
+def test_a_commit_leaves_the_upper_empty(server: Server) -> None:
+    session = session_over(server, {"a": "1", "d/b": "2"}, persist={"enabled": True})
+    session.output("echo 2 >a; rm d/b; mkdir -p x/y; touch x/y/z; cd x/y")
+    commit_safely(session)
+    assert os.listdir(upper_of(session)) == []
+
+
+@pytest.mark.needs_root("the test mounts")
+class TestAMountInTheWorkspace:
+    @pytest.fixture
+    def workspace(self, server: Server):  # type: ignore[no-untyped-def]
+        workspace = fill(server.new_workspace(), {"d/a": "1", "d/m/covered": "", "file": "covered"})
+        subprocess.run(["mount", "-t", "tmpfs", "test", workspace / "d/m"], check=True)
+        fill(workspace, {"d/m/inner": "2"})
+        subprocess.run(["mount", "--bind", workspace / "d/m/inner", workspace / "file"], check=True)
+        yield workspace
+        subprocess.run(["umount", "--lazy", workspace / "file", workspace / "d/m"], check=True)
+
+    def test_it_is_shown_read_only(self, server: Server, workspace: Path) -> None:
+        session = server.session(workspace)
+        assert f"'{workspace}/d/m'" in session.created["warnings"][0]
+        assert session.output("ls d/m; cat d/m/inner file").split() == ["inner", "22"]
+        assert "Read-only" in session.run("rm -r d").stderr
+        assert commit_safely(session) == ["d/a"] and texts(workspace) == {"d/m/inner": "2", "file": "2"}
+
+    def test_it_can_be_an_overlay_of_its_own(self, server: Server, workspace: Path) -> None:
+        session = server.session(workspace, overlays=[{"path": str(workspace / "d/m")}])
+        session.output("echo 3 >d/m/inner")
+        assert commit_safely(session, workspace=str(workspace / "d/m")) == ["inner"]
+
+    def test_too_many_are_refused(self, server: Server, workspace: Path) -> None:
+        binds = [{"source": str(server.writable), "dest": f"/mnt/{number}"} for number in range(15)]
+        refusal = server.create({"workspace": {"path": str(workspace)}, "binds": binds})
+        assert refusal.status == 400 and f"mounted at '{workspace}/d/m'" in refusal.json["message"]
+
+
+@pytest.mark.skipif(IS_ROOT, reason="root's server shows the mount")
+def test_without_root_a_mount_in_the_workspace_is_refused(start_server) -> None:  # type: ignore[no-untyped-def]
+    refusal = start_server("--allow-workspace", "/dev").create({"workspace": {"path": "/dev"}})
+    assert refusal.status == 400 and "a filesystem is mounted at '/dev/" in refusal.json["message"]
