@@ -1,10 +1,11 @@
-"""File operations and snapshots. Run as a program, it does the same inside a session."""
+"""File operations and snapshots. Run as a program, it does the same inside a session.
 
-import ast
+It is started thousands of times, so it does without `shutil` and `ast`, whose import would double its cost.
+"""
+
 import errno
 import hashlib
 import os
-import shutil
 import stat
 import sys
 
@@ -34,7 +35,9 @@ def snapshot(root):
 
 def remove(path):
     if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path)
+        for name in os.listdir(path):
+            remove(os.path.join(path, name))
+        os.rmdir(path)
     elif os.path.lexists(path):
         os.unlink(path)
 
@@ -57,7 +60,7 @@ def rename(path, new_path):
         if error.errno != errno.EXDEV or os.environ.get("HAS_DIRECTORY_RENAME"):
             raise
         os.mkdir(new_path)
-        shutil.copymode(path, new_path)
+        os.chmod(new_path, stat.S_IMODE(os.stat(path).st_mode))
         for name in os.listdir(path):
             rename(path + b"/" + name, new_path + b"/" + name)
         os.rmdir(path)
@@ -80,6 +83,6 @@ def perform(root, operation):
 
 
 if __name__ == "__main__":
-    for step in ast.literal_eval(sys.stdin.read()):
+    for step in eval(sys.stdin.read()):
         perform(sys.argv[1], step)
     print(ascii(snapshot(sys.argv[1])))
