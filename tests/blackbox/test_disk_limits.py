@@ -5,10 +5,11 @@ import json
 import os
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from committing import changes
+from committing import changes, commit
 from file_client import Files
 from harness import wait_until
 from running import BackgroundRun, LiveRun
@@ -69,7 +70,7 @@ class TestASessionOverItsSize:
         writer = BackgroundRun(session, WRITE_FOR_EVER)
         writer.wait()
         assert "max_size_bytes" in writer.status["error"]
-        Files(session).upload("/tmp/go").ok()
+        BackgroundRun(session, "touch /tmp/go")
         assert waiting.finish()["type"] == "execution_complete"
         self.assert_only_the_writer_was_lost(session)
 
@@ -139,11 +140,11 @@ def small_disk(public_directory, tmp_path):
     image.unlink()
 
 
-def fill_up(directory, leave=0):
+def fill_up(directory):
     with (directory / "filler").open("ab", buffering=0) as filler:
-        os.posix_fallocate(filler.fileno(), 0, max(1, free_bytes(directory) - leave - MIB))
+        os.posix_fallocate(filler.fileno(), 0, free_bytes(directory) - MIB)
         with contextlib.suppress(OSError):
-            while not leave:
+            while True:
                 filler.write(bytes(4096))
                 os.fsync(filler.fileno())
 
@@ -193,8 +194,31 @@ class TestTheDisk:
         waiting.next_line()
         writer = "while head -c 1M /dev/zero >>big; do :; done"
         assert "--disk-reserve" in reason(server.session().run(writer))
-        Files(quiet).upload("/tmp/go").ok()
+        BackgroundRun(quiet, "touch /tmp/go")
         assert waiting.finish()["type"] == "execution_complete"
+
+    def test_nor_can_a_file_call_that_copies_a_large_file(self, server):
+        workspace = server.new_workspace()
+        with (workspace / "large").open("wb") as large:
+            for _ in range(800):
+                large.write(bytes(MIB))
+        files = Files(server.session(workspace))
+        with least_free(server.state) as least:
+            assert files.chmod("large", 600).refusal == (507, "INSUFFICIENT_STORAGE")
+        assert least[0] >= self.RESERVE
+        wait_until(lambda: files.upload("a", b"a").status == 200, "the half-made copy is gone")
+
+    def test_a_first_start_on_a_full_one_waits_for_room(self, small_disk, start_server, public_directory):
+        state, log = small_disk(32), public_directory / "server.log"
+        fill_up(state)
+        with ThreadPoolExecutor() as pool:
+            starting = pool.submit(start_server)
+            wait_until(lambda: log.exists() and "waiting_for_disk_space" in log.read_text(), "it says so")
+            (state / "filler").unlink()
+        session = starting.result().session()
+        session.output("echo work >work")
+        assert session.request("DELETE", query={"keep": "true"}).json["retained"]["has_changes"]
+        assert commit(session)["applied"] == ["work"]
 
     def test_a_server_that_starts_on_a_full_one_recovers_once_there_is_room(self, small_disk, start_server):
         state = small_disk(32)

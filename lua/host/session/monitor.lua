@@ -237,21 +237,21 @@ function Monitor:begin_run()
   return self.is_barred and self.disk:describe() .. remedy or nil
 end
 
---- Sends a request to the session's file worker. Raises a 507 if it takes room that the disk cannot give.
+--- As the session's `file_call`, but raises a 507 if that takes room that the disk cannot give.
 ---@param request table
 ---@return table answer
 function Monitor:file_call(request)
-  local sandbox = self.session.sandbox
   if not WRITING_CALLS[request.type] then
-    return sandbox:send_to_worker(request):wait()
+    return self.session:file_call(request)
   elseif self.disk:is_near_reserve() then
     errors.raise(507, "INSUFFICIENT_STORAGE", self.disk:describe())
   end
-  local pending = sandbox:send_to_worker(request)
   self.stops, self.writing_calls, self.has_ended_worker = 0, self.writing_calls + 1, false
-  local answer = pending:wait()
+  local was_sent, answer = pcall(self.session.file_call, self.session, request)
   self.writing_calls = self.writing_calls - 1
-  if answer.type == "failed" and self.has_ended_worker then
+  if not was_sent then
+    error(answer, 0)
+  elseif answer.type == "failed" and self.has_ended_worker then
     errors.raise(507, "INSUFFICIENT_STORAGE", self.disk:describe())
   end
   return answer

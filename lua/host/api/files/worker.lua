@@ -48,7 +48,7 @@ end
 ---@return table answer
 function Worker:send(call)
   call["workspaces[]"] = self.workspaces
-  local answer = self.session:file_call(call)
+  local answer = (self.session.monitor or self.session):file_call(call)
   for _, fd in ipairs(answer.fds or {}) do
     self.held[fd] = true
   end
