@@ -28,16 +28,18 @@ UNITS = {
     "ExecStart=/usr/bin/dbus-daemon --system --address=systemd: --nofork --nopidfile --systemd-activation",
     f"user@{UID}.service": f"Requires=dbus.service\nAfter=dbus.service\n[Service]\n{USER}Type=notify\n"
     f"RuntimeDirectory=user/{UID}\nDelegate=pids memory cpu\nTimeoutStartSec=infinity\n"
+    "Environment=SYSTEMD_GENERATOR_PATH=/nowhere SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/nowhere\n"
     "ExecStart=/lib/systemd/systemd --user --unit=dbus.socket",
     "login.service": f"Requires=user@{UID}.service\nAfter=user@{UID}.service\n"
     f"SuccessAction=exit-force\nFailureAction=exit-force\n[Service]\n{USER}Type=oneshot\n"
     "WorkingDirectory=~\nStandardOutput=file:/run/units/output\nExecStart=/bin/bash /run/units/script",
 }
 BOOT = """
-    mount -t cgroup2 cgroup2 /sys/fs/cgroup && mount -t tmpfs run /run && mkdir /run/units &&
+    umount -l /sys/fs/cgroup && mount -t cgroup2 cgroup2 /sys/fs/cgroup &&
+    mount -t tmpfs run /run && mkdir /run/units &&
     mount --bind "$0" /run/units && mount --bind "$0/passwd" /etc/passwd &&
     exec env -i container=test SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/nowhere \
-        /lib/systemd/systemd --unit=login.service --log-target=null
+        /lib/systemd/systemd --unit=login.service --log-target=null --show-status=no
 """
 
 
@@ -51,11 +53,12 @@ def log_in(user: Any, script: str) -> str:
     (units / "passwd").write_text(f"{Path('/etc/passwd').read_text()}ann:x:{UID}:0::{user.home}:/bin/sh\n")
     cgroup = CGROUPS / f"airlock-test-systemd-{os.getpid()}"
     cgroup.mkdir()
-    namespaces = ["--pid", "--kill-child", "--mount-proc", "--cgroup", "--net", "--uts", "--ipc"]
+    namespaces = ["--pid", "--kill-child", "--mount-proc", "--net", "--uts", "--ipc"]
+    # Only systemd may be in its cgroup, or it could not hand the controllers down.
+    enter = ["sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', cgroup, "unshare", "--cgroup"]
     try:
         subprocess.run(
-            ["unshare", *namespaces, "sh", "-c", "umount -l /sys/fs/cgroup &&" + BOOT, units],
-            preexec_fn=lambda: (cgroup / "cgroup.procs").write_text("0"),
+            ["unshare", *namespaces, *enter, "sh", "-c", BOOT, units],
             timeout=scaled(30),
             check=False,
         )

@@ -33,7 +33,7 @@ end
 ---@param arguments string
 ---@return string output empty if the call failed
 local function busctl(runtime_directory, arguments)
-  local command = "unset DBUS_SESSION_BUS_ADDRESS; XDG_RUNTIME_DIR='%s' busctl --user --auto-start=no "
+  local command = "unset DBUS_SESSION_BUS_ADDRESS; XDG_RUNTIME_DIR='%s' busctl --user "
     .. "--timeout=%d %s </dev/null 2>/dev/null"
   local pipe = io.popen(command:format(runtime_directory:gsub("'", [['\'']]), MAX_WAIT_S, arguments))
   local output = pipe and pipe:read("*a") or ""
