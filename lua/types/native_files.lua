@@ -17,13 +17,13 @@ local M = {}
 ---@param done native.Done
 function M.write(directory, entries, done) end
 
---- Copies a file so that it appears whole or not at all. `owner` may be left out.
+--- Copies a file so that it appears whole or not at all. `options` may be left out.
 ---@param source native.Fd
 ---@param directory native.Fd
 ---@param path string
----@param owner {uid: integer, gid: integer}?
----@param done native.Done
-function M.export(source, directory, path, owner, done) end
+---@param options {uid: integer?, gid: integer?, keeps_old: boolean?}? an owner; whether to keep a backup
+---@param done fun(outcome: {replaced: boolean, backup: integer?}?, message: string?) the N of PATH.~N~
+function M.export(source, directory, path, options, done) end
 
 ---@param source native.Fd
 ---@param done fun(summary: native.FileSummary?, message: string?)

@@ -31,6 +31,8 @@ struct job {
     uid_t owner;
     gid_t group;
     bool is_json;
+    bool keeps_old;
+    struct export_outcome exported;
     struct export_summary summary;
     struct tree_size size;
     struct ages ages;
@@ -121,18 +123,30 @@ static int run_export(struct job *job)
 {
     gid_t own_group = (gid_t)setfsgid(job->group);
     uid_t own_user = (uid_t)setfsuid(job->owner);
-    int result = export_file(job->source, job->directory, job->path, &job->err);
+    int result =
+        export_file(job->source, job->directory, job->path, job->keeps_old, &job->exported, &job->err);
     setfsuid(own_user);
     setfsgid(own_group);
     return result;
 }
 
+static void push_exported(lua_State *L, const struct job *job)
+{
+    lua_newtable(L);
+    binding_set_flag(L, "replaced", job->exported.replaced);
+    if (job->exported.backup)
+        binding_set_number(L, "backup", job->exported.backup);
+}
+
 static int export(lua_State *L)
 {
-    bool has_owner = lua_istable(L, 4);
+    bool has_options = lua_istable(L, 4);
+    bool has_owner = has_options && binding_get_flag(L, 4, "uid");
     struct job *job = new_job(L, 1, 2, 3);
     job->owner = has_owner ? (uid_t)binding_get_count(L, 4, "uid") : (uid_t)-1;
     job->group = has_owner ? (gid_t)binding_get_count(L, 4, "gid") : (gid_t)-1;
+    job->keeps_old = has_options && binding_get_flag(L, 4, "keeps_old");
+    job->push_value = push_exported;
     return submit(L, job, run_export);
 }
 

@@ -1,6 +1,7 @@
 /* Copies a sandbox's file out to the host. Calls block, so the host makes them off the loop. */
 #pragma once
 #include <sodium.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -16,8 +17,14 @@ struct export_summary {
     size_t sample_length;
 };
 
+struct export_outcome {
+    bool replaced;
+    unsigned backup; /* the N of "PATH.~N~", or 0 */
+};
+
 /* The file appears at `path` beneath `root` whole or not at all, and no more open than a file that it
- * replaces. */
-MUST_CHECK int export_file(int source, int root, const char *path, struct error *err);
+ * replaces. With `keeps_old`, that one first becomes a numbered backup. */
+MUST_CHECK int export_file(int source, int root, const char *path, bool keeps_old,
+                           struct export_outcome *outcome, struct error *err);
 
 MUST_CHECK int export_summarize(int source, struct export_summary *summary, struct error *err);

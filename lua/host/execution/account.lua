@@ -93,7 +93,13 @@ function M.of(result, out)
   elseif problem and problem.details.hint then
     lines[2] = "  " .. problem.details.hint
   end
-  add_rows(lines, file_rows(result, (out and out ~= ".") and out:gsub("/*$", "/", 1) or ""))
+  local prefix = (out and out ~= ".") and out:gsub("/*$", "/", 1) or ""
+  add_rows(lines, file_rows(result, prefix))
+  -- However many there are: nothing else tells of these.
+  for _, artifact in ipairs(result.artifacts) do
+    local backup = artifact.backup and "; the old file is now " .. prefix .. artifact.backup or ""
+    lines[#lines + 1] = artifact.replaced and row("replaced", prefix .. artifact.name .. backup) or nil
+  end
   add_rows(lines, tool_rows(result))
   if result.mode == "local" then
     lines[#lines + 1] = row("mode", "local: the program was not isolated")

@@ -20,6 +20,8 @@ local ELOOP, ENXIO = "40", "6"
 ---@field description string?
 ---@field visibility "external"|"internal"
 ---@field delivered boolean
+---@field replaced true? it took the place of a file in the caller's directory
+---@field backup string? the name that the replaced file now has there
 ---@field ref string? names it in the app's hosting, as an input of a later execution
 
 ---@class execution.Problem
@@ -35,6 +37,7 @@ local ELOOP, ENXIO = "40", "6"
 ---@field execution execution.Execution
 ---@field folder string FILES_DIR, as the file worker names it
 ---@field bytes_left number
+---@field waiting {artifact: execution.Artifact, why_not_kept: string?}[] for the caller's directory
 
 ---@param collector artifacts.Collector
 ---@param path string
@@ -115,6 +118,17 @@ local function keep(collector, name, file)
 end
 
 ---@param collector artifacts.Collector
+---@param artifact execution.Artifact
+---@param file native.Fd
+---@param why_not_kept string?
+---@return string? problem
+local function deliver(collector, artifact, file, why_not_kept)
+  local problem =
+    require("host.execution.delivery").deliver(collector.execution, artifact, file, not why_not_kept)
+  return not artifact.delivered and (problem or why_not_kept) or nil
+end
+
+---@param collector artifacts.Collector
 ---@param declared execution.Declared
 ---@param opened table
 ---@return string? code, string? message
@@ -139,10 +153,11 @@ local function accept(collector, declared, opened)
   table.insert(collector.artifacts, artifact)
 
   local problem = why_not_kept
-  if declared.visibility == "external" then
-    problem =
-      require("host.execution.delivery").deliver(collector.execution, artifact, file, not why_not_kept)
-    problem = not artifact.delivered and (problem or why_not_kept) or nil
+  if declared.visibility == "external" and collector.execution.request.out then
+    table.insert(collector.waiting, { artifact = artifact, why_not_kept = why_not_kept })
+    return nil
+  elseif declared.visibility == "external" then
+    problem = deliver(collector, artifact, file, why_not_kept)
   end
   return problem and "delivery_failed.file_hosting", problem
 end
@@ -157,6 +172,22 @@ local function collect_declared(collector, declared)
   end
   if code then
     add_problem(collector, declared.filepath, code, message --[[@as string]])
+  end
+end
+
+--- Whether a replaced file is kept depends on whether the run has failed, so all are checked first.
+---@param collector artifacts.Collector
+local function deliver_waiting(collector)
+  for _, waiting in ipairs(collector.waiting) do
+    local name = waiting.artifact.name
+    local opened, _, problem = find(collector, name)
+    if opened then
+      problem = deliver(collector, waiting.artifact, opened.fds[1], waiting.why_not_kept)
+      opened.fds[1]:close()
+    end
+    if problem then
+      add_problem(collector, name, "delivery_failed.file_hosting", problem)
+    end
   end
 end
 
@@ -226,12 +257,15 @@ function M.collect(execution)
     bytes_left = execution.quota.bytes or math.huge,
     artifacts = json.array(),
     problems = json.array(),
+    waiting = {},
   }
+  execution.collected = collector
   local taken = {}
   for _, declared in ipairs(execution.request.contract) do
     taken[declared.filepath] = true
     collect_declared(collector, declared)
   end
+  deliver_waiting(collector)
   each_file(
     collector,
     collector.folder,

@@ -3,6 +3,7 @@
 local files = require("native.files")
 local task = require("host.task")
 local uv = require("luv")
+local verdict = require("host.execution.verdict")
 
 local M = {}
 
@@ -32,7 +33,18 @@ local function copy_out(execution, artifact, file)
   if out and would_spoil_input(execution, name) then
     return name .. " was not delivered: the program failed, and the file would replace one of its inputs"
   end
-  return out and select(2, task.await(files.export, file, out.directory, name, out.owner))
+  if not out then
+    return nil
+  end
+  -- A failed run's file is wanted, as a failing test's report is, but may be worse than the old one.
+  local owner = out.owner or {}
+  local options = { uid = owner.uid, gid = owner.gid, keeps_old = verdict.of(execution) ~= nil }
+  local outcome, problem = task.await(files.export, file, out.directory, name, options)
+  if outcome then
+    artifact.replaced = outcome.replaced or nil
+    artifact.backup = outcome.backup and ("%s.~%d~"):format(name, outcome.backup)
+  end
+  return problem
 end
 
 ---@param execution execution.Execution
@@ -49,6 +61,7 @@ local function host(execution, artifact, file)
   return not stored and artifact.name .. " could not be hosted: " .. message or nil
 end
 
+--- With a directory to deliver to, call it once `execution.collected` has the problems of every declared file.
 ---@param execution execution.Execution
 ---@param artifact execution.Artifact
 ---@param file native.Fd

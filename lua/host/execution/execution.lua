@@ -262,7 +262,7 @@ function Execution:run()
   return self.request.server and result_of(self) or recording.finish(self, result_of)
 end
 
---- What `run` leaves for a server to do once its client has the result.
+--- What `run` leaves for a server to do before its client gets the result.
 Execution.settle = recording.settle
 
 return M

@@ -39,11 +39,10 @@ local function begin_evidence(execution)
   execution.has_evidence = true
 end
 
---- Once before the program starts, so that a host that is killed leaves a trace, and once with the result.
 ---@param execution execution.Execution
 ---@param result execution.Result?
----@return true? written, string? message
-local function add_to_audit(execution, result)
+---@return table
+local function audit_record(execution, result)
   local request, record = execution.request, { execution_id = execution.id, mode = execution.mode }
   local identity = request.context.request
   record.app, record.agent, record.accounting = request.app.id, request.agent, request.context.accounting
@@ -56,11 +55,20 @@ local function add_to_audit(execution, result)
       result.usage.wall_ms, execution.calls.count, execution.calls.cost
   end
   execution.audit_record = record
+  return record
+end
+
+--- Once before the program starts, so that a host that is killed leaves a trace, and once with the result.
+---@param execution execution.Execution
+---@param result execution.Result?
+---@return true? written, string? message
+local function add_to_audit(execution, result)
+  local request, record = execution.request, audit_record(execution, result)
   if not request.server then
     return inbox.append(request.store.records, record)
   end
-  local written = request.server.audit:append(record)
-  if request.server.defers_audit and not result then
+  local written = request.server.audit:append(record, not request.server.defers_audit)
+  if request.server.defers_audit then
     return true
   end
   return written:wait()
@@ -91,15 +99,16 @@ function M.finish(execution, result_of)
   return result
 end
 
---- What a server does once its client has the result. A refusal is kept too, so that its id always gives the
---- same answer.
+--- What a server does before its client gets the result. A refusal is kept too, so that its id always gives
+--- the same answer.
 ---@param execution execution.Execution
 ---@param result execution.Result
 ---@param result_json string
 ---@return true? written, string? message
 function M.settle(execution, result, result_json)
+  local audit = execution.request.server.audit:append(audit_record(execution, result), true)
   local finished, problem = execution.evidence:finish(result, result_json)
-  local audited, message = add_to_audit(execution, result)
+  local audited, message = audit:wait()
   return finished and audited, problem or message
 end
 

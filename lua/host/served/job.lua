@@ -81,7 +81,8 @@ end
 ---@return string json
 function Job:result_so_far()
   local so_far = self.execution and results.so_far(self.execution, self.turn and "queued" or "running")
-  return self.result_json or assert(json.encode(so_far, { repair = true }))
+  return so_far and not self.result_json and assert(json.encode(so_far, { repair = true }))
+    or self.done:wait()
 end
 
 ---@return served.Summary summary which must not be changed
@@ -172,15 +173,21 @@ function Job:await_for(left)
   return self.done:wait()
 end
 
---- From here on it holds little more than the result's text.
+--- From here on it holds little more than the result's text, which nobody gets until `publish`.
 ---@param result execution.Result
+---@return string result_json
 function Job:finish(result)
   local facts = self:summary()
   facts.status, facts.code = result.status, result.error ~= json.null and result.error.code or nil
   facts.wall_ms, self.usage = result.usage.wall_ms, result.usage
-  self.result_json = assert(json.encode(result, { repair = true, max_depth = 200 }))
   self.execution, self.watchers = nil, {}
-  self.done:resolve(self.result_json)
+  return (assert(json.encode(result, { repair = true, max_depth = 200 })))
+end
+
+---@param result_json string
+function Job:publish(result_json)
+  self.result_json = result_json
+  self.done:resolve(result_json)
 end
 
 return M

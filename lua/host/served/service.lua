@@ -1,5 +1,5 @@
 --- Runs executions for a long-lived host: a bounded number at once, a bounded queue behind them, and evidence
---- that is written after the client has its result.
+--- that is written before the client gets its result.
 local apps = require("host.app.loader")
 local audits = require("host.served.audit")
 local errors = require("host.errors")
@@ -19,8 +19,6 @@ local M = {}
 local RETRY_AFTER_S = 1
 --- Beyond this many unwritten results, the disk sets the pace.
 local MOST_UNWRITTEN = 64
---- A result is sent on the loop's next turn, which should not have to wait for its evidence to be drawn up.
-local HEAD_START_S = 0.001
 
 ---@class served.ServiceParts
 ---@field deployments deployment.Slot
@@ -120,8 +118,8 @@ function Service:new_execution(order, deployment)
   return executions.new(request, nil, served.supervisor)
 end
 
---- The client has its result by now, so it cannot be told. Until evidence can be written again, executions
---- write theirs first, and are refused if they cannot.
+--- The program has run, so its client gets the result even so. Until evidence can be written again,
+--- executions write theirs first, and are refused if they cannot.
 ---@private
 ---@param execution execution.Execution
 ---@param result execution.Result
@@ -133,7 +131,6 @@ function Service:write_evidence(execution, result, result_json)
     self.metrics.evidence_failures = self.metrics.evidence_failures + 1
   end
   self.evidence_is_failing = not written
-  self.archive:note(execution.evidence.bytes)
 end
 
 ---@private
@@ -145,7 +142,7 @@ function Service:conduct(job, deployment)
   local has_place = self.places:take(job)
   local waited_s = (uv.hrtime() - arrived_ns) / 1e9
   local result = execution:run()
-  job:finish(result)
+  local result_json = job:finish(result)
   self.metrics:count(job.app, result, waited_s, (uv.hrtime() - arrived_ns) / 1e9)
   deployment:release()
 
@@ -154,8 +151,9 @@ function Service:conduct(job, deployment)
   if has_place and not waits_for_disk then
     self.places:give_up(job)
   end
-  task.sleep(HEAD_START_S)
-  self:write_evidence(execution, result, job.result_json)
+  self:write_evidence(execution, result, result_json)
+  job:publish(result_json)
+  self.archive:note(execution.evidence.bytes)
   if has_place and waits_for_disk then
     self.places:give_up(job)
   end

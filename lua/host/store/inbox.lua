@@ -49,7 +49,7 @@ function M.append_lines(store, lines)
   local number, problem = task.await_fs(uv.fs_open, store:path() .. "/" .. name, "a", FILE_MODE)
   if number then
     local count, message = task.await_fs(uv.fs_write, number, text, -1)
-    task.await_fs(uv.fs_close, number)
+    uv.fs_close(number, function() end)
     problem = count ~= #text and (message or "the disk is full") or nil
   end
   return not problem or nil, problem and fs.describe("append to", "store/" .. name, problem)

@@ -146,7 +146,7 @@ function Returns:merge_files(report)
   end
   execution.collected = { artifacts = json.array(report.artifacts), problems = json.array(report.problems) }
   for _, artifact in ipairs(report.artifacts) do
-    artifact.delivered, artifact.ref = false, nil
+    artifact.delivered, artifact.ref, artifact.replaced, artifact.backup = false, nil, nil, nil
     local message = is_external[artifact.name] and self:deliver(artifact)
     if message then
       table.insert(
