@@ -1,4 +1,4 @@
-"""A commit under kills and a full disk. strace stops or fails the real worker at each of its system calls."""
+"""Commit and undo under kills and a full disk. strace stops or fails the real worker at each system call."""
 
 import collections
 import contextlib
@@ -15,8 +15,12 @@ import trees
 from committing import changes, commit, fill, texts, try_commit
 from harness import wait_until
 from observer import family_of, named
+from test_undo import try_undo, undo
 
-CALLS = "mkdirat,linkat,symlinkat,unlinkat,renameat,renameat2,fchmod,fsetxattr,sendfile,write,fsync,syncfs"
+CALLS = (
+    "mknodat,mkdirat,linkat,symlinkat,unlinkat,renameat,renameat2,fchmod,fsetxattr,"
+    "sendfile,write,fsync,syncfs"
+)
 BEFORE = {"edited": "1", "gone/a": "2", "pkg/a": "3", "to-file/a": "4", "to-directory": "5", "closed/a": "6"}
 CHANGE = (
     "echo 7 >edited; rm -r gone to-file to-directory; mv pkg lib; echo 8 >to-file; mkdir to-directory;"
@@ -61,14 +65,54 @@ class Tracer:
         return re.findall(rf"^{worker[1]} +(.*)", text, re.MULTILINE) if worker else []
 
 
+class Commit:
+    ask = staticmethod(try_commit)
+    prepare = staticmethod(changed_session)
+
+    @staticmethod
+    def check_rest(session, before, after, has_happened):
+        """If it has not happened it still can, so the upper has lost nothing. It can then be undone, once."""
+        commit(session)
+        assert trees.snapshot(session.workspace) == after
+        if has_happened != "without a backup":
+            undo(session)
+            assert trees.snapshot(session.workspace) == before
+        assert try_undo(session).error == (409, "NOTHING_TO_UNDO")
+
+
+class Undo:
+    ask = staticmethod(try_undo)
+
+    @staticmethod
+    def prepare(server):
+        session = changed_session(server)
+        commit(session)
+        return session
+
+    @staticmethod
+    def check_rest(session, before, after, has_happened):
+        """If it has not happened it still can. The changes are then the session's again, and no conflict."""
+        if not has_happened:
+            undo(session)
+        assert trees.snapshot(session.workspace) == after
+        assert try_undo(session).error == (409, "NOTHING_TO_UNDO")
+        commit(session, strategy="fail-on-conflict")
+        assert trees.snapshot(session.workspace) == before
+
+
+@pytest.fixture(params=[Commit, Undo])
+def operation(request):
+    return request.param
+
+
 @pytest.fixture
-def rehearsal(start_server, tmp_path):
-    """A server, both ends of the commit, and its steps as (call, which one of that name)."""
+def rehearsal(start_server, tmp_path, operation):
+    """A server, both ends of the operation, and its steps as (call, which one of that name)."""
     server = start_server()
-    session = changed_session(server)
+    session = operation.prepare(server)
     before = trees.snapshot(session.workspace)
     with Tracer(server, tmp_path / "trace") as tracer:
-        commit(session)
+        assert operation.ask(session).status == 200
     session.delete()
     seen, steps = collections.Counter(), []
     for call in (line.split("(")[0] for line in tracer.lines()):
@@ -78,28 +122,29 @@ def rehearsal(start_server, tmp_path):
     return server, before, trees.snapshot(session.workspace), steps
 
 
-def commit_quietly(session):
+def ask_quietly(operation, session):
     with contextlib.suppress(OSError, http.client.HTTPException):
-        try_commit(session)
+        operation.ask(session)
 
 
-def check_one_end(session, before, after, step):
-    """Returns whether the commit has happened. If not, it still can, so the upper has lost nothing either."""
+def check_one_end(operation, session, before, after, step, warning=""):
+    """Returns whether the operation has happened."""
+    print(step)
     found = trees.snapshot(session.workspace)
-    assert found in (before, after), step
-    assert os.listdir(session.server.state / "commits") == [], step
-    commit(session)
-    assert trees.snapshot(session.workspace) == after, step
+    assert found in (before, after)
+    assert os.listdir(session.server.state / "commits") == []
+    has_happened = "without a backup" if "cannot be undone" in warning else found == after
+    operation.check_rest(session, before, after, has_happened)
     return found == after
 
 
-def test_the_server_is_killed_at_every_step(rehearsal, start_server, tmp_path):
+def test_the_server_is_killed_at_every_step(operation, rehearsal, start_server, tmp_path):
     server, before, after, steps = rehearsal
     ends, mixed = [], 0
     for call, count in steps:
-        session = changed_session(server)
+        session = operation.prepare(server)
         with Tracer(server, tmp_path / "trace", f"--inject={call}:signal=STOP:when={count}") as tracer:
-            asking = threading.Thread(target=commit_quietly, args=[session])
+            asking = threading.Thread(target=ask_quietly, args=[operation, session])
             asking.start()
             wait_until(lambda: "--- stopped by SIGSTOP ---" in tracer.lines(), f"{call} {count} is reached")
             for process in family_of(server.pid):
@@ -112,23 +157,24 @@ def test_the_server_is_killed_at_every_step(rehearsal, start_server, tmp_path):
         }
         mixed += visible not in (before, after)
         session.server = server = start_server()
-        ends.append(check_one_end(session, before, after, (call, count)))
+        ends.append(check_one_end(operation, session, before, after, (call, count)))
     assert mixed > 5 and not ends[0] and ends == sorted(ends) and ends[-1]
 
 
 @pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOSPC"])
-def test_the_worker_dies_or_fails_at_every_step(rehearsal, tmp_path, fault):
+def test_the_worker_dies_or_fails_at_every_step(operation, rehearsal, tmp_path, fault):
     """The worker that recovers is traced too, and meets the same fault if it gets that far."""
     server, before, after, steps = rehearsal
     refusals = 0
     for call, count in steps:
-        session = changed_session(server)
+        session = operation.prepare(server)
         with Tracer(server, tmp_path / "trace", f"--inject={call}:{fault}:when={count}"):
-            response = try_commit(session)
+            response = operation.ask(session)
         refusals += response.status != 200
         if "unfinished" in response.json.get("message", ""):
             commit(session, dry_run=True)
-        happened = check_one_end(session, before, after, (call, count, response))
+        warning = response.json.get("warning", "")
+        happened = check_one_end(operation, session, before, after, (call, count, response), warning)
         if response.status == 200 or "nothing was written" in response.json["message"]:
             assert happened == (response.status == 200), (call, count, response)
         assert session.output("cat lib/a; ls -A | wc -l").split() == ["36"]
@@ -155,6 +201,19 @@ def test_a_full_disk(server, small_disk, filler):
     session.output("rm z-*")
     commit(session, strategy="fail-on-conflict")
     assert texts(small_disk)["lib/a"] == "3" and changes(session) == {}
+
+
+def test_an_undo_on_a_full_disk(server, small_disk):
+    session = server.session(fill(small_disk, BEFORE | {"big": "x" * 600000}))
+    before = trees.snapshot(small_disk)
+    session.output(f"{CHANGE}; rm big")
+    commit(session)
+    after = trees.snapshot(fill(small_disk, {"mine": "x" * 600000}))
+    assert try_undo(session).error == (507, "INSUFFICIENT_STORAGE")
+    assert trees.snapshot(small_disk) == after and os.listdir(server.state / "commits") == []
+    (small_disk / "mine").unlink()
+    undo(session)
+    assert trees.snapshot(small_disk) == before
 
 
 def test_a_path_that_the_filesystem_refuses(server):

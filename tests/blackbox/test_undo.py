@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 import trees
-from committing import commit, fill, texts
+from committing import changes, commit, fill, texts, try_commit
+from harness import Airlock
+from ordinary import UID, install_for_user
 from serving import Response, Server, Session
+from test_session_cli import Cli
 
 pytestmark = [pytest.mark.unprivileged, pytest.mark.sanitized]
 
@@ -52,6 +55,47 @@ def test_an_undo_restores_the_workspace_once(server: Server) -> None:
     assert try_undo(session).error == (409, "NOTHING_TO_UNDO")
     assert not list(server.state.rglob("undo"))
     assert try_undo(session, paths=["edited"]).status == 400
+
+
+@pytest.mark.parametrize("how", ["live", "reset", "closed"])
+def test_the_changes_are_the_sessions_again(server: Server, how: str) -> None:
+    session = open_session(server, BEFORE)
+    session.output(CHANGE + "; cd new/deep")
+    look = f"ls; (cd {session.workspace}; find . -printf '%p %m %y\\n' | sort; cat edited new/deep/b)"
+    pending, seen = changes(session), session.output(look)
+    commit(session, reset_upper_after=how == "reset")
+    after = trees.snapshot(session.workspace)
+    if how == "closed":
+        session.delete()
+    undo(session)
+    assert changes(session) == pending
+    assert how == "closed" or session.output(look) == seen
+    commit(session, strategy="fail-on-conflict")
+    assert trees.snapshot(session.workspace) == after
+    assert (session.workspace / "edited").samefile(session.workspace / "to-directory/link")
+
+
+def test_work_since_the_commit_is_kept_too(server: Server) -> None:
+    session = open_session(server, {"a": "1", "old/a": "1"})
+    session.output("printf 2 >a; rm -r old; mkdir lib new; printf 2 | tee lib/a new/a new/b new/c")
+    commit(session)
+    session.output("printf 3 | tee -a a new/a new/d; rm new/b; mv lib moved; mkdir old; printf 3 >old/b")
+    undo(session)
+    assert texts(session.workspace) == {"a": "1", "old/a": "1"}
+    assert session.output("echo */*") == "moved/a new/a new/c new/d old/b"
+    commit(session, strategy="fail-on-conflict")
+    wanted = {"a": "23", "moved/a": "2", "new/a": "23", "new/c": "2", "new/d": "3", "old/b": "3"}
+    assert texts(session.workspace) == wanted
+
+
+def test_an_edit_that_came_back_is_a_conflict_again(server: Server) -> None:
+    session = open_session(server, {"a": "1", "b": "1", "deleted": "1"})
+    session.output("printf session | tee a b deleted")
+    fill(session.workspace, {"a": "mine"})
+    (session.workspace / "deleted").unlink()
+    commit(session, strategy="overwrite")
+    undo(session)
+    assert try_commit(session, strategy="fail-on-conflict").json["conflicts"] == ["a", "deleted"]
 
 
 def test_files_come_back_as_they_were(server: Server) -> None:
@@ -138,7 +182,7 @@ def test_earlier_commits_follow_in_turn(server: Server, overwrites: bool, undos:
     assert commit(session)["applied"] == []
     for _ in range(undos):
         undo(session)
-    assert texts(session.workspace) == {"a": left}
+    assert texts(session.workspace) == {"a": left} and session.output("cat a") == "12"
     assert try_undo(session).error == (409, "NOTHING_TO_UNDO")
 
 
@@ -197,3 +241,80 @@ def test_groups_of_committed_files(server: Server) -> None:
     )
     assert (workspace / "shared/a/b").stat().st_mode & stat.S_ISGID
     assert not (workspace / "shared/a/b/c").stat().st_mode & stat.S_ISGID
+
+
+@pytest.mark.needs_root
+def test_groups_without_root(start_server, public_directory: Path) -> None:
+    """The user's other groups have no name in the namespace that the commit runs in."""
+    program = install_for_user(public_directory).installed / "airlock"
+    os.chown(public_directory, UID, UID)
+    as_user = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--groups=64011,64012"]
+    server = start_server(wrapper=[*as_user, "sh", "-c", 'shift; exec "$0" "$@"', program])
+    workspace = fill(server.new_workspace(), {"replaced": "1", "own": "1", "removed": "1"})
+    for name, gid in {"": 64012, "replaced": 64011, "own": UID, "removed": 64011}.items():
+        os.chown(workspace / name, UID, gid)
+    workspace.chmod(0o2775)
+
+    def groups() -> dict[str, int]:
+        return {str(path.relative_to(workspace)): path.lstat().st_gid for path in workspace.rglob("*")}
+
+    before, session = groups(), server.session(workspace)
+    session.output("sed -i s/1/2/ replaced own; rm removed; mkdir a; touch a/b; ln -s own link")
+    commit(session)
+    assert groups() == {"replaced": 64011, "own": UID, "a": 64012, "a/b": 64012, "link": 64012}
+    assert (workspace / "a").stat().st_mode & stat.S_ISGID
+    undo(session)
+    assert groups() == before
+
+
+def test_the_command_line_after_the_session_is_closed(server: Server) -> None:
+    cli, workspace = Cli(server.state), fill(server.new_workspace(), {"a": "1"})
+    session = server.session(workspace)
+    session.output("printf session >a")
+    assert "no commit to undo" in cli.complaint("undo", session.id)
+    fill(workspace, {"a": "mine"})
+    cli.output("commit", session.id, "--strategy", "overwrite")
+    assert cli("close", session.id).returncode == 0
+    fill(workspace, {"a": "later"})
+    refused = cli("undo", session.id[:8])
+    assert refused.returncode == 1 and refused.stderr.endswith(b"after the commit:\n  a\n")
+    fill(workspace, {"a": "session"})
+    assert cli.output("undo", session.id, "--dry-run").startswith("Would undo")
+    assert cli.output("undo", session.id).endswith("1 path:\n  a\n")
+    assert texts(workspace) == {"a": "mine"}
+
+
+def test_deleting_a_session_does_not_discard_what_it_overwrote(start_server) -> None:
+    server = start_server()
+    session = server.session(fill(server.new_workspace(), {"a": "1"}))
+    session.output("printf session >a")
+    fill(session.workspace, {"a": "mine"})
+    commit(session, strategy="overwrite")
+    session.delete()
+    assert server.stop() == 0
+    session.server = start_server()
+    assert undo(session) == ["a"] and texts(session.workspace) == {"a": "mine"}
+
+
+def test_the_repl(server: Server, airlock: Airlock) -> None:
+    session = open_session(server, {"a": "1"})
+    session.output("echo 2 >a")
+    commit(session)
+    done = airlock.cli("repl", "--state", server.state, stdin=f'session("{session.id}"):undo()[1]')
+    assert (done.returncode, done.stdout.strip().strip('"'), texts(session.workspace)) == (0, "a", {"a": "1"})
+
+
+@pytest.mark.needs_root
+def test_without_a_backup_a_commit_says_so_and_overwrites_nothing(server: Server) -> None:
+    """A device is the one thing that the worker cannot copy."""
+    workspace = fill(server.new_workspace(), {"a": "1"})
+    os.mknod(workspace / "device", stat.S_IFCHR | 0o600, os.makedev(1, 3))
+    session = server.session(workspace)
+    session.output("printf 2 >a")
+    commit(session)
+    session.output("printf 3 >a; rm -f device")
+    fill(session.workspace, {"a": "mine"})
+    refusal = try_commit(session, strategy="overwrite").json["message"]
+    assert "keep a copy of 'device'" in refusal and (session.workspace / "a").read_text() == "mine"
+    assert "cannot be undone" in commit(session, paths=["device"], strategy="overwrite")["warning"]
+    assert try_undo(session).error == (409, "NOTHING_TO_UNDO")

@@ -43,6 +43,21 @@ static int copy_up_mounted(int merged, const char *path)
     return parent < 0 ? -1 : fchownat(parent, name, (uid_t)-1, (gid_t)-1, AT_SYMLINK_NOFOLLOW);
 }
 
+/* Copying up each name of a file would part them, so the later ones are linked to the first. */
+static int copy_up_file_mounted(struct reopening *reopening, const char *path, const struct look *look)
+{
+    const char *first = link_map_find_or_add(&reopening->links, look, path);
+    if (!first)
+        return copy_up_mounted(reopening->merged, path);
+    const char *first_name;
+    const char *name;
+    auto_close int first_parent = open_parent(reopening->merged, first, &first_name);
+    auto_close int parent = first_parent < 0 ? -1 : open_parent(reopening->merged, path, &name);
+    if (parent < 0 || linkat(first_parent, first_name, parent, TWIN_NAME, 0) < 0)
+        return -1;
+    return renameat(parent, TWIN_NAME, parent, name);
+}
+
 static char *directory_of(const char *path)
 {
     const char *slash = strrchr(path, '/');
@@ -93,7 +108,7 @@ static int cover(struct reopening *reopening, const char *path, size_t index)
         return parent < 0 ? -1 : make_whiteout(parent, name);
     }
     if (reopening->merged >= 0)
-        return copy_up_mounted(reopening->merged, path);
+        return copy_up_file_mounted(reopening, path, &look);
     buffer_append(&reopening->copied, &index, sizeof index);
     struct location from = {layers->lower, path};
     return reopening->copied.failed
