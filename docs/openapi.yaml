@@ -258,8 +258,11 @@ paths:
         - {name: cursor, in: query, description: A byte offset., schema: {type: integer, minimum: 0, default: 0}}
       responses:
         "200":
-          description: Standard output and error together. At most 16 MiB is kept for a run.
+          description: >-
+            Standard output and error together. Of more than 16 MiB, the first 12 and the last 4 are kept, and the line
+            `[... N bytes left out ...]` stands for the rest. Offsets count all of the output.
           headers:
+            X-Airlock-Omitted: {description: "How many bytes this answer leaves out, if any.", schema: {type: integer}}
             EXECD-ISOLATED-TAIL-CURSOR: {description: The next offset., schema: {type: integer}}
           content:
             text/plain:
@@ -562,6 +565,49 @@ paths:
           content:
             application/json: {schema: {$ref: "#/components/schemas/Error"}}
         "503": {$ref: "#/components/responses/Unavailable"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/isolated/session/{id}/undo:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+    post:
+      operationId: undo
+      summary: Take back the last commit
+      description: >-
+        Whole or not at all. The changes are the session's uncommitted changes again. A further request takes back the
+        commit before. Also for a session that has ended, while its upper is retained.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                dry_run: {type: boolean, default: false}
+                workspace: {type: string, description: Which overlay. By default the first.}
+      responses:
+        "200":
+          description: Paths are relative to the workspace.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [undone, committed_at]
+                properties:
+                  undone: {type: array, items: {type: string}}
+                  committed_at: {type: string, format: date-time}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409":
+          description: >-
+            Nothing was written. NOTHING_TO_UNDO, or CONFLICT with `conflicts`, which lists up to 10,000 of the
+            `conflict_count` paths that have changed since the commit.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Error"}}
+        "507":
+          description: INSUFFICIENT_STORAGE. Nothing was written.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Error"}}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/executions:
@@ -1123,6 +1169,8 @@ components:
               description: {type: string}
               visibility: {type: string, enum: [external, internal]}
               delivered: {type: boolean}
+              replaced: {type: boolean, description: Only from `airlock run`. It took the place of a file in `--out`.}
+              backup: {type: string, description: The name that the replaced file has there after a failed run.}
               ref: {type: string}
         problems:
           type: array

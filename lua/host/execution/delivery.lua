@@ -61,7 +61,7 @@ local function host(execution, artifact, file)
   return not stored and artifact.name .. " could not be hosted: " .. message or nil
 end
 
---- With a directory to deliver to, call it once `execution.collected` has the problems of every declared file.
+--- If there is a directory to deliver to, `execution.collected` must have every declared file's problems.
 ---@param execution execution.Execution
 ---@param artifact execution.Artifact
 ---@param file native.Fd
