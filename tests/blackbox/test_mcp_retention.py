@@ -83,6 +83,7 @@ def test_changes_can_be_taken_after_the_server_has_ended(user, ending):
     assert not (user.project / "work").exists()
     user.session("discard", session)
     assert user.listed("retained") == [] and os.listdir(user.state / "mcp/1/uppers") == []
+    assert "no session's id starts with" in user.start("diff", session).communicate()[1]
     wait_until(lambda: not (user.state / "mcp/1/airlock.sock").exists(), "no server is left")
 
 

@@ -268,8 +268,8 @@ function Shell:execute(request, control)
     cancel_timer()
   end
   outcome.hint = self:hint_for(outcome)
-  outcome.started_ms, outcome.failure =
-    started_ms, pending.limit or outcome.failure or self.options.after_run()
+  local excess = self.options.after_run()
+  outcome.started_ms, outcome.failure = started_ms, pending.limit or outcome.failure or excess
   return outcome
 end
 

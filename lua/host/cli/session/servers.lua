@@ -178,12 +178,13 @@ function Servers:find(prefix)
   for _, folder in ipairs(self.folders) do
     search(folder.path, folder)
   end
-  if not home then
+  local is_only_folders = self.folders[1] and not uv.fs_lstat(self.main_state .. "/" .. clients.SOCKET_NAME)
+  if not home and (not is_only_folders or self:main_has_records()) then
     return self.main
   end
   search(self.main_state)
   common.require_one(prefix, tables.sorted_keys(matches))
-  return self:reach(home) or self.main
+  return home and self:reach(home) or self.main
 end
 
 --- Lets the servers that were started for this command end. One that another command is using stays for that.
