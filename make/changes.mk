@@ -9,8 +9,7 @@ build/airlock-commit: build/objects/changes/commit/main.o $(call objects,changes
 	@echo "link $@"
 	@$(CC) -static-pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -lz
 
-build/airlock-diff: build/objects/changes/diff/main.o $(call objects,changes/diff) $(CHANGES_OBJECTS) \
-		build/objects/json/utf8.o
+build/airlock-diff: build/objects/changes/diff/main.o $(call objects,changes/diff) $(CHANGES_OBJECTS)
 	@echo "link $@"
 	@$(CC) -pie $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ -larchive -lgit2 -lz -lsodium -lcap
 

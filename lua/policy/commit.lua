@@ -1,8 +1,9 @@
---- What may cross from a session into its workspace. A reviewer reads the patch, which shows nothing inside
---- .git, so this holds back whatever would make git on the host run the session's code.
+--- What may cross from a session into its workspace. This holds back whatever would make git on the host
+--- run the session's code, send the user's work elsewhere, or lose a repository.
 local git_config = require("policy.git_config")
 local git_layout = require("policy.git_layout")
 local git_programs = require("policy.git_programs")
+local git_redirects = require("policy.git_redirects")
 
 local M = {}
 
@@ -16,6 +17,9 @@ local EXECUTABLE = tonumber("111", 8)
 ---@field change "added"|"modified"|"deleted"
 ---@field type "file"|"directory"|"symlink"
 ---@field mode integer?
+---@field is_hook boolean? the host's settings or links make git run it, as with core.hooksPath
+---@field is_git_configuration boolean? git on the host reads it as that, as with include.path
+---@field removes_repository boolean? it is part of a git repository that the session has removed
 
 ---@alias policy.Verdict true|{withhold: string}|{inspect: true}
 
@@ -28,6 +32,7 @@ local EXECUTABLE = tonumber("111", 8)
 ---@field directory string absolute
 ---@field name string in lower case
 ---@field place policy.GitPlace of the directory
+---@field is_git_configuration boolean?
 
 ---@alias policy.Inspector fun(file: policy.ChangedFile, new: string, old: string?): policy.Inspection
 
@@ -41,6 +46,7 @@ local function locate(workspace, change)
     directory = directory,
     name = git_layout.fold(name),
     place = git_layout.place(directory),
+    is_git_configuration = change.is_git_configuration,
   }
 end
 
@@ -61,24 +67,13 @@ local function moves_checkout(file, setting)
   return place.in_dot_git or place.is_repository or place.in_hooks or false
 end
 
----@param settings policy.GitSetting[]
----@return table<string, table<string|true, true>> values by name
-local function values_by_name(settings)
-  local values = {}
-  for _, setting in ipairs(settings) do
-    values[setting.name] = values[setting.name] or {}
-    values[setting.name][setting.value] = true
-  end
-  return values
-end
-
 --- The old settings that the new file lacks, as they were written.
 ---@param old_text string
 ---@param old policy.GitSetting[]
 ---@param new policy.GitSetting[]
 ---@return table<string, string[]> sources by name
 local function dropped_sources(old_text, old, new)
-  local kept, dropped = values_by_name(new), {}
+  local kept, dropped = git_config.values_by_name(new), {}
   for _, setting in ipairs(old) do
     if not (kept[setting.name] or {})[setting.value] then
       dropped[setting.name] = dropped[setting.name] or {}
@@ -88,15 +83,39 @@ local function dropped_sources(old_text, old, new)
   return dropped
 end
 
+---@param what string
 ---@param names string[]
----@return string
-local function describe_settings(names)
+---@return string?
+local function describe_settings(what, names)
   local shown = {}
   for index = 1, math.min(#names, MOST_NAMES_SHOWN) do
     shown[index] = names[index]:sub(1, LONGEST_NAME_SHOWN):gsub("[^ -~]", "?")
   end
   local more = #names > #shown and (" and %d more"):format(#names - #shown) or ""
-  return "left out settings that can make git run a program: " .. table.concat(shown, ", ") .. more
+  return names[1] and what .. ": " .. table.concat(shown, ", ") .. more
+end
+
+--- A repository that the session has made may have any remotes.
+---@param file policy.ChangedFile
+---@param old_text string?
+---@param old policy.GitSetting[]
+---@param new policy.GitSetting[]
+---@return table<policy.GitSetting, string[]> replacements, string appended, string[] names
+local function restore_redirects(file, old_text, old, new)
+  local replacements, appended, names = {}, {}, {}
+  local is_additional = file.name ~= "config"
+  for _, change in ipairs((old_text or is_additional) and git_redirects.find(old, new, is_additional) or {}) do
+    local sources = {}
+    for position, setting in ipairs(change.old) do
+      sources[position] = git_config.source(old_text or "", setting)
+    end
+    for position, setting in ipairs(change.new) do
+      replacements[setting] = position == 1 and sources or {}
+    end
+    appended[#appended + 1] = not change.new[1] and git_config.section(change.setting, sources) or nil
+    names[#names + 1] = change.setting.name
+  end
+  return replacements, table.concat(appended), names
 end
 
 ---@type policy.Inspector
@@ -106,17 +125,25 @@ local function inspect_config(file, new_text, old_text)
     return { withhold = "git configuration that cannot be checked: " .. problem }
   end
   local old = git_config.parse(old_text or "") or {}
-  local known, dropped = values_by_name(old), dropped_sources(old_text or "", old, new)
+  local known, dropped = git_config.values_by_name(old), dropped_sources(old_text or "", old, new)
+  local replacements, appended, redirects = restore_redirects(file, old_text, old, new)
   local edits, names, named = {}, {}, {}
   for _, setting in ipairs(new) do
     local name = setting.name
     local is_new = not (known[name] or {})[setting.value]
-    if is_new and (git_programs.runs_program(setting) or moves_checkout(file, setting)) then
+    if replacements[setting] then
+      edits[#edits + 1] = { setting = setting, sources = replacements[setting] }
+    elseif is_new and (git_programs.runs_program(setting) or moves_checkout(file, setting)) then
       edits[#edits + 1] = { setting = setting, sources = not named[name] and dropped[name] or {} }
       names[#names + 1], named[name] = not named[name] and name or nil, true
     end
   end
-  return { content = git_config.replace(new_text, edits), withhold = names[1] and describe_settings(names) }
+  local reasons = { describe_settings("left out settings that can make git run a program", names) }
+  reasons[#reasons + 1] = describe_settings("kept the workspace's remotes and repository settings", redirects)
+  return {
+    content = git_config.replace(new_text, edits) .. appended,
+    withhold = reasons[1] and table.concat(reasons, "; "),
+  }
 end
 
 --- A pointer may lead only to where this policy also guards the hooks and the configuration.
@@ -177,7 +204,9 @@ local IN_REBASE = { ["git-rebase-todo"] = inspect_rebase_steps, strategy = inspe
 ---@return policy.Inspector?
 local function inspector_for(file)
   local place = file.place
-  if file.name == ".git" then
+  if file.is_git_configuration then
+    return inspect_config
+  elseif file.name == ".git" then
     return inspect_git_file
   elseif file.name == "head" then
     return not place.is_repository and inspect_stray_head or nil
@@ -212,13 +241,17 @@ end
 ---@param change policy.Change
 ---@return policy.Verdict
 local function judge(workspace, change)
-  if change.change == "deleted" or change.type == "directory" then
-    return true
+  local is_gone = change.change == "deleted" or change.type == "directory"
+  if change.removes_repository or is_gone and change.path == ".git" and change.type ~= "directory" then
+    return { withhold = "removing a git repository would delete its history; do that in the workspace" }
+  elseif is_gone then
+    return not change.is_git_configuration or { withhold = "git's configuration is not removed" }
   end
   local file = locate(workspace, change)
   if change.type ~= "file" then
-    return not misleads_as_link(file) or { withhold = "a link in the place of one of git's own files" }
-  elseif is_hook(file, change.mode) then
+    local misleads = change.is_hook or misleads_as_link(file)
+    return not misleads or { withhold = "a link in the place of one of git's own files" }
+  elseif is_hook(file, change.mode) or change.is_hook and file.name:sub(-7) ~= ".sample" then
     return { withhold = "a git hook, which git would run outside the sandbox" }
   end
   return not inspector_for(file) or { inspect = true }

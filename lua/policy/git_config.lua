@@ -152,6 +152,17 @@ function M.parse(text)
   return settings
 end
 
+---@param settings policy.GitSetting[]
+---@return table<string, table<string|true, true>> values by name
+function M.values_by_name(settings)
+  local values = {}
+  for _, setting in ipairs(settings) do
+    values[setting.name] = values[setting.name] or {}
+    values[setting.name][setting.value] = true
+  end
+  return values
+end
+
 --- A setting as it was written, fit to be followed by a line feed and more settings.
 ---@param text string
 ---@param setting policy.GitSetting
@@ -187,6 +198,16 @@ function M.replace(text, edits)
     pieces[#pieces + 1], at = text:sub(at, first - 1) .. table.concat(edit.sources, "\n\t"), last + 1
   end
   return table.concat(pieces) .. text:sub(at)
+end
+
+--- Text to append to a file, which gives it these settings of one section.
+---@param setting policy.GitSetting any of them
+---@param sources string[]
+---@return string
+function M.section(setting, sources)
+  local subsection = setting.subsection and ' "' .. setting.subsection:gsub('["\\]', "\\%0") .. '"' or ""
+  -- The first line feed ends the file's last line, which may be continued by a backslash.
+  return ("\n\n[%s%s]\n\t%s\n"):format(setting.section, subsection, table.concat(sources, "\n\t"))
 end
 
 return M

@@ -13,6 +13,15 @@ local FOLDED = {
 --- Git keeps files named HEAD in these, which is enough to make them pass for repositories of their own.
 local HAS_HEADS = { logs = true, refs = true, sequencer = true }
 
+local HOOK_STARTS = {}
+for start in
+  ("applypatch- commit- fsmonitor- p4- post- pre- prepare- proc- push- reference- sendemail- update"):gmatch(
+    "%S+"
+  )
+do
+  HOOK_STARTS[start] = true
+end
+
 --- A directory. A repository is ".git", a bare "NAME.git", or what one keeps for a submodule or a worktree.
 ---@class policy.GitPlace
 ---@field name string? its own, in lower case
@@ -30,6 +39,13 @@ local HAS_HEADS = { logs = true, refs = true, sequencer = true }
 ---@return string
 function M.fold(path)
   return (path:lower():gsub("[\197\226\239][\128-\191][\128-\191]?", FOLDED))
+end
+
+--- For a directory of hooks that holds other files too.
+---@param name string
+---@return boolean
+function M.is_hook_name(name)
+  return not name:find(".", 1, true) and HOOK_STARTS[name:match("^[^-]*%-?")] or false
 end
 
 ---@param place policy.GitPlace

@@ -12,11 +12,18 @@ enum { WORKSPACE_FD = 3, TOP_FD = 4, FIRST_FREE_FD };
 static int keep_capabilities(bool writes, int spawner, struct error *err)
 {
     /* To see overlayfs's marks, to confine itself, and to read whatever the session has made. */
-    cap_value_t kept[] = {CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_DAC_OVERRIDE,
-                          /* To give files away. Containers often lack the last, which only spares some false
-                           * conflicts. */
-                          CAP_CHOWN, CAP_FOWNER, CAP_FSETID, CAP_DAC_READ_SEARCH};
-    int count = writes ? (int)COUNT_OF(kept) - (cap_get_bound(CAP_DAC_READ_SEARCH) != 1) : 3;
+    cap_value_t kept[7] = {CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_DAC_OVERRIDE};
+    int count = 3;
+    /* For the scan, so that a diff finds the same conflicts as a commit. Containers often lack it, and it
+     * only spares some false ones. */
+    if (cap_get_bound(CAP_DAC_READ_SEARCH) == 1)
+        kept[count++] = CAP_DAC_READ_SEARCH;
+    /* To give files away. */
+    if (writes) {
+        kept[count++] = CAP_CHOWN;
+        kept[count++] = CAP_FOWNER;
+        kept[count++] = CAP_FSETID;
+    }
     return identity_keep_only(kept, count, spawner, err);
 }
 

@@ -103,9 +103,12 @@ class TestDiff:
         assert cli.output("diff", session.id) == ""
         assert b"No changes" in on_terminal(cli, "diff", session.id)[1]
         session.output("mkdir .git empty full; touch .git/a .git/b full/c")
-        done = cli("diff", session.id)
-        assert done.returncode == 0 and b".git/" not in done.stdout
-        assert b"2 changes inside .git and 1 change to directories" in done.stderr
+        assert cli.output("diff", session.id, "--stat").splitlines()[:4] == [
+            "# file added: .git/a, which git apply does not take",
+            "# file added: .git/b, which git apply does not take",
+            "# directory added: empty/",
+            " .git/a |   0",
+        ]
 
     def test_a_reader_that_leaves_ends_it_quietly(self, cli, session):
         session.output("seq 200000 >long")

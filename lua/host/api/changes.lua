@@ -1,17 +1,12 @@
---- The diff, commit and undo routes.
+--- The commit and undo routes.
 local errors = require("host.errors")
-local fd = require("native.fd")
 local json = require("host.json")
-local limits = require("policy.limits")
-local log = require("host.log")
 local orders = require("host.served.order")
 local overlays = require("host.changes.overlay")
-local task = require("host.task")
-local uv = require("luv")
 
 local M = {}
 
-local CONTENT_TYPES = { tar = "application/gzip", patch = "text/x-diff", json = "application/json" }
+local MAX_REVIEWER_LENGTH = 64
 local STRATEGIES = { overwrite = true, ["skip-existing"] = true, ["fail-on-conflict"] = true }
 local FIELDS = {
   strategy = "string",
@@ -19,6 +14,10 @@ local FIELDS = {
   dry_run = "boolean",
   reset_upper_after = "boolean",
   workspace = "string",
+  revision = "string",
+  reviewer = "string",
+  unreviewed = "boolean",
+  skip_ignored = "boolean",
 }
 local UNDO_FIELDS = { dry_run = "boolean", workspace = "string" }
 
@@ -35,6 +34,8 @@ function M.read_fields(request)
   end
   if fields.strategy and not STRATEGIES[fields.strategy] then
     errors.invalid("strategy must be one of: overwrite, skip-existing, fail-on-conflict")
+  elseif fields.revision and fields.unreviewed then
+    errors.invalid("give either revision or unreviewed, not both")
   end
   return fields
 end
@@ -59,64 +60,43 @@ function M.relative_path(path, workspace)
   return table.concat(parts, "/")
 end
 
---- The status has been sent by the time that a worker can fail, so the connection is cut instead.
----@param request api.Request
----@param headers table<string, string>
----@param worker changes.Worker
-local function stream_diff(request, headers, worker)
-  local pipe = assert(uv.pipe({ nonblock = true }, {}))
-  local reader, writer, written = fd.adopt(pipe.read), fd.adopt(pipe.write), task.future()
-  task.start(function()
-    written:resolve(worker:try({ type = "write", fds = { writer } }))
-  end)
-  writer:close()
-  local stream = request:stream(200, headers)
-  local is_whole = stream:pump(reader)
-  reader:close()
-  local answer = is_whole and written:wait()
-  if answer and answer.type == "done" then
-    return stream:finish()
-  elseif answer then
-    log.warn("diff_failed", { session_id = request.params.id, message = answer.text })
+---@param paths any[]
+---@param workspace string
+---@return string[]
+function M.relative_paths(paths, workspace)
+  local relative = {}
+  for index, path in ipairs(paths) do
+    relative[index] = M.relative_path(path, workspace)
   end
-  stream:abort()
+  return relative
+end
+
+---@param name string?
+---@return string?
+function M.check_reviewer(name)
+  if name and (#name > MAX_REVIEWER_LENGTH or name:find("[^%w._-]")) then
+    errors.invalid(
+      ("reviewer must be at most %d letters, digits, dots, dashes or underscores"):format(MAX_REVIEWER_LENGTH)
+    )
+  end
+  return name
 end
 
 ---@param context api.Context
 ---@return api.Route[]
 function M.routes(context)
-  local function diff(request)
-    local format, wanted = request:query("format") or "", request:query("workspace")
-    format = format == "" and "tar" or format
-    local overlay = overlays.find(context.sessions, request.params.id, wanted ~= "" and wanted or nil)
-    if not CONTENT_TYPES[format] then
-      errors.invalid("format must be one of: tar, patch, json")
-    end
-    context.changes:diff(overlay, format, function(worker, scan)
-      local bytes = tonumber(scan.bytes) --[[@as number]]
-      if format ~= "json" and bytes > context.diff_max_bytes then
-        local message = "the changes hold %.0f bytes, more than the server's --diff-max-bytes of %s"
-        errors.raise(413, "TOO_LARGE", message:format(bytes, limits.format_size(context.diff_max_bytes)))
-      end
-      stream_diff(
-        request,
-        { ["Content-Type"] = CONTENT_TYPES[format], ["X-Airlock-Omitted"] = scan.omitted },
-        worker
-      )
-    end)
-  end
-
   local function commit(request)
-    local fields, paths = M.read_fields(request), {}
+    local fields = M.read_fields(request)
     local overlay = overlays.find(context.sessions, request.params.id, fields.workspace)
-    for index, path in ipairs(fields.paths or {}) do
-      paths[index] = M.relative_path(path, overlay.path)
-    end
     local options = {
-      strategy = fields.strategy or "overwrite",
-      paths = paths,
+      strategy = fields.strategy or "fail-on-conflict",
+      paths = M.relative_paths(fields.paths or {}, overlay.path),
       dry_run = fields.dry_run,
       reset = fields.reset_upper_after,
+      revision = fields.revision,
+      reviewer = M.check_reviewer(fields.reviewer),
+      unreviewed = fields.unreviewed,
+      skips_ignored = fields.skip_ignored,
     }
     request.exchange:disable_timeout()
     local report = context.changes:commit(overlay, options, request.gone)
@@ -134,7 +114,6 @@ function M.routes(context)
   end
 
   return {
-    { method = "GET", path = "/v1/isolated/session/{id}/diff", handler = diff },
     { method = "POST", path = "/v1/isolated/session/{id}/commit", handler = commit },
     { method = "POST", path = "/v1/isolated/session/{id}/undo", handler = undo },
   }

@@ -6,6 +6,7 @@ local MODULES = {
   "sessions",
   "runs",
   "files",
+  "diff",
   "changes",
   "discard",
   "executions",

@@ -3,6 +3,7 @@ local background = require("host.session.background")
 local clock = require("host.clock")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
+local revisions = require("host.changes.revisions")
 local run_request = require("host.api.run_request")
 local run_stream = require("host.api.run_stream")
 local shell = require("host.session.shell")
@@ -51,6 +52,7 @@ end
 ---@param request api.Request
 ---@param session api.RunSession
 local function start_run(request, session)
+  revisions.note_call(session --[[@as session.Session]])
   local wanted = run_request.read(request:json())
   if session.before_use then
     session.before_use()

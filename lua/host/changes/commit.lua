@@ -1,12 +1,13 @@
 --- One commit, from the scan to the answer. The caller holds the locks, and the session is frozen.
-local buffer = require("string.buffer")
+local assessments = require("host.changes.assessment")
 local errors = require("host.errors")
+local git_history = require("host.changes.git_history")
 local git_index = require("host.changes.git_index")
 local json = require("host.json")
+local listing = require("host.changes.listing")
 local log = require("host.log")
-local paced = require("host.changes.paced")
 local reports = require("host.changes.report")
-local review = require("host.changes.review")
+local revisions = require("host.changes.revisions")
 local selection = require("host.changes.selection")
 local views = require("host.changes.view")
 local workers = require("host.changes.worker")
@@ -22,40 +23,17 @@ local UNRECORDED = "the commit is complete, but the upper has no record of it, s
 ---@field paths string[] relative
 ---@field dry_run boolean?
 ---@field reset boolean?
+---@field revision string? of the diff that the commit is held to
+---@field reviewer string? or else whose last diff
+---@field unreviewed boolean? it is held to none
+---@field skips_ignored boolean?
 
----@class changes.Commit
----@field overlay changes.Overlay
+---@class changes.Commit: changes.Assessor
 ---@field options changes.Options
----@field worker changes.Worker
 ---@field notes changes.Notes
 ---@field reserve_bytes number what must stay free on the disk of the uppers
----@field ask fun(name: string, ...): any, string? calls the commit policy
 ---@field wrote boolean? set once the workspace may have changed
 ---@field was_tried boolean? set once the upper and its ledger may have
-
----@param worker changes.Worker
----@return changes.Change[]
-local function list_changes(worker)
-  local changes, from = {}, "0"
-  while from do
-    local batch = worker:call({ type = "list", from = from })
-    for row, path in ipairs(batch["path[]"] or {}) do
-      changes[#changes + 1] = {
-        index = tonumber(batch["index[]"][row]),
-        parent = tonumber(batch["parent[]"][row]),
-        path = path,
-        change = batch["change[]"][row],
-        type = batch["kind[]"][row],
-        mode = batch["change[]"][row] ~= "deleted" and tonumber(batch["mode[]"][row]) or nil,
-        was_directory = batch["was_directory[]"][row] == "1",
-        conflicts = batch["conflicts[]"][row] == "1",
-        refusal = batch["refusal[]"][row] ~= "" and batch["refusal[]"][row] or nil,
-      }
-    end
-    from = batch.next
-  end
-  return changes
-end
 
 ---@param paths string[]
 local function refuse_conflicts(paths)
@@ -73,17 +51,6 @@ local function refuse_conflicts(paths)
   )
 end
 
----@param changes changes.Change[]
----@param node_count integer
----@return string marks a "1" at the index of each change that is written
-local function marks_of(changes, node_count)
-  local marks = buffer.new(node_count)
-  for _, change in paced.forwards(changes) do
-    marks:put(("0"):rep(change.index - #marks), selection.is_written(change) and "1" or "0")
-  end
-  return marks:put(("0"):rep(node_count - #marks)):get()
-end
-
 ---@class changes.Plan
 ---@field changes changes.Change[]
 ---@field taken string for the worker's "apply"
@@ -91,23 +58,26 @@ end
 ---@field has_redirects boolean
 ---@field unchanged string[] the chosen paths that hold no change
 ---@field git_indexes table<changes.Change, string|false>
+---@field repositories changes.Repository[]
 
 ---@param commit changes.Commit
 ---@return changes.Plan
 local function make_plan(commit)
   local worker, options = commit.worker, commit.options
   local scan = worker:call(commit.overlay:scan_request())
-  local changes = list_changes(worker)
+  local changes = listing.changes(worker)
   commit.overlay:show_progress({ phase = "reviewing", done = 0, total = 0 })
   local unchanged = selection.choose(changes, options.paths, options.strategy)
-  local git_indexes = git_index.reconcile(commit, changes)
-  review.run({ workspace = commit.overlay.source, worker = worker, ask = commit.ask }, changes)
-  selection.close_over_dependencies(changes)
+  if options.skips_ignored and changes[1] then
+    selection.skip_ignored(changes, commit.survey())
+  end
+  local assessment = assessments.run(commit, changes)
   local conflicts = options.strategy == "fail-on-conflict" and selection.conflicts(changes) or {}
   if #conflicts > 0 then
     refuse_conflicts(conflicts)
   end
-  local taken = marks_of(changes, tonumber(scan.count) --[[@as integer]])
+  revisions.check(commit, changes)
+  local taken = listing.marks(changes, tonumber(scan.count) --[[@as integer]], selection.is_written)
   local writes = taken:find("1", 1, true) ~= nil
   return {
     changes = changes,
@@ -115,7 +85,8 @@ local function make_plan(commit)
     writes = writes,
     has_redirects = scan.redirects ~= nil,
     unchanged = unchanged,
-    git_indexes = git_indexes,
+    git_indexes = assessment.git_indexes,
+    repositories = assessment.repositories,
   }
 end
 
@@ -160,7 +131,7 @@ function M.run(commit)
   worker:call({ type = "probe" })
   local plan = make_plan(commit)
   if commit.options.dry_run then
-    return reports.of(plan.changes, plan.unchanged, {})
+    return reports.of(plan.changes, plan.unchanged, { kept = git_history.kept(plan.repositories) })
   end
   if plan.has_redirects and (plan.writes or commit.options.reset) then
     worker:call_on_mount({ type = "flatten" }, session, overlay.path)
@@ -171,9 +142,14 @@ function M.run(commit)
   if resets and session then
     session.shell:kill_everything()
   end
+  git_history.write_kept(worker, plan.repositories)
   local is_settled, warning = apply(commit, plan, resets)
   git_index.remember(overlay, plan.git_indexes)
-  return reports.of(plan.changes, plan.unchanged, { upper_reset = is_settled and resets, warning = warning })
+  return reports.of(
+    plan.changes,
+    plan.unchanged,
+    { upper_reset = is_settled and resets, warning = warning, kept = git_history.kept(plan.repositories) }
+  )
 end
 
 return M

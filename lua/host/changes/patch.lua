@@ -7,9 +7,11 @@ local FILE_HEADER = "diff --git "
 local WIDEST_NAME = 50
 local WIDEST_BAR = 20
 
----@alias changes.LineKind "file"|"header"|"hunk"|"added"|"removed"|"context"|"binary"|"data"
+---@alias changes.LineKind
+---| "summary"|"comment"|"file"|"header"|"hunk"|"added"|"removed"|"context"|"binary"|"data"
 
 local HUNK_LINES = { ["+"] = "added", ["-"] = "removed", ["@"] = "hunk" }
+local COMMENT_COLORS = { ["# +"] = "green", ["# -"] = "red" }
 local COLORS = { file = "bold", header = "bold", hunk = "cyan", added = "green", removed = "red" }
 
 --- A line's start is not enough: inside a hunk, "--- a" is a removed "-- a".
@@ -19,6 +21,8 @@ local COLORS = { file = "bold", header = "bold", hunk = "cyan", added = "green",
 local function classify(line, previous)
   if line:sub(1, #FILE_HEADER) == FILE_HEADER then
     return "file"
+  elseif previous == "summary" or previous == "comment" then
+    return line:sub(1, #FILE_HEADER + 2) == "# " .. FILE_HEADER and "comment" or previous
   elseif previous == "file" or previous == "header" then
     local is_binary = line == "GIT binary patch" or line:find("^Binary files ")
     return line:find("^@@") and "hunk" or is_binary and "binary" or "header"
@@ -28,11 +32,12 @@ local function classify(line, previous)
   return HUNK_LINES[line:sub(1, 1)] or "context"
 end
 
---- Returns a function to feed the patch to, in pieces of any size.
+--- Returns a function to feed the patch to, in pieces of any size. A patch starts with its summary, and then
+--- has the files that are commented out.
 ---@param consume fun(line: string, kind: changes.LineKind)
 ---@return fun(piece: string)
 function M.reader(consume)
-  local unfinished, kind = {}, "header"
+  local unfinished, kind = {}, "summary"
   return function(piece)
     local start, stop = 1, piece:find("\n", 1, true)
     while stop do
@@ -59,7 +64,8 @@ function M.display(line, kind, colored)
   elseif kind == "binary" then
     return "Binary file; its content is not shown\n"
   end
-  return terminal.paint(colored and COLORS[kind], terminal.harmless(line)) .. "\n"
+  local color = kind == "comment" and COMMENT_COLORS[line:sub(1, 3)] or COLORS[kind]
+  return terminal.paint(colored and color, terminal.harmless(line)) .. "\n"
 end
 
 ---@class changes.FileStat

@@ -5,7 +5,7 @@ local quote = require("native.json").quote
 
 local M = {}
 
-local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"upper_reset":%s%s%s}'
+local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"upper_reset":%s%s%s%s}'
 
 ---@class changes.Report
 ---@field text string
@@ -13,7 +13,7 @@ local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"up
 
 ---@param changes changes.Change[]
 ---@param unchanged string[]
----@param outcome {upper_reset: boolean?, warning: string?}
+---@param outcome {upper_reset: boolean?, warning: string?, kept: changes.Kept[]?}
 ---@return changes.Report
 function M.of(changes, unchanged, outcome)
   local paths, reasons, explained = { applied = {}, skipped = {}, withheld = {} }, {}, {}
@@ -35,7 +35,8 @@ function M.of(changes, unchanged, outcome)
       table.concat(reasons, ","),
       outcome.upper_reset or false,
       outcome.warning and ',"warning":' .. quote(outcome.warning) or "",
-      unchanged[1] and ',"unchanged":' .. json.encode(unchanged) or ""
+      unchanged[1] and ',"unchanged":' .. json.encode(unchanged) or "",
+      outcome.kept and outcome.kept[1] and ',"kept":' .. json.encode(outcome.kept) or ""
     ),
     counts = { applied = #paths.applied, skipped = #paths.skipped, withheld = #paths.withheld },
   }

@@ -13,16 +13,25 @@ local BAD_VERDICT = "policy/commit.lua: review must give each change true, { wit
 ---@field workspace string
 ---@field worker changes.Worker
 ---@field ask fun(name: string, ...): any, string?
+---@field only_looks boolean? for a diff, which can still be read if the policy fails
 
 ---@param problem string
 local function fail(problem)
-  errors.raise(500, "RUNTIME_ERROR", problem .. "; nothing was committed")
+  error({ policy_problem = problem })
 end
 
 ---@param change changes.Change
 ---@return policy.Change
 local function public_part(change)
-  return { path = change.path, change = change.change, type = change.type, mode = change.mode }
+  return {
+    path = change.path,
+    change = change.change,
+    type = change.type,
+    mode = change.mode,
+    is_hook = change.is_hook,
+    is_git_configuration = change.is_git_configuration,
+    removes_repository = change.removes_repository,
+  }
 end
 
 --- The bytes that the policy has seen are the ones written, whatever the session does to the file meanwhile.
@@ -49,7 +58,8 @@ local function inspect(reviewer, change)
     selection.set_aside(change, "withheld", reason or "the commit policy rewrote it")
     change.is_partial = content and content ~= sides.old or nil
   end
-  if selection.is_written(change) then
+  change.content = change.is_partial and content or nil
+  if selection.is_written(change) and not reviewer.only_looks then
     local request = { type = "rewrite", index = change.index, content = content, partial = not is_whole }
     reviewer.worker:call(request)
   end
@@ -78,7 +88,7 @@ end
 
 ---@param reviewer changes.Reviewer
 ---@param changes changes.Change[]
-function M.run(reviewer, changes)
+local function review_all(reviewer, changes)
   local batch = {}
   for position, change in paced.forwards(changes) do
     batch[#batch + 1] = change.fate == "applied" and change or nil
@@ -87,6 +97,18 @@ function M.run(reviewer, changes)
       batch = {}
     end
   end
+end
+
+---@param reviewer changes.Reviewer
+---@param changes changes.Change[]
+---@return string? problem of the policy, if the reviewer only looks
+function M.run(reviewer, changes)
+  local worked, fault = pcall(review_all, reviewer, changes)
+  local problem = not worked and (type(fault) == "table" and fault.policy_problem or error(fault, 0)) or nil
+  if problem and not reviewer.only_looks then
+    errors.raise(500, "RUNTIME_ERROR", problem .. "; nothing was committed")
+  end
+  return problem
 end
 
 return M

@@ -7,11 +7,22 @@ local M = {}
 ---@field index integer the worker's name for it
 ---@field parent integer the index of its directory, which need not be a change
 ---@field was_directory boolean
+---@field old_type string? what the workspace has
+---@field old_mode integer?
+---@field linked_to string? an earlier name of the same file
 ---@field conflicts boolean
 ---@field refusal string?
 ---@field fate "applied"|"skipped"|"withheld"|nil nil if it was not asked for
 ---@field reason string?
 ---@field is_partial boolean? it is withheld, but what the policy left of it is written
+---@field content string? which is this
+---@field repository changes.Repository? that it lies in
+---@field git_path string? from there
+---@field staged {ours: string?, theirs: string?}? digests, if it is git's index
+---@field ignored_at string? the topmost path that git ignores and that is it or holds it; only in a survey
+---@field is_expressed boolean? the survey's format can say it
+---@field is_shown boolean? by a diff
+---@field is_folded boolean? into a count of ignored files
 
 ---@param changes changes.Change[]
 ---@return table<integer, changes.Change>
@@ -94,6 +105,17 @@ function M.choose(changes, paths, strategy)
     unchanged[#unchanged + 1] = path ~= "" and wanted[path] == "asked" and path or nil
   end
   return unchanged
+end
+
+--- Leaves out what git on the host ignores.
+---@param changes changes.Change[]
+---@param survey changes.Survey
+function M.skip_ignored(changes, survey)
+  for _, change in paced.forwards(changes) do
+    if change.fate == "applied" and (survey:find(change.path) or {}).ignored_at then
+      M.set_aside(change, "skipped", "git ignores it")
+    end
+  end
 end
 
 --- Sets aside what depends on a change that stays behind, and shares that change's fate with it.

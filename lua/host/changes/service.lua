@@ -1,5 +1,7 @@
---- Diff, commit, undo and discard for a server's sessions: who waits for whom, and who has to be told afterwards.
+--- Diff, commit, undo and discard for a server's sessions: who waits for whom, and who has to be told
+--- afterwards.
 local commits = require("host.changes.commit")
+local diffs = require("host.changes.diff")
 local discards = require("host.changes.discard")
 local errors = require("host.errors")
 local fs = require("host.fs")
@@ -7,6 +9,7 @@ local inventories = require("host.changes.inventory")
 local log = require("host.log")
 local notes = require("host.changes.notes")
 local overlays = require("host.changes.overlay")
+local surveys = require("host.changes.survey")
 local task = require("host.task")
 local undos = require("host.changes.undo")
 local uv = require("luv")
@@ -25,6 +28,7 @@ local M = {}
 ---@field private spawner backend.Spawner
 ---@field package notes changes.Notes
 ---@field private committing table<string, task.Future> by workspace
+---@field private diffing table<changes.DiffJob, true>
 local Service = {}
 Service.__index = Service
 
@@ -53,8 +57,10 @@ end
 ---@param parts changes.ServiceParts
 ---@return changes.Service
 function M.start(parts)
-  local service =
-    setmetatable({ sessions = parts.sessions, spawner = parts.spawner, committing = {} }, Service)
+  local service = setmetatable(
+    { sessions = parts.sessions, spawner = parts.spawner, committing = {}, diffing = {} },
+    Service
+  )
   if parts.spawner and parts.notes_directory then
     service.notes = notes.new(parts.notes_directory, parts.spawner)
     service.notes:recover_all()
@@ -83,16 +89,57 @@ function Service:with_worker(overlay, writes, body)
   return result
 end
 
---- Scans, and hands the diff worker and its answer to `send`.
+--- Runs `body` with a function that asks the overlay's commit policy.
+---@private
 ---@param overlay changes.Overlay
----@param format string
----@param send fun(worker: changes.Worker, scan: table)
-function Service:diff(overlay, format, send)
-  overlay:hold(false, function()
-    self:with_worker(overlay, false, function(worker)
-      send(worker, worker:call(overlay:scan_request(format)))
-    end)
+---@param body fun(ask: function): any
+---@return any
+function Service:with_policy(overlay, body)
+  local live = overlay.session and not overlay.session.is_deleted and overlay.session
+  local deployment = live and live.deployment:hold() or self.sessions.deployments:take()
+  local worked, result = pcall(body, function(name, ...)
+    return deployment.policies:ask(overlay.app, "commit", name, ...)
   end)
+  deployment:release()
+  return worked and result or error(result, 0)
+end
+
+--- The overlay is held while the worker reads it, and never while the worker waits for the client.
+---@param overlay changes.Overlay
+---@param options changes.DiffOptions
+---@param send fun(diff: changes.Diff)
+function Service:diff(overlay, options, send)
+  local job, done = { overlay = overlay, has_read = task.future(), overtaking = {} }, task.future()
+  local function on_progress(progress)
+    if progress.phase == "waiting" then
+      job.has_read:resolve()
+    else
+      overlay:show_progress(progress)
+    end
+  end
+  local function run(worker)
+    job.worker = worker
+    send(self:with_policy(overlay, function(ask)
+      job.ask = ask
+      return diffs.prepare(job, options)
+    end))
+  end
+  overlay:hold(false, function()
+    self.diffing[job] = true
+    task.start(function()
+      done:resolve(
+        pcall(workers.using, { spawner = self.spawner, layers = overlay, on_progress = on_progress }, run)
+      )
+      job.has_read:resolve()
+    end)
+    job.has_read:wait()
+    overlay:show_progress(nil)
+  end)
+  local worked, problem = done:wait()
+  self.diffing[job] = nil
+  if not worked then
+    error(problem, 0)
+  end
 end
 
 --- An overlay keeps what it has seen of its layers until it is told to look again.
@@ -158,12 +205,13 @@ function Service:commit_alone(overlay, options, run)
   self.committing[overlay.source] = done
   local commit = { overlay = overlay, options = options, notes = self.notes }
   commit.reserve_bytes = self.sessions.disk and self.sessions.disk.reserve_bytes or 0
-  local live = overlay.session and not overlay.session.is_deleted and overlay.session
-  local deployment = live and live.deployment:hold() or self.sessions.deployments:take()
-  function commit.ask(name, ...)
-    return deployment.policies:ask(overlay.app, "commit", name, ...)
+  for job in pairs(self.diffing) do
+    job.overtaking[#job.overtaking + 1] = job.overlay.session_id == overlay.session_id and commit or nil
   end
-  local worked, answer = pcall(function()
+  local end_survey
+  commit.survey, end_survey = surveys.on_demand(self.spawner, overlay)
+  local worked, answer = pcall(self.with_policy, self, overlay, function(ask)
+    commit.ask = ask
     if self.notes then
       self.notes:require_finished(overlay.source)
     end
@@ -172,7 +220,7 @@ function Service:commit_alone(overlay, options, run)
       return run(commit)
     end)
   end)
-  deployment:release()
+  end_survey()
   local refreshed, problem = pcall(self.refresh, self, commit)
   if not refreshed then
     log.warn("overlay_stale", { session_id = overlay.session_id, message = errors.message_of(problem) })

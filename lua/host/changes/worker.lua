@@ -81,12 +81,17 @@ function Worker:call_on_mount(request, session, path)
   end)
 end
 
----@param connection backend.Worker
+--- Requests that are not answered yet fail.
+function Worker:close()
+  self.connection:close()
+end
+
+---@param worker changes.Worker
 ---@param ok boolean
 ---@param ... any
 ---@return any ...
-local function close_after(connection, ok, ...)
-  connection:close()
+local function close_after(worker, ok, ...)
+  worker:close()
   if not ok then
     error((...), 0)
   end
@@ -112,11 +117,9 @@ end
 ---@field writes boolean? whether it is the commit worker
 ---@field on_progress fun(progress: table)?
 
---- Starts a worker for as long as `body` runs.
 ---@param job changes.Job
----@param body fun(worker: changes.Worker): ...any
----@return any ... what `body` returns
-function M.using(job, body)
+---@return changes.Worker which the caller closes
+function M.start(job)
   descriptors.need()
   local ends, layers = assert(uv.socketpair()), job.layers
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
@@ -136,7 +139,16 @@ function M.using(job, body)
       job.on_progress(progress)
     end
   end
-  return close_after(connection, pcall(body, setmetatable({ connection = connection }, Worker)))
+  return setmetatable({ connection = connection }, Worker)
+end
+
+--- Starts a worker for as long as `body` runs.
+---@param job changes.Job
+---@param body fun(worker: changes.Worker): ...any
+---@return any ... what `body` returns
+function M.using(job, body)
+  local worker = M.start(job)
+  return close_after(worker, pcall(body, worker))
 end
 
 return M

@@ -1,4 +1,5 @@
 --- The tools for shell sessions. They are clients of this process's own socket, like `airlock session`.
+local changes = require("host.mcp.changes")
 local errors = require("host.errors")
 local excerpts = require("host.mcp.excerpt")
 local failure = require("host.failure")
@@ -13,7 +14,6 @@ local M = {}
 
 local SESSIONS = "/v1/isolated/session"
 local DEFAULT_TIMEOUT_S = 300
-local DIFF_BYTES, MOST_PATHS_SHOWN = 64 * 1024, 200
 local SESSION =
   { type = "string", description = "From open_session. Default: one session over the workspace." }
 
@@ -132,49 +132,25 @@ function Shells:run(arguments, cancelled)
   return protocol.text(excerpts.report(output.stdout, output.stderr, ending), last.type == "error")
 end
 
----@param lines string[]
----@return string
-local function first_lines(lines)
-  local more = #lines > MOST_PATHS_SHOWN and ("\nand %d more"):format(#lines - MOST_PATHS_SHOWN) or ""
-  return table.concat(lines, "\n", 1, math.min(#lines, MOST_PATHS_SHOWN)) .. more
-end
-
 ---@param arguments table
 ---@param cancelled task.Future
 ---@return mcp.Outcome
 function Shells:diff(arguments, cancelled)
-  local path, lines = self:path_of(arguments.session) .. "/diff?format=", {}
-  for index, change in ipairs(self.server:request("GET", path .. "json"):json().changes) do
-    lines[index] = change.change .. " " .. change.path .. (change.type == "directory" and "/" or "")
+  local function get(route)
+    local response = self.server:request("GET", self:path_of(arguments.session) .. route)
+    leave_when(response, cancelled)
+    return response
   end
-  if #lines == 0 or arguments.names_only then
-    return protocol.text(#lines == 0 and "No changes." or first_lines(lines))
-  end
-  local patches, patch = require("host.changes.patch"), excerpts.new(DIFF_BYTES)
-  local response = self.server:request("GET", path .. "patch")
-  leave_when(response, cancelled)
-  response:each_piece(patches.reader(function(line, kind)
-    patch:add((kind == "data" or kind == "binary") and patches.display(line, kind, false) or line .. "\n")
-  end))
-  return protocol.text(first_lines(lines) .. "\n\n" .. patch:text())
+  return protocol.text(changes.diff(get, arguments))
 end
 
 ---@param arguments table
 ---@return mcp.Outcome
 function Shells:commit(arguments)
-  if arguments.paths and #arguments.paths == 0 then
-    errors.invalid("paths is empty; leave it out to commit everything")
+  local function post(body)
+    return self.server:request("POST", self:path_of(arguments.session) .. "/commit", body)
   end
-  local body = { strategy = "fail-on-conflict", paths = arguments.paths }
-  local answer = self.server:request("POST", self:path_of(arguments.session) .. "/commit", body):json()
-  local lines = {}
-  for _, fate in ipairs({ "withheld", "skipped", "applied" }) do
-    for _, path in ipairs(answer[fate]) do
-      local reason = (answer.reasons or {})[path]
-      lines[#lines + 1] = fate .. " " .. path .. (reason and ": " .. reason or "")
-    end
-  end
-  return protocol.text(#lines > 0 and first_lines(lines) or "No changes.")
+  return protocol.text(changes.commit(post, arguments))
 end
 
 ---@param arguments table
@@ -236,10 +212,16 @@ function M.tools(server, settings)
     {
       name = "diff_session",
       title = "Show a session's changes",
-      description = "Lists what a shell session has changed in its workspace, and shows it as a git patch.",
+      description = "Lists what a shell session has changed in its workspace, and shows it as a git patch. "
+        .. "Lines that start with # say what a patch cannot, and count the files that git ignores.",
       annotations = { readOnlyHint = true, openWorldHint = false },
       properties = {
         session = SESSION,
+        paths = {
+          type = "array",
+          items = { type = "string" },
+          description = "Default: all. Name an ignored directory to see its files.",
+        },
         names_only = { type = "boolean", description = "Leave out the patch." },
       },
       call = method("diff"),
@@ -267,18 +249,26 @@ function M.tools(server, settings)
       properties = { session = SESSION },
       call = method("close"),
     },
-    settings.allow_commit and {
-      name = "commit_session",
-      title = "Apply a session's changes",
-      description = "Writes a shell session's changes to the real workspace. If someone else has "
-        .. "changed one of the same files, it writes nothing.",
-      annotations = { destructiveHint = true, openWorldHint = false },
-      properties = {
-        session = SESSION,
-        paths = { type = "array", items = { type = "string" }, description = "Default: all." },
-      },
-      call = method("commit"),
-    } or nil,
+    settings.allow_commit
+        and {
+          name = "commit_session",
+          title = "Apply a session's changes",
+          description = "Writes a shell session's changes to the real workspace. If someone else has "
+            .. "changed one of the same files, or if the last diff_session did not show one of the changes, it "
+            .. "writes nothing.",
+          annotations = { destructiveHint = true, openWorldHint = false },
+          properties = {
+            session = SESSION,
+            paths = { type = "array", items = { type = "string" }, description = "Default: all." },
+            skip_ignored = { type = "boolean", description = "Leave out the files that git ignores." },
+            unreviewed = {
+              type = "boolean",
+              description = "Also apply what the last diff did not show.",
+            },
+          },
+          call = method("commit"),
+        }
+      or nil,
   }
 end
 

@@ -1,8 +1,8 @@
 /* airlock-commit: applies a session's changes to its workspace. The host chooses which. Requests:
  *
  *   scan       see scan.h; answers with the "count" of nodes, and "redirects" if there is work for "flatten"
- *   list       from; a batch of changes, and the "next" index if there may be more
- *   read       index; the "new" and "old" bytes of a file, or "too_large"
+ *   list       see listing.h, which has more requests
+ *   add        see addition.h
  *   rewrite    index, content, maybe "partial"; what to write for that file
  *   flatten    maybe a mounted overlay (see mounted.h); to be followed by another scan
  *   apply      stage, taken (a "1" at each chosen index), "reserve" (see history.h), maybe "overwrite",
@@ -17,16 +17,16 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
+#include "changes/commit/addition.h"
 #include "changes/commit/flatten.h"
 #include "changes/commit/mounted.h"
 #include "changes/commit/settle.h"
 #include "changes/commit/stage.h"
 #include "changes/commit/undo.h"
 #include "changes/commit/view.h"
+#include "changes/listing.h"
 #include "changes/scan.h"
 #include "changes/worker.h"
-
-enum { BATCH_SIZE = 1000, READ_MAX_BYTES = 1024 * 1024 };
 
 static struct scan scan;
 static struct choice *choices;
@@ -52,68 +52,40 @@ static int run_scan(struct message *request, struct message *answer, struct erro
     return 0;
 }
 
-static void describe(struct message *answer, size_t index)
-{
-    const struct node *node = &scan.nodes[index];
-    message_add_number(answer, "index[]", index);
-    message_add_number(answer, "parent[]", node->parent);
-    message_add_text(answer, "path[]", node->path);
-    message_add_text(answer, "change[]", node_change_name(node));
-    message_add_text(answer, "kind[]", node_type_name(node));
-    message_add_number(answer, "mode[]", crossing_mode(node->view.mode));
-    message_add_number(answer, "was_directory[]", S_ISDIR(node->base.mode));
-    message_add_number(answer, "conflicts[]", node->conflicts);
-    message_add_text(answer, "refusal[]", node->refusal ? node->refusal : "");
-}
-
 static int list(struct message *request, struct message *answer, struct error *err)
 {
     (void)err;
-    size_t index = message_number(request, "from");
-    for (size_t listed = 0; index < scan.count && listed < BATCH_SIZE; index++)
-        if (scan.nodes[index].state == NODE_CHANGE) {
-            describe(answer, index);
-            listed++;
-        }
-    if (index < scan.count)
-        message_add_number(answer, "next", index);
+    listing_list(&scan, request, answer);
     return 0;
-}
-
-static const struct node *requested_file(const struct message *request, struct error *err)
-{
-    size_t index = message_number(request, "index");
-    if (index < scan.count && node_crosses(&scan.nodes[index]) && S_ISREG(scan.nodes[index].view.mode))
-        return &scan.nodes[index];
-    error_format(err, EINVAL, "change %zu is not a file", index);
-    return NULL;
 }
 
 static int read_sides(struct message *request, struct message *answer, struct error *err)
 {
-    const struct node *node = requested_file(request, err);
-    if (!node)
-        return -1;
-    struct location source = node_source(&scan, node);
-    auto_buffer struct buffer new = {0};
-    auto_buffer struct buffer old = {0};
-    if (read_start(source.root, source.path, READ_MAX_BYTES + 1, &new) < 0 ||
-        (S_ISREG(node->base.mode) && read_start(scan.layers.lower, node->path, READ_MAX_BYTES + 1, &old) < 0))
-        return error_errno(err, "read '%s'", node->path);
-    if (new.length > READ_MAX_BYTES || old.length > READ_MAX_BYTES) {
-        message_add_number(answer, "too_large", READ_MAX_BYTES);
-        return 0;
-    }
-    message_add(answer, "new", new.data, new.length);
-    if (S_ISREG(node->base.mode))
-        message_add(answer, "old", old.data, old.length);
+    return listing_read(&scan, request, answer, err);
+}
+
+static int repositories(struct message *request, struct message *answer, struct error *err)
+{
+    (void)request, (void)err;
+    listing_repositories(&scan, answer);
     return 0;
+}
+
+static int read_host(struct message *request, struct message *answer, struct error *err)
+{
+    return listing_read_host(&scan, request, answer, err);
+}
+
+static int add(struct message *request, struct message *answer, struct error *err)
+{
+    (void)answer;
+    return addition_write(scan.layers.lower, request, err);
 }
 
 static int rewrite(struct message *request, struct message *answer, struct error *err)
 {
     (void)answer;
-    const struct node *node = requested_file(request, err);
+    const struct node *node = listing_requested_file(&scan, request, err);
     struct field field = {0};
     if (!node)
         return -1;
@@ -214,6 +186,9 @@ int main(void)
     static const struct call calls[] = {
         {"scan", run_scan},
         {"list", list},
+        {"repositories", repositories},
+        {"read_host", read_host},
+        {"add", add},
         {"read", read_sides},
         {"rewrite", rewrite},
         {"flatten", flatten},

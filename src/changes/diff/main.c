@@ -1,19 +1,48 @@
-/* airlock-diff: writes a session's changes out. It sees the workspace read-only. Requests:
+/* airlock-diff: writes a session's changes out, and says what they mean to git. It sees the workspace
+ * read-only. "marks" has one character for each node of the scan; see format.h. Requests:
  *
- *   scan    see scan.h, and a "format"; answers with about how many "bytes" that takes, and how many
- *           changes are "omitted" because they cannot cross or the format cannot say them
- *   write   with a descriptor, which gets the whole diff and is closed
+ *   scan          see scan.h, and a "format"; answers with the "count" of nodes, and as "measure" does for
+ * all list          see listing.h, which has more requests; also says what is "ignored[]" (see ignore.h), and
+ *                 whether the format "expresses[]" each change
+ *   measure       marks; about how many "bytes" those changes take, and how many are "omitted" because they
+ *                 cannot cross or the format cannot say them
+ *   fingerprint   marks; see fingerprint.h
+ *   refs          repository, marks; see git_changes.h
+ *   write         marks, maybe "sha256", and a pipe; answers once it has read all that it needs, with the
+ *                 changes that have "moved[]" meanwhile
+ *   finish        waits until the pipe has taken the rest, and closes it
  */
+#include <git2.h>
 #include <locale.h>
 #include <string.h>
 #include <sys/capability.h>
 
+#include "changes/diff/fingerprint.h"
 #include "changes/diff/format.h"
+#include "changes/diff/git_changes.h"
+#include "changes/diff/ignore.h"
+#include "changes/diff/output.h"
+#include "changes/listing.h"
 #include "changes/scan.h"
 #include "changes/worker.h"
 
 static struct scan scan;
 static const struct format *format;
+static size_t *ignored_by;
+
+static bool expresses_all(const struct node *node)
+{
+    (void)node;
+    return true;
+}
+
+static int64_t size_of_name(const struct node *node)
+{
+    return (int64_t)strlen(node->path);
+}
+
+/* The host writes this one, from the list. */
+static const struct format json_format = {"json", expresses_all, size_of_name, NULL};
 
 /* Reading the marks needed CAP_SYS_ADMIN. The libraries that handle the session's bytes only have to read. */
 static int keep_only_reading(struct error *err)
@@ -24,9 +53,40 @@ static int keep_only_reading(struct error *err)
     return result;
 }
 
+static const char *requested_marks(const struct message *request, struct error *err)
+{
+    const char *marks = message_text(request, "marks");
+    if (scan.count > 0 && strlen(marks) == scan.count)
+        return marks;
+    error_format(err, EINVAL, "the marks are not those of the scan");
+    return NULL;
+}
+
+static int start_libgit2(struct error *err)
+{
+    return git_libgit2_init() < 0 ? error_set(err, EIO, "cannot start libgit2") : 0;
+}
+
+static void add_measures(const char *marks, struct message *answer)
+{
+    int64_t bytes = 0;
+    size_t omitted = 0;
+    for (size_t i = 0; i < scan.count; i++) {
+        const struct node *node = &scan.nodes[i];
+        if (marks && marks[i] == MARK_LEFT_OUT)
+            continue;
+        if (!node_crosses(node) || !format->expresses(node))
+            omitted += node->state == NODE_CHANGE && format != &json_format;
+        else if (__builtin_add_overflow(bytes, format->size(node), &bytes))
+            bytes = INT64_MAX;
+    }
+    message_add_number(answer, "bytes", (uint64_t)bytes);
+    message_add_number(answer, "omitted", omitted);
+}
+
 static int run_scan(struct message *request, struct message *answer, struct error *err)
 {
-    const struct format *const formats[] = {&tar_format, &patch_format, &list_format};
+    const struct format *const formats[] = {&tar_format, &patch_format, &json_format};
     if (format)
         return error_set(err, EINVAL, "a diff worker scans once");
     for (size_t i = 0; i < COUNT_OF(formats); i++)
@@ -38,40 +98,115 @@ static int run_scan(struct message *request, struct message *answer, struct erro
         scan_clear(&scan);
         return -1;
     }
-    int64_t bytes = 0;
-    size_t omitted = 0;
-    for (const struct node *node = scan.nodes; node < scan.nodes + scan.count; node++) {
-        if (!node_crosses(node) || !format->expresses(node))
-            omitted += node->state == NODE_CHANGE && format != &list_format;
-        else if (__builtin_add_overflow(bytes, format->size(node), &bytes))
-            bytes = INT64_MAX;
-    }
-    message_add_number(answer, "bytes", (uint64_t)bytes);
-    message_add_number(answer, "omitted", omitted);
+    message_add_number(answer, "count", scan.count);
+    add_measures(NULL, answer);
     return 0;
+}
+
+static int list(struct message *request, struct message *answer, struct error *err)
+{
+    if (scan.count == 0)
+        return error_set(err, EINVAL, "nothing has been scanned");
+    if (!ignored_by && !(ignored_by = ignore_find(&scan)))
+        return error_errno(err, "read the workspace's .gitignore files");
+    size_t end = listing_list(&scan, request, answer);
+    for (size_t i = message_number(request, "from"); i < end; i++)
+        if (scan.nodes[i].state == NODE_CHANGE) {
+            message_add_text(answer, "ignored[]", scan.nodes[ignored_by[i]].path);
+            message_add_number(answer, "expresses[]", format->expresses(&scan.nodes[i]));
+        }
+    return 0;
+}
+
+static int read_sides(struct message *request, struct message *answer, struct error *err)
+{
+    const struct node *node = listing_requested_file(&scan, request, err);
+    struct field new;
+    if (!node)
+        return -1;
+    if (listing_read(&scan, request, answer, err) < 0) {
+        errno = err->number;
+        if (!has_moved())
+            return -1;
+        fingerprint_check(&scan, node, NULL);
+        message_add_text(answer, "new", "");
+    } else if (message_find(answer, "new", &new)) {
+        fingerprint_check_bytes(&scan, node, new.value, new.length);
+    }
+    return 0;
+}
+
+static int repositories(struct message *request, struct message *answer, struct error *err)
+{
+    (void)request, (void)err;
+    listing_repositories(&scan, answer);
+    return 0;
+}
+
+static int read_host(struct message *request, struct message *answer, struct error *err)
+{
+    return listing_read_host(&scan, request, answer, err);
+}
+
+static int measure(struct message *request, struct message *answer, struct error *err)
+{
+    const char *marks = requested_marks(request, err);
+    if (marks)
+        add_measures(marks, answer);
+    return marks ? 0 : -1;
+}
+
+static int fingerprint(struct message *request, struct message *answer, struct error *err)
+{
+    const char *marks = requested_marks(request, err);
+    return marks ? fingerprints_take(&scan, marks, answer, err) : -1;
+}
+
+static int compare_refs(struct message *request, struct message *answer, struct error *err)
+{
+    const char *marks = requested_marks(request, err);
+    if (!marks || start_libgit2(err) < 0)
+        return -1;
+    return git_changes_describe(&scan, marks, message_text(request, "repository"), answer, err);
 }
 
 static int write_diff(struct message *request, struct message *answer, struct error *err)
 {
-    (void)answer;
-    static char held[64 * 1024];
-    if (scan.count == 0)
-        return error_set(err, EINVAL, "nothing has been scanned");
-    FILE *out = fdopen(message_take_fd(request, 0), "w");
+    struct field unused;
+    struct format_options options = {requested_marks(request, err), message_find(request, "sha256", &unused)};
+    if (!options.marks || (format == &patch_format && start_libgit2(err) < 0))
+        return -1;
+    if (!format->write)
+        return error_set(err, EINVAL, "the worker does not write that format");
+    FILE *out = output_open(message_take_fd(request, 0));
     if (!out)
         return error_errno(err, "send the diff");
-    setvbuf(out, held, _IOFBF, sizeof held);
-    int result = format->write(&scan, out, err);
+    int result = format->write(&scan, &options, out, err);
     bool has_failed = ferror(out);
     if ((fclose(out) != 0 || has_failed) && result == 0)
         return error_errno(err, "send the diff");
+    fingerprints_report_moved(&scan, answer);
     return result;
+}
+
+static int finish(struct message *request, struct message *answer, struct error *err)
+{
+    (void)request, (void)answer;
+    return output_finish() < 0 ? error_errno(err, "send the diff") : 0;
 }
 
 int main(void)
 {
-    static const struct call calls[] = {{"scan", run_scan}, {"write", write_diff}};
+    static const struct call calls[] = {
+        {"scan", run_scan},           {"list", list},
+        {"read", read_sides},         {"repositories", repositories},
+        {"read_host", read_host},     {"measure", measure},
+        {"fingerprint", fingerprint}, {"refs", compare_refs},
+        {"write", write_diff},        {"finish", finish},
+    };
     /* Before the root changes. libarchive then marks only those names as binary that are not UTF-8. */
     setlocale(LC_CTYPE, "C.UTF-8");
+    if (sodium_init() < 0)
+        return EXIT_FAILURE;
     return worker_serve("airlock-diff", &scan.layers, calls, COUNT_OF(calls));
 }

@@ -1,10 +1,13 @@
 /* The changes as a patch for `git apply`. libgit2 finds the hunks. */
 #include <git2.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "changes/diff/binary.h"
+#include "changes/diff/fingerprint.h"
 #include "changes/diff/format.h"
+#include "changes/diff/git_objects.h"
 
 /* Anything larger is mapped instead of read, and written as binary. */
 enum { TEXT_MAX_BYTES = 32 * 1024 * 1024 };
@@ -15,7 +18,7 @@ struct version {
     struct buffer held;
     const char *bytes;
     size_t length;
-    char id[GIT_OID_HEXSZ + 1];
+    char id[GIT_ID_SIZE];
 };
 
 static void version_free(struct version *version)
@@ -57,6 +60,17 @@ static int64_t size(const struct node *node)
     return __builtin_add_overflow(node->view.size, node->base.size, &total) ? INT64_MAX : total;
 }
 
+static size_t page_bytes;
+
+/* A mapped file that shrinks reads as zeros from there on, where it would otherwise end the worker. */
+static void fill_lost_page(int number, siginfo_t *fault, void *context)
+{
+    (void)number, (void)context;
+    char *page = (char *)fault->si_addr - (uintptr_t)fault->si_addr % page_bytes;
+    if (mmap(page, page_bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
+        _exit(EXIT_FAILURE);
+}
+
 static int map_file(struct version *version, struct location location)
 {
     auto_close int file = open_regular(location.root, location.path);
@@ -71,9 +85,8 @@ static int map_file(struct version *version, struct location location)
     return 0;
 }
 
-static int load(struct version *version, struct location location, const struct look *look)
+static int load(struct version *version, struct location location, const struct look *look, size_t id_length)
 {
-    git_oid id = {0};
     version->mode = git_mode(look->mode);
     version->bytes = "";
     if (S_ISREG(look->mode) && look->size > TEXT_MAX_BYTES) {
@@ -86,10 +99,10 @@ static int load(struct version *version, struct location location, const struct 
         version->bytes = version->held.data;
         version->length = version->held.length;
     }
-    if (version->mode && git_odb_hash(&id, version->bytes, version->length, GIT_OBJECT_BLOB) < 0)
-        return -1;
-    git_oid_tostr(version->id, sizeof version->id, &id);
-    return 0;
+    memset(version->id, '0', id_length);
+    errno = EIO;
+    return version->mode ? git_hash_object(KIND_BLOB, version->bytes, version->length, id_length, version->id)
+                         : 0;
 }
 
 static bool needs_escape(unsigned char byte)
@@ -141,8 +154,16 @@ static bool is_binary(const struct version *version)
     return version->length > TEXT_MAX_BYTES || memchr(version->bytes, '\0', version->length);
 }
 
-static int write_difference(const char *path, const struct version *old, const struct version *new, FILE *out)
+/* Where a patch goes. Nobody applies a comment, so that needs no binary content. */
+struct target {
+    FILE *out;
+    bool is_comment;
+};
+
+static int write_difference(const char *path, const struct version *old, const struct version *new,
+                            struct target target)
 {
+    FILE *out = target.out;
     bool is_same = strcmp(old->id, new->id) == 0;
     if (is_same && old->mode == new->mode)
         return 0;
@@ -162,6 +183,8 @@ static int write_difference(const char *path, const struct version *old, const s
     if (is_same || old->length + new->length == 0)
         return 0;
     if (is_binary(old) || is_binary(new)) {
+        if (target.is_comment)
+            return fputs("Binary files differ\n", out) < 0 ? -1 : 0;
         fputs("GIT binary patch\n", out);
         return binary_write_literal(new->bytes, new->length, out) < 0
                    ? -1
@@ -176,30 +199,72 @@ static int write_difference(const char *path, const struct version *old, const s
                             NULL, write_hunk, write_line, out);
 }
 
-static int write_change(const struct scan *scan, const struct node *node, FILE *out)
+static int write_change(const struct scan *scan, const struct node *node, size_t id_length,
+                        struct target target)
 {
     auto_version struct version old = {0};
     auto_version struct version new = {0};
     auto_version struct version none = {0};
     struct location base = {scan->layers.lower, node->path};
-    if (load(&old, base, &node->base) < 0 || load(&new, node_source(scan, node), &node->view) < 0 ||
-        load(&none, base, &(struct look){0}) < 0)
-        return -1;
+    if (load(&old, base, &node->base, id_length) < 0 ||
+        load(&new, node_source(scan, node), &node->view, id_length) < 0 ||
+        load(&none, base, &(struct look){0}, id_length) < 0) {
+        if (!has_moved())
+            return -1;
+        fingerprint_check(scan, node, NULL);
+        return 0;
+    }
+    fingerprint_check_bytes(scan, node, new.bytes, new.length);
     if (!old.mode || !new.mode || S_ISLNK(old.mode) == S_ISLNK(new.mode))
-        return write_difference(node->path, &old, &new, out);
-    return write_difference(node->path, &old, &none, out) < 0
+        return write_difference(node->path, &old, &new, target);
+    return write_difference(node->path, &old, &none, target) < 0
                ? -1
-               : write_difference(node->path, &none, &new, out);
+               : write_difference(node->path, &none, &new, target);
 }
 
-static int write_patch(const struct scan *scan, FILE *out, struct error *err)
+struct commenter {
+    FILE *out;
+    bool is_within_line;
+};
+
+static ssize_t write_commented(void *cookie, const char *bytes, size_t length)
 {
-    if (git_libgit2_init() < 0)
-        return error_set(err, EIO, "cannot start libgit2");
-    for (const struct node *node = scan->nodes; node < scan->nodes + scan->count; node++)
-        if (node_crosses(node) && expresses(node) && write_change(scan, node, out) < 0)
+    struct commenter *commenter = cookie;
+    for (size_t i = 0; i < length; i++) {
+        if (!commenter->is_within_line)
+            fputs("# ", commenter->out);
+        fputc(bytes[i], commenter->out);
+        commenter->is_within_line = bytes[i] != '\n';
+    }
+    return ferror(commenter->out) ? 0 : (ssize_t)length;
+}
+
+static int write_marked(const struct scan *scan, const struct format_options *options, struct target target,
+                        struct error *err)
+{
+    for (size_t i = 0; i < scan->count; i++) {
+        const struct node *node = &scan->nodes[i];
+        bool is_wanted = target.is_comment ? options->marks[i] == MARK_COMMENT
+                                           : options->marks[i] == MARK_WRITTEN && expresses(node);
+        if (is_wanted && node_crosses(node) &&
+            write_change(scan, node, options->has_sha256_ids ? 64 : 40, target) < 0)
             return error_errno(err, "write the patch for '%s'", node->path);
+    }
     return 0;
+}
+
+/* The comments come first, where they follow the summary that explains them. */
+static int write_patch(struct scan *scan, const struct format_options *options, FILE *out, struct error *err)
+{
+    struct commenter commenter = {.out = out};
+    page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = fill_lost_page, .sa_flags = SA_SIGINFO}, NULL);
+    FILE *comments = fopencookie(&commenter, "w", (cookie_io_functions_t){.write = write_commented});
+    if (!comments)
+        return error_errno(err, "write the patch");
+    int result = write_marked(scan, options, (struct target){comments, true}, err);
+    fclose(comments);
+    return result < 0 ? -1 : write_marked(scan, options, (struct target){out, false}, err);
 }
 
 const struct format patch_format = {"patch", expresses, size, write_patch};

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "changes/diff/fingerprint.h"
 #include "changes/diff/format.h"
 
 #define WHITEOUT ".wh."
@@ -87,6 +88,8 @@ static int write_contents(const struct packer *packer, const struct node *node, 
 {
     static char chunk[CHUNK_BYTES];
     off_t data = 0;
+    struct digest digest;
+    digest_start(&digest);
     for (off_t offset = 0; offset < size;) {
         if (offset >= data && (data = lseek(file, offset, SEEK_DATA)) < 0)
             data = errno == ENXIO ? size : offset;
@@ -98,8 +101,18 @@ static int write_contents(const struct packer *packer, const struct node *node, 
         memset(chunk + count, 0, step - (size_t)count);
         if (archive_write_data(packer->archive, chunk, step) < 0)
             return fail(packer);
+        digest_add(&digest, chunk, step);
         offset += (off_t)step;
     }
+    fingerprint_check(packer->scan, node, &digest);
+    return 0;
+}
+
+static int skip_if_moved(const struct packer *packer, const struct node *node)
+{
+    if (!has_moved())
+        return error_errno(packer->err, "read '%s'", node->path);
+    fingerprint_check(packer->scan, node, NULL);
     return 0;
 }
 
@@ -110,11 +123,11 @@ static int write_file(const struct packer *packer, const struct node *node, stru
         archive_entry_copy_hardlink(entry, *first_name);
         return write_header(packer, entry);
     }
-    *first_name = node->path;
     struct location source = node_source(packer->scan, node);
     auto_close int file = open_regular(source.root, source.path);
     if (file < 0)
-        return error_errno(packer->err, "read '%s'", node->path);
+        return skip_if_moved(packer, node);
+    *first_name = node->path;
     archive_entry_set_size(entry, node->view.size);
     if (node->view.disk_bytes < node->view.size)
         map_holes(entry, file, node->view.size);
@@ -131,7 +144,8 @@ static int write_view(const struct packer *packer, const struct node *node)
         struct location source = node_source(packer->scan, node);
         auto_buffer struct buffer target = {0};
         if (read_target(source.root, source.path, &target) < 0)
-            return error_errno(packer->err, "read the link '%s'", node->path);
+            return skip_if_moved(packer, node);
+        fingerprint_check_bytes(packer->scan, node, target.data, target.length);
         archive_entry_copy_symlink(entry, target.data);
     }
     return write_header(packer, entry);
@@ -187,10 +201,24 @@ static int write_entries(const struct packer *packer, size_t directory, bool is_
     return 0;
 }
 
+/* A change that was not asked for is treated like one that cannot cross, unless it holds one that was. */
+static void leave_out_unmarked(struct scan *scan, const char *marks)
+{
+    size_t next_marked = scan->count;
+    for (size_t i = scan->count; i-- > 1;) {
+        struct node *node = &scan->nodes[i];
+        if (marks[i] != MARK_LEFT_OUT)
+            next_marked = i;
+        else if (node->state == NODE_CHANGE && next_marked >= node->end)
+            node->refusal = "it was not asked for";
+    }
+}
+
 /* The archive is never freed: that would end it properly after a failure, and the process is about to exit.
  */
-static int write_tar(const struct scan *scan, FILE *out, struct error *err)
+static int write_tar(struct scan *scan, const struct format_options *options, FILE *out, struct error *err)
 {
+    leave_out_unmarked(scan, options->marks);
     auto_free const char **first_names = calloc(scan->count, sizeof *first_names);
     struct packer packer = {scan, archive_write_new(), first_names, err};
     if (!first_names || !packer.archive)

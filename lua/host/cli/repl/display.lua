@@ -172,7 +172,10 @@ end
 ---@return string
 function M.text_of(value)
   if type(value) == "string" then
-    return is_terminal[io.stdout] and value:find("^diff %-%-git ") and as_patch(value) or M.safe(value)
+    return is_terminal[io.stdout]
+        and (value:find("^diff %-%-git ") or value:find("^# .*diff %-%-git "))
+        and as_patch(value)
+      or M.safe(value)
   elseif views[value] then
     return views[value](value)
   end

@@ -4,6 +4,7 @@ local display = require("host.cli.repl.display")
 local failure = require("host.failure")
 local help = require("host.cli.repl.help")
 local percent = require("host.percent")
+local reviewing = require("host.changes.client")
 local uv = require("luv")
 local views = require("host.cli.repl.sandbox_views")
 
@@ -11,6 +12,14 @@ local M = {}
 
 local SHORT_ID = 8
 local STATUS_COLORS = { busy = "green", dead = "red" }
+local COMMIT_OPTIONS = {
+  paths = "table",
+  workspace = "string",
+  strategy = "string",
+  dry_run = "boolean",
+  skip_ignored = "boolean",
+  unreviewed = "boolean",
+}
 local CHANGE_COLORS = { added = "green", deleted = "red" }
 
 ---@type repl.Column[]
@@ -161,35 +170,74 @@ Returns { stdout, stderr, exit_code }, or `error` in place of exit_code.
     end
   )
 
-  local function diff_path(session, format, workspace)
-    arguments.check(workspace, "string?", "the workspace")
-    return path_of(
-      session,
-      "/diff?format=" .. format .. (workspace and "&workspace=" .. percent.encode(workspace, "/") or "")
-    )
+  local function diff_path(session, format, options)
+    options = type(options) == "string" and { workspace = options }
+      or arguments.options(options, { workspace = "string", paths = "table", show_ignored = "boolean" })
+    for _, path in ipairs(options.paths or {}) do
+      arguments.check(path, "string", "each path")
+    end
+    local route = reviewing.diff_route({
+      format = format,
+      reviewer = "repl",
+      workspace = options.workspace,
+      paths = options.paths,
+      folds_ignored = format == "patch" and not options.show_ignored,
+    })
+    return path_of(session, route)
   end
 
-  method({ "s:diff([WORKSPACE])", "What it changed, as a patch" }, function(session, workspace)
-    return connection:text("GET", diff_path(session, "patch", workspace))
+  method({
+    "s:diff([OPTIONS])",
+    "What it changed, as a patch with a summary",
+    "OPTIONS: paths, workspace, show_ignored. A string is the workspace.",
+  }, function(session, options)
+    return connection:text("GET", diff_path(session, "patch", options))
   end)
 
-  method({ "s:changes([WORKSPACE])", "The paths that it changed" }, function(session, workspace)
-    local columns = {
-      {
-        "change",
-        function(row)
-          return row.change, CHANGE_COLORS[row.change]
-        end,
-      },
-      { "type", "type" },
-      { "path", "path" },
-    }
-    return display.as_table(
-      connection:get(diff_path(session, "json", workspace)).changes,
-      columns,
-      "No changes."
-    )
+  method({
+    "s:commit([OPTIONS])",
+    "Apply its changes to the workspace",
+    [[
+It refuses to apply what the last s:diff() or s:changes() did not show.
+OPTIONS: paths, workspace, strategy, dry_run, skip_ignored, unreviewed.]],
+  }, function(session, options)
+    local body = { reviewer = "repl" }
+    for name, value in pairs(arguments.options(options, COMMIT_OPTIONS)) do
+      body[name] = value
+    end
+    return connection:request("POST", path_of(session, "/commit"), body)
   end)
+
+  method(
+    { "s:changes([OPTIONS])", "The paths that it changed", "OPTIONS are those of s:diff." },
+    function(session, options)
+      local columns = {
+        {
+          "change",
+          function(row)
+            return row.change, CHANGE_COLORS[row.change]
+          end,
+        },
+        { "type", "type" },
+        { "path", "path" },
+        {
+          "note",
+          function(row)
+            return row.conflict and "conflict"
+              or row.withheld and "withheld"
+              or row.ignored and "ignored"
+              or row.mode and "mode " .. row.mode
+              or ""
+          end,
+        },
+      }
+      return display.as_table(
+        connection:get(diff_path(session, "json", options)).changes,
+        columns,
+        "No changes."
+      )
+    end
+  )
 
   method({
     "s:undo([WORKSPACE])",

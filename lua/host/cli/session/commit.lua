@@ -4,6 +4,7 @@ local failure = require("host.failure")
 local json = require("host.json")
 local output = require("host.cli.output")
 local progress = require("host.cli.session.progress")
+local reviewing = require("host.changes.client")
 local terminal = require("host.terminal")
 
 local M = { summary = "Apply a session's changes to its workspace" }
@@ -17,13 +18,24 @@ Strategies:
    overwrite          The session's version wins.
    skip-existing      Leave alone whatever the workspace already has.
 
-Exit status: 0 committed, even if something was withheld; 1 conflict; 125 any other failure.]]
+After `airlock session diff`, nothing is written if the commit would apply something that the last diff did
+not show.
+
+Exit status: 0 committed, even if something was withheld; 1 conflict, or changed since the diff; 125 any other
+failure.]]
 
 local AFTER_CONFLICT = [[
 Next, one of:
   airlock session diff %s                          see what the session would write
   airlock session commit %s PATH...                take only other paths
   airlock session commit %s --strategy overwrite   replace the workspace's versions
+]]
+
+local AFTER_CHANGE = [[
+Next, one of:
+  airlock session diff %s                  look again
+  airlock session commit %s PATH...        take only other paths
+  airlock session commit %s --unreviewed   apply them unseen
 ]]
 
 local AFTER_LOSS = "; a commit happens wholly or not at all, and `airlock session diff` shows which"
@@ -42,6 +54,8 @@ function M.define(parser)
     :option("--strategy", "See below.")
     :argname("NAME")
     :choices({ "fail-on-conflict", "overwrite", "skip-existing" })
+  parser:flag("--unreviewed", "Also apply what the last diff did not show.")
+  parser:flag("--skip-ignored", "Leave out what the workspace's .gitignore ignores.")
   parser:flag("--dry-run", "Say what would happen, and write nothing.")
   parser:flag("--reset", "Then empty the session's overlay. This ends its background jobs.")
   common.define_workspace(parser)
@@ -103,6 +117,13 @@ local function account(answer, options)
   section(answer.applied, "Applied", "Would apply", applied_listing(answer.applied))
   section(answer.skipped, "Skipped", "Would skip", listing(answer.skipped, answer.reasons or {}))
   section(answer.withheld, "Withheld", "Would withhold", listing(answer.withheld, answer.reasons or {}))
+  for _, kept in ipairs(answer.kept or {}) do
+    local verb = options.dry_run and "Would keep" or "Kept"
+    parts[#parts + 1] = ("%s the workspace's %s\n"):format(
+      verb,
+      terminal.harmless(reviewing.describe_kept(kept))
+    )
+  end
   parts[1] = parts[1] or "Nothing to commit.\n"
   if answer.upper_reset then
     parts[#parts + 1] = "Reset the session's overlay, and ended any background jobs.\n"
@@ -135,6 +156,17 @@ local function conflict_account(answer, id)
     .. (names_git_index(answer.conflicts) and ABOUT_GIT_INDEX or "")
 end
 
+---@param answer {paths: string[], path_count: integer}
+---@param id string
+---@return string
+local function unseen_account(answer, id)
+  local heading =
+    "airlock: nothing was written; %s changed since the diff, or the diff left it out (CHANGED_SINCE_DIFF):\n"
+  return heading:format(terminal.count(answer.path_count, "path"))
+    .. listing(answer.paths, {}, answer.path_count)
+    .. AFTER_CHANGE:format(id, id, id)
+end
+
 --- A misspelt path would otherwise pass for a commit that worked.
 ---@param paths string[]
 local function mention_unchanged(paths)
@@ -144,7 +176,7 @@ local function mention_unchanged(paths)
   end
 end
 
---- Returns the outcome, or a refusal that has `conflicts`. Raises any other.
+--- Returns the outcome, or a refusal that has `conflicts` or `paths`. Raises any other.
 ---@param server cli.Client
 ---@param path string the session's
 ---@param fields table
@@ -156,7 +188,7 @@ local function post(server, path, fields)
   ---@cast problem cli.RequestFailure?
   if not problem then
     return answer
-  elseif problem.body and problem.body.conflicts then
+  elseif problem.body and (problem.body.conflicts or problem.body.code == "CHANGED_SINCE_DIFF") then
     return problem.body
   end
   problem.message = problem.message .. (problem.was_cut_off and AFTER_LOSS or "")
@@ -172,6 +204,9 @@ function M.run(server, options)
     paths = selected_paths(options.path),
     dry_run = options.dry_run,
     reset_upper_after = options.reset,
+    reviewer = "cli",
+    unreviewed = options.unreviewed,
+    skip_ignored = options.skip_ignored,
     workspace = common.workspace(options.workspace),
   }
   local path = common.path(server, options.id)
@@ -182,6 +217,8 @@ function M.run(server, options)
     output.write(output.json_line(answer))
   elseif answer.conflicts then
     io.stderr:write(conflict_account(answer, options.id))
+  elseif answer.paths then
+    io.stderr:write(unseen_account(answer, options.id))
   else
     output.write(account(answer, options))
     mention_unchanged(answer.unchanged or {})
@@ -189,7 +226,7 @@ function M.run(server, options)
   if answer.warning then
     io.stderr:write("airlock: " .. terminal.harmless(answer.warning) .. "\n")
   end
-  return answer.conflicts and EXIT_CONFLICT or nil
+  return (answer.conflicts or answer.paths) and EXIT_CONFLICT or nil
 end
 
 return M

@@ -3,26 +3,31 @@ local common = require("host.cli.session.common")
 local failure = require("host.failure")
 local output = require("host.cli.output")
 local patch = require("host.changes.patch")
-local percent = require("host.percent")
 local progress = require("host.cli.session.progress")
-local terminal = require("host.terminal")
+local reviewing = require("host.changes.client")
 local uv = require("luv")
 
 local M = { summary = "Show what a session changed in its workspace" }
 
 local EPILOG = [[
+Lines that start with # come first, and say what a patch cannot: conflicts, modes, directories, what happens
+in git, and what would be withheld. Files that the workspace's .gitignore ignores are counted there; name one
+of their directories to see them. `airlock session commit` then applies only what was shown.
+
 On a terminal, or with colour, control characters are spelt out and binary content is left out. Otherwise the
-patch is exact, for `git apply`. A patch has nothing inside .git and no empty directories; --json lists all.]]
+patch is exact, for `git apply`.]]
 
 ---@param parser table
 function M.define(parser)
   parser:epilog(EPILOG)
   parser:argument("id", common.ID_HELP)
+  parser:argument("path", "Only these files or directories, relative to the workspace."):args("*")
   parser:mutex(
     parser:flag("--stat", "Count the changed lines of each file."),
     parser:flag("--json", "List the changed paths as JSON."),
     parser:option("--format", "patch (the default), or tar for a tar.gz."):choices({ "patch", "tar" })
   )
+  parser:flag("--show-ignored", "Show ignored files like any others.")
   common.define_workspace(parser)
   parser:option("--color", "Default: auto, which is on a terminal."):choices({ "auto", "always", "never" })
 end
@@ -31,6 +36,9 @@ end
 ---@field server cli.Client
 ---@field path string the session's
 ---@field workspace string?
+---@field paths string[]
+---@field shows_ignored boolean?
+---@field has_output boolean?
 ---@field on_terminal boolean
 ---@field colored boolean
 ---@field progress cli.Progress
@@ -39,9 +47,14 @@ end
 ---@param format "patch"|"tar"|"json"
 ---@return cli.Response
 local function request(diff, format)
-  local workspace = diff.workspace and percent.encode(diff.workspace, "/")
-  local query = "?format=" .. format .. (workspace and "&workspace=" .. workspace or "")
-  return diff.server:request("GET", diff.path .. "/diff" .. query)
+  local route = reviewing.diff_route({
+    format = format,
+    reviewer = "cli",
+    workspace = diff.workspace,
+    paths = diff.paths,
+    folds_ignored = format == "patch" and not diff.shows_ignored,
+  })
+  return diff.server:request("GET", diff.path .. route)
 end
 
 ---@param diff cli.Diff
@@ -65,6 +78,7 @@ local function emit(diff, bytes)
   if not diff.progress.stopped and uv.guess_handle(1) ~= "file" then
     diff.progress:stop()
   end
+  diff.has_output = diff.has_output or bytes ~= ""
   output.write(bytes)
 end
 
@@ -91,46 +105,22 @@ end
 
 ---@param diff cli.Diff
 local function show_stat(diff)
-  local files = {}
-  local feed = patch.reader(function(line, kind)
+  local files, summary = {}, {}
+  local function tally(line, kind)
     patch.tally(files, line, kind)
+  end
+  local feed_comment = patch.reader(tally)
+  local feed = patch.reader(function(line, kind)
+    if kind == "summary" then
+      summary[#summary + 1] = patch.display(line, kind, diff.colored)
+    elseif kind == "comment" then
+      feed_comment(line:sub(3) .. "\n")
+    else
+      tally(line, kind)
+    end
   end)
   stream(diff, "patch", feed)
-  emit(diff, files[1] and patch.stat(files, diff.colored) or "")
-end
-
---- Counts the changes that a patch cannot carry. A directory goes without saying if something in it changed.
----@param list table[]
----@return integer in_git, integer directories
-local function count_unshown(list)
-  local is_parent, in_git, directories = {}, 0, 0
-  for _, change in ipairs(list) do
-    is_parent[change.path:match("^(.*)/") or ""] = true
-  end
-  for _, change in ipairs(list) do
-    local is_implied = change.type == "directory" and is_parent[change.path]
-    if not is_implied and ("/" .. change.path:lower() .. "/"):find("/.git/", 1, true) then
-      in_git = in_git + 1
-    elseif not is_implied and change.type == "directory" then
-      directories = directories + 1
-    end
-  end
-  return in_git, directories
-end
-
----@param diff cli.Diff
-local function mention_unshown(diff)
-  local list = request(diff, "json"):json().changes
-  local in_git, directories = count_unshown(list)
-  local parts = {}
-  parts[#parts + 1] = in_git > 0 and terminal.count(in_git, "change") .. " inside .git" or nil
-  parts[#parts + 1] = directories > 0 and terminal.count(directories, "change") .. " to directories" or nil
-  diff.progress:stop()
-  if parts[1] then
-    io.stderr:write("airlock: a patch cannot show ", table.concat(parts, " and "), "; --json lists all\n")
-  elseif #list == 0 and diff.on_terminal then
-    io.stderr:write("No changes.\n")
-  end
+  emit(diff, table.concat(summary) .. (files[1] and patch.stat(files, diff.colored) or ""))
 end
 
 ---@param diff cli.Diff
@@ -147,7 +137,10 @@ local function show(diff, options)
   else
     copy_exactly(diff, "patch")
   end
-  mention_unshown(diff)
+  if diff.on_terminal and not diff.has_output then
+    diff.progress:stop()
+    io.stderr:write("No changes.\n")
+  end
 end
 
 ---@param server cli.Client
@@ -164,6 +157,8 @@ function M.run(server, options)
       server = server,
       path = path,
       workspace = workspace,
+      paths = options.path,
+      shows_ignored = options.show_ignored,
       on_terminal = on_terminal,
       colored = options.color == "always" or options.color ~= "never" and likes_color,
       progress = shown,

@@ -1,0 +1,227 @@
+--- Keeps every git commit that the workspace has reachable, whatever the strategy. Objects are only ever
+--- added. A repository's refs cross together, and only if git can use the result. What they would abandon
+--- gets a ref of its own first.
+local crypto = require("native.crypto")
+local json = require("host.json")
+local paced = require("host.changes.paced")
+local selection = require("host.changes.selection")
+
+local M = {}
+
+M.KEPT_PREFIX = "refs/airlock/kept/"
+
+local TABLE_LIST = "reftable/tables.list"
+local REF_STORES = { HEAD = true, ["packed-refs"] = true, refs = true, reftable = true, logs = true }
+local PACK_PARTS =
+  { pack = true, idx = true, rev = true, bitmap = true, mtimes = true, promisor = true, keep = true }
+--- These make git see other parents than a commit names.
+local CUTS_HISTORY = { shallow = true, ["info/grafts"] = true }
+
+---@class changes.RefMove
+---@field name string
+---@field old string an id, or "ref: " and a name; empty if there is no such ref
+---@field new string
+---@field gained integer? commits; nil if they were not counted
+---@field lost integer?
+---@field commits string a line for each of the first that it gains
+
+---@class changes.Refs
+---@field moves changes.RefMove[]
+---@field kept string[] ids
+---@field table {name: string, content: string, list: changes.Change}? that holds their refs, with reftables
+
+---@param path string within a repository
+---@return boolean
+function M.stores_refs(path)
+  return REF_STORES[path:gsub("^worktrees/[^/]+/", ""):match("^[^/]*")] or false
+end
+
+---@param change changes.Change
+---@return boolean
+local function is_new_object(change)
+  local path = change.git_path --[[@as string]]
+  return change.change == "added"
+    and (
+      path:find("^objects/%x%x/%x+$") ~= nil
+      or PACK_PARTS[path:match("^objects/pack/pack%-%x+%.(%l+)$")]
+      or false
+    )
+end
+
+---@param change changes.Change
+---@return string? reason why it never crosses into a repository of the workspace's
+local function objection(change)
+  local path = change.git_path --[[@as string]]
+  local is_directory = change.type == "directory"
+    and change.change ~= "deleted"
+    and (change.old_type or "directory") == "directory"
+  if (path .. "/"):find("^refs/airlock/") then
+    return "these refs keep the workspace's commits reachable; delete them there"
+  elseif path:find("^refs/replace/") and change.change ~= "deleted" then
+    return "it would make git show another history than the repository has"
+  elseif path:find("^objects/") and not is_directory and not is_new_object(change) then
+    return "git's objects are only added to; run git gc in the workspace to tidy them"
+  end
+end
+
+---@param repository changes.Repository
+---@param reason string
+---@param is_meant fun(path: string): any
+local function withhold(repository, reason, is_meant)
+  for _, change in paced.forwards(repository.changes) do
+    if
+      selection.is_written(change) and is_meant(change.git_path --[[@as string]])
+    then
+      selection.set_aside(change, "withheld", reason)
+    end
+  end
+end
+
+--- The index goes with the refs, since it would otherwise stage the commits that stay behind.
+---@param repository changes.Repository
+---@param why string
+local function withhold_refs(repository, why)
+  withhold(repository, "git's refs stay as they are: " .. why, function(path)
+    return M.stores_refs(path) or CUTS_HISTORY[path] or path == "index" or path:find("^worktrees/")
+  end)
+end
+
+---@class changes.RefFacts
+---@field written changes.Change[]
+---@field moves_refs boolean?
+---@field removes_objects boolean?
+---@field problem string?
+---@field table_list changes.Change?
+
+---@param repository changes.Repository
+---@return changes.RefFacts
+local function gather(repository)
+  local facts, leaves_objects = { written = {} }, false
+  for _, change in paced.forwards(repository.changes) do
+    local path = change.git_path --[[@as string]]
+    facts.removes_objects = facts.removes_objects
+      or change.change == "deleted" and path:find("^objects/") ~= nil
+    if not selection.is_written(change) then
+      leaves_objects = leaves_objects or is_new_object(change)
+    else
+      table.insert(facts.written, change)
+      facts.moves_refs = facts.moves_refs or M.stores_refs(path)
+      facts.table_list = path == TABLE_LIST and change or facts.table_list
+      if CUTS_HISTORY[path] and change.change ~= "deleted" and not repository.is_new then
+        facts.problem = ("'%s' would cut the workspace's history short"):format(path)
+      end
+    end
+  end
+  if leaves_objects and facts.moves_refs then
+    facts.problem = facts.problem or "the objects that they need are not committed"
+  end
+  return facts
+end
+
+---@param answer table to the worker's "refs"
+---@param table_list changes.Change?
+---@return changes.Refs
+local function refs_from(answer, table_list)
+  local refs = { moves = {}, kept = answer["keep[]"] or {} }
+  for row, name in paced.forwards(answer["name[]"] or {}) do
+    refs.moves[row] = {
+      name = name,
+      old = answer["old[]"][row],
+      new = answer["new[]"][row],
+      gained = tonumber(answer["gained[]"][row]),
+      lost = tonumber(answer["lost[]"][row]),
+      commits = answer["commits[]"][row],
+    }
+  end
+  if answer.table then
+    local update = tonumber(answer.update)
+    local name = ("0x%012x-0x%012x-%s.ref"):format(update, update, crypto.random_hex(4))
+    refs.table = { name = name, content = answer.table, list = table_list }
+  end
+  return refs
+end
+
+---@param repository changes.Repository
+---@param survey fun(): changes.Survey
+local function check_refs(repository, survey)
+  local facts = gather(repository)
+  if facts.problem then
+    return withhold_refs(repository, facts.problem)
+  elseif not facts.moves_refs then
+    return
+  end
+  local marks = survey():marks_of(facts.written)
+  local answer = survey().worker:call({ type = "refs", repository = repository.path, marks = marks })
+  if answer.broken then
+    withhold_refs(repository, answer.broken)
+  elseif answer.loses_root and facts.removes_objects then
+    withhold(
+      repository,
+      "the session has replaced this git repository by another, without its history",
+      tostring
+    )
+  elseif answer.table and not facts.table_list then
+    withhold_refs(repository, "a worktree has commits that no branch has")
+  else
+    repository.refs = refs_from(answer, facts.table_list)
+  end
+end
+
+--- After the policy, which alone decides about a repository that is removed as a whole.
+---@param repositories changes.Repository[]
+---@param changes changes.Change[]
+---@param survey fun(): changes.Survey
+function M.guard(repositories, changes, survey)
+  for _, change in paced.forwards(repositories[1] and changes or {}) do
+    local repository = change.repository
+    local is_guarded = repository and not repository.is_new and not repository.is_removed
+    local reason = is_guarded and selection.is_written(change) and objection(change)
+    if reason then
+      selection.set_aside(change, "withheld", reason)
+    end
+  end
+  selection.close_over_dependencies(changes)
+  for _, repository in ipairs(repositories) do
+    if not repository.is_removed then
+      check_refs(repository, survey)
+    end
+  end
+end
+
+---@class changes.Kept
+---@field repository string
+---@field ref string
+---@field commit string
+
+---@param repositories changes.Repository[]
+---@return changes.Kept[]
+function M.kept(repositories)
+  local kept = {}
+  for _, repository in ipairs(repositories) do
+    for _, id in ipairs(repository.refs and repository.refs.kept or {}) do
+      kept[#kept + 1] = { repository = json.repair(repository.path), ref = M.KEPT_PREFIX .. id, commit = id }
+    end
+  end
+  return kept
+end
+
+--- Before the commit is applied, so that there is no moment without them. If it then fails, they do no harm.
+---@param worker changes.Worker the commit worker
+---@param repositories changes.Repository[]
+function M.write_kept(worker, repositories)
+  for _, repository in ipairs(repositories) do
+    local refs, top = repository.refs or { kept = {} }, repository.path == "" and "" or repository.path .. "/"
+    if refs.table then
+      local index = refs.table.list.index
+      worker:call({ type = "add", path = top .. "reftable/" .. refs.table.name, content = refs.table.content })
+      local list =
+        assert(worker:call({ type = "read", index = index }).new, "git's list of tables is too long")
+      worker:call({ type = "rewrite", index = index, content = list .. refs.table.name .. "\n" })
+    end
+    for _, id in ipairs(refs.table and {} or refs.kept) do
+      worker:call({ type = "add", path = top .. M.KEPT_PREFIX .. id, content = id .. "\n" })
+    end
+  end
+end
+
+return M

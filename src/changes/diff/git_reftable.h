@@ -1,0 +1,11 @@
+/* One table of a repository that keeps its refs in git's reftable format. */
+#pragma once
+#include "changes/diff/git_refs.h"
+
+/* Adds the table's refs and log entries to `refs`, deletions included. Fails if it is damaged. */
+MUST_CHECK int reftable_parse(const char *bytes, size_t length, const char *store, struct git_refs *refs);
+
+/* Appends a table to go on top of the stack that `refs` was loaded from. It has a ref for each of `ids`,
+ * which are sorted, and names it by `prefix` and that id. */
+void reftable_write(const struct git_refs *refs, const char *prefix, const struct names *ids,
+                    struct buffer *table);
