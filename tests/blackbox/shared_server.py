@@ -41,7 +41,11 @@ class SharedServer:
 
 
 def discard_sessions(server: Server) -> None:
-    listed = server.request("GET", f"{BASE}/sessions").json
-    for row in (*listed["sessions"], *listed.get("retained", [])):
-        response = server.request("POST", f"{BASE}/session/{row['session_id']}/discard", {})
-        assert response.status in (200, 404), response
+    def listed(kind: str) -> list[str]:
+        return [row["session_id"] for row in server.request("GET", f"{BASE}/sessions").json.get(kind, [])]
+
+    for session_id in listed("sessions"):
+        server.request("DELETE", f"{BASE}/session/{session_id}")
+    for session_id in listed("retained"):
+        server.request("POST", f"{BASE}/session/{session_id}/discard", {})
+    assert listed("sessions") + listed("retained") == []

@@ -28,6 +28,7 @@ from observer import pid_one_of
 from serving import BASE, TOKEN, Session
 
 pytestmark = [
+    pytest.mark.shared_server,
     pytest.mark.sanitized,
     pytest.mark.unprivileged,
     pytest.mark.container,
@@ -494,6 +495,7 @@ class TestWhichSessions:
         session.delete()
         assert try_commit(session).error == (404, "SESSION_NOT_FOUND")
 
+    @pytest.mark.own_server
     def test_so_does_one_whose_upper_is_on_disk_until_it_is_deleted(self, server):
         second = server.new_workspace()
         session = server.session(overlays=[{"path": str(second)}])
@@ -519,6 +521,7 @@ class TestWhichSessions:
         }
         wait_until(lambda: try_commit(brief).status == 404, "the other upper has expired")
 
+    @pytest.mark.own_server
     def test_a_ledger_of_a_later_format_stops_a_commit(self, server):
         session = server.session(persist={"enabled": True})
         session.output("touch a")

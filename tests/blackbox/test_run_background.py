@@ -9,7 +9,12 @@ from harness import wait_until
 from observer import family_of
 from running import BackgroundRun, LiveRun, until_exists
 
-pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged, pytest.mark.container]
+pytestmark = [
+    pytest.mark.shared_server,
+    pytest.mark.sanitized,
+    pytest.mark.unprivileged,
+    pytest.mark.container,
+]
 
 CURSOR = "EXECD-ISOLATED-TAIL-CURSOR"
 MIB = 2**20
@@ -91,6 +96,7 @@ def test_a_run_is_found_only_in_its_own_living_session(server, session):
     assert run.logs().error == (404, "SESSION_NOT_FOUND")
 
 
+@pytest.mark.own_server
 def test_runs_learn_that_their_session_died_and_logs_outlive_it(server, session):
     run, foreground = BackgroundRun(session, "echo up; sleep 1000"), LiveRun(session, "sleep 1000")
     wait_until(lambda: run.logs().body, "the run starts")
