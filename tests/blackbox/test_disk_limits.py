@@ -208,6 +208,17 @@ class TestTheDisk:
         assert least[0] >= self.RESERVE
         wait_until(lambda: files.upload("a", b"a").status == 200, "the half-made copy is gone")
 
+    def test_nor_can_the_copy_that_a_commit_keeps_for_an_undo(self, server):
+        workspace = server.new_workspace()
+        with (workspace / "large").open("wb") as large:
+            for _ in range(800):
+                large.write(b"x" * MIB)
+        session = server.session(workspace)
+        session.output("rm large")
+        with least_free(server.state) as least:
+            assert "cannot be undone" in commit(session)["warning"]
+        assert least[0] >= self.RESERVE
+
     def test_a_first_start_on_a_full_one_waits_for_room(self, small_disk, start_server, public_directory):
         state, log = small_disk(32), public_directory / "server.log"
         fill_up(state)

@@ -40,6 +40,7 @@ local IN_MEMORY = "the server has no usable --upper-root, so this session's chan
 ---@class session.Registry: session.RegistryParts
 ---@field memory_lacks_marks boolean? so every upper goes on disk
 ---@field retention session.Retention? if it has `uppers`
+---@field disk session.Disk? likewise
 ---@field probe_again fun()? while a full disk keeps the server from finding out what works
 ---@field private by_id table<string, session.Session>
 ---@field private count integer also those being created or cleaned up
@@ -57,6 +58,7 @@ function M.new(parts)
   for name, part in pairs(parts) do
     registry[name] = part
   end
+  registry.disk = registry.uppers and registry.uppers.disk
   registry.retention = registry.uppers and retentions.new(registry)
   return setmetatable(registry, Registry)
 end
@@ -230,8 +232,8 @@ function Registry:start(id, spec, deployment)
     origin.mounts[index] = share.target
   end
   local record = self:name_uppers(id, spec, origin)
-  for _, app in ipairs(record and deployment.apps or {}) do
-    record.app_directory = app.id == origin.app and app.directory or record.app_directory
+  if record and origin.app then
+    record.app_directory = deployment:find(origin.app).app.directory
   end
   local warnings = admission.warnings(blueprint)
   warnings[#warnings + 1] = admission.adopt_owner(blueprint, self.rules)
@@ -335,7 +337,9 @@ function Registry:close(id, reason)
       session:check_exists()
       if workspace.is_kept and pending.has_changes(overlays.find(self, id, workspace.path), self.spawner) then
         task.after(session.spec.retention.retain_seconds, function()
-          return self.by_id[id] and self:delete(id, reason)
+          if self.by_id[id] then
+            self:delete(id, reason)
+          end
         end)
         return nil
       end
