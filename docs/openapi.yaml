@@ -512,11 +512,24 @@ paths:
       description: Also for a session that has ended, while its upper is retained.
       parameters:
         - {name: format, in: query, schema: {type: string, enum: [tar, patch, json], default: tar}}
+        - {name: path, in: query, description: Only these files or directories., schema: {type: array, items: {type: string}}}
+        - name: fold_ignored
+          in: query
+          description: Counts the files that git ignores in the summary, and leaves them out otherwise. Not for a tar.
+          schema: {type: boolean, default: false}
+        - name: reviewer
+          in: query
+          description: A commit with the same reviewer is held to this diff.
+          schema: {type: string, pattern: "^[A-Za-z0-9._-]{1,64}$"}
         - {name: workspace, in: query, description: Which overlay. By default the first., schema: {type: string}}
       responses:
         "200":
-          description: Streamed. If the diff fails part-way, the connection is cut.
+          description: >-
+            Streamed. If the diff fails part-way, the connection is cut. A patch starts with a summary, whose lines start with "#".
           headers:
+            X-Airlock-Revision:
+              description: Names what this diff shows, for a commit's `revision`.
+              schema: {type: string}
             X-Airlock-Omitted:
               description: How many changes cannot cross, or cannot be said in this format.
               schema: {type: integer}
@@ -544,9 +557,17 @@ paths:
               type: object
               additionalProperties: false
               properties:
-                strategy: {type: string, enum: [overwrite, skip-existing, fail-on-conflict], default: overwrite}
+                strategy: {type: string, enum: [overwrite, skip-existing, fail-on-conflict], default: fail-on-conflict}
                 paths: {type: array, items: {type: string}, description: By default everything.}
                 dry_run: {type: boolean, default: false}
+                revision:
+                  type: string
+                  description: >-
+                    From a diff's X-Airlock-Revision. The commit applies only what that diff showed. Without it, the commit is held
+                    to the reviewer's last diff, or else to the last diff if there has been no run or file call since.
+                reviewer: {type: string, pattern: "^[A-Za-z0-9._-]{1,64}$"}
+                unreviewed: {type: boolean, default: false, description: Holds the commit to no diff. Not with `revision`.}
+                skip_ignored: {type: boolean, default: false, description: Skips what git ignores in the workspace.}
                 reset_upper_after: {type: boolean, default: false}
                 workspace: {type: string, description: Which overlay. By default the first.}
       responses:
@@ -557,7 +578,9 @@ paths:
         "400": {$ref: "#/components/responses/Invalid"}
         "404": {$ref: "#/components/responses/NotFound"}
         "409":
-          description: CONFLICT. Nothing was written. With fail-on-conflict, `conflicts` lists up to 10,000 of `conflict_count` paths.
+          description: >-
+            Nothing was written. CONFLICT, where `conflicts` lists up to 10,000 of `conflict_count` paths, or
+            CHANGED_SINCE_DIFF, where `paths` lists up to 10,000 of `path_count`.
           content:
             application/json: {schema: {$ref: "#/components/schemas/Error"}}
         "507":
@@ -925,7 +948,11 @@ components:
               path: {type: string}
               change: {type: string, enum: [added, modified, deleted]}
               type: {type: string, enum: [file, directory, symlink, other]}
-              withheld: {type: string, description: Why no policy could let this change cross.}
+              withheld: {type: string, description: Why a commit would leave this change behind.}
+              conflict: {type: boolean, description: Present if a commit would find a conflict here.}
+              ignored: {type: boolean, description: Present if git ignores the path in the workspace.}
+              mode: {type: string, description: "The new mode in octal, if it changes in a way that a patch cannot say."}
+        summary: {type: array, items: {type: string}, description: The lines that a patch starts with; absent if none.}
     Committed:
       type: object
       required: [applied, skipped, withheld, reasons, upper_reset]
@@ -937,6 +964,16 @@ components:
         upper_reset: {type: boolean}
         warning: {type: string, description: Present if the commit could not be recorded in the upper.}
         unchanged: {type: array, items: {type: string}, description: Those of `paths` that hold no change; absent if none.}
+        kept:
+          type: array
+          description: Refs that were made so that git commits of the workspace's stay reachable; absent if none.
+          items:
+            type: object
+            required: [repository, ref, commit]
+            properties:
+              repository: {type: string}
+              ref: {type: string}
+              commit: {type: string}
     ControlsMissing:
       type: array
       description: Best-effort controls that this host cannot apply.
