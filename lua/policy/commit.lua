@@ -104,7 +104,8 @@ end
 local function restore_redirects(file, old_text, old, new)
   local replacements, appended, names = {}, {}, {}
   local is_additional = file.name ~= "config"
-  for _, change in ipairs((old_text or is_additional) and git_redirects.find(old, new, is_additional) or {}) do
+  local changes = (old_text or is_additional) and git_redirects.find(old, new, is_additional) or {}
+  for _, change in ipairs(changes) do
     local sources = {}
     for position, setting in ipairs(change.old) do
       sources[position] = git_config.source(old_text or "", setting)

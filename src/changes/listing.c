@@ -104,6 +104,12 @@ static int add_links(int root, const char *path, struct message *answer)
     return 0;
 }
 
+/* Without root, what the worker may not read is closed to the user's git as well. */
+static bool is_out_of_reach(void)
+{
+    return errno == ENOENT || errno == ENOTDIR || errno == EXDEV || errno == ENAMETOOLONG || errno == EACCES;
+}
+
 int listing_read_host(const struct scan *scan, const struct message *request, struct message *answer,
                       struct error *err)
 {
@@ -113,9 +119,8 @@ int listing_read_host(const struct scan *scan, const struct message *request, st
     auto_buffer struct buffer bytes = {0};
     struct look look;
     struct field unused;
-    bool is_absent = errno == ENOENT || errno == ENOTDIR || errno == EXDEV || errno == ENAMETOOLONG;
-    if ((found < 0 && !is_absent) || look_at(found, "", &look) < 0 ||
-        (S_ISREG(look.mode) && read_start(root, path, READ_MAX_BYTES, &bytes) < 0) ||
+    if ((found < 0 && !is_out_of_reach()) || look_at(found, "", &look) < 0 ||
+        (S_ISREG(look.mode) && read_start(root, path, READ_MAX_BYTES, &bytes) < 0 && !is_out_of_reach()) ||
         (S_ISLNK(look.mode) && read_target(root, path, &bytes) < 0) ||
         (S_ISDIR(look.mode) && message_find(request, "links", &unused) && add_links(root, path, answer) < 0))
         return error_errno(err, "read '%s' in the workspace", path);

@@ -136,6 +136,7 @@ class TestEveryFormat:
         "git rev-parse HEAD >.git/shallow",
         "git rev-parse HEAD >.git/info/grafts",
         "git replace --graft HEAD",
+        "git replace --graft HEAD; git pack-refs --all",
         "echo nonsense >.git/refs/heads/side",
         "echo nonsense >.git/packed-refs",
         "git rev-parse HEAD | tr 0-9a-f 1-9a-f0 >.git/refs/heads/main",

@@ -57,8 +57,6 @@ local function objection(change)
     and (change.old_type or "directory") == "directory"
   if (path .. "/"):find("^refs/airlock/") then
     return "these refs keep the workspace's commits reachable; delete them there"
-  elseif path:find("^refs/replace/") and change.change ~= "deleted" then
-    return "it would make git show another history than the repository has"
   elseif path:find("^objects/") and not is_directory and not is_new_object(change) then
     return "git's objects are only added to; run git gc in the workspace to tidy them"
   end
@@ -87,7 +85,6 @@ local function withhold_refs(repository, why)
 end
 
 ---@class changes.RefFacts
----@field written changes.Change[]
 ---@field moves_refs boolean?
 ---@field removes_objects boolean?
 ---@field problem string?
@@ -96,7 +93,7 @@ end
 ---@param repository changes.Repository
 ---@return changes.RefFacts
 local function gather(repository)
-  local facts, leaves_objects = { written = {} }, false
+  local facts, leaves_objects = {}, false
   for _, change in paced.forwards(repository.changes) do
     local path = change.git_path --[[@as string]]
     facts.removes_objects = facts.removes_objects
@@ -104,7 +101,6 @@ local function gather(repository)
     if not selection.is_written(change) then
       leaves_objects = leaves_objects or is_new_object(change)
     else
-      table.insert(facts.written, change)
       facts.moves_refs = facts.moves_refs or M.stores_refs(path)
       facts.table_list = path == TABLE_LIST and change or facts.table_list
       if CUTS_HISTORY[path] and change.change ~= "deleted" and not repository.is_new then
@@ -141,17 +137,27 @@ local function refs_from(answer, table_list)
   return refs
 end
 
+---@param answer table to the worker's "refs"
+---@return boolean
+local function adds_replacement(answer)
+  for row, name in paced.forwards(answer["name[]"] or {}) do
+    if name:find("^refs/replace/") and answer["new[]"][row] ~= "" then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param repository changes.Repository
----@param survey fun(): changes.Survey
-local function check_refs(repository, survey)
+---@param compare fun(repository: changes.Repository): table asks the diff worker about its refs
+local function check_refs(repository, compare)
   local facts = gather(repository)
   if facts.problem then
     return withhold_refs(repository, facts.problem)
   elseif not facts.moves_refs then
     return
   end
-  local marks = survey():marks_of(facts.written)
-  local answer = survey().worker:call({ type = "refs", repository = repository.path, marks = marks })
+  local answer = compare(repository)
   if answer.broken then
     withhold_refs(repository, answer.broken)
   elseif answer.loses_root and facts.removes_objects then
@@ -160,6 +166,8 @@ local function check_refs(repository, survey)
       "the session has replaced this git repository by another, without its history",
       tostring
     )
+  elseif adds_replacement(answer) and not repository.is_new then
+    withhold_refs(repository, "refs/replace would make git show another history than the workspace has")
   elseif answer.table and not facts.table_list then
     withhold_refs(repository, "a worktree has commits that no branch has")
   else
@@ -181,9 +189,14 @@ function M.guard(repositories, changes, survey)
     end
   end
   selection.close_over_dependencies(changes)
+  local marks
+  local function compare(repository)
+    marks = marks or survey():marks_of(changes, selection.is_written)
+    return survey().worker:call({ type = "refs", repository = repository.path, marks = marks })
+  end
   for _, repository in ipairs(repositories) do
     if not repository.is_removed then
-      check_refs(repository, survey)
+      check_refs(repository, compare)
     end
   end
 end
@@ -213,7 +226,8 @@ function M.write_kept(worker, repositories)
     local refs, top = repository.refs or { kept = {} }, repository.path == "" and "" or repository.path .. "/"
     if refs.table then
       local index = refs.table.list.index
-      worker:call({ type = "add", path = top .. "reftable/" .. refs.table.name, content = refs.table.content })
+      local path = top .. "reftable/" .. refs.table.name
+      worker:call({ type = "add", path = path, content = refs.table.content })
       local list =
         assert(worker:call({ type = "read", index = index }).new, "git's list of tables is too long")
       worker:call({ type = "rewrite", index = index, content = list .. refs.table.name .. "\n" })

@@ -52,11 +52,12 @@ function Survey:marks(choose)
 end
 
 ---@param changes changes.Change[] of any scan
+---@param is_meant (fun(change: changes.Change): boolean)? by default all are
 ---@return string marks
-function Survey:marks_of(changes)
+function Survey:marks_of(changes, is_meant)
   local wanted = {}
   for _, change in paced.forwards(changes) do
-    wanted[change.path] = true
+    wanted[change.path] = not is_meant or is_meant(change) or nil
   end
   return self:marks(function(change)
     return wanted[change.path]

@@ -249,26 +249,24 @@ function M.tools(server, settings)
       properties = { session = SESSION },
       call = method("close"),
     },
-    settings.allow_commit
-        and {
-          name = "commit_session",
-          title = "Apply a session's changes",
-          description = "Writes a shell session's changes to the real workspace. If someone else has "
-            .. "changed one of the same files, or if the last diff_session did not show one of the changes, it "
-            .. "writes nothing.",
-          annotations = { destructiveHint = true, openWorldHint = false },
-          properties = {
-            session = SESSION,
-            paths = { type = "array", items = { type = "string" }, description = "Default: all." },
-            skip_ignored = { type = "boolean", description = "Leave out the files that git ignores." },
-            unreviewed = {
-              type = "boolean",
-              description = "Also apply what the last diff did not show.",
-            },
-          },
-          call = method("commit"),
-        }
-      or nil,
+    settings.allow_commit and {
+      name = "commit_session",
+      title = "Apply a session's changes",
+      description = "Writes a shell session's changes to the real workspace. If someone else has "
+        .. "changed one of the same files, or if the last diff_session did not show one of the changes, "
+        .. "it writes nothing.",
+      annotations = { destructiveHint = true, openWorldHint = false },
+      properties = {
+        session = SESSION,
+        paths = { type = "array", items = { type = "string" }, description = "Default: all." },
+        skip_ignored = { type = "boolean", description = "Leave out the files that git ignores." },
+        unreviewed = {
+          type = "boolean",
+          description = "Also apply what the last diff did not show.",
+        },
+      },
+      call = method("commit"),
+    } or nil,
   }
 end
 

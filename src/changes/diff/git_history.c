@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_STEPS = 500 * 1000, MAX_PARENTS = 1000 };
+enum { MAX_STEPS = 500 * 1000, MAX_PARENTS = 1000, LOOKS_PER_STEP = 1000 };
 
 static int by_id(const void *one, const void *other)
 {
@@ -153,9 +153,11 @@ static bool may_cover_more(struct git_history *history)
 {
     struct git_commit **found = entries(&history->found);
     int64_t newest = entries(&history->queue)[0]->time;
-    for (size_t i = length_of(&history->found); i-- > 0;)
+    for (size_t i = length_of(&history->found), looks = 1; i-- > 0; looks++) {
         if (!found[i]->is_covered && found[i]->time <= newest)
             return true;
+        history->steps += looks % LOOKS_PER_STEP == 0;
+    }
     return false;
 }
 
