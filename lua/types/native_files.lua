@@ -17,6 +17,13 @@ local M = {}
 ---@param done native.Done
 function M.write(directory, entries, done) end
 
+--- Appends in one write to a file that only its owner can read, and makes it if need be.
+---@param directory native.Fd
+---@param name string
+---@param text string
+---@param done native.Done
+function M.append(directory, name, text, done) end
+
 --- Copies a file so that it appears whole or not at all. `options` may be left out.
 ---@param source native.Fd
 ---@param directory native.Fd

@@ -118,6 +118,28 @@ static int write_files(lua_State *L)
     return submit(L, job, run_write);
 }
 
+static int run_append(struct job *job)
+{
+    struct field text = {0};
+    if (job->files.bytes.failed || !message_find(&job->files, "text", &text))
+        return error_set(&job->err, ENOMEM, "out of memory");
+    auto_close int file = openat(job->directory, job->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    ssize_t count = file < 0 ? -1 : write(file, text.value, text.length);
+    if (count >= 0)
+        errno = ENOSPC;
+    return count == (ssize_t)text.length ? 0 : error_errno(&job->err, "append to '%s'", job->path);
+}
+
+static int append(lua_State *L)
+{
+    size_t length;
+    const char *text = luaL_checklstring(L, 3, &length);
+    struct job *job = new_job(L, 0, 1, 2);
+    job->files = message_new("files");
+    message_add(&job->files, "text", text, length);
+    return submit(L, job, run_append);
+}
+
 /* These two ids belong to the thread, so the rest of the process is not affected. */
 static int run_export(struct job *job)
 {
@@ -250,6 +272,7 @@ int luaopen_native_files(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"write", write_files},
+        {"append", append},
         {"export", export},
         {"summarize", summarize},
         {"measure", measure},

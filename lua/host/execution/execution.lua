@@ -15,10 +15,6 @@ local uuid = require("host.uuid")
 
 local M = {}
 
---- How long a served execution may run before its program is written to the evidence.
-local MOST_DEFERRED_S = 0.1
-local ENOENT = 2
-
 ---@class execution.Execution
 ---@field id string
 ---@field request execution.Request
@@ -132,14 +128,11 @@ end
 
 ---@private
 function Execution:await_end()
-  local cancel = self.request.server
-    and task.after(MOST_DEFERRED_S, function()
-      self.evidence:flush()
-    end)
-  self.outcome = self.sandbox.ended:wait()
-  if cancel then
-    cancel()
+  -- What is written while the program runs does not delay its result.
+  if self.request.server then
+    task.start(self.evidence.flush, self.evidence)
   end
+  self.outcome = self.sandbox.ended:wait()
   if self.end_of_output then
     self.end_of_output()
   end

@@ -1,6 +1,7 @@
 --- What a run leaves for the audit without loading SQLite. `host.store.intake` takes it in later.
 local clock = require("host.clock")
 local fd = require("native.fd")
+local files = require("native.files")
 local fs = require("host.fs")
 local json = require("host.json")
 local task = require("host.task")
@@ -45,14 +46,8 @@ end
 ---@param lines string[]
 ---@return true? written, string? message
 function M.append_lines(store, lines)
-  local name, text = todays_name(), table.concat(lines)
-  local number, problem = task.await_fs(uv.fs_open, store:path() .. "/" .. name, "a", FILE_MODE)
-  if number then
-    local count, message = task.await_fs(uv.fs_write, number, text, -1)
-    uv.fs_close(number, function() end)
-    problem = count ~= #text and (message or "the disk is full") or nil
-  end
-  return not problem or nil, problem and fs.describe("append to", "store/" .. name, problem)
+  local written, problem = task.await(files.append, store, todays_name(), table.concat(lines))
+  return written, problem and "in the store: " .. problem
 end
 
 --- A second name for an execution's record of calls, which outlives the evidence until it is taken in.
