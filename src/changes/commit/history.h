@@ -2,7 +2,7 @@
  * one. It holds a backup for each, numbered from the oldest, and OVERWROTE_NAME if any of them does.
  *
  * The backup of a commit or an undo that is under way has a name of its own, and gets or loses its number
- * while the journal still exists. So after a crash the history agrees with the workspace. */
+ * while the stage still exists. So after a crash the history agrees with the workspace. */
 #pragma once
 #include "changes/commit/backup.h"
 

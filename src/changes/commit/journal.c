@@ -13,6 +13,8 @@ enum { ACTION, OLD_INODE, OLD_MODIFIED, OLD_SIZE, NEW_INODE, NEW_MODIFIED, NEW_S
 
 const struct records_format journal_format = {.name = "journal", .version = 1, .number_count = NUMBER_COUNT};
 
+static const char applied_name[] = "applied";
+
 /* A step, with both of its ends open. */
 struct site {
     const struct step *step;
@@ -253,10 +255,17 @@ enum ending journal_run(const struct journal *journal, struct error *err)
     return sync_directories(journal) < 0 ? error_errno(err, "write the commit to disk") : ending;
 }
 
-int journal_remove(const struct journal *journal, struct error *err)
+int journal_end(const struct journal *journal, enum ending ending, struct error *err)
 {
-    if ((unlinkat(journal->stage, journal_format.name, 0) < 0 && errno != ENOENT) ||
-        fsync(journal->stage) < 0)
-        return error_errno(err, "remove the journal");
-    return 0;
+    int stage = journal->stage;
+    int ended = ending == ENDING_APPLIED ? renameat(stage, journal_format.name, stage, applied_name)
+                                         : unlinkat(stage, journal_format.name, 0);
+    return (ended < 0 && errno != ENOENT) || fsync(stage) < 0 ? error_errno(err, "end the journal") : 0;
+}
+
+int journal_was_applied(const struct journal *journal, struct error *err)
+{
+    struct look look;
+    return look_at(journal->stage, applied_name, &look) < 0 ? error_errno(err, "look for the journal")
+                                                            : look.mode != 0;
 }

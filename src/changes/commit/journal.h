@@ -59,5 +59,7 @@ enum ending { ENDING_STUCK = -1, ENDING_APPLIED, ENDING_UNDONE };
  * outcome is then on disk. */
 MUST_CHECK enum ending journal_run(const struct journal *journal, struct error *err);
 
-/* Once the stage is being emptied its slots mean nothing, so the journal has to be gone for good first. */
-MUST_CHECK int journal_remove(const struct journal *journal, struct error *err);
+/* After this no step is taken again or taken back, so the stage can be emptied. An applied journal leaves a
+ * mark, which `journal_was_applied` finds. That returns 1, 0 or -1. */
+MUST_CHECK int journal_end(const struct journal *journal, enum ending ending, struct error *err);
+MUST_CHECK int journal_was_applied(const struct journal *journal, struct error *err);

@@ -30,14 +30,13 @@ static int open_stage(struct journal *journal, const char *name)
     return look.uid == geteuid() ? flock(journal->stage, LOCK_EX) : -1;
 }
 
-/* The history learns of an applied commit while the journal can still repeat that, and of one that was taken
- * back only once the journal cannot apply it after all. */
+/* The history learns of the ending once that is final, and while the stage can still tell it to a recovery.
+ */
 static enum ending finish(const struct layers *layers, const struct journal *journal, const char *name,
                           enum ending ending, struct error *err)
 {
-    if (ending == ENDING_STUCK || (ending == ENDING_APPLIED && history_finish(layers, true, err) < 0) ||
-        (journal->stage >= 0 && journal_remove(journal, err) < 0) ||
-        (ending == ENDING_UNDONE && history_finish(layers, false, err) < 0))
+    if (ending == ENDING_STUCK || (journal->stage >= 0 && journal_end(journal, ending, err) < 0) ||
+        history_finish(layers, ending == ENDING_APPLIED, err) < 0)
         return ENDING_STUCK;
     if (remove_tree(layers->lower, name) < 0 || fsync(layers->lower) < 0)
         return error_errno(err, "remove '%s' from the workspace", name);
@@ -98,7 +97,9 @@ enum ending stage_recover(const struct layers *layers, const char *name, struct 
     if (open_stage(&journal, name) < 0)
         return errno == ENOENT ? ENDING_UNDONE : error_errno(err, "open '%s' in the workspace", name);
     int found = records_load(&journal_format, journal.stage, &text, journal_take_step, &journal, err);
-    if (found < 0)
+    int was_applied = found == 0 ? journal_was_applied(&journal, err) : 0;
+    if (found < 0 || was_applied < 0)
         return ENDING_STUCK;
-    return finish(layers, &journal, name, found ? journal_run(&journal, err) : ENDING_UNDONE, err);
+    enum ending ending = found ? journal_run(&journal, err) : was_applied ? ENDING_APPLIED : ENDING_UNDONE;
+    return finish(layers, &journal, name, ending, err);
 }
