@@ -15,6 +15,8 @@ local uuid = require("host.uuid")
 
 local M = {}
 
+local ENOENT = 2
+
 ---@class execution.Execution
 ---@field id string
 ---@field request execution.Request
