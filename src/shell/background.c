@@ -37,8 +37,9 @@ static int begin_run(const struct message *request, uint64_t id, struct error *e
         return error_errno(err, "make the run's pipe");
     auto_close int reader = ends[0];
     auto_close int writer = ends[1];
-    auto_close int log = memory_file("", 0);
-    auto_close int log_for_host = log < 0 ? -1 : fcntl(log, F_DUPFD_CLOEXEC, 0);
+    struct log log;
+    auto_close int log_file = log_open(&log) < 0 ? -1 : log.file;
+    auto_close int log_for_host = log_file < 0 ? -1 : fcntl(log_file, F_DUPFD_CLOEXEC, 0);
     if (log_for_host < 0 || fcntl(reader, F_SETFL, O_NONBLOCK) < 0)
         return error_errno(err, "make the run's log");
     pid_t pid = start_shell(request, writer, err);
@@ -49,7 +50,8 @@ static int begin_run(const struct message *request, uint64_t id, struct error *e
     *run =
         (struct run){.next = running, .id = id, .pid = pid, .output = allocate_zeroed(sizeof *run->output)};
     running = run;
-    drain_start(run->output, take_fd(&reader), take_fd(&log));
+    log.file = take_fd(&log_file);
+    drain_start(run->output, take_fd(&reader), log);
     struct message started = host_message("started", id);
     message_add_fd(&started, take_fd(&log_for_host));
     host_send(started);

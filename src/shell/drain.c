@@ -3,8 +3,6 @@
 #include <sys/ioctl.h>
 #include <sys/param.h>
 
-#include "base/io.h"
-
 enum { CHUNK_BYTES = 32 * 1024 };
 
 size_t pipe_unread_bytes(int pipe)
@@ -13,23 +11,15 @@ size_t pipe_unread_bytes(int pipe)
     return ioctl(pipe, FIONREAD, &count) < 0 ? 0 : (size_t)count;
 }
 
-static void add_to_log(struct drain *drain, const char *data, size_t length)
-{
-    length = MIN(length, LOG_MAX_BYTES - drain->logged);
-    drain->logged += length;
-    if (write_all(drain->log, data, length) < 0 || drain->logged == LOG_MAX_BYTES)
-        close_fd(&drain->log);
-}
-
 static size_t take_chunk(struct drain *drain)
 {
     char chunk[CHUNK_BYTES];
     ssize_t count = read(drain->pipe.fd, chunk, sizeof chunk);
-    if (count > 0 && drain->log >= 0)
-        add_to_log(drain, chunk, (size_t)count);
+    if (count > 0)
+        log_append(&drain->log, chunk, (size_t)count);
     if (count == 0 || (count < 0 && errno != EAGAIN)) {
         watch_close(&drain->pipe);
-        close_fd(&drain->log);
+        close_fd(&drain->log.file);
     }
     return count > 0 ? (size_t)count : 0;
 }
@@ -49,7 +39,7 @@ static void on_abandoned_readable(void *data)
         watch_for(&drain->pipe, EPOLLIN);
 }
 
-void drain_start(struct drain *drain, int pipe, int log)
+void drain_start(struct drain *drain, int pipe, struct log log)
 {
     *drain = (struct drain){.pipe = {.fd = pipe, .ready = on_readable, .data = drain}, .log = log};
     watch_for(&drain->pipe, EPOLLIN);
@@ -71,6 +61,6 @@ void drain_abandon(struct drain *drain)
 void drain_discard(int pipe)
 {
     struct drain *drain = allocate_zeroed(sizeof *drain);
-    *drain = (struct drain){.pipe = {.fd = pipe, .data = drain}, .log = -1};
+    *drain = (struct drain){.pipe = {.fd = pipe, .data = drain}, .log.file = -1};
     drain_abandon(drain);
 }

@@ -2,18 +2,16 @@
 #pragma once
 #include <stddef.h>
 
+#include "shell/log.h"
 #include "shell/watch.h"
-
-enum { LOG_MAX_BYTES = 16 * 1024 * 1024 };
 
 struct drain {
     struct watch pipe;
-    int log; /* takes the first LOG_MAX_BYTES, or is -1 */
-    size_t logged;
+    struct log log;
 };
 
 /* Takes over both descriptors. `pipe` must be non-blocking. */
-void drain_start(struct drain *drain, int pipe, int log);
+void drain_start(struct drain *drain, int pipe, struct log log);
 
 /* Takes in what the pipe holds at this moment. */
 void drain_catch_up(struct drain *drain);

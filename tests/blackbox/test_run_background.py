@@ -1,6 +1,7 @@
 """Background runs, their status and their logs."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from harness import wait_until
 from observer import family_of
 from running import BackgroundRun, LiveRun, until_exists
+from serving import Response
 
 pytestmark = [
     pytest.mark.shared_server,
@@ -17,7 +19,9 @@ pytestmark = [
 ]
 
 CURSOR = "EXECD-ISOLATED-TAIL-CURSOR"
+OMITTED = "X-Airlock-Omitted"
 MIB = 2**20
+COUNT = "seq -w 000000000000000 9999999 | head -c {}"
 
 
 @pytest.fixture
@@ -77,10 +81,43 @@ def test_it_works_on_a_read_only_workspace(server):
     assert run.logs().body == b"fine\n"
 
 
-def test_a_log_keeps_its_first_16_mib_and_the_run_goes_on(session):
-    run = BackgroundRun(session, f"echo first; head -c {40 * MIB} /dev/zero")
+def counted(first: int, end: int) -> bytes:
+    """Those bytes of what COUNT prints, in which each line of 16 bytes has its own number."""
+    lines = b"".join(b"%015d\n" % number for number in range(first // 16, end // 16 + 1))
+    return lines[first % 16 :][: end - first]
+
+
+def check_pieces(logs: Response, cursor: int) -> int:
+    """Holds each byte to its offset, and returns the next cursor."""
+    start, *rest = re.split(rb"\n\[\.\.\. (\d+) bytes left out \.\.\.\]\n", logs.body)
+    omitted, end = (int(rest[0]), rest[1]) if rest else (0, b"")
+    size = int(logs.headers[CURSOR])
+    assert (cursor + len(start) + omitted + len(end), int(logs.headers.get(OMITTED, 0))) == (size, omitted)
+    is_right = start == counted(cursor, cursor + len(start)) and end == counted(size - len(end), size)
+    assert is_right
+    return size
+
+
+def test_a_log_of_16_mib_is_whole(session):
+    run = BackgroundRun(session, COUNT.format(16 * MIB))
+    run.wait()
+    logs = run.logs()
+    assert (check_pieces(logs, 0), len(logs.body)) == (16 * MIB, 16 * MIB)
+
+
+def test_a_longer_log_says_so_and_keeps_its_start_and_its_end(session):
+    size = 23 * MIB + 5
+    run = BackgroundRun(session, COUNT.format(size))
     assert run.wait()["exit_code"] == 0
-    assert run.logs().body == b"first\n".ljust(16 * MIB, b"\0")
+    for cursor, omitted in ((0, 7 * MIB + 5), (13 * MIB, 6 * MIB + 5), (19 * MIB + 5, 0), (size - 1, 0)):
+        logs = run.logs(cursor=cursor)
+        assert (check_pieces(logs, cursor), int(logs.headers.get(OMITTED, 0))) == (size, omitted)
+
+
+def test_a_reader_that_follows_a_long_log_gets_no_wrong_byte(session):
+    run, cursor = BackgroundRun(session, COUNT.format(48 * MIB)), 0
+    while run.status["running"] or cursor < 48 * MIB:
+        cursor = check_pieces(run.logs(cursor=cursor), cursor)
 
 
 @pytest.mark.parametrize("cursor", ["-1", "x", "1.5", "0x10"])

@@ -4,6 +4,7 @@ local clock = require("host.clock")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local revisions = require("host.changes.revisions")
+local run_log = require("host.api.run_log")
 local run_request = require("host.api.run_request")
 local run_stream = require("host.api.run_stream")
 local shell = require("host.session.shell")
@@ -112,16 +113,7 @@ end
 ---@param session api.RunSession
 local function send_log(request, session)
   local cursor, run = read_cursor(request), find_run(request, session)
-  local size = background.log_size(run)
-  local headers = { ["Content-Type"] = "text/plain; charset=utf-8", ["EXECD-ISOLATED-TAIL-CURSOR"] = size }
-  if cursor >= size then
-    return request:reply_text(200, "", headers)
-  end
-  local log, problem = background.open_log(run)
-  if not log then
-    return errors.raise(500, "RUNTIME_ERROR", "cannot open the run's log: " .. problem)
-  end
-  request:reply_file(200, headers, log, cursor, size - cursor)
+  run_log.send(request, run, cursor)
 end
 
 ---@param context { sessions: { get: fun(self: any, id: string): api.RunSession } }

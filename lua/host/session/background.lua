@@ -1,13 +1,12 @@
 --- What a session remembers of its background runs.
 local clock = require("host.clock")
-local fd = require("native.fd")
+local run_log = require("host.session.run_log")
 local uuid = require("host.uuid")
 local uv = require("luv")
 
 local M = {}
 
 M.MAX_RUNS = 64
-local MAX_LOG_BYTES = 16 * 2 ^ 20
 -- Logs count as the session's memory, and nothing that runs inside can free them.
 local MAX_FINISHED_LOG_BYTES = 64 * 2 ^ 20
 
@@ -27,21 +26,16 @@ function M.new()
   return setmetatable({ runs = {} }, Runs)
 end
 
---- The descriptor came from inside the sandbox, so neither its kind nor its size is taken on trust.
+--- The bytes that the log holds. The descriptor came from inside the sandbox, so neither its kind nor its
+--- size is taken on trust.
 ---@param run session.BackgroundRun
 ---@return integer
 function M.log_size(run)
   local stat = run.log and uv.fs_stat(run.log:path())
-  return stat and stat.type == "file" and math.min(stat.size, MAX_LOG_BYTES) or 0
-end
-
---- Only for a log that has some bytes.
----@param run session.BackgroundRun
----@return native.Fd? log for the caller to close
----@return string? message
-function M.open_log(run)
-  local number, message = uv.fs_open(run.log:path(), "r", 0)
-  return number and fd.adopt(number), message
+  return stat
+      and stat.type == "file"
+      and math.min(math.max(0, stat.size - run_log.position_of(0)), run_log.MAX_LOG_BYTES)
+    or 0
 end
 
 ---@private
