@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from committing import changes, commit
+from committing import changes, commit, try_commit
 from file_client import Files
 from harness import wait_until
 from running import BackgroundRun, LiveRun
@@ -197,24 +197,33 @@ class TestTheDisk:
         BackgroundRun(quiet, "touch /tmp/go")
         assert waiting.finish()["type"] == "execution_complete"
 
-    def test_nor_can_a_file_call_that_copies_a_large_file(self, server):
+    @pytest.fixture
+    def workspace(self, server):
+        """On another disk, with a file that would not fit above the reserve."""
         workspace = server.new_workspace()
-        with (workspace / "large").open("wb") as large:
+        (workspace / "d").mkdir()
+        with (workspace / "d/large").open("wb") as large:
             for _ in range(800):
-                large.write(bytes(MIB))
+                large.write(b"x" * MIB)
+        return workspace
+
+    def test_nor_can_the_commit_of_a_renamed_directory(self, server, workspace):
+        session = server.session(workspace)
+        session.output("mv d e")
+        refusal = try_commit(session)
+        assert refusal.error == (507, "INSUFFICIENT_STORAGE") and "--disk-reserve" in refusal.json["message"]
+        assert os.listdir(workspace) == ["d"] and session.output("ls e") == "large"
+
+    def test_nor_can_a_file_call_that_copies_a_large_file(self, server, workspace):
         files = Files(server.session(workspace))
         with least_free(server.state) as least:
-            assert files.chmod("large", 600).refusal == (507, "INSUFFICIENT_STORAGE")
+            assert files.chmod("d/large", 600).refusal == (507, "INSUFFICIENT_STORAGE")
         assert least[0] >= self.RESERVE
         wait_until(lambda: files.upload("a", b"a").status == 200, "the half-made copy is gone")
 
-    def test_nor_can_the_copy_that_a_commit_keeps_for_an_undo(self, server):
-        workspace = server.new_workspace()
-        with (workspace / "large").open("wb") as large:
-            for _ in range(800):
-                large.write(b"x" * MIB)
+    def test_nor_can_the_copy_that_a_commit_keeps_for_an_undo(self, server, workspace):
         session = server.session(workspace)
-        session.output("rm large")
+        session.output("rm d/large")
         with least_free(server.state) as least:
             assert "cannot be undone" in commit(session)["warning"]
         assert least[0] >= self.RESERVE

@@ -55,7 +55,7 @@ end
 ---@field changes changes.Change[]
 ---@field taken string for the worker's "apply"
 ---@field writes boolean
----@field has_redirects boolean
+---@field redirected_bytes number? to copy into the upper, if the session has renamed directories
 ---@field unchanged string[] the chosen paths that hold no change
 ---@field git_indexes table<changes.Change, string|false>
 ---@field repositories changes.Repository[]
@@ -83,7 +83,7 @@ local function make_plan(commit)
     changes = changes,
     taken = taken,
     writes = writes,
-    has_redirects = scan.redirects ~= nil,
+    redirected_bytes = tonumber(scan.redirects),
     unchanged = unchanged,
     git_indexes = assessment.git_indexes,
     repositories = assessment.repositories,
@@ -133,7 +133,8 @@ function M.run(commit)
   if commit.options.dry_run then
     return reports.of(plan.changes, plan.unchanged, { kept = git_history.kept(plan.repositories) })
   end
-  if plan.has_redirects and (plan.writes or commit.options.reset) then
+  if plan.redirected_bytes and (plan.writes or commit.options.reset) then
+    overlay:require_room_to_flatten(plan.redirected_bytes)
     worker:call_on_mount({ type = "flatten" }, session, overlay.path)
     plan = make_plan(commit)
   end

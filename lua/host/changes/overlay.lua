@@ -1,6 +1,7 @@
 --- The changes to one workspace, whether their session is alive, dead or long gone.
 local errors = require("host.errors")
 local fs = require("host.fs")
+local limits = require("policy.limits")
 
 local M = {}
 
@@ -102,6 +103,16 @@ end
 ---@param was_commit boolean? so its time to be undone begins
 function Overlay:note_change(was_commit)
   self.registry:note_change(self.session_id, was_commit)
+end
+
+--- Raises a 507 if copying renamed directories into the upper would take from the disk's reserve.
+---@param bytes number
+function Overlay:require_room_to_flatten(bytes)
+  if self.uppers and bytes > self.uppers.disk:bytes_above_reserve() then
+    local message = "the directories that the session renamed must first be copied, which takes %s, but "
+      .. "the disk of its changes would then have less than --disk-reserve free; nothing was written"
+    errors.raise(507, "INSUFFICIENT_STORAGE", message:format(limits.format_size(bytes)))
+  end
 end
 
 --- Runs `body` while the upper cannot be removed. Alone, it also excludes file calls, diffs and commits.

@@ -135,7 +135,9 @@ end
 local function apply(commit, taken)
   local overlay, worker = commit.overlay, commit.worker
   -- A directory that the session has renamed still reads its entries from the workspace, which may lose them.
-  if worker:call(overlay:scan_request()).redirects then
+  local redirected_bytes = tonumber(worker:call(overlay:scan_request()).redirects)
+  if redirected_bytes then
+    overlay:require_room_to_flatten(redirected_bytes)
     worker:call_on_mount({ type = "flatten" }, overlay.session, overlay.path)
   end
   commit.wrote, commit.was_tried = true, true

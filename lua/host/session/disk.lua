@@ -91,11 +91,17 @@ function Disk:describe()
   return text:format(limits.format_size(self.reserve_bytes), limits.format_size(self.margin_bytes))
 end
 
+---@return number
+function Disk:bytes_above_reserve()
+  self:read()
+  return math.max(0, self.free_bytes - self.reserve_bytes)
+end
+
+--- Whether that much can be added without entering the margin.
 ---@param bytes number
 ---@return boolean
 function Disk:has_room_for(bytes)
-  self:read()
-  return self.free_bytes - bytes > self.reserve_bytes + self.margin_bytes
+  return self:bytes_above_reserve() - bytes > self.margin_bytes
 end
 
 ---@private

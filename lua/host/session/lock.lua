@@ -14,6 +14,11 @@ function M.new()
   return setmetatable({ holders = 0, waiting = {} }, Lock)
 end
 
+---@return boolean
+function Lock:is_held_alone()
+  return self.holders < 0
+end
+
 ---@private
 function Lock:grant()
   while self.waiting[1] and self.holders >= 0 and not (self.waiting[1].alone and self.holders > 0) do

@@ -173,8 +173,9 @@ end
 
 --- The disk calls it. Does not wait.
 function Monitor:check_if_due()
-  local now = uv.now()
-  if #self.checks.queue == 0 and now >= self.rested_ms and (now >= self.due_ms or self:may_be_over()) then
+  -- What a commit adds is no run's doing.
+  local now, is_free = uv.now(), #self.checks.queue == 0 and not self.session.lock:is_held_alone()
+  if is_free and now >= self.rested_ms and (now >= self.due_ms or self:may_be_over()) then
     task.start(self.checks.take, self.checks, self.check, self)
   end
 end

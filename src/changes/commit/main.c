@@ -1,6 +1,7 @@
 /* airlock-commit: applies a session's changes to its workspace. The host chooses which. Requests:
  *
- *   scan       see scan.h; answers with the "count" of nodes, and "redirects" if there is work for "flatten"
+ *   scan       see scan.h; answers with the "count" of nodes, and if there is work for "flatten", with
+ *              "redirects", the bytes that it will copy
  *   list       see listing.h, which has more requests
  *   add        see addition.h
  *   rewrite    index, content, maybe "partial"; what to write for that file
@@ -44,11 +45,14 @@ static int run_scan(struct message *request, struct message *answer, struct erro
         return error_errno(err, "scan the upper");
     }
     bool has_redirects = false;
-    for (size_t i = 0; i < scan.count; i++)
-        has_redirects |= scan.nodes[i].is_redirect || scan.nodes[i].holds_twin;
+    uint64_t bytes_to_copy = 0;
+    for (const struct node *node = scan.nodes; node < scan.nodes + scan.count; node++) {
+        has_redirects |= node->is_redirect || node->holds_twin;
+        bytes_to_copy += node->origin ? (uint64_t)node->view.disk_bytes : 0;
+    }
     message_add_number(answer, "count", scan.count);
     if (has_redirects)
-        message_add_text(answer, "redirects", "");
+        message_add_number(answer, "redirects", bytes_to_copy);
     return 0;
 }
 
