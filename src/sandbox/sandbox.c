@@ -63,7 +63,7 @@ static const char *limit_reached(const struct sandbox *sandbox, const struct usa
 static void review_usage(struct sandbox *sandbox, struct usage used)
 {
     sandbox->outcome.cpu_us = used.of[METER_CPU_US];
-    sandbox->outcome.peak_memory_bytes = used.of[METER_PEAK_MEMORY_BYTES];
+    sandbox->outcome.peak_memory_bytes = MAX(sandbox->outcome.peak_memory_bytes, used.of[METER_PEAK_MEMORY_BYTES]);
     const char *limit = limit_reached(sandbox, &used);
     if (limit) {
         note_reason(sandbox, limit);
@@ -92,8 +92,11 @@ static void watch_if_needed(struct sandbox *sandbox)
     channel_send(sandbox->control, request);
 }
 
-static void on_exceeded(struct sandbox *sandbox, const char *limit)
+static void on_exceeded(struct sandbox *sandbox, const char *limit, uint64_t used)
 {
+    /* Without a cgroup, the final figures leave out the processes that were killed. */
+    if (strcmp(limit, "memory") == 0)
+        sandbox->outcome.peak_memory_bytes = MAX(sandbox->outcome.peak_memory_bytes, used);
     if (sandbox->is_handed_over) {
         sandbox->events->exceeded(sandbox, limit);
     } else {
@@ -177,7 +180,7 @@ static void on_control(void *data, struct message *message)
     } else if (message_is(message, "usage") && !sandbox->ended) {
         review_usage(sandbox, usage_from(message));
     } else if (message_is(message, "exceeded") && !sandbox->ended) {
-        on_exceeded(sandbox, message_text(message, "limit"));
+        on_exceeded(sandbox, message_text(message, "limit"), message_number(message, "used"));
     } else if (message_is(message, "ended")) {
         sandbox->processes_gone = true;
         review_usage(sandbox, usage_from(message));

@@ -33,10 +33,11 @@ struct watch {
     bool had_too_many_tasks;
 };
 
-static void report(const struct watch *watch, const char *limit)
+static void report(const struct watch *watch, const char *limit, uint64_t used)
 {
     struct message message = message_new("exceeded");
     message_add_text(&message, "limit", limit);
+    message_add_number(&message, "used", used);
     if (message_send(watch->watcher->control, message) < 0)
         _exit(EXIT_FAILURE);
 }
@@ -71,7 +72,7 @@ static uint64_t check_memory(struct watch *watch, uint64_t limit)
         census_refine(census);
     if (census->process_bytes + memfds <= allowed)
         return allowed - census->process_bytes - memfds;
-    report(watch, "memory");
+    report(watch, "memory", files + memfds + census->process_bytes);
     if (census->largest)
         kill(census->largest, SIGKILL);
     return 0;
@@ -82,7 +83,7 @@ static void check_tasks(struct watch *watch, uint64_t limit)
 {
     bool has_too_many = watch->census.tasks > limit + watch->watcher->is_nested;
     if (has_too_many && !watch->had_too_many_tasks)
-        report(watch, "processes");
+        report(watch, "processes", watch->census.tasks);
     watch->had_too_many_tasks = has_too_many;
 }
 

@@ -3,7 +3,7 @@
  * see nor signal it.
  *
  * When a limit is passed it sends "exceeded" on the cell's control socket, with the "limit", which is
- * "memory" or "processes". For memory it then kills the largest process, as the kernel would. */
+ * "memory" or "processes", and how much is "used". For memory it then kills the largest process, as the kernel would. */
 #pragma once
 #include <sys/types.h>
 

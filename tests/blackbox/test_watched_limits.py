@@ -3,6 +3,7 @@
 import os
 import signal
 import textwrap
+from functools import partial
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from executing import LONG, Stream, code_of, execute
 from harness import Run, wait_until
 from ordinary import AS_USER, UID, install_for_user
 from serving import Server
+from test_mcp_server import Conversation
 
 pytestmark = pytest.mark.vm
 
@@ -125,6 +127,7 @@ def watchers_of(pid: int) -> list[int]:
 def test_a_hog_is_stopped(run, name):
     done = run(program(HOGS[name]))
     assert (code_of(done.result), done.stdout) == ("memory_limit", ""), done.result
+    assert done.result["usage"]["peak_memory_bytes"] > 96 * 2**20
     assert "memory" in done.result["profile"]["controls_missing"]
 
 
@@ -171,6 +174,15 @@ def test_a_sessions_run_is_stopped_and_the_session_lives(server, hog, code):
         run = session.run(f"{hog}; echo survived")
         assert run.stdout == "" and run.last["error"]["evalue"].startswith(f"{code}: ")
         assert session.output("sleep 0.3; rm -f /tmp/f; echo $x") == "1"
+
+
+def test_through_mcp(airlock, user, monkeypatch):
+    monkeypatch.setattr("harness.BINARY", user.installed / "airlock")
+    as_user = partial(airlock.start_cli, wrapper=AS_USER, env={"HOME": user.home})
+    monkeypatch.setattr(airlock, "start_cli", as_user)
+    conversation = Conversation(airlock, user.home / "state", "--app", user.home / "app")
+    conversation.ask("initialize", protocolVersion="2025-06-18", capabilities={})
+    assert "more than 96 MiB" in conversation.text("run_python", True, code=program(HOGS["one process"]))
 
 
 def test_a_sandbox_does_not_outlive_its_watcher(server):
