@@ -167,7 +167,18 @@ paths:
     post:
       operationId: discardChanges
       summary: Throw a session's changes away
-      description: A session that has ended is removed whole, with what it kept for an undo.
+      description: >-
+        The session then sees the workspace at those paths. With neither field, a live session loses every change and its
+        jobs, and one that has ended is removed whole, with what it kept for an undo.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                paths: {type: array, items: {type: string}, minItems: 1, maxItems: 1000}
+                workspace: {type: string, description: "Which overlay. By default the first, or without paths all."}
       responses:
         "200":
           description: Done.
@@ -177,8 +188,16 @@ paths:
                 type: object
                 properties:
                   removed: {type: boolean, description: Nothing is left of the session.}
+                  discarded: {type: array, items: {type: string}, description: The first of the paths whose changes are gone.}
+                  discarded_count: {type: integer}
+                  unchanged: {type: array, items: {type: string}, description: Those of `paths` that held no change.}
         "400": {$ref: "#/components/responses/Invalid"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409":
+          description: A job is using one of the paths, or the session has replaced a directory above one.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Error"}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/isolated/session/{id}/run:

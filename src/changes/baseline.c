@@ -105,15 +105,25 @@ static bool was_deleted(const struct baseline *baseline, const struct history *a
 }
 
 /* Whether the session has edited a file that came and went after the inventory. One that it merely renamed
- * has an origin too, but that is still there and unchanged. */
+ * has an origin too, but that is still there and unchanged. Where it cannot be found, a rename shows in
+ * the old modification time. */
 static bool has_lost_origin(const struct baseline *baseline, const struct history *above,
                             const struct node *node)
 {
     struct look origin;
-    return node->in_upper && above->is_just_altered &&
-           (node->view.born == 0 || node->view.born >= baseline->last_commit) &&
-           mark_origin(&baseline->scan->layers, node->path, &origin) == 1 &&
-           (!origin.mode || changed_since(&origin, node->since));
+    if (!node->in_upper || !above->is_just_altered ||
+        (node->view.born != 0 && node->view.born < baseline->last_commit))
+        return false;
+    switch (mark_origin(&baseline->scan->layers, node->path, &origin)) {
+    case ORIGIN_NONE:
+        return false;
+    case ORIGIN_UNKNOWN:
+        return node->view.modified >= MAX(baseline->scan->since, baseline->last_commit);
+    case ORIGIN_FOUND:
+        return changed_since(&origin, node->since);
+    default:
+        return true;
+    }
 }
 
 /* A copy-up after the workspace's last change proves nothing by itself: opening a file to overwrite it makes
@@ -121,10 +131,12 @@ static bool has_lost_origin(const struct baseline *baseline, const struct histor
 static bool extends_base(const struct baseline *baseline, const struct node *node)
 {
     struct look origin;
-    return node->in_upper && S_ISREG(node->view.mode) && S_ISREG(node->base.mode) && node->since != 0 &&
-           node->view.born != 0 && !changed_since(&node->base, node->view.born) &&
-           mark_origin(&baseline->scan->layers, node->path, &origin) == 1 &&
-           (!origin.mode || origin.inode == node->base.inode) && node_starts_with_base(baseline->scan, node);
+    if (!node->in_upper || !S_ISREG(node->view.mode) || !S_ISREG(node->base.mode) || node->since == 0 ||
+        changed_since(&node->base, node->view.born))
+        return false;
+    enum origin found = mark_origin(&baseline->scan->layers, node->path, &origin);
+    return (found == ORIGIN_UNKNOWN || origin.inode == node->base.inode) &&
+           node_starts_with_base(baseline->scan, node);
 }
 
 void baseline_examine(const struct baseline *baseline, const struct history *above,

@@ -157,14 +157,14 @@ int mark_redirect(int directory, char *redirect, size_t size)
     return 0;
 }
 
-int mark_origin(const struct layers *layers, const char *path, struct look *origin)
+enum origin mark_origin(const struct layers *layers, const char *path, struct look *origin)
 {
     unsigned char mark[ORIGIN_HANDLE_AT + MAX_HANDLE_SZ];
     *origin = (struct look){0};
     auto_close int file = open_within(layers->upper, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     ssize_t length = file < 0 ? -1 : fgetxattr(file, MARK("origin"), mark, sizeof mark);
     if (length <= ORIGIN_HANDLE_AT)
-        return length >= 0;
+        return length < 0 ? ORIGIN_NONE : ORIGIN_UNKNOWN;
 
     size_t handle_bytes = (size_t)length - ORIGIN_HANDLE_AT;
     auto_free struct file_handle *handle = allocate_zeroed(sizeof *handle + handle_bytes);
@@ -172,9 +172,12 @@ int mark_origin(const struct layers *layers, const char *path, struct look *orig
     handle->handle_type = mark[ORIGIN_TYPE_AT];
     memcpy(handle->f_handle, mark + ORIGIN_HANDLE_AT, handle_bytes);
     auto_close int found = open_by_handle_at(layers->lower, handle, O_PATH | O_CLOEXEC);
-    if (look_at(found, "", origin) < 0 || origin->links == 0)
-        *origin = (struct look){0};
-    return 1;
+    if (found < 0)
+        return errno == ESTALE ? ORIGIN_GONE : ORIGIN_UNKNOWN;
+    if (look_at(found, "", origin) == 0 && origin->links > 0)
+        return ORIGIN_FOUND;
+    *origin = (struct look){0};
+    return ORIGIN_GONE;
 }
 
 int unmark_origin(const struct layers *layers, const char *path)

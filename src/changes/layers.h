@@ -66,7 +66,14 @@ MUST_CHECK int make_whiteout(int directory, const char *name);
  */
 MUST_CHECK int mark_redirect(int directory, char *redirect, size_t size);
 
-/* Looks at the lower file that the upper `path` was copied from, wherever that is now. Returns 0 if it was
- * not copied from one, and otherwise 1, with an empty `origin` if that file is gone or cannot be told. */
-MUST_CHECK int mark_origin(const struct layers *layers, const char *path, struct look *origin);
+enum origin {
+    ORIGIN_NONE,    /* it was not copied from a lower file */
+    ORIGIN_UNKNOWN, /* finding the file takes a capability that this process lacks */
+    ORIGIN_GONE,
+    ORIGIN_FOUND,
+};
+
+/* Looks at the lower file that the upper `path` was copied from, wherever that is now. `origin` is empty
+ * unless it is found. */
+enum origin mark_origin(const struct layers *layers, const char *path, struct look *origin);
 MUST_CHECK int unmark_origin(const struct layers *layers, const char *path);

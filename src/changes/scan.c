@@ -146,7 +146,7 @@ static void excuse_if_leftover(const struct walk *walk, const struct level *leve
 {
     struct look origin;
     if (node->is_recorded || !level->is_in_place || S_ISDIR(node->base.mode) ||
-        mark_origin(&walk->scan->layers, node->path, &origin) == 0)
+        mark_origin(&walk->scan->layers, node->path, &origin) == ORIGIN_NONE)
         return;
     node->state = NODE_UNTOUCHED;
     node->existed = true;

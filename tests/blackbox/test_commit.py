@@ -25,7 +25,7 @@ from committing import (
 )
 from harness import wait_until
 from observer import pid_one_of
-from serving import BASE, TOKEN, Session
+from serving import BASE, TOKEN
 
 pytestmark = [
     pytest.mark.shared_server,
@@ -223,7 +223,7 @@ class TestWhatCrosses:
         (session.workspace / "d").symlink_to(outside)
         assert "d" in conflicts(session)
         assert commit(session, strategy="skip-existing")["applied"] == []
-        commit(session)
+        commit(session, strategy="overwrite")
         assert texts(outside) == {"f": "theirs"} and texts(session.workspace) == {"d/f": "2\n", "d/g": ""}
 
     @pytest.mark.needs_root("the test mounts")
@@ -471,10 +471,9 @@ class TestOptions:
 
 
 class TestWhichSessions:
-    def test_only_overlays_whose_changes_are_kept(self, server):
+    def test_only_overlays(self, server):
         assert server.session().created["artifacts"]["commit_url"].endswith("/commit")
-        nested = server.create({"isolation": {"workspace": {"path": str(server.new_workspace())}}}).json
-        for session in (server.session(mode="rw"), server.session(mode="ro"), Session(server, nested, None)):
+        for session in (server.session(mode="rw"), server.session(mode="ro")):
             assert session.created["artifacts"] is None
             assert session.request("GET", "/diff").status == try_commit(session).status == 404
 
@@ -557,7 +556,7 @@ class TestLocks:
         running = threading.Thread(target=session.output, args=["touch first; sleep 0.5; touch last"])
         running.start()
         wait_until(lambda: changes(session), "the run has begun")
-        assert commit(session)["applied"] == ["first", "last"]
+        assert commit(session, unreviewed=True)["applied"] == ["first", "last"]
         running.join()
 
     def test_a_job_is_still_during_a_commit_and_goes_on_afterwards(self, server):

@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
 from committing import changes, commit, conflicts, fill, on_host, session_over, texts
 from harness import IS_ROOT, wait_until
+from repositories import Repository
 from serving import Server, Session
 
 pytestmark = [pytest.mark.unprivileged, pytest.mark.sanitized]
@@ -15,9 +17,8 @@ pytestmark = [pytest.mark.unprivileged, pytest.mark.sanitized]
 GIT = "git -c user.name=A -c user.email=a@example.test"
 
 
-def commit_safely(session: Session, **fields: object) -> list[str]:
-    applied: list[str] = commit(session, strategy="fail-on-conflict", **fields)["applied"]
-    return applied
+def applied_by_commit(session: Session, **fields: object) -> list[str]:
+    return list(commit(session, **fields)["applied"])
 
 
 def upper_of(session: Session) -> Path:
@@ -37,7 +38,7 @@ class TestAnEditFromAnOlderVersion:
         session.output("old=$(cat a)")
         on_host(session.workspace, theirs)
         session.output("touch b")
-        assert commit_safely(session, reset_upper_after=reset) == ["b"]
+        assert applied_by_commit(session, reset_upper_after=reset) == ["b"]
         session.output(rewrite)
         assert conflicts(session) == ["a"]
 
@@ -57,7 +58,7 @@ class TestAnEditFromAnOlderVersion:
         session = session_over(server, {"d/a": "1", "old": "2"})
         session.output("ls d; touch b")
         on_host(session.workspace, theirs)
-        commit_safely(session)
+        applied_by_commit(session)
         session.output(ours)
         assert "d/new" in conflicts(session)
 
@@ -81,8 +82,16 @@ class TestADeletionOnTheHost:
     def test_nor_does_one_that_the_session_had_committed(self, server: Server) -> None:
         session = server.session()
         session.output("echo 1 >a")
-        commit_safely(session)
+        applied_by_commit(session)
         session.output("sed -i s/1/2/ a")
+        (session.workspace / "a").unlink()
+        assert conflicts(session) == ["a"]
+
+    def test_nor_does_one_that_came_and_went(self, server: Server) -> None:
+        session = server.session()
+        session.output("true")
+        fill(session.workspace, {"a": "1"})
+        session.output("echo 2 >>a")
         (session.workspace / "a").unlink()
         assert conflicts(session) == ["a"]
 
@@ -91,7 +100,7 @@ class TestADeletionOnTheHost:
         for code in ("rm -r d", "touch b", "mkdir d; echo 2 >d/a"):
             session.output(code)
             on_host(session.workspace, "mktemp -p .")
-            commit_safely(session)
+            applied_by_commit(session)
         assert texts(session.workspace / "d") == {"a": "2\n"}
 
     def test_without_an_inventory_it_is_assumed(self, server: Server) -> None:
@@ -112,7 +121,7 @@ class TestASwappedDirectory:
         session = session_over(server, {"d/e/f": "1", "other/e/f": "precious"})
         if before:
             session.output(before)
-            commit_safely(session)
+            applied_by_commit(session)
         session.output(ours)
         on_host(session.workspace, theirs)
         assert conflicts(session) == ["d/e/f"]
@@ -121,7 +130,7 @@ class TestASwappedDirectory:
         session = session_over(server, {"d/f": "1", "other/f": "precious"})
         session.output("cat d/f; touch d/new")
         on_host(session.workspace, "mv d old; mv other d")
-        assert commit_safely(session) == ["d/new"]
+        assert applied_by_commit(session) == ["d/new"]
         session.output("echo 1 more >d/f")
         assert conflicts(session) == ["d/f"]
 
@@ -129,7 +138,7 @@ class TestASwappedDirectory:
         session = session_over(server, {"d/e/f": "1"})
         session.output("echo 2 >d/e/f; touch d/e/new")
         on_host(session.workspace, "touch x d/x d/e/x; mv d away; mv away d")
-        assert commit_safely(session) == ["d/e/f", "d/e/new"]
+        assert applied_by_commit(session) == ["d/e/f", "d/e/new"]
 
 
 class TestNoFalseConflict:
@@ -137,8 +146,14 @@ class TestNoFalseConflict:
         session = server.session()
         session.output("mkdir -p out/deep; echo ours >out/deep/ours")
         fill(session.workspace, {"out/deep/theirs": "theirs"})
-        assert commit_safely(session) == ["out/deep/ours"]
+        assert applied_by_commit(session) == ["out/deep/ours"]
         assert session.output("ls out/deep").split() == ["ours", "theirs"]
+
+    def test_a_rename_beside_a_new_file_of_the_hosts(self, server: Server) -> None:
+        session = session_over(server, {"a": "1"})
+        session.output("mv a b")
+        fill(session.workspace, {"theirs": ""})
+        assert applied_by_commit(session) == ["a", "b"]
 
     def test_another_name_of_a_replaced_file(self, server: Server) -> None:
         workspace = fill(server.new_workspace(), {"a": "1"})
@@ -146,19 +161,19 @@ class TestNoFalseConflict:
         session = server.session(workspace)
         for name in "abc":
             session.output(f"echo 2 >{name}")
-            assert commit_safely(session) == [name]
+            assert applied_by_commit(session) == [name]
 
     @pytest.mark.parametrize("ours", ["echo ours >>a", "chmod +x a"])
     @pytest.mark.parametrize("theirs", ["echo theirs >a", "sed -i s/2/theirs/ a"])
     def test_an_edit_on_top_of_the_hosts_version(self, server: Server, ours: str, theirs: str) -> None:
         session = server.session()
         session.output("echo 2 >a")
-        commit_safely(session)
+        applied_by_commit(session)
         on_host(session.workspace, theirs)
         session.output(f"{ours}; touch b")
-        commit_safely(session, paths=["b"])
+        applied_by_commit(session, paths=["b"])
         session.output("sed -i s/theirs/seen/ a")
-        assert commit_safely(session) == ["a"]
+        assert applied_by_commit(session) == ["a"]
         assert texts(session.workspace)["a"].startswith("seen\n")
 
 
@@ -169,7 +184,7 @@ class TestTheViewAfterACommit:
         session.output(
             f"echo 2 >edited; rm deleted; mkdir -p new/deep; touch new/deep/a; cd /tmp; cd $OLDPWD/{place}"
         )
-        commit_safely(session)
+        applied_by_commit(session)
         assert session.output("pwd -P; echo $OLDPWD").split() == [str(session.workspace / place), "/tmp"]
         look = (
             f"(cd {session.workspace}; cat edited deleted untouched new/deep/b 2>&-; echo; ls new/deep); ls"
@@ -187,7 +202,7 @@ class TestTheViewAfterACommit:
     def test_so_do_file_calls_and_background_runs(self, server: Server) -> None:
         session = server.session()
         session.output("echo ours >a")
-        commit_safely(session)
+        applied_by_commit(session)
         for text in ("first", "second"):
             on_host(session.workspace, f"printf {text} >t; mv t a")
             assert session.request("GET", "/files/download", query={"path": "a"}).body == text.encode()
@@ -198,7 +213,7 @@ class TestTheViewAfterACommit:
     def test_what_is_left_out_does_not_hide_its_neighbours(self, server: Server) -> None:
         session = session_over(server, {"d/gone": "1", "d/e/gone": "1"})
         session.output("rm -r d; mkdir -p d/e; touch d/taken d/e/left")
-        assert commit_safely(session, paths=["d/taken"]) == ["d/taken"]
+        assert applied_by_commit(session, paths=["d/taken"]) == ["d/taken"]
         fill(session.workspace, {"d/taken": "theirs", "d/e/new": ""})
         assert session.output("cat d/taken; echo; ls d/e; ls d").split() == [
             "theirs",
@@ -213,7 +228,7 @@ class TestTheViewAfterACommit:
         session = session_over(server, {"d/a": "1"})
         session.output("cd d; rm a")
         on_host(session.workspace, "rm -r d")
-        commit_safely(session)
+        applied_by_commit(session)
         run = session.run("pwd")
         assert run.stdout.strip() == str(session.workspace) and "cannot return" in run.stderr
 
@@ -252,16 +267,16 @@ class TestJobsLoseNothing:
         session = session_over(server, files)
         session.output(f"mkdir -p logs; echo before >logs/log; echo ours >other; ({job}) & {READY}")
         for _ in range(2):
-            commit_safely(session)
+            applied_by_commit(session)
         (session.workspace / "other").write_text("theirs")
         assert session.output("cat other; touch /tmp/go; wait $!") == "theirs"
-        assert commit_safely(session) == ["logs/log"]
+        assert applied_by_commit(session) == ["logs/log"]
         assert (session.workspace / "logs/log").read_text() == "before\nafter\n"
 
     def test_the_view_catches_up_when_the_job_lets_go(self, server: Server) -> None:
         session = server.session()
         session.output(f"mkdir d; echo ours >d/a; (cd d; touch /tmp/ready; {WAIT}) & {READY}")
-        commit_safely(session)
+        applied_by_commit(session)
         fill(session.workspace, {"d/a": "theirs ", "d/b": "too"})
         session.output("touch /tmp/go; wait $!")
         assert session.output("cat d/a d/b") == "theirs too"
@@ -270,14 +285,14 @@ class TestJobsLoseNothing:
     def test_a_watcher_goes_on_hearing(self, server: Server, files: dict[str, str]) -> None:
         session = session_over(server, files)
         session.output(f"mkdir -p src; touch src/a; python3 -c '{WATCHES}' & {READY}")
-        commit_safely(session)
+        applied_by_commit(session)
         assert session.output("touch src/b; wait $!; cat /tmp/heard", timeout_seconds=30) == "b"
 
     def test_a_job_in_a_directory_that_the_host_has_replaced(self, server: Server) -> None:
         session = session_over(server, {"d/old": ""})
         session.output(f"echo ours >d/a; (cd d; touch /tmp/ready; {WAIT}; cat a >/tmp/read) & {READY}")
         on_host(session.workspace, "mv d away; mkdir d")
-        assert commit_safely(session) == ["d/a"]
+        assert applied_by_commit(session) == ["d/a"]
         assert session.output("touch /tmp/go; wait $!; cat /tmp/read") == "ours"
 
 
@@ -288,37 +303,54 @@ class TestGitOnBothSides:
         on_host(workspace, f"git init -q; git add .; {GIT} commit -qm first")
         return server.session(workspace)
 
-    @pytest.mark.parametrize("tidying", ["", "git gc -q"])
-    def test_commits_in_turn(self, session: Session, tidying: str) -> None:
+    @pytest.mark.parametrize(
+        ("form", "tidying"),
+        [
+            ("loose", ""),
+            ("loose", "git gc -q"),
+            ("sha256", ""),
+            pytest.param("reftable", "", marks=pytest.mark.needs_root("conda-forge's git")),
+        ],
+    )
+    def test_commits_in_turn(self, start_server: Callable[..., Server], form: str, tidying: str) -> None:
+        repository = Repository(start_server, form)
+        session = repository.session
         for turn in range(3):
-            session.output(f"echo {turn} >>a; {GIT} commit -qam ours")
-            commit_safely(session)
+            session.output(f"echo {turn} >>a; git commit -qam ours")
+            assert commit(session)["withheld"] == []
             session.output("git status; git log")
-            on_host(
-                session.workspace, f"echo {turn} >new{turn}; git add .; {GIT} commit -qm theirs; {tidying}"
-            )
+            repository.host(f"echo {turn} >new{turn}; git add .; git commit -qm theirs; {tidying}")
             assert session.output("git fsck; git status -s; git log -1 --format=%s") == "theirs"
-        assert on_host(session.workspace, "git fsck; git status -s; git log --format=%s").split() == [
-            "theirs",
-            "ours",
-        ] * 3 + ["first"]
+        subjects = repository.host("git fsck; git status -s; git log --format=%s").split()
+        assert subjects == ["theirs", "ours"] * 3 + ["second", "first"]
 
     def test_a_look_on_the_host_before_the_first_commit(self, session: Session) -> None:
         session.output(f"echo ours >>a; {GIT} commit -qam ours")
         on_host(session.workspace, "touch -d 2001-01-01 b; git status")
-        assert ".git/index" in commit_safely(session)
+        assert ".git/index" in applied_by_commit(session)
 
     def test_commits_on_both_sides_at_once(self, session: Session) -> None:
-        commit_safely(session)
+        applied_by_commit(session)
         session.output(f"echo ours >>a; {GIT} commit -qam ours")
         on_host(session.workspace, f"echo theirs >>b; {GIT} commit -qam theirs")
         session.output(f"echo again >>a; {GIT} commit -qam again")
         branch = on_host(session.workspace, "git symbolic-ref HEAD")
         assert {".git/index", f".git/{branch}"} <= set(conflicts(session))
+        assert session.request("POST", "/discard", {"paths": [".git"]}).status == 200
+        session.output(f"{GIT} commit -qam both")
+        commit(session)
+        assert on_host(session.workspace, "git status -s; git log --format=%s; cat a").split() == [
+            "both",
+            "theirs",
+            "first",
+            "a",
+            "ours",
+            "again",
+        ]
 
     def test_what_was_staged_survives_an_undo(self, session: Session) -> None:
         session.output("echo ours >>a; git add a")
-        commit_safely(session)
+        applied_by_commit(session)
         assert session.request("POST", "/undo").status == 200
         assert session.output("git status -s") == "M  a"
 
@@ -326,14 +358,14 @@ class TestGitOnBothSides:
 def test_a_commit_leaves_the_upper_empty(server: Server) -> None:
     session = session_over(server, {"a": "1", "d/b": "2"}, persist={"enabled": True})
     session.output("echo 2 >a; rm d/b; mkdir -p x/y; touch x/y/z; cd x/y")
-    commit_safely(session)
+    applied_by_commit(session)
     assert os.listdir(upper_of(session)) == []
 
 
 @pytest.mark.needs_root("the test mounts")
 class TestAMountInTheWorkspace:
     @pytest.fixture
-    def workspace(self, server: Server):  # type: ignore[no-untyped-def]
+    def workspace(self, server: Server) -> Iterator[Path]:
         workspace = fill(server.new_workspace(), {"d/a": "1", "d/m/covered": "", "file": "covered"})
         subprocess.run(["mount", "-t", "tmpfs", "test", workspace / "d/m"], check=True)
         fill(workspace, {"d/m/inner": "2"})
@@ -346,12 +378,12 @@ class TestAMountInTheWorkspace:
         assert f"'{workspace}/d/m'" in session.created["warnings"][0]
         assert session.output("ls d/m; cat d/m/inner file").split() == ["inner", "22"]
         assert "Read-only" in session.run("rm -r d").stderr
-        assert commit_safely(session) == ["d/a"] and texts(workspace) == {"d/m/inner": "2", "file": "2"}
+        assert applied_by_commit(session) == ["d/a"] and texts(workspace) == {"d/m/inner": "2", "file": "2"}
 
     def test_it_can_be_an_overlay_of_its_own(self, server: Server, workspace: Path) -> None:
         session = server.session(workspace, overlays=[{"path": str(workspace / "d/m")}])
         session.output("echo 3 >d/m/inner")
-        assert commit_safely(session, workspace=str(workspace / "d/m")) == ["inner"]
+        assert applied_by_commit(session, workspace=str(workspace / "d/m")) == ["inner"]
 
     def test_too_many_are_refused(self, server: Server, workspace: Path) -> None:
         binds = [{"source": str(server.writable), "dest": f"/mnt/{number}"} for number in range(15)]
@@ -360,6 +392,6 @@ class TestAMountInTheWorkspace:
 
 
 @pytest.mark.skipif(IS_ROOT, reason="root's server shows the mount")
-def test_without_root_a_mount_in_the_workspace_is_refused(start_server) -> None:  # type: ignore[no-untyped-def]
+def test_without_root_a_mount_in_the_workspace_is_refused(start_server: Callable[..., Server]) -> None:
     refusal = start_server("--allow-workspace", "/dev").create({"workspace": {"path": "/dev"}})
     assert refusal.status == 400 and "a filesystem is mounted at '/dev/" in refusal.json["message"]

@@ -10,6 +10,8 @@ void fuzz_seeds(void)
 {
     SEED("airlock-journal 1\n2 11 1700000000 5 12 1700000001 6 a/b\0000 1 2 3 4 5 6 c\0end\n");
     SEED("airlock-ledger 1\n3 33188 12 1700000000 1700000001 b\0004 0 0 0 -1 a/c\0000 0 0 0 9 \0end\n");
+    SEED("airlock-ledger 2\n14 33188 12 17 18 13 b\00018 0 0 0 19 2 .\0000 0 0 7 9 0 /13\0000 0 0 0 9 0 "
+         "b/\0end\n");
     SEED("airlock-undo 1\n3 33188 12 99 a/b\0001 0 0 0 c\0end\n");
 }
 

@@ -1,5 +1,5 @@
 --- Has the names in a workspace recorded when a session opens; src/changes/inventory.h says why. That happens
---- beside the create, and the session's first use waits only briefly for it.
+--- beside the create, and the session's first use waits at most a second for it.
 local errors = require("host.errors")
 local git_index = require("host.changes.git_index")
 local log = require("host.log")
@@ -9,7 +9,7 @@ local workers = require("host.changes.worker")
 
 local M = {}
 
-local MAX_WAIT_S = 0.25
+local MAX_WAIT_S = 1
 local GIT_INDEX = ".git/index"
 
 ---@param worker changes.Worker

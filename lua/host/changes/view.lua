@@ -1,6 +1,6 @@
 --- Keeps what a live session sees of a workspace up to date, once it has committed or discarded something. An
---- overlay remembers each name that it has looked up, so it is told to forget them before the session goes on.
---- The worker's side is src/changes/commit/view.h.
+--- overlay remembers each name that it has looked up, so it is told to forget them before the session goes
+--- on. The worker's side is src/changes/commit/view.h.
 local git_index = require("host.changes.git_index")
 local paced = require("host.changes.paced")
 
@@ -9,8 +9,8 @@ local M = {}
 local MAX_REPOSITORIES = 32
 --- Git changes one of these whenever it changes anything that the next list names.
 local GIT_SIGNS = { "", "/logs/HEAD", "/refs/heads", "/refs/tags", "/reftable", "/FETCH_HEAD" }
---- Git reads these anew in each command, or overwrites them unasked. So what the session's git writes there is
---- built on whatever the session saw when its run began.
+--- Git reads these anew in each command, or overwrites them unasked. So what the session's git writes there
+--- is built on whatever the session saw when its run began.
 -- stylua: ignore
 local GIT_STATE = { "index", "HEAD", "refs", "packed-refs", "reftable", "logs", "objects", "ORIG_HEAD",
                     "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG" }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "changes/commit/mounted.h"
 #include "changes/commit/replica.h"
 #include "changes/progress.h"
 #include "workspace/live/remove.h"
@@ -126,7 +127,9 @@ static int remove_old_twins(const struct scan *scan, int root, struct error *err
 
 int flatten_redirects(const struct scan *scan, int merged, struct error *err)
 {
-    if (remove_old_twins(scan, merged < 0 ? scan->layers.upper : merged, err) < 0)
+    /* The overlay has to find what the scan found, and may remember an older workspace. */
+    if ((merged >= 0 && mounted_refresh(merged, err) < 0) ||
+        remove_old_twins(scan, merged < 0 ? scan->layers.upper : merged, err) < 0)
         return -1;
     for (size_t i = 0; i < scan->count;) {
         const struct node *node = &scan->nodes[i];

@@ -94,7 +94,7 @@ static int forget_origin(const struct scan *scan, const struct node *node)
 {
     struct look origin;
     if (S_ISREG(node->view.mode) && node->view.links == 1 &&
-        (mark_origin(&scan->layers, node->path, &origin) == 0 || origin.inode == node->base.inode))
+        (mark_origin(&scan->layers, node->path, &origin) == ORIGIN_NONE || origin.inode == node->base.inode))
         return 0;
     return unmark_origin(&scan->layers, node->path);
 }

@@ -1,8 +1,8 @@
 --- `airlock session commit`
 local common = require("host.cli.session.common")
 local failure = require("host.failure")
-local json = require("host.json")
 local output = require("host.cli.output")
+local path_lists = require("host.cli.session.paths")
 local progress = require("host.cli.session.progress")
 local reviewing = require("host.changes.client")
 local terminal = require("host.terminal")
@@ -10,7 +10,6 @@ local terminal = require("host.terminal")
 local M = { summary = "Apply a session's changes to its workspace" }
 
 local EXIT_CONFLICT = 1
-local MOST_PATHS_SHOWN = 20
 
 local EPILOG = [[
 Strategies:
@@ -28,6 +27,7 @@ local AFTER_CONFLICT = [[
 Next, one of:
   airlock session diff %s                          see what the session would write
   airlock session commit %s PATH...                take only other paths
+  airlock session discard %s PATH...               keep the workspace's versions
   airlock session commit %s --strategy overwrite   replace the workspace's versions
 ]]
 
@@ -57,41 +57,9 @@ function M.define(parser)
   parser:flag("--unreviewed", "Also apply what the last diff did not show.")
   parser:flag("--skip-ignored", "Leave out what the workspace's .gitignore ignores.")
   parser:flag("--dry-run", "Say what would happen, and write nothing.")
-  parser:flag("--reset", "Then empty the session's overlay. This ends its background jobs.")
+  parser:flag("--reset", "End the session's jobs, so that none keeps its own copy of a committed file.")
   common.define_workspace(parser)
   parser:flag("--json", "Print the server's whole answer.")
-end
-
---- Takes paths as a shell completes them.
----@param words string[]
----@return string[]?
-local function selected_paths(words)
-  local paths = {}
-  for index, word in ipairs(words) do
-    if not json.is_utf8(word) then
-      failure.raise(
-        "usage",
-        ("'%s' is not UTF-8; name its directory instead"):format(terminal.harmless(word))
-      )
-    end
-    paths[index] = word:gsub("^%./+(.)", "%1"):gsub("([^/])/+$", "%1")
-  end
-  return paths[1] and paths
-end
-
----@param paths string[]
----@param reasons table<string, string>
----@param total integer? if `paths` are not all
----@return string
-local function listing(paths, reasons, total)
-  local lines = {}
-  for index = 1, math.min(#paths, MOST_PATHS_SHOWN) do
-    local reason = reasons[paths[index]]
-    lines[index] = "  " .. terminal.harmless(paths[index] .. (reason and ": " .. reason or "")) .. "\n"
-  end
-  local more = (total or #paths) - #lines
-  local rest = ("  and %d more; --json lists %s\n"):format(more, total and total > #paths and #paths or "all")
-  return table.concat(lines) .. (more > 0 and rest or "")
 end
 
 --- Git's many files would crowd out the ones that a person wrote.
@@ -102,7 +70,7 @@ local function applied_listing(paths)
   for _, path in ipairs(paths) do
     own[#own + 1] = not ("/" .. path):find("/.git/", 1, true) and path or nil
   end
-  return listing(own, {}) .. (#own < #paths and ("  %d inside .git\n"):format(#paths - #own) or "")
+  return path_lists.listing(own, {}) .. (#own < #paths and ("  %d inside .git\n"):format(#paths - #own) or "")
 end
 
 ---@param answer table
@@ -115,8 +83,13 @@ local function account(answer, options)
     parts[#parts + 1] = paths[1] and heading .. lines or nil
   end
   section(answer.applied, "Applied", "Would apply", applied_listing(answer.applied))
-  section(answer.skipped, "Skipped", "Would skip", listing(answer.skipped, answer.reasons or {}))
-  section(answer.withheld, "Withheld", "Would withhold", listing(answer.withheld, answer.reasons or {}))
+  section(answer.skipped, "Skipped", "Would skip", path_lists.listing(answer.skipped, answer.reasons or {}))
+  section(
+    answer.withheld,
+    "Withheld",
+    "Would withhold",
+    path_lists.listing(answer.withheld, answer.reasons or {})
+  )
   for _, kept in ipairs(answer.kept or {}) do
     local verb = options.dry_run and "Would keep" or "Kept"
     parts[#parts + 1] = ("%s the workspace's %s\n"):format(
@@ -151,8 +124,8 @@ local function conflict_account(answer, id)
   local count = answer.conflict_count or #answer.conflicts
   local heading = "airlock: nothing was written; %s changed both in the session and in the workspace:\n"
   return heading:format(terminal.count(count, "path"))
-    .. listing(answer.conflicts, {}, count)
-    .. AFTER_CONFLICT:format(id, id, id)
+    .. path_lists.listing(answer.conflicts, {}, count)
+    .. AFTER_CONFLICT:format(id, id, id, id)
     .. (names_git_index(answer.conflicts) and ABOUT_GIT_INDEX or "")
 end
 
@@ -163,17 +136,8 @@ local function unseen_account(answer, id)
   local heading =
     "airlock: nothing was written; %s changed since the diff, or the diff left it out (CHANGED_SINCE_DIFF):\n"
   return heading:format(terminal.count(answer.path_count, "path"))
-    .. listing(answer.paths, {}, answer.path_count)
+    .. path_lists.listing(answer.paths, {}, answer.path_count)
     .. AFTER_CHANGE:format(id, id, id)
-end
-
---- A misspelt path would otherwise pass for a commit that worked.
----@param paths string[]
-local function mention_unchanged(paths)
-  for _, path in ipairs(paths) do
-    local message = "airlock: the session has no change at '%s'; paths start at the workspace\n"
-    io.stderr:write(message:format(terminal.harmless(path)))
-  end
 end
 
 --- Returns the outcome, or a refusal that has `conflicts` or `paths`. Raises any other.
@@ -201,7 +165,7 @@ end
 function M.run(server, options)
   local fields = {
     strategy = options.strategy or "fail-on-conflict",
-    paths = selected_paths(options.path),
+    paths = path_lists.selected(options.path),
     dry_run = options.dry_run,
     reset_upper_after = options.reset,
     reviewer = "cli",
@@ -221,7 +185,7 @@ function M.run(server, options)
     io.stderr:write(unseen_account(answer, options.id))
   else
     output.write(account(answer, options))
-    mention_unchanged(answer.unchanged or {})
+    path_lists.mention_unchanged(answer.unchanged or {})
   end
   if answer.warning then
     io.stderr:write("airlock: " .. terminal.harmless(answer.warning) .. "\n")

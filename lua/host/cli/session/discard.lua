@@ -7,8 +7,9 @@ local terminal = require("host.terminal")
 local M = { summary = "Throw away a session's changes, or all that an ended one has left" }
 
 local EPILOG = [[
-The session then sees the workspace's version of those paths. Without a path, a live session loses every change
-and its background jobs, and goes on; of a session that has ended, nothing is left, not even a commit to undo.]]
+The session then sees the workspace's version of those paths. Without a path, a live session loses every
+change and its background jobs, and goes on. Of a session that has ended, nothing is then left, not even a
+commit to undo.]]
 
 ---@param parser table
 function M.define(parser)
