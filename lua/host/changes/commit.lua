@@ -15,8 +15,8 @@ local workers = require("host.changes.worker")
 local M = {}
 
 local MOST_CONFLICTS_LISTED = 10000
-local UNRECORDED = "the commit is complete, but the upper has no record of it, so the next one could undo "
-  .. "later edits in the workspace; commit again now, with a reset if the upper is full"
+local UNRECORDED = "the commit is complete, but the upper has no record of it, so its paths may conflict "
+  .. "needlessly; commit again now, with a reset if the upper is full"
 
 ---@class changes.Options
 ---@field strategy "overwrite"|"skip-existing"|"fail-on-conflict"

@@ -1,5 +1,5 @@
 --- Has the names in a workspace recorded when a session opens; src/changes/inventory.h says why. That happens
---- beside the create, and the session's first use waits at most a second for it.
+--- beside the create, and the session's first use waits only briefly for it.
 local errors = require("host.errors")
 local git_index = require("host.changes.git_index")
 local log = require("host.log")
@@ -9,18 +9,27 @@ local workers = require("host.changes.worker")
 
 local M = {}
 
-local MAX_WAIT_S = 1
+--- For the worker to start, and then for its work.
+local MAX_START_S, MAX_WAIT_S = 1, 0.1
 local GIT_INDEX = ".git/index"
+
+---@param seconds number
+---@return number file_time a little before a timer for that long can fire
+local function deadline_in(seconds)
+  return tonumber(process.file_time()) + seconds * 0.9e9
+end
 
 ---@param worker changes.Worker
 ---@param overlay changes.Overlay
----@param deadline string a file time
+---@param latest number a file time by which `ready` has not resolved
 ---@param ready task.Future
-local function take(worker, overlay, deadline, ready)
+local function take(worker, overlay, latest, ready)
   local index = worker:call({ type = "peek", path = GIT_INDEX }).workspace
   if index and not ready.values then
     git_index.set_base(overlay, GIT_INDEX, { text = index })
   end
+  local deadline = ("%.0f"):format(math.min(latest, deadline_in(MAX_WAIT_S)))
+  task.start(ready.wait_at_most, ready, MAX_WAIT_S)
   task.start(function()
     assert(overlay.session).gone:wait()
     worker:try({ type = "probe" }) -- cuts it short
@@ -33,22 +42,17 @@ end
 ---@param overlay changes.Overlay
 ---@return task.Future ready resolves when the session may look at the workspace
 function M.start(spawner, overlay)
-  -- Early, since the timer may be.
-  local deadline = ("%.0f"):format(tonumber(process.file_time()) + MAX_WAIT_S * 0.9e9)
-  local ready = task.future()
-  local cancel = task.after(MAX_WAIT_S, function()
-    ready:resolve()
-  end)
+  local latest, ready = deadline_in(MAX_START_S), task.future()
+  task.start(ready.wait_at_most, ready, MAX_START_S)
   task.start(function()
     local worked, problem = pcall(overlay.hold, overlay, false, function()
       workers.using({ spawner = spawner, layers = overlay, writes = true }, function(worker)
-        take(worker, overlay, deadline, ready)
+        take(worker, overlay, latest, ready)
       end)
     end)
     if not worked and not overlay.session.dead_reason then
       log.warn("inventory_failed", { session_id = overlay.session_id, message = errors.message_of(problem) })
     end
-    cancel()
     ready:resolve()
   end)
   return ready
