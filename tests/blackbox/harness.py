@@ -23,6 +23,13 @@ CONTROLS_MISSING = [] if IS_ROOT else ["uid"]
 IN_CONTAINER = "AIRLOCK_TEST_CONTAINER" in os.environ
 if IN_CONTAINER:
     CONTROLS_MISSING = ["memory", "processes", "pivot_root"]
+# No test in another process leases these, so whatever bears one of them is ours.
+OWN_UIDS = range(1_800_000_000, 1_850_000_000)[os.getpid() % 50_000 * 1000 :][:1000]
+
+
+def own_uid_range(count):
+    """A value for --uid-range."""
+    return f"{OWN_UIDS[0]}-{OWN_UIDS[count - 1]}"
 
 
 def scaled(seconds):

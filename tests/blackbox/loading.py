@@ -16,14 +16,12 @@ from committing import changes
 from executing import BASE as EXECUTIONS
 from executing import write_app
 from file_client import Files
-from harness import wait_until
+from harness import OWN_UIDS, own_uid_range, wait_until
 from observer import host_mounts
 from serving import BASE, Session, ShellRun
 
 TOOL = "return { count = { run = function(ctx) ctx.sleep(0.01) return 1 end } }"
 PROGRAM = "tool_call('shop.count', {}); Path(FILES_DIR, 'a.txt').write_text('a')"
-# Of this process alone, so that whatever bears one of them is ours.
-UIDS = range(1_800_000_000 + os.getpid() % 50_000 * 1000, 1_800_000_000 + os.getpid() % 50_000 * 1000 + 1000)
 CLOSED = (ConnectionError, http.client.IncompleteRead)
 
 
@@ -33,7 +31,7 @@ def options_for(directory):
         "profiles/on_disk.lua": 'return { extends = "executor", workspace_storage = "disk" }',
     }
     app = write_app(directory / "shop", [{"kind": "lua", "alias": "shop", "ref": "tools/shop.lua"}], files)
-    return "--app", app, "--uid-range", f"{UIDS[0]}-{UIDS[-1]}"
+    return "--app", app, "--uid-range", own_uid_range(len(OWN_UIDS))
 
 
 class RefusedError(Exception):
@@ -146,7 +144,7 @@ class Load:
 
 def is_leased():
     with open("/run/airlock/uids", "r+") as leases:
-        wanted = struct.pack("hhqqi", fcntl.F_WRLCK, os.SEEK_SET, UIDS[0], len(UIDS), 0)
+        wanted = struct.pack("hhqqi", fcntl.F_WRLCK, os.SEEK_SET, OWN_UIDS[0], len(OWN_UIDS), 0)
         return struct.unpack("hhqqi", fcntl.fcntl(leases, fcntl.F_OFD_GETLK, wanted))[0] != fcntl.F_UNLCK
 
 
@@ -154,14 +152,14 @@ def processes_left():
     def is_ours(path):
         with contextlib.suppress(OSError):
             status = dict(line.split(":\t", 1) for line in path.read_text(errors="replace").splitlines())
-            return int(status["Uid"].split()[0]) in UIDS and status["State"][0] not in "ZX"
+            return int(status["Uid"].split()[0]) in OWN_UIDS and status["State"][0] not in "ZX"
 
     return [path.parent for path in Path("/proc").glob("[0-9]*/status") if is_ours(path)]
 
 
 def leftovers(server):
     """Whatever a server that has stopped should not have left."""
-    names = {name for uid in UIDS for name in (f"airlock-{uid}", str(uid))}
+    names = {name for uid in OWN_UIDS for name in (f"airlock-{uid}", str(uid))}
     cgroups = [path for path, _, _ in os.walk("/sys/fs/cgroup") if os.path.basename(path) in names]
     scratch = [path for path in Path("/var/lib/airlock/scratch").glob("*") if path.name in names]
     mounts = [line for line in host_mounts() if f"{server.directory}/" in line and " tmpfs " not in line]

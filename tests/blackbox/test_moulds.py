@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from executing import execute, write_app
-from harness import BINARY, scaled, wait_until
+from harness import BINARY, OWN_UIDS, scaled, wait_until
 
 pytestmark = [
     pytest.mark.sanitized,
@@ -301,7 +301,7 @@ class TestTheSpawnerDistrustsTheHost:
             )
             self.pid = process.pid
             self.host.send(
-                "ceiling", first_uid=1800000000, last_uid=1800000009, readable="/usr", shareable="/usr"
+                "ceiling", first_uid=OWN_UIDS[0], last_uid=OWN_UIDS[9], readable="/usr", shareable="/usr"
             )
             yield
         assert process.wait(scaled(30)) == 0

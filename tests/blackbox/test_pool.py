@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from executing import LONG, Stream, code_of, evidence_of, execute, metrics_of, write_app
-from harness import IS_ROOT, wait_until
+from harness import IS_ROOT, own_uid_range, wait_until
 from observer import family_of
 
 pytestmark = pytest.mark.unprivileged
@@ -459,7 +459,7 @@ def test_only_a_mount_that_the_profile_shows_empties_the_pool(pooled, public_dir
     assert served.output("cold", f"import os; print(os.path.ismount('{shown}'))") == "True\n"
 
 
-@pytest.mark.parametrize("options", [("--pool-size", "0"), ("--uid-range", "1800000100-1800000103")])
+@pytest.mark.parametrize("options", [("--pool-size", "0"), ("--uid-range", own_uid_range(4))])
 def test_the_pool_can_be_off(pooled, options):
     served = pooled(["ahead"], options=options)
     for _ in range(2):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, wait_until
+from harness import CONTROLS_MISSING, IN_CONTAINER, IS_ROOT, own_uid_range, wait_until
 from observer import FIRST_LEASED_UID, named, pid_one_of
 from serving import BASE, TOKEN, Session
 
@@ -354,7 +354,7 @@ class TestTheView:
             """
         # Its private /run has its own leases, so it needs its own uids.
         server = start_server(
-            "--uid-range", "1800000000-1800000009", wrapper=("unshare", "-m", "sh", "-c", script, "sh")
+            "--uid-range", own_uid_range(10), wrapper=("unshare", "-m", "sh", "-c", script, "sh")
         )
         assert server.session(share_net=True).output("cat /etc/resolv.conf") == "# mine"
         assert server.session(profile="balanced").output("cat /etc/resolv.conf; ls /run") == "# mine\nresolve"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import OWN_UIDS, own_uid_range, wait_until
 from observer import named
 
 pytestmark = [pytest.mark.sanitized, pytest.mark.unprivileged]
@@ -152,10 +152,10 @@ def test_a_change_to_the_hosts_mounts_discards_the_spares(start_server, public_d
 
 
 def test_a_spare_gives_up_the_last_uid(start_server):
-    server = start_server("--uid-range", "1800000000-1800000001")
+    server = start_server("--uid-range", own_uid_range(2))
     wait_for_spare(server)
     sessions = [server.session(share_net=False), server.session(mode="rw")]
-    assert {session.output("id -u") for session in sessions} == {"1800000000", "1800000001"}
+    assert {int(session.output("id -u")) for session in sessions} == set(OWN_UIDS[:2])
 
 
 def test_the_time_that_a_sandbox_took_to_build_is_logged(server):
