@@ -356,7 +356,7 @@ class TestConflicts:
         assert trees.snapshot(session.workspace) == before
         session.output("touch d/e/new")
         assert conflicts(session) == ["d", "d/e"]
-        assert commit(session)["applied"] == ["d", "d/e", "d/e/new"]
+        assert commit(session, strategy="overwrite")["applied"] == ["d", "d/e", "d/e/new"]
 
     def test_skip_existing(self, server):
         session = session_over(server, {"edited": "1", "deleted": "1", "file": "1"})

@@ -385,6 +385,18 @@ class TestAMountInTheWorkspace:
         session.output("echo 3 >d/m/inner")
         assert applied_by_commit(session, workspace=str(workspace / "d/m")) == ["inner"]
 
+    def test_a_later_one_loses_no_work(self, server: Server) -> None:
+        session = session_over(server, {"m/a": "1"})
+        session.output("echo 2 >m/a; touch other")
+        subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", "mode=755", "test", session.workspace / "m"], check=True
+        )
+        try:
+            assert applied_by_commit(session) == ["other"]
+        finally:
+            subprocess.run(["umount", "--lazy", session.workspace / "m"], check=True)
+        assert applied_by_commit(session) == ["m/a"]
+
     def test_too_many_are_refused(self, server: Server, workspace: Path) -> None:
         binds = [{"source": str(server.writable), "dest": f"/mnt/{number}"} for number in range(15)]
         refusal = server.create({"workspace": {"path": str(workspace)}, "binds": binds})

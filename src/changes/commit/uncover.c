@@ -73,8 +73,10 @@ int uncover_plan(const struct uncovering *uncovering, struct error *err)
     for (size_t i = 1; i < scan->count; i++) {
         const struct node *node = &scan->nodes[i];
         struct cover *cover = &covers[i];
-        cover->stays = cover->is_pending || cover->keeps_links || cover->is_in_use || node->is_pinned ||
-                       (uncovering->merged >= 0 && has_moved_on(scan, node));
+        /* The scan has not looked into a directory that cannot cross. */
+        bool is_unexplored = is_upper_directory(node) && node->refusal && !cover->is_discarded;
+        cover->stays = cover->is_pending || is_unexplored || cover->keeps_links || cover->is_in_use ||
+                       node->is_pinned || (uncovering->merged >= 0 && has_moved_on(scan, node));
         cover->shows_base = is_upper_directory(node) && !node->refusal && cover->has_base_directory &&
                             covers[node->parent].shows_base && !(node->sealed && cover->is_in_use);
     }
