@@ -10,6 +10,7 @@ import pytest
 from committing import fill, texts
 from executing import BASE, Stream, execute
 from harness import Airlock
+from running import BackgroundRun
 
 pytestmark = [pytest.mark.unprivileged]
 
@@ -87,3 +88,12 @@ def test_a_result_survives_a_kill_of_the_server(start_server, airlock: Airlock, 
         results.append((result["execution_id"], "success"))
     rows = json.loads(airlock.cli("audit", "executions", "--state", server.state, "--json").stdout)
     assert sorted((row["execution_id"], row["status"]) for row in rows) == sorted(results)
+
+
+def test_a_log_keeps_its_end_under_a_limit_on_files(start_server, airlock: Airlock) -> None:
+    profile = 'return { extends = "strict", limits = { max_file_bytes = "1m" } }'
+    app = airlock.app({"app.yaml": "config: {}", "profiles/small.lua": profile})
+    run = BackgroundRun(start_server("--app", app).session(profile="small"), "seq 1000000")
+    assert run.wait()["exit_code"] == 0
+    body = run.logs().body
+    assert (body[:4], body[-9:], b" bytes left out ...]" in body) == (b"1\n2\n", b"\n1000000\n", True)

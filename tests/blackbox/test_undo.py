@@ -294,6 +294,8 @@ def test_deleting_a_session_does_not_discard_what_it_overwrote(start_server) -> 
     assert server.stop() == 0
     session.server = start_server()
     assert undo(session) == ["a"] and texts(session.workspace) == {"a": "mine"}
+    commit(session, strategy="overwrite")
+    assert texts(session.workspace) == {"a": "session"}
 
 
 def test_the_repl(server: Server, airlock: Airlock) -> None:
@@ -318,3 +320,18 @@ def test_without_a_backup_a_commit_says_so_and_overwrites_nothing(server: Server
     assert "keep a copy of 'device'" in refusal and (session.workspace / "a").read_text() == "mine"
     assert "cannot be undone" in commit(session, paths=["device"], strategy="overwrite")["warning"]
     assert try_undo(session).error == (409, "NOTHING_TO_UNDO")
+
+
+@pytest.mark.needs_root
+def test_a_backup_leaves_the_reserve_of_the_disk_free(start_server, public_directory: Path) -> None:
+    uppers = public_directory / "uppers"
+    uppers.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "test", uppers], check=True)
+    try:
+        server = start_server("--upper-root", uppers, "--disk-reserve", "16m")
+        session = server.session(fill(server.new_workspace(), {"big": "x" * 56 * 2**20}))
+        session.output("rm big")
+        assert "No space left" in commit(session)["warning"] and texts(session.workspace) == {}
+        assert server.stop() == 0
+    finally:
+        subprocess.run(["umount", "--lazy", uppers], check=True)
