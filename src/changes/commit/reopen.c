@@ -85,6 +85,19 @@ static int copy_up_directory(const struct reopening *reopening, const char *path
     return fchmodat(parent, name, crossing_mode(look.mode), 0);
 }
 
+/* The session may have made a directory where the commit removed one. Without root, overlayfs does not mark
+ * such a one, and the entries that the undo brings back would show through it. */
+static int seal_if_new_directory(const struct layers *layers, const char *path)
+{
+    struct look base;
+    auto_close int directory = open_within(layers->upper, path, O_RDONLY | O_DIRECTORY);
+    if (directory < 0)
+        return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? 0 : -1;
+    if (look_within(layers->lower, path, &base) < 0)
+        return -1;
+    return S_ISDIR(base.mode) ? 0 : mark_opaque(directory);
+}
+
 static int cover(struct reopening *reopening, const char *path, size_t index)
 {
     const struct layers *layers = reopening->layers;
@@ -93,7 +106,7 @@ static int cover(struct reopening *reopening, const char *path, size_t index)
     struct look above;
     int covered = is_covered(layers, path);
     if (covered != 0)
-        return covered;
+        return covered < 0 ? -1 : seal_if_new_directory(layers, path);
     if (look_within(layers->lower, path, &look) < 0 || look_within(layers->lower, directory, &above) < 0)
         return -1;
     if (!S_ISDIR(above.mode))
