@@ -57,7 +57,9 @@ function M.start_through(launcher, name, reason)
   stdio[3] = fd.adopt(failure.check(reason, uv.fs_open("/dev/null", "w", 0)))
   local command = { argv = { name }, stdio = stdio, is_installed = true }
   require("host.backend.sudo").spawn(launcher, command, function(_, _, problem)
-    return problem and require("host.log").error("tool_not_started", { program = name, message = problem })
+    if problem then
+      require("host.log").error("tool_not_started", { program = name, message = problem })
+    end
   end)
   for _, file in ipairs(stdio) do
     file:close()

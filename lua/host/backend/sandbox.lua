@@ -63,7 +63,10 @@ function M.open(spawner, options)
   sandbox.warm, sandbox.resized, sandbox.gone = task.future(), task.future(), task.future()
   local handle, message = native.open(spawner.channel, function(event, details)
     if event == "exceeded" then
-      return sandbox.on_exceeded and sandbox.on_exceeded(details.limit)
+      if sandbox.on_exceeded then
+        sandbox.on_exceeded(details.limit)
+      end
+      return
     elseif event == "ready" and spawners.is_rootless then
       details.uid = uv.getuid()
     elseif event == "ready" and sandbox.pinned_ids then

@@ -74,7 +74,7 @@ function M.spawn(socket, command, on_end)
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   local opened, problem
   opened, problem = channel.open(ours, function(message)
-    opened:close()
+    assert(opened):close()
     message = message or { text = GONE }
     on_end(tonumber(message.status), tonumber(message.signal), message.text)
   end)

@@ -69,9 +69,12 @@ local function serve(socket)
   end
   client = channel.open(socket, function(request)
     if not request then
-      client:close()
+      assert(client):close()
       client = nil
-      return handle and may_kill and handle:kill("sigkill")
+      if handle and may_kill then
+        handle:kill("sigkill")
+      end
+      return
     end
     may_kill = not request.is_installed
     handle, problem = start(request, function(status, signal)
@@ -82,7 +85,9 @@ local function serve(socket)
     for _, file in ipairs(request.fds) do
       file:close()
     end
-    return handle or finish({ type = "failed", text = problem })
+    if not handle then
+      finish({ type = "failed", text = problem })
+    end
   end)
   socket:close()
 end

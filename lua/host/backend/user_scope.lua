@@ -69,7 +69,7 @@ end
 --- it can use, and systemd removes the scope when the spawner has ended.
 ---@param pid integer the spawner's
 function M.provide(pid)
-  local runtime_directory = os.getenv("XDG_RUNTIME_DIR") or "/run/user/" .. uv.getuid()
+  local runtime_directory = os.getenv("XDG_RUNTIME_DIR") or ("/run/user/" .. uv.getuid())
   if
     not uv.fs_stat(MOUNT .. "/cgroup.controllers")
     or not uv.fs_stat(runtime_directory .. "/systemd")
