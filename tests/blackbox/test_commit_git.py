@@ -154,6 +154,25 @@ def test_what_would_damage_the_history_is_withheld(start_server, code):
     )
 
 
+@NEW_GIT
+@pytest.mark.parametrize("form", ["reftable", "reftable sha256"])
+def test_the_sessions_updates_go_on_top_of_tables_that_the_host_has_merged(start_server, form):
+    repository = Repository(start_server, form, "git pack-refs --all")
+    repository.inside(
+        "export GIT_TEST_REFTABLE_AUTOCOMPACTION=0;"
+        "echo 3 >>a; git commit -qam ours; git tag -d v1; git checkout -qb topic"
+    )
+    theirs = repository.host(
+        "echo 2 >>b; git commit -qam theirs; git tag v2 side; git pack-refs --all; git rev-parse HEAD"
+    )
+    assert ".git/reftable/tables.list" in try_commit(repository.session).json["conflicts"]
+    assert commit(repository.session, strategy="overwrite")["withheld"] == []
+    assert kept_refs(repository) == [theirs] and theirs in repository.commits()
+    look = "git branch --show-current; git log -1 --format=%s main; git tag"
+    assert repository.host(f"git pack-refs --all; {look}").split() == ["topic", "ours", "v2"]
+    assert repository.inside(look).split() == ["topic", "ours", "v2"]
+
+
 def test_a_repository_within_a_removed_directory_stays(start_server):
     repository = Repository(start_server, prepare="git clone -q . vendor/lib")
     repository.inside("rm -rf vendor")

@@ -288,7 +288,7 @@ class TestIgnored:
         for asked in (["node_modules"], ["--show-ignored"]):
             assert "a/node_modules/p/7" in cli.output("diff", session.id, *asked)
         assert b"a/node_modules/p/7" in diff(session, "patch").body
-        cli.output("commit", session.id, "--skip-ignored")
+        assert "\n  45 that git ignores\n" in cli.output("commit", session.id, "--skip-ignored")
         assert (repository.workspace / "src/a.py").exists() and not (
             repository.workspace / "node_modules"
         ).exists()
@@ -353,11 +353,12 @@ class TestBesideOtherWork:
         connection.close()
         assert (tmp_path / "3").read_text() == (session.workspace / "3").read_text()
 
-    def test_one_too_long_to_hold_is_cut_off_by_a_commit(self, server):
+    @pytest.mark.parametrize("method", ["POST", "DELETE"])
+    def test_one_too_long_to_hold_is_cut_off_by_a_commit_or_a_delete(self, server, method):
         session = server.session()
         session.output("for n in 1 2 3; do yes $(seq 30) | head -c 25M >$n; done")
         connection, response = begin_diff(session)
-        assert commit(session)["applied"] == ["1", "2", "3"]
+        assert session.request(method, "/commit" if method == "POST" else "").status == 200
         with pytest.raises(http.client.IncompleteRead):
             response.read()
         connection.close()

@@ -189,6 +189,11 @@ function Diff:write(pipe)
       or commit.was_tried and "a commit changed the files while the client was not reading"
       or nil
   end
+  if
+    self.has_read.values and not (problem or pcall(self.overlay.hold, self.overlay, false, function() end))
+  then
+    problem = "the changes were discarded while the client was not reading"
+  end
   self:note_written(answer)
   self.has_read:resolve()
   if problem then

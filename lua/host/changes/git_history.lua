@@ -28,7 +28,9 @@ local CUTS_HISTORY = { shallow = true, ["info/grafts"] = true }
 ---@class changes.Refs
 ---@field moves changes.RefMove[]
 ---@field kept string[] ids
----@field table {name: string, content: string, list: changes.Change}? that holds their refs, with reftables
+---@field table {name: string, content: string}? that holds their refs, with reftables
+---@field table_list changes.Change?
+---@field is_restacked boolean? the table goes on the workspace's list, and not on the session's
 
 ---@param path string within a repository
 ---@return boolean
@@ -118,7 +120,12 @@ end
 ---@param table_list changes.Change?
 ---@return changes.Refs
 local function refs_from(answer, table_list)
-  local refs = { moves = {}, kept = answer["keep[]"] or {} }
+  local refs = {
+    moves = {},
+    kept = answer["keep[]"] or {},
+    table_list = table_list,
+    is_restacked = answer.restacked ~= nil,
+  }
   for row, name in paced.forwards(answer["name[]"] or {}) do
     refs.moves[row] = {
       name = name,
@@ -132,7 +139,7 @@ local function refs_from(answer, table_list)
   if answer.table then
     local update = tonumber(answer.update)
     local name = ("0x%012x-0x%012x-%s.ref"):format(update, update, crypto.random_hex(4))
-    refs.table = { name = name, content = answer.table, list = table_list }
+    refs.table = { name = name, content = answer.table }
   end
   return refs
 end
@@ -225,12 +232,14 @@ function M.write_kept(worker, repositories)
   for _, repository in ipairs(repositories) do
     local refs, top = repository.refs or { kept = {} }, repository.path == "" and "" or repository.path .. "/"
     if refs.table then
-      local index = refs.table.list.index
       local path = top .. "reftable/" .. refs.table.name
       worker:call({ type = "add", path = path, content = refs.table.content })
-      local list =
-        assert(worker:call({ type = "read", index = index }).new, "git's list of tables is too long")
-      worker:call({ type = "rewrite", index = index, content = list .. refs.table.name .. "\n" })
+    end
+    if refs.table or refs.is_restacked then
+      local sides = worker:call({ type = "read", index = refs.table_list.index })
+      local list = assert(refs.is_restacked and sides.old or sides.new, "too many reftables")
+      local line = refs.table and refs.table.name .. "\n" or ""
+      worker:call({ type = "rewrite", index = refs.table_list.index, content = list .. line })
     end
     for _, id in ipairs(refs.table and {} or refs.kept) do
       worker:call({ type = "add", path = top .. M.KEPT_PREFIX .. id, content = id .. "\n" })

@@ -34,7 +34,7 @@ end
 local function describe_move(move)
   local label, counts = ref_label(move.name), {}
   counts[#counts + 1] = (move.gained or 0) > 0 and terminal.count(move.gained, "new commit") or nil
-  if (move.lost or 0) > 0 and move.name ~= "refs/stash" then
+  if (move.lost or 0) > 0 then
     counts[#counts + 1] = terminal.count(move.lost, "commit") .. " dropped"
   end
   local counted = counts[1] and ": " .. table.concat(counts, ", ") or ""
@@ -57,8 +57,12 @@ end
 ---@param say changes.Say
 local function describe_refs(refs, say)
   for _, move in paced.forwards(refs.moves) do
-    say(describe_move(move))
     local listed = 0
+    -- The commits of a stash are git's own, and only the top one has a subject that says anything.
+    if move.name == "refs/stash" then
+      move = { name = move.name, old = move.old, new = move.new, commits = move.commits:match("^[^\n]*\n?") }
+    end
+    say(describe_move(move))
     for id, subject in move.commits:gmatch("(%x+) ([^\n]*)\n") do
       listed = listed + 1
       say(("  %s %s"):format(id:sub(1, SHORT_ID), subject))

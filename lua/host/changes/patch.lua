@@ -7,8 +7,8 @@ local FILE_HEADER = "diff --git "
 local WIDEST_NAME = 50
 local WIDEST_BAR = 20
 
----@alias changes.LineKind
----| "summary"|"comment"|"file"|"header"|"hunk"|"added"|"removed"|"context"|"binary"|"data"
+---@alias changes.BodyKind "hunk"|"added"|"removed"|"context"|"binary"|"data"
+---@alias changes.LineKind "summary"|"comment"|"file"|"header"|changes.BodyKind
 
 local HUNK_LINES = { ["+"] = "added", ["-"] = "removed", ["@"] = "hunk" }
 local COMMENT_COLORS = { ["# +"] = "green", ["# -"] = "red" }

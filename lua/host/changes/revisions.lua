@@ -25,31 +25,38 @@ local MAX_RECENT, MAX_REVIEWERS, NAME_LENGTH, STRIDE = 16, 8, 32, 10000
 local MAX_PATHS_LISTED = 10000
 local FILE_MODE = tonumber("600", 8)
 
---- For an upper in memory, and for files that a full disk has not taken. By session or record.
+--- By session for an upper in memory, and by the uppers on disk for files that a full disk has not taken.
 ---@type table<table, table<string, string>>
 local in_memory = setmetatable({}, { __mode = "k" })
----@type table<session.Session, {count: integer, held: table<string, changes.Overlay>}>
+---@type table<session.Session, {count: integer, held: table<string, changes.RevisionFile>}>
 local calls = setmetatable({}, { __mode = "k" })
 local writing = turns.new(1)
 
+---@class changes.RevisionFile
+---@field memory table<string, string>
+---@field key string
+---@field path string? unless the upper is in memory
+
 ---@param overlay changes.Overlay
 ---@param pattern string with a %s for the overlay
----@return table<string, string> memory, string name, string? path
+---@return changes.RevisionFile
 local function locate(overlay, pattern)
-  local owner = overlay.session or overlay.registry:find_retained(overlay.session_id) or overlay
+  local owner = overlay.uppers or assert(overlay.session)
   in_memory[owner] = in_memory[owner] or {}
-  local name = pattern:format(overlay.upper and fs.base_name(overlay.upper) or overlay.path)
-  return in_memory[owner], name, overlay.uppers and overlay.uppers:path(overlay.session_id) .. "/" .. name
+  local key = overlay.session_id
+    .. "/"
+    .. pattern:format(overlay.upper and fs.base_name(overlay.upper) or overlay.path)
+  return { memory = in_memory[owner], key = key, path = overlay.uppers and overlay.uppers:path(key) }
 end
 
 ---@param overlay changes.Overlay
 ---@param pattern string
 ---@return string?
 local function load(overlay, pattern)
-  local memory, name, path = locate(overlay, pattern)
-  local file = not memory[name] and path and task.await_fs(uv.fs_open, path, "r", 0)
+  local place = locate(overlay, pattern)
+  local file = not place.memory[place.key] and place.path and task.await_fs(uv.fs_open, place.path, "r", 0)
   if not file then
-    return memory[name]
+    return place.memory[place.key]
   end
   local text = task.await_fs(uv.fs_read, file, task.await_fs(uv.fs_fstat, file).size, 0)
   uv.fs_close(file)
@@ -73,20 +80,28 @@ local function replace(path, text)
   return task.await_fs(uv.fs_rename, path .. ".new", path)
 end
 
+---@param place changes.RevisionFile
+local function remove(place)
+  place.memory[place.key] = nil
+  if place.path then
+    task.await_fs(uv.fs_unlink, place.path)
+  end
+end
+
 ---@param overlay changes.Overlay
 ---@param pattern string
----@param text string? nil removes it
+---@param text string
 local function store(overlay, pattern, text)
-  local memory, name, path = locate(overlay, pattern)
-  memory[name] = text
-  if path and not text then
-    task.await_fs(uv.fs_unlink, path)
-  elseif path and text then
-    local written, problem = replace(path, text)
-    memory[name] = not written and text or nil
-    if not written then
-      log.warn("revision_not_saved", { session_id = overlay.session_id, message = problem })
-    end
+  local place = locate(overlay, pattern)
+  place.memory[place.key] = text
+  if not place.path then
+    return
+  end
+  local written, problem = replace(place.path, text)
+  if written then
+    place.memory[place.key] = nil
+  else
+    log.warn("revision_not_saved", { session_id = overlay.session_id, message = problem })
   end
 end
 
@@ -154,16 +169,16 @@ local function add_recent(overlay, entry)
         { name = each.name, reviewer = is_last and each.reviewer or nil }, true
     end
   end
-  store(overlay, "revisions-%s", json.encode({ format = FORMAT, recent = recent }))
+  store(overlay, "revisions-%s", assert(json.encode({ format = FORMAT, recent = recent })))
   for _, each in ipairs(all) do
     if not is_kept[each.name] and is_name(each.name) then
-      store(overlay, "revision-%s-" .. each.name, nil)
+      remove(locate(overlay, "revision-%s-" .. each.name))
     end
   end
 end
 
 ---@param session session.Session
----@return {count: integer, held: table<string, changes.Overlay>}
+---@return {count: integer, held: table<string, changes.RevisionFile>}
 local function calls_of(session)
   calls[session] = calls[session] or { count = 0, held = {} }
   return calls[session]
@@ -183,7 +198,7 @@ function M.note_call(session)
   local held = state.held
   state.count, state.held = state.count + 1, next(held) and {} or held
   for _, place in pairs(held) do
-    store(setmetatable({ session = session }, { __index = place }), "revision-%s-latest", nil)
+    remove(place)
   end
 end
 
@@ -207,15 +222,9 @@ function M.record(overlay, fingerprints, diff)
     add_recent(overlay, { name = name, reviewer = diff.reviewer })
     store(overlay, "revision-%s-latest", name)
     if M.call_count(overlay) ~= diff.call_count then
-      store(overlay, "revision-%s-latest", nil)
+      remove(locate(overlay, "revision-%s-latest"))
     elseif overlay.session then
-      -- Without the session, which a weak table's value must not hold.
-      calls_of(overlay.session).held[overlay.path] = {
-        session_id = overlay.session_id,
-        path = overlay.path,
-        upper = overlay.upper,
-        uppers = overlay.uppers,
-      }
+      calls_of(overlay.session).held[overlay.path] = locate(overlay, "revision-%s-latest")
     end
   end)
   return name

@@ -3,6 +3,8 @@ local paced = require("host.changes.paced")
 
 local M = {}
 
+M.IGNORED = "git ignores it"
+
 ---@class changes.Change: policy.Change
 ---@field index integer the worker's name for it
 ---@field parent integer the index of its directory, which need not be a change
@@ -113,7 +115,7 @@ end
 function M.skip_ignored(changes, survey)
   for _, change in paced.forwards(changes) do
     if change.fate == "applied" and (survey:find(change.path) or {}).ignored_at then
-      M.set_aside(change, "skipped", "git ignores it")
+      M.set_aside(change, "skipped", M.IGNORED)
     end
   end
 end

@@ -18,7 +18,7 @@ end
 
 --- A patch knows only the modes 644 and 755, and none for a directory.
 ---@param change changes.Change
----@return boolean
+---@return boolean?
 function M.has_unusual_mode(change)
   local mode, old = change.mode, change.old_type == change.type and change.old_mode
   if not mode or change.type == "symlink" or mode == old then

@@ -6,7 +6,7 @@
 #include "changes/diff/git_history.h"
 #include "changes/diff/git_reftable.h"
 
-#define KEPT_PREFIX "refs/airlock/kept/"
+#define KEPT_DIRECTORY "refs/airlock/kept"
 
 enum { MAX_COUNTED_REFS = 100, MAX_LISTED_COMMITS = 10, MAX_KEPT = 10 * 1000 };
 
@@ -124,6 +124,26 @@ static bool leads_to_lost_commit(struct comparison *comparison, const struct git
             (object->kind == KIND_MISSING && comparison->has_alternates));
 }
 
+/* The session's own tables cannot lie on a stack that has moved on, so their updates go into this one. */
+static int make_table(const struct comparison *comparison, const struct names *kept, struct buffer *table)
+{
+    auto_git_refs struct git_refs updates = {0};
+    for (size_t i = 0; i < kept->count; i++)
+        if (git_refs_add(&updates, &updates.refs, KEPT_DIRECTORY, kept->sorted[i], kept->sorted[i]) < 0)
+            return -1;
+    for (size_t i = 0; comparison->after.is_restacked && i < move_count(comparison); i++) {
+        const struct move *move = first_move(comparison) + i;
+        bool is_ours = strncmp(move->name, KEPT_DIRECTORY, strlen(KEPT_DIRECTORY)) == 0;
+        if (!is_ours && strncmp(move->name, "worktrees/", strlen("worktrees/")) != 0 &&
+            git_refs_add(&updates, &updates.refs, "", move->name, move->new) < 0)
+            return -1;
+    }
+    git_refs_sort(&updates.refs);
+    if (updates.refs.length > 0)
+        reftable_write(&comparison->after, &updates.refs, table);
+    return table->failed ? -1 : 0;
+}
+
 static int add_kept(struct comparison *comparison, struct message *answer, struct error *err)
 {
     auto_names struct names kept = {0};
@@ -140,10 +160,10 @@ static int add_kept(struct comparison *comparison, struct message *answer, struc
     if (kept.count > MAX_KEPT || names_sort(&kept) < 0)
         return error_set(err, E2BIG, "they abandon more than %d lines of history", MAX_KEPT);
     auto_buffer struct buffer table = {0};
-    if (kept.count > 0 && comparison->after.has_reftable)
-        reftable_write(&comparison->after, KEPT_PREFIX, &kept, &table);
-    if (table.failed)
-        return error_set(err, ENOMEM, "there is no memory for a table");
+    if (comparison->after.has_reftable && make_table(comparison, &kept, &table) < 0)
+        return error_set(err, E2BIG, "too many of them change for one table");
+    if (comparison->after.is_restacked)
+        message_add_text(answer, "restacked", "");
     for (size_t i = 0; i < kept.count; i++)
         message_add_text(answer, "keep[]", kept.sorted[i]);
     if (table.length > 0) {

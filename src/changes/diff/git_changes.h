@@ -11,6 +11,7 @@
  *   keep[]                 ids that need a new ref if all that the workspace reaches now is to stay reachable
  *   loses_root             if a first commit depends on those
  *   table, update          for a repository with reftables, a table with those refs, and its update's number
+ *   restacked              if that table goes on the workspace's list, and so has the session's updates too
  */
 MUST_CHECK int git_changes_describe(const struct scan *scan, const char *marks, const char *repository,
                                     struct message *answer, struct error *err);

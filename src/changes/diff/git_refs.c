@@ -69,6 +69,11 @@ static void sort(struct buffer *list, int (*order)(const void *, const void *))
         qsort(list->data, git_refs_count(list), sizeof(struct git_ref), order);
 }
 
+void git_refs_sort(struct buffer *list)
+{
+    sort(list, by_name_then_order);
+}
+
 static const struct git_ref *find(const struct buffer *list, struct git_ref wanted,
                                   int (*order)(const void *, const void *))
 {
@@ -88,7 +93,7 @@ static void settle(struct buffer *list, bool (*is_wanted)(const char *name))
     struct git_ref *entries = (struct git_ref *)list->data;
     size_t count = git_refs_count(list);
     size_t kept = 0;
-    sort(list, by_name_then_order);
+    git_refs_sort(list);
     for (size_t i = 0; i < count; i++) {
         bool is_last = i + 1 == count || by_name(&entries[i], &entries[i + 1]) != 0;
         if (is_last && entries[i].value[0] && (!is_wanted || is_wanted(entries[i].name)))
@@ -187,19 +192,21 @@ static int load_each(const struct loading *loading, const char *name,
     return 0;
 }
 
-/* Returns 1, or 0 if the store has no stack of tables. */
-static int load_tables(const struct loading *loading)
+/* Loads the tables that `lister`'s list names. Returns 1, or 0 if the store has no list. */
+static int load_listed(const struct loading *loading, const struct git_files *lister, bool only_new)
 {
     auto_free char *directory = git_path(loading->store, "reftable");
     auto_free char *list_path = git_path(directory, "tables.list");
     auto_buffer struct buffer list = {0};
-    int found = read_file(loading, list_path, &list);
-    if (list.length > 0 && list.data[list.length - 1] != '\n')
+    int found = git_files_read(lister, list_path, &list);
+    if (found < 0 || (list.length > 0 && list.data[list.length - 1] != '\n'))
         return damaged(loading, list_path);
     char *rest = found > 0 ? list.data : NULL;
     for (char *name; (name = next_line(&rest));) {
         auto_free char *path = git_path(directory, name);
         auto_buffer struct buffer table = {0};
+        if (only_new && !git_files_change(loading->files, path))
+            continue;
         int has_table = strchr(name, '/') ? 0 : read_file(loading, path, &table);
         if (has_table <= 0)
             return has_table < 0 ? -1 : error_set(loading->err, ENOENT, "the table '%s' is missing", path);
@@ -207,6 +214,19 @@ static int load_tables(const struct loading *loading)
             return damaged(loading, path);
     }
     return found;
+}
+
+static int load_tables(const struct loading *loading)
+{
+    int found = load_listed(loading, loading->files, false);
+    const struct node *list = git_files_change(loading->files, "reftable/tables.list");
+    if (found >= 0 || loading->err->number != ENOENT || loading->store[0] || !list || !list->conflicts)
+        return found;
+    struct git_files workspace = *loading->files;
+    workspace.taken = (struct buffer){0};
+    git_refs_free(loading->refs);
+    *loading->refs = (struct git_refs){.is_restacked = true};
+    return load_listed(loading, &workspace, false) < 0 ? -1 : load_listed(loading, loading->files, true);
 }
 
 static int load_store(const struct loading *loading)

@@ -13,6 +13,8 @@ struct git_refs {
     struct buffer logs; /* the same for the entries of reflogs, by id */
     size_t bytes;       /* of both, which is limited */
     bool has_reftable;
+    bool is_restacked; /* the session's list names tables that the workspace's git has since merged away, so
+                        * these are the workspace's tables with the session's new ones on top */
     uint64_t last_update; /* of the main reftable stack */
     size_t id_bytes;      /* likewise */
 };
@@ -29,6 +31,7 @@ void git_refs_free(struct git_refs *refs);
 MUST_CHECK int git_refs_add(struct git_refs *refs, struct buffer *list, const char *store, const char *name,
                             const char *value);
 
+void git_refs_sort(struct buffer *list);
 size_t git_refs_count(const struct buffer *list);
 const struct git_ref *git_refs_at(const struct buffer *list, size_t index);
 /* Empty if there is no such ref. */

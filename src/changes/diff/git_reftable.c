@@ -11,7 +11,7 @@
 /* A footer repeats the header, and goes on with five positions and a checksum. */
 enum { POSITIONS_BYTES = 5 * 8, CHECKSUM_BYTES = 4, BLOCK_HEADER_BYTES = 4, MAX_KEY_BYTES = 64 * 1024 };
 enum { DELETION, ONE_ID, TWO_IDS, SYMBOLIC };
-enum { SHA1_HEADER_BYTES = 24, DEFAULT_BLOCK_BYTES = 4096, UPDATE_BYTES = 8 };
+enum { SHA1_HEADER_BYTES = 24, DEFAULT_BLOCK_BYTES = 4096, MAX_BLOCK_BYTES = 0xffffff, UPDATE_BYTES = 8 };
 
 struct table {
     struct git_refs *refs;
@@ -196,21 +196,29 @@ static void put_header(struct buffer *out, const struct git_refs *refs, size_t b
     buffer_append(out, "s256", is_sha256 ? 4 : 0);
 }
 
-void reftable_write(const struct git_refs *refs, const char *prefix, const struct names *ids,
-                    struct buffer *table)
+static void put_ref(struct buffer *out, const struct git_ref *ref, size_t id_bytes)
+{
+    unsigned char id[GIT_ID_SIZE / 2] = {0};
+    size_t digits = git_id_length(ref->value);
+    put_varint(out, 0, 0);
+    put_varint(out, strlen(ref->name) << 3 | (digits ? ONE_ID : ref->value[0] ? SYMBOLIC : DELETION), 0);
+    buffer_append(out, ref->name, strlen(ref->name));
+    put_varint(out, 0, 0);
+    if (digits) {
+        out->failed |= sodium_hex2bin(id, sizeof id, ref->value, digits, NULL, NULL, NULL) < 0;
+        buffer_append(out, id, id_bytes);
+    } else if (ref->value[0]) {
+        const char *target = ref->value + strlen("ref: ");
+        put_varint(out, strlen(target), 0);
+        buffer_append(out, target, strlen(target));
+    }
+}
+
+void reftable_write(const struct git_refs *refs, const struct buffer *updates, struct buffer *table)
 {
     auto_buffer struct buffer block = {0};
-    for (size_t i = 0; i < ids->count; i++) {
-        unsigned char raw[GIT_ID_SIZE / 2] = {0};
-        size_t digits = strlen(ids->sorted[i]);
-        block.failed |= sodium_hex2bin(raw, sizeof raw, ids->sorted[i], digits, NULL, NULL, NULL) < 0;
-        put_varint(&block, 0, 0);
-        put_varint(&block, (strlen(prefix) + digits) << 3 | ONE_ID, 0);
-        buffer_append(&block, prefix, strlen(prefix));
-        buffer_append(&block, ids->sorted[i], digits);
-        put_varint(&block, 0, 0);
-        buffer_append(&block, raw, refs->id_bytes);
-    }
+    for (size_t i = 0; i < git_refs_count(updates); i++)
+        put_ref(&block, git_refs_at(updates, i), refs->id_bytes);
     /* One block, with one restart point at its first record. */
     size_t records_at = SHA1_HEADER_BYTES + (refs->id_bytes == 32 ? 4 : 0) + BLOCK_HEADER_BYTES;
     put_number(&block, records_at, 3);
@@ -222,7 +230,7 @@ void reftable_write(const struct git_refs *refs, const char *prefix, const struc
     buffer_append(table, block.data, block.length);
     put_header(table, refs, block_bytes);
     buffer_append(table, (char[POSITIONS_BYTES]){0}, POSITIONS_BYTES);
-    table->failed |= block.failed;
+    table->failed |= block.failed || block_bytes > MAX_BLOCK_BYTES;
     if (!table->failed)
         put_number(table, checksum(table->data + block_bytes, table->length - block_bytes), CHECKSUM_BYTES);
 }

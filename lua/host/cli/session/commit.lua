@@ -5,6 +5,7 @@ local output = require("host.cli.output")
 local path_lists = require("host.cli.session.paths")
 local progress = require("host.cli.session.progress")
 local reviewing = require("host.changes.client")
+local selection = require("host.changes.selection")
 local terminal = require("host.terminal")
 
 local M = { summary = "Apply a session's changes to its workspace" }
@@ -73,6 +74,19 @@ local function applied_listing(paths)
   return path_lists.listing(own, {}) .. (#own < #paths and ("  %d inside .git\n"):format(#paths - #own) or "")
 end
 
+--- So would ignored files.
+---@param paths string[]
+---@param reasons table<string, string>
+---@return string
+local function skipped_listing(paths, reasons)
+  local others = {}
+  for _, path in ipairs(paths) do
+    others[#others + 1] = reasons[path] ~= selection.IGNORED and path or nil
+  end
+  local ignored = #others < #paths and ("  %d that git ignores\n"):format(#paths - #others) or ""
+  return path_lists.listing(others, reasons) .. ignored
+end
+
 ---@param answer table
 ---@param options table
 ---@return string
@@ -83,7 +97,7 @@ local function account(answer, options)
     parts[#parts + 1] = paths[1] and heading .. lines or nil
   end
   section(answer.applied, "Applied", "Would apply", applied_listing(answer.applied))
-  section(answer.skipped, "Skipped", "Would skip", path_lists.listing(answer.skipped, answer.reasons or {}))
+  section(answer.skipped, "Skipped", "Would skip", skipped_listing(answer.skipped, answer.reasons or {}))
   section(
     answer.withheld,
     "Withheld",
