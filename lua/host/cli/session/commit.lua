@@ -1,6 +1,5 @@
 --- `airlock session commit`
 local common = require("host.cli.session.common")
-local failure = require("host.failure")
 local output = require("host.cli.output")
 local path_lists = require("host.cli.session.paths")
 local progress = require("host.cli.session.progress")
@@ -38,8 +37,6 @@ Next, one of:
   airlock session commit %s PATH...        take only other paths
   airlock session commit %s --unreviewed   apply them unseen
 ]]
-
-local AFTER_LOSS = "; a commit happens wholly or not at all, and `airlock session diff` shows which"
 
 local ABOUT_GIT_INDEX = [[
 Even `git status` rewrites .git/index. If you overwrite it, run `git reset` in the workspace afterwards: that
@@ -154,25 +151,6 @@ local function unseen_account(answer, id)
     .. AFTER_CHANGE:format(id, id, id)
 end
 
---- Returns the outcome, or a refusal that has `conflicts` or `paths`. Raises any other.
----@param server cli.Client
----@param path string the session's
----@param fields table
----@return table
-local function post(server, path, fields)
-  local answer, problem = failure.catch(function()
-    return server:request("POST", path .. "/commit", fields):json()
-  end)
-  ---@cast problem cli.RequestFailure?
-  if not problem then
-    return answer
-  elseif problem.body and (problem.body.conflicts or problem.body.code == "CHANGED_SINCE_DIFF") then
-    return problem.body
-  end
-  problem.message = problem.message .. (problem.was_cut_off and AFTER_LOSS or "")
-  error(problem)
-end
-
 ---@param server cli.Client
 ---@param options table
 ---@return integer?
@@ -189,7 +167,7 @@ function M.run(server, options)
   }
   local path = common.path(server, options.id)
   local answer = progress.during(server, path, options.dry_run and "Checking" or "Committing", function()
-    return post(server, path, fields)
+    return common.post_change(server, path, "commit", fields)
   end)
   if options.json then
     output.write(output.json_line(answer))

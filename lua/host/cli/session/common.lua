@@ -64,6 +64,28 @@ function M.describe_expiry(expires_at)
   return "until " .. expires_at:gsub("%.%d+", "")
 end
 
+--- Returns the outcome, or a refusal that names paths. Raises any other.
+---@param server cli.Client
+---@param path string the session's
+---@param route "commit"|"undo"
+---@param fields table
+---@return table
+function M.post_change(server, path, route, fields)
+  local answer, problem = failure.catch(function()
+    return server:request("POST", path .. "/" .. route, fields):json()
+  end)
+  ---@cast problem cli.RequestFailure?
+  if not problem then
+    return answer
+  elseif problem.body and (problem.body.conflicts or problem.body.code == "CHANGED_SINCE_DIFF") then
+    return problem.body
+  elseif problem.was_cut_off then
+    local message = "%s; %s happens wholly or not at all, and `airlock session diff` shows which"
+    problem.message = message:format(problem.message, route == "undo" and "an undo" or "a commit")
+  end
+  error(problem)
+end
+
 ---@param option string
 ---@param text string?
 ---@return integer?

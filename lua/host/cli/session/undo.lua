@@ -1,6 +1,5 @@
 --- `airlock session undo`
 local common = require("host.cli.session.common")
-local failure = require("host.failure")
 local output = require("host.cli.output")
 local progress = require("host.cli.session.progress")
 local terminal = require("host.terminal")
@@ -16,8 +15,6 @@ changes again. Nothing is written if one of those paths has changed since. Run i
 commit before that one. It also works after the session has ended.
 
 Exit status: 0 undone; 1 a path has changed since; 125 any other failure.]]
-
-local AFTER_LOSS = "; an undo happens wholly or not at all, and `airlock session diff` shows which"
 
 ---@param parser table
 function M.define(parser)
@@ -45,25 +42,6 @@ local function listing(paths, total)
     .. (total > #lines and ("  and %d more; see --json\n"):format(total - #lines) or "")
 end
 
---- Returns the outcome, or a refusal that has `conflicts`. Raises any other.
----@param server cli.Client
----@param path string the session's
----@param fields table
----@return table
-local function post(server, path, fields)
-  local answer, problem = failure.catch(function()
-    return server:request("POST", path .. "/undo", fields):json()
-  end)
-  ---@cast problem cli.RequestFailure?
-  if not problem then
-    return answer
-  elseif problem.body and problem.body.conflicts then
-    return problem.body
-  end
-  problem.message = problem.message .. (problem.was_cut_off and AFTER_LOSS or "")
-  error(problem)
-end
-
 ---@param server cli.Client
 ---@param options table
 ---@return integer?
@@ -71,7 +49,7 @@ function M.run(server, options)
   local fields = { dry_run = options.dry_run or false, workspace = common.workspace(options.workspace) }
   local path = common.path(server, options.id)
   local answer = progress.during(server, path, options.dry_run and "Checking" or "Undoing", function()
-    return post(server, path, fields)
+    return common.post_change(server, path, "undo", fields)
   end)
   if options.json then
     output.write(output.json_line(answer))
