@@ -49,7 +49,8 @@ return {
     "/etc/maven/m2.conf",
     "/etc/mono",
     "/etc/octave.conf",
-    "/etc/php",
+    "/etc/php/*/cli",
+    "/etc/php/*/mods-available",
     "/etc/python3.*",
     "/var/lib/gems",
     "/var/lib/ghc",
@@ -72,12 +73,15 @@ return {
 
   -- Where administrators keep settings, services and their data within those.
   system_hidden = {
-    "/lib/systemd/system",
+    "/lib/systemd",
     "/usr/etc",
-    "/usr/lib/systemd/system",
+    "/usr/lib/environment.d",
+    "/usr/lib/systemd",
     "/usr/local/etc",
+    "/usr/local/lib/environment.d",
     "/usr/local/lib/systemd",
     "/usr/local/pip.conf",
+    "/usr/local/share/systemd",
     "/usr/local/var",
     "/usr/pip.conf",
   },

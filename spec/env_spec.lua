@@ -32,7 +32,12 @@ describe("a sandbox's environment", function()
     do
       secrets[name] = "hidden"
     end
+    for name in ("SSHPASS TS_AUTHKEY API_KEY2 API_TOKENS DB_PW GIT_CONFIG_COUNT"):gmatch("%S+") do
+      secrets[name] = "hidden"
+    end
     local harmless = {
+      BYPASS = "1",
+      MAX_TOKENS = "9",
       MONKEY = "a",
       PWD = "/",
       TOKENIZERS_PARALLELISM = "false",

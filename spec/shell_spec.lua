@@ -27,6 +27,8 @@ describe("a session's shell", function()
       on_busy = function(is_busy)
         table.insert(story, is_busy and "busy" or "idle")
       end,
+      before_run = function() end,
+      after_run = function() end,
       on_gone = function() end,
     })
   end)

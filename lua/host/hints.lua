@@ -49,30 +49,40 @@ local function find_on_host(name)
   end
 end
 
+--- An installation's libraries usually lie beside its bin. In a home, so do credentials.
+---@param path string
+---@return string
+local function directory_to_show(path)
+  local prefix = fs.parent(path):match("^(/.+/.+)/s?bin$")
+  local is_personal = prefix
+    and (prefix:find("^/home/[^/]+$") or prefix:find("/%.[^/]+$") or prefix == os.getenv("HOME"))
+  return not is_personal and prefix or fs.parent(path)
+end
+
 --- Waits.
 ---@param name string of a command that a sandbox did not find
----@return string? hint if the host has it outside the system's directories
-function M.missing_command(name)
+---@param shown string[] besides the system's directories
+---@return string? hint if the host has it elsewhere
+function M.missing_command(name, shown)
   local path, real = find_on_host(name)
-  if not (path and real) then
-    return nil
-  end
   local options = {}
-  for _, place in ipairs({ path, real }) do
-    -- An installation's libraries usually lie beside its bin.
-    local option = "--show " .. (fs.parent(place):match("^(/.+/.+)/s?bin$") or fs.parent(place))
-    options[#options + 1] = not SYSTEM_DIRECTORIES[place:match("[^/]+")] and option ~= options[1] and option
-      or nil
+  for _, place in ipairs(real and { path, real } or {}) do
+    local option, is_visible = "--show " .. directory_to_show(place), SYSTEM_DIRECTORIES[place:match("[^/]+")]
+    for _, directory in ipairs(shown) do
+      is_visible = is_visible or fs.is_within(place, directory)
+    end
+    options[#options + 1] = not is_visible and option ~= options[1] and option or nil
   end
-  local hint =
-    "The host has %s, which a sandbox does not see by default. Start Airlock with %s, and run it by that path."
+  local hint = "The host has %s, which a sandbox does not see by default. "
+    .. "Start Airlock with %s, and run it by that path."
   return options[1] and hint:format(path, table.concat(options, " "))
 end
 
 --- Waits. The output is the program's own, so it only chooses which name is looked up.
 ---@param output string what a run that failed printed last
+---@param shown string[]
 ---@return string? hint
-function M.from_output(output)
+function M.from_output(output, shown)
   local name
   for line in output:sub(-MAX_OUTPUT_BYTES):gmatch("[^\n]+") do
     for _, complaint in ipairs(COMPLAINTS) do
@@ -80,7 +90,7 @@ function M.from_output(output)
     end
   end
   name = name and name:gsub("\226\128[\152\153]", ""):match("^'?([%w/._+@-]+)'?$")
-  return name and M.missing_command(name)
+  return name and M.missing_command(name, shown)
 end
 
 return M

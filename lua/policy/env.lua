@@ -16,19 +16,29 @@ M.blacklist = {
 }
 
 --- More of the blacklist: these pass only if a profile or a request names them exactly. They are matched with
---- an underscore on each side of the name, so "*_KEY_*" takes KEY and SSH_KEY_FILE, but not MONKEY.
+--- an underscore on each side of the name and for each digit: "*_KEY_*" takes KEY and KEY2, but not MONKEY.
 M.secret_words = {
   "*TOKEN_*",
+  "*API_TOKENS_*",
+  "*AUTH_TOKENS_*",
+  "*ACCESS_TOKENS_*",
   "*SECRET_*",
   "*SECRETS_*",
   "*PASSWORD*",
   "*PASSWD*",
   "*PASSPHRASE*",
   "*_PASS_*",
+  "*SSHPASS_*",
+  "*DBPASS_*",
+  "*PGPASS_*",
+  "*_PW_*",
   "_*_PWD_",
   "*_KEY_*",
   "*_KEYS_*",
   "*APIKEY_*",
+  "*AUTHKEY_*",
+  "*MASTERKEY_*",
+  "*SIGNINGKEY_*",
   "*ACCESSKEY_*",
   "*PRIVATEKEY_*",
   "*SECRETKEY_*",
@@ -43,6 +53,10 @@ M.secret_words = {
   "*_WEBHOOK_*",
   "*CONNECTION_STRING*",
   "*CONNECTIONSTRING*",
+  -- Settings for git often carry a token, and git fails unless they all go.
+  "_GIT_CONFIG_COUNT_",
+  "_GIT_CONFIG_PARAMETERS_",
+  "_GIT_CONFIG_VALUE_*",
 }
 
 --- Each piece between stars is taken where it first occurs. A Lua pattern would try every way to place them.
@@ -97,7 +111,7 @@ function M.blacklisted(name)
   if index then
     return M.blacklist[index], true
   end
-  return M.secret_words[M.first_match("_" .. upper .. "_", M.secret_words)], false
+  return M.secret_words[M.first_match("_" .. upper:gsub("%d", "_") .. "_", M.secret_words)], false
 end
 
 ---@param name string

@@ -60,12 +60,14 @@ static int copy_of(int directory, const char *path, uint64_t restrictions)
 /* A directory's mask stays writable for now, since a later entry may lie beneath it. */
 static int mask(const struct root *root, const char *target_path, struct materials *materials)
 {
-    auto_close int target = open_beneath(root->fd, target_path, O_PATH, 0);
+    auto_close int target = open_beneath(root->fd, target_path, O_PATH | O_NOFOLLOW, 0);
     struct stat status;
     if (target < 0 || fstat(target, &status) < 0)
         return errno == ENOENT ? 0 : -1;
-    if (!S_ISDIR(status.st_mode))
-        return attach(root, copy_of(root->fd, "dev/null", read_only), target_path);
+    if (!S_ISDIR(status.st_mode)) {
+        auto_close int nothing = copy_of(root->fd, "dev/null", read_only);
+        return nothing < 0 ? -1 : mount_attach(nothing, target);
+    }
     int cover = mount_new_tmpfs("0755", 0, 0);
     if (cover < 0)
         return -1;

@@ -164,6 +164,13 @@ int root_protect_proc(const struct root *root, struct error *err)
     return mount_make_read_only(proc) < 0 ? error_errno(err, "make /proc read-only") : 0;
 }
 
+int root_hide_command_line(struct error *err)
+{
+    return mount("/dev/null", "/proc/cmdline", NULL, MS_BIND, NULL) < 0
+               ? error_errno(err, "hide /proc/cmdline")
+               : 0;
+}
+
 int root_enter(struct root *root, struct error *err)
 {
     if (root->host < 0)

@@ -37,6 +37,10 @@ MUST_CHECK int root_add_bridge(struct error *err);
 /* For a sandbox with the host's uid 0, which may write the kernel's settings even without capabilities. */
 MUST_CHECK int root_protect_proc(const struct root *root, struct error *err);
 
+/* The kernel's command line is the administrator's. This comes last, in the root that was entered: a nested
+ * sandbox can mount its own /proc only while nothing in this one is covered. */
+MUST_CHECK int root_hide_command_line(struct error *err);
+
 /* Makes the new root read-only and the only one. */
 MUST_CHECK int root_enter(struct root *root, struct error *err);
 

@@ -170,7 +170,7 @@ static int build(const struct setup *setup, struct root *root, struct nest *nest
         return -1;
     if (setup->template_uid && (nest_enter(setup, &entrances, nest, err) < 0 || start_network(err) < 0))
         return -1;
-    if (rootless_appear_as(ids, err) < 0 || set_rlimits(&plan, err) < 0 ||
+    if (root_hide_command_line(err) < 0 || rootless_appear_as(ids, err) < 0 || set_rlimits(&plan, err) < 0 ||
         identity_assume(ids, setup->spawner, err) < 0 ||
         refuse_host_sockets(setup, root, &plan, nest, err) < 0 || refuse_set_id(setup, &plan, err) < 0 ||
         load_filter(setup->host_channel, err) < 0)

@@ -16,6 +16,7 @@ import pytest
 
 from executing import execute, metrics_of
 from harness import BINARY, IS_ROOT, scaled, wait_until
+from ordinary import install_for_user
 from serving import BASE
 
 pytestmark = [pytest.mark.unprivileged]
@@ -117,6 +118,12 @@ class TestEnvironment:
         for variables in (printed, server.session(env_passthrough={"mode": "deny"}).output("env")):
             assert "EDITOR=ed" in variables and "canary" not in variables
 
+    @pytest.mark.parametrize("passthrough", [{}, {"mode": "", "keys": []}])
+    def test_an_empty_choice_is_none(self, start_server, passthrough):
+        assert "EDITOR" not in start_server(env={"EDITOR": "ed"}).session(env_passthrough=passthrough).output(
+            "env"
+        )
+
     def test_a_profile_may_name_one_exactly(self, start_server, airlock):
         app = app_with(airlock, 'env = { pass = { "DATABASE_URL", "PG*" } }')
         session = start_server("--app", app, env=SECRETS).session(profile="mine")
@@ -181,6 +188,8 @@ class TestFiles:
         "/etc/systemd/system/app.service",
         "/usr/lib/systemd/system/app.service",
         "/usr/local/lib/systemd/system/app.service",
+        "/usr/lib/systemd/user/app.service",
+        "/etc/php/8.2/fpm/pool.d/www.conf",
         "/usr/local/etc/npmrc",
         "/usr/local/pip.conf",
     )
@@ -258,6 +267,16 @@ class TestFiles:
         assert "--show" not in shell_in(way, "no-such-tool", **installed).everything
         assert "ran" in shell_in(way, f"{shown}/bin/own-tool", "--show", shown).stdout
 
+    def test_the_hint_names_no_more_of_a_home_than_it_must(self, airlock, shown):
+        (shown / ".cargo/bin").mkdir(parents=True)
+        (shown / ".cargo/bin/cargo").touch(0o755)
+        message = airlock.command([f"{shown}/.cargo/bin/cargo"]).error["message"]
+        assert f"--show {shown}/.cargo/bin," in message
+
+    @pytest.mark.parametrize("way", ["run", "session"])
+    def test_the_kernels_command_line_is_empty(self, shell_in, way):
+        assert Path("/proc/cmdline").read_text() and shell_in(way, "wc -c </proc/cmdline").stdout == "0\n"
+
     def test_so_does_one_that_cannot_be_started(self, airlock, shown, installed):
         assert f"--show {shown}," in airlock.command(["own-tool"], **installed).error["message"]
         assert "--show" not in airlock.command(["no-such-tool"], **installed).error["message"]
@@ -293,6 +312,17 @@ class TestSockets:
         with listening_at(workspace / "s") as inside, listening_at(server.writable / "s") as bound:
             session = server.session(workspace, "rw", extra_writable=[str(server.writable)])
             assert [session.run(f"{CONNECT} {path}").exit_code for path in (inside, bound)] == [1, 0]
+
+    @pytest.mark.needs_root("the test mounts")
+    def test_so_is_one_on_a_filesystem_within_a_workspace(self, server):
+        workspace = server.new_workspace()
+        (workspace / "inner").mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "tmpfs", workspace / "inner"], check=True)
+        try:
+            with listening_at(workspace / "inner/s") as path:
+                assert "Permission denied" in server.session(workspace).run(f"{CONNECT} {path}").stderr
+        finally:
+            subprocess.run(["umount", "--lazy", workspace / "inner"], check=True)
 
     def test_a_sandboxs_own_work(self, server):
         code = "import socket as s; a = s.socket(s.AF_UNIX); a.bind('s'); a.listen(); "
@@ -346,6 +376,77 @@ class TestAReplacedSecret:
         self.replace(key)
         assert running.wait("\n").stdout == "open"
         assert {session.run(f"cat {key} {key.parent}/open").stdout for session in sessions} == {"open"}
+
+
+class TestARotatedSecret:
+    @staticmethod
+    def stays_hidden(start_server, app, shown, rotate):
+        """In a session that is running, and in later sessions and executions."""
+        (shown / "open").write_text("open")
+        server, code = (
+            start_server("--app", app, "--show", shown),
+            f"cat {shown}/open; grep -Rs canary {shown}",
+        )
+        running = [server.session() for _ in range(2)]
+        execute(server, argv=["true"])
+        rotate()
+        printed = {session.run(code).stdout for session in (*running, server.session())}
+        assert printed | {execute(server, argv=["sh", "-c", code])["stdout"]} == {"open"}
+
+    @staticmethod
+    def descriptor(path):
+        return f"config: {{secrets: {{key: {{file: {path}}}}}}}"
+
+    def test_behind_a_link_that_becomes_a_file(self, start_server, airlock, shown):
+        (shown / "first").write_text("the first canary")
+        (shown / "key").symlink_to("first")
+        app = airlock.app({"app.yaml": self.descriptor(shown / "key")})
+        self.stays_hidden(start_server, app, shown, lambda: TestAReplacedSecret.replace(shown / "key"))
+
+    def test_in_a_volume_of_kubernetes(self, start_server, airlock, shown):
+        def publish(version):
+            (volume / version).mkdir(parents=True)
+            (volume / version / "key").write_text(f"canary of {version}")
+            (volume / "..new").symlink_to(version)
+            (volume / "..new").replace(volume / "..data")
+
+        volume = shown / "volume"
+        publish("..1")
+        (volume / "key").symlink_to("..data/key")
+        app = airlock.app({"app.yaml": self.descriptor(volume / "key")})
+        self.stays_hidden(start_server, app, shown, lambda: publish("..2"))
+
+    def test_in_an_app_that_is_deployed_anew(self, start_server, public_directory, shown):
+        def deploy():
+            if (shown / "app").exists():
+                (shown / "app").rename(public_directory / "former")
+            (shown / "app").mkdir()
+            (shown / "app/app.yaml").write_text(self.descriptor("key"))
+            (shown / "app/key").write_text("a long canary")
+
+        deploy()
+        self.stays_hidden(start_server, shown / "app", shown, deploy)
+
+    @pytest.mark.needs_root("the test mounts")
+    def test_beside_a_mount_point_without_root(self, public_directory, shown):
+        user = install_for_user(public_directory)
+        (shown / "inner").mkdir()
+        (shown / "key").write_text("a long canary")
+        (shown / "link").symlink_to("inner/open")
+        (user.home / "app.yaml").write_text(self.descriptor(shown / "key"))
+        script = f'mount -t tmpfs tmpfs {shown}/inner && echo open >{shown}/inner/open && exec "$@"'
+        words = (
+            "run",
+            "--app",
+            user.home / "app.yaml",
+            "--show",
+            shown,
+            "--",
+            "cat",
+            shown / "key",
+            shown / "link",
+        )
+        assert user(*words, wrapper=("unshare", "-m", "sh", "-c", script, "sh")).stdout == "open\n"
 
 
 class TestNetwork:
@@ -443,8 +544,8 @@ class TestFields:
         assert response.status == 400 and f"did you mean {meant}" in response.json["message"]
 
     def test_any_other_is_named_in_the_warnings(self, server):
-        created = server.session(limits={"cpu": 1}, image="debian", absent=None).created
-        assert [warning.split("'")[1] for warning in created["warnings"]] == ["image", "limits"]
+        created = server.session(limits={"cpu": 1}, image="debian", resource=1, absent=None).created
+        assert [warning.split("'")[1] for warning in created["warnings"]] == ["image", "limits", "resource"]
 
     def test_their_number_is_bounded(self, server):
         body = {"workspace": {"path": str(server.new_workspace())}, **{f"extra{n}": n for n in range(64)}}

@@ -17,7 +17,7 @@ local M = {}
 ---@field directories native.Fd[] the app's own, and its storage if it has one
 ---@field secrets table<string, string>
 ---@field directory string? resolved
----@field secret_files string[] resolved
+---@field secret_files string[] resolved, and as they are named where that takes a link
 ---@field own_paths table<string, true> the descriptor and the Lua folders, which no sandbox may see
 ---@field files app.Files
 ---@field held table<string, {fd: native.Fd, resolved: string}> its open directories, by each of their names
@@ -151,6 +151,22 @@ local function read_secret_file(app, path, place)
   }
 end
 
+--- A secret is often rotated by changing a link, so the name that leads to it is as private as the file.
+---@param app app.App
+---@param path string
+---@param resolved string
+local function add_secret_paths(app, path, resolved)
+  local parent = fs.parent(path)
+  local is_plain = not path:find("/%.%.?/") and not path:find("//", 1, true)
+  local named = is_plain and path or fs.absolute(parent) .. "/" .. fs.base_name(path)
+  table.insert(app.secret_files, resolved)
+  app.secret_files[#app.secret_files + 1] = named ~= resolved and named or nil
+  -- Kubernetes puts each version in a new directory beside the link.
+  if (uv.fs_readlink(path) or ""):find("^%.%.data/") and fs.absolute(parent) ~= app.directory then
+    table.insert(app.secret_files, fs.absolute(parent))
+  end
+end
+
 ---@param app app.App
 ---@param name string
 ---@param secret app.Secret
@@ -165,7 +181,8 @@ local function read_secret(app, name, secret)
   local path = secret.file:find("^/") and secret.file or app.directory .. "/" .. secret.file
   local source = app.secret_sources[path] or read_secret_file(app, path, place)
   local value = source.value
-  app.secret_sources[path], app.secret_files[#app.secret_files + 1] = source, source.resolved
+  app.secret_sources[path] = source
+  add_secret_paths(app, path, source.resolved)
   return failure.check("bad_app", value ~= "" and value or nil, place .. "'" .. path .. "' is empty")
 end
 

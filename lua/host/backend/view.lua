@@ -1,6 +1,7 @@
 --- Which host paths a sandbox shows, and which it hides, as entries of a plan.
 local failure = require("host.failure")
 local fs = require("host.fs")
+local spawners = require("host.backend.spawner")
 local tables = require("host.tables")
 local uv = require("luv")
 
@@ -22,6 +23,8 @@ local WRITABLE = { "/tmp", "/var/tmp" }
 ---@field masks string[]
 ---@field overlays string[] directories that hold a masked file; see `mask`
 ---@field sockets string[] where the host's sockets may be connected to
+---@field followed string[] private paths that lead through a link
+---@field package kept table<string, true> see `keep_masks_in`
 ---@field package seen table<string, true>
 ---@field package named_sockets table<string, true>
 
@@ -30,11 +33,11 @@ local WRITABLE = { "/tmp", "/var/tmp" }
 local function expand_stars(paths)
   local expanded, listings = {}, {}
   for _, path in ipairs(paths) do
-    local directory, prefix = path:match("^(.*/)([^/]*)%*$")
-    if directory then
+    local directory, prefix, rest = path:match("^([^*]*/)([^/*]*)%*(.*)$")
+    if directory and (rest == "" or rest:find("^/")) then
       listings[directory] = listings[directory] or fs.list(directory) or {}
       for _, name in ipairs(listings[directory]) do
-        expanded[#expanded + 1] = name:sub(1, #prefix) == prefix and directory .. name or nil
+        expanded[#expanded + 1] = name:sub(1, #prefix) == prefix and directory .. name .. rest or nil
       end
     else
       expanded[#expanded + 1] = path
@@ -128,35 +131,72 @@ function M.refuse_private(bind, private_paths)
   end
 end
 
---- An overlay shows only the filesystem that its directory is on.
+--- Each path where it is now: the link, if it ends in one, and what that leads to.
 ---@param view view.View
----@param shown view.Bind
-local function show_mounts_beneath(view, shown)
+---@param paths string[]
+---@return string[]
+function M.follow_links(view, paths)
+  local found = {}
+  for _, path in ipairs(paths) do
+    local real = uv.fs_realpath(path) or path
+    found[real] = true
+    if real ~= path then
+      found[fs.absolute(fs.parent(path)):gsub("/$", "") .. "/" .. fs.base_name(path)] = true
+      table.insert(view.followed, path)
+    end
+  end
+  return tables.sorted_keys(found)
+end
+
+--- Keeps the host's renames in a directory from undoing the masks there, as they cannot in an overlay.
+---@param view view.View
+---@param directory view.Bind
+---@param hidden string[]
+local function keep_masks_in(view, directory, hidden)
+  if view.kept[directory.target] then
+    return
+  end
   local text = failure.check("sandbox_failed", fs.read("/proc/self/mountinfo", MAX_MOUNT_TABLE_BYTES))
+  local sources, left_out = {}, {}
   for _, mount in ipairs(require("host.mountinfo").parse(text)) do
-    if mount.path ~= shown.source and fs.is_within(mount.path, shown.source) then
-      local target = shown.target .. mount.path:sub(#shown.source + 1)
-      table.insert(view.binds, { target = target, source = mount.path })
+    local is_beneath = mount.path ~= directory.source and fs.is_within(mount.path, directory.source)
+    sources[#sources + 1] = is_beneath and mount.path or nil
+  end
+  -- An overlay leaves out what is mounted beneath it, so that is shown again. Without root there can then be
+  -- no overlay, and the directory is rebuilt from its entries.
+  local is_rebuilt = sources[1] and spawners.is_rootless
+  if is_rebuilt then
+    sources = failure.check("sandbox_failed", fs.list(directory.source))
+  end
+  view.kept[directory.target] = true
+  table.insert(is_rebuilt and view.masks or view.overlays, directory.target)
+  for _, path in ipairs(hidden) do
+    left_out[path] = true
+  end
+  for _, name in ipairs(sources) do
+    local source = is_rebuilt and directory.source .. "/" .. name or name
+    local entry = { source = source, target = directory.target .. source:sub(#directory.source + 1) }
+    entry.text = uv.fs_readlink(source)
+    if not left_out[source] then
+      table.insert(entry.text and view.links or view.binds, entry)
     end
   end
 end
 
---- Whether `path` needs no mask of its own in `source`, because a directory above it has one.
+--- The topmost of `hidden` beneath `source` that `path` is or lies in. Its mask covers `path`.
 ---@param path string
 ---@param source string
 ---@param hidden string[]
----@return boolean
-local function is_masked_above(path, source, hidden)
+---@return string
+local function outermost(path, source, hidden)
   for _, other in ipairs(hidden) do
-    if other ~= path and other ~= source and fs.is_within(path, other) and fs.is_within(other, source) then
-      return true
-    end
+    path = other ~= source and fs.is_within(path, other) and fs.is_within(other, source) and other or path
   end
-  return false
+  return path
 end
 
 --- Masks what a mount shows of `hidden`. The kernel drops a mask when the host replaces the file beneath it,
---- but not in an overlay. So the directory of such a file becomes one, which only a read-only mount allows.
+--- and moves it along with a directory that the host renames. Only a read-only mount can be kept from that.
 ---@param view view.View
 ---@param shown {source: string, target: string, mode: ("ro"|"rw"|"overlay")?}
 ---@param hidden string[]
@@ -165,24 +205,20 @@ end
 function M.mask(view, shown, hidden, masks)
   local exposed
   for _, path in ipairs(hidden) do
-    if
-      path ~= shown.source
-      and fs.is_within(path, shown.source)
-      and not is_masked_above(path, shown.source, hidden)
-    then
-      local target, status, _, code = shown.target .. path:sub(#shown.source + 1), uv.fs_lstat(path)
-      local is_file = status and status.type == "file"
-      table.insert(masks or view.masks, target)
+    if path ~= shown.source and fs.is_within(path, shown.source) then
+      local masked = outermost(path, shown.source, hidden)
+      local target, status, _, code = shown.target .. masked:sub(#shown.source + 1), uv.fs_lstat(path)
+      local is_file = status and (status.type == "file" or status.type == "link")
+      -- Within an app's directory, only a secret is worth the cost of an overlay.
+      local is_code = masked ~= path
+        and (path:find("%.lua$") or path:find("%.py$") or path:find("/app%.%a+$"))
+      if masked == path then
+        table.insert(masks or view.masks, target)
+      end
       if shown.mode == "rw" then
-        exposed = exposed or is_file and path or nil
-      elseif
-        shown.mode ~= "overlay"
-        and (is_file or code == "EACCES")
-        and not view.seen[fs.parent(target) .. "/"]
-      then
-        view.seen[fs.parent(target) .. "/"] = true
-        table.insert(view.overlays, fs.parent(target))
-        show_mounts_beneath(view, { source = fs.parent(path), target = fs.parent(target) })
+        exposed = exposed or is_file and not is_code and path or nil
+      elseif shown.mode ~= "overlay" and (is_file and not is_code or masked == path and code == "EACCES") then
+        keep_masks_in(view, { source = fs.parent(masked), target = fs.parent(target) }, hidden)
       end
     end
   end
@@ -209,11 +245,11 @@ end
 ---@alias view.Settings {system_paths: string[], system_hidden: string[]?, read_only: string[]}
 
 ---@param profile view.Settings
----@param private_paths string[] without links
+---@param private_paths string[]
 ---@return view.View
 function M.of(profile, private_paths)
-  local view =
-    { binds = {}, links = {}, masks = {}, overlays = {}, sockets = {}, seen = {}, named_sockets = {} }
+  local view = { binds = {}, links = {}, masks = {}, overlays = {}, sockets = {}, followed = {} }
+  view.seen, view.kept, view.named_sockets = {}, {}, {}
   for _, path in ipairs(expand_stars(profile.system_paths)) do
     show(view, path, false)
   end
@@ -222,6 +258,7 @@ function M.of(profile, private_paths)
   end
   settle_nested_binds(view)
   local hidden = hidden_in_system(profile)
+  private_paths = M.follow_links(view, private_paths)
   for _, private in ipairs(private_paths) do
     hidden[#hidden + 1] = private
   end
@@ -239,7 +276,7 @@ end
 ---@return string[]
 function M.sources(profile, view)
   local paths = expand_stars(profile.system_paths)
-  for _, list in ipairs({ profile.read_only, profile.system_hidden or {}, view.masks }) do
+  for _, list in ipairs({ profile.read_only, profile.system_hidden or {}, view.masks, view.followed }) do
     for _, path in ipairs(list) do
       paths[#paths + 1] = path
     end

@@ -12,7 +12,7 @@ local SENSITIVE = {
   ["/etc"] = "the host's whole configuration",
   ["/home"] = "every user's home",
   ["/root"] = "root's home",
-  ["/run"] = "the sockets of the host's services, which can be connected to even when read-only",
+  ["/run"] = "the sockets of the host's services, which can be connected to before Linux 7.1",
   ["/var/lib"] = "the data of the host's services",
   ["/var/log"] = "the host's logs",
   ["/sys"] = "the host's devices and cgroups",
@@ -123,7 +123,7 @@ local function bounds(findings, decision)
   end
   for _, control in ipairs({ "memory", "processes" }) do
     local place = profile.controls[control] == "best_effort" and places["controls." .. control] or nil
-    findings:warn(place, 'without a cgroup, nothing will limit %s; prefer "required_for_root"', control)
+    findings:warn(place, 'without a cgroup, %s would only be watched; prefer "required_for_root"', control)
   end
 end
 

@@ -58,6 +58,7 @@ local function new_parser()
   parser:option("--workspace", "Ask about a session over this directory."):argname("DIR")
   parser:option("--workspace-mode", "Default: overlay."):choices({ "overlay", "rw", "ro" })
   parser:option("--allow-workspace", "As the server has it."):argname("DIR"):count("*")
+  parser:option("--show", "As the run or the server has it."):argname("DIR"):count("*")
   subcommand.add_shared_options(parser)
   return parser
 end
@@ -130,7 +131,11 @@ local function read_request(options, app, kind)
     kind = kind == "call" and "execution" or options["for"],
     agent = options.agent,
     context = read_context(options),
-    rules = session_rules.of({ state = directory, allow_workspace = options.allow_workspace }, { app }),
+    rules = session_rules.of({
+      state = directory,
+      allow_workspace = options.allow_workspace,
+      show = require("host.cli.shown").resolve(options.show, directory),
+    }, { app }),
     workspace = workspace,
     store = kind == "call" and open_store(directory) or nil,
     is_unbounded = kind == nil or kind == "diff",

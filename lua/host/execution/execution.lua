@@ -161,12 +161,17 @@ function Execution:judge_outcome(over_quota)
   local outcome, is_native = self.outcome, self.mode == "native"
   if outcome.failure and outcome.command_refused then
     local command_name = (self.request.argv or { self.decision.profile.python })[1]
-    local hint = is_native and outcome.errno == ENOENT and require("host.hints").missing_command(command_name)
+    local hint = is_native
+      and outcome.errno == ENOENT
+      and require("host.hints").missing_command(command_name, self.decision.profile.read_only)
     failure.raise("command_not_runnable", outcome.failure .. (hint and ". " .. hint or ""))
   elseif outcome.failure then
     failure.raise("sandbox_failed", outcome.failure)
   elseif is_native and (outcome.exit_code or 0) ~= 0 then
-    self.hint = require("host.hints").from_output(outcome.stderr.head .. outcome.stderr.tail)
+    self.hint = require("host.hints").from_output(
+      outcome.stderr.head .. outcome.stderr.tail,
+      self.decision.profile.read_only
+    )
   end
   self.outcome.stop_reason = self.outcome.stop_reason or over_quota
   if not self.outcome.stop_reason then

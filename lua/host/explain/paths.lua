@@ -17,7 +17,7 @@ local SHARE_REASONS = {
 ---@param mount explain.Mount
 ---@return boolean
 local function leads_to(item, mount)
-  local prefix = item:match("^(.*)%*$")
+  local prefix = item:match("^([^*]*)%*")
   if prefix then
     return mount.target:sub(1, #prefix) == prefix
   end

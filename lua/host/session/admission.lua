@@ -26,6 +26,7 @@ local M = {}
 ---@field target string
 ---@field mode "rw"|"overlay"|"ro"
 ---@field workspace session.Workspace?
+---@field is_bind boolean? from `binds` or `extra_writable`, which give the sockets there too
 ---@field is_in_view boolean? the view has more for it than masks, so it cannot be added to a running sandbox
 
 ---@param path string
@@ -102,7 +103,8 @@ function M.shares(spec, rules)
     if mode == "rw" then
       refuse_movable_secrets(source, rules)
     end
-    shares[#shares + 1] = { source = source, target = target, mode = mode, workspace = workspace }
+    shares[#shares + 1] =
+      { source = source, target = target, mode = mode, workspace = workspace, is_bind = not workspace }
     return source
   end
   for _, workspace in ipairs(spec.workspaces) do

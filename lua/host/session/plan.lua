@@ -57,7 +57,7 @@ function M.common(blueprint)
   end
   plan.may_show_sockets = plan.may_show_sockets or is_whole
   for _, share in ipairs(blueprint.shares) do
-    plan.may_show_sockets = plan.may_show_sockets or share.workspace ~= nil and share.mode ~= "overlay"
+    plan.may_show_sockets = plan.may_show_sockets or not share.is_bind and share.mode ~= "overlay"
   end
   plans.add(plan, "space", "/airlock/run", "run")
   plans.add(plan, blueprint.view.has_host_tmp and "host_tmp" or "temp", "/tmp", "tmp")

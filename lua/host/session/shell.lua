@@ -224,7 +224,8 @@ end
 ---@param outcome session.Outcome
 ---@return string?
 function Shell:hint_for(outcome)
-  local hint = outcome.last_output and hints.from_output(outcome.last_output)
+  local hint = outcome.last_output
+    and hints.from_output(outcome.last_output, self.options.decision.profile.read_only)
   if not hint and outcome.network_failed and not self.options.has_network then
     return hints.no_network_in_session(self.options.decision.profile.ceiling)
   end

@@ -232,14 +232,18 @@ end
 ---@return policy.Passthrough?
 local function read_passthrough(body)
   local given, place = field(body, "env_passthrough", "object", ""), "env_passthrough."
-  return given
-    and {
-      mode = choice_field(given, "mode", { "deny", "allow" }, place) or "deny",
-      keys = list_field(given, "keys", place, function(list, index, name)
-        local key = field(list, index, "string", name) or ""
-        return #key <= 256 and index <= 1024 and key or errors.invalid(place .. "keys is too long")
-      end),
-    }
+  local mode = given and choice_field(given, "mode", { "deny", "allow" }, place)
+  -- With neither a mode nor keys, it says nothing, and the profile decides.
+  if not mode and not (given and #(field(given, "keys", "array", place) or {}) > 0) then
+    return nil
+  end
+  return {
+    mode = mode or "deny",
+    keys = list_field(given, "keys", place, function(list, index, name)
+      local key = field(list, index, "string", name) or ""
+      return #key <= 256 and index <= 1024 and key or errors.invalid(place .. "keys is too long")
+    end),
+  }
 end
 
 ---@param spec session.Spec

@@ -12,14 +12,14 @@ local MAX_UNKNOWN, MAX_NAME_BYTES = 64, 100
 --- The fields of an object: true for a plain one, or else those of the object or objects that it holds.
 ---@alias session.Fields table<string, true|session.Fields>
 
---- Where a field of that name, or nearly, belongs. The outermost wins.
+--- Where a field of that name belongs, whatever its case and separators. The outermost wins.
 ---@param key string
 ---@param fields session.Fields
 ---@param place string
 ---@return string? path
 local function find_elsewhere(key, fields, place)
   local meant = suggest.misspelt(key, fields)
-  if meant then
+  if meant and meant:gsub("_", "") == key:lower():gsub("[-_]", "") then
     return place .. meant
   end
   local names = tables.sorted_keys(fields)

@@ -83,8 +83,8 @@ end
 local function mask(view, shown, hidden, masks)
   local exposed = system_views.mask(view, shown, hidden, masks)
   if exposed then
-    local message = "'%s' cannot be writable, because it holds the hidden file '%s', which would show once the "
-      .. "host replaced it; use the mode overlay, or move that file into a directory of its own"
+    local message = "'%s' cannot be writable, because it holds the hidden file '%s', which would show "
+      .. "once the host replaced it; use the mode overlay, or move that file out"
     errors.invalid(message:format(shown.source, exposed))
   end
 end
@@ -120,13 +120,14 @@ end
 
 ---@param profile policy.Profile
 ---@param rules session.Rules
+---@param private_paths string[]
 ---@return string[]
-local function hidden_paths(profile, rules)
+local function hidden_paths(profile, rules, private_paths)
   local hidden = {}
   for _, paths in ipairs({
     profile.session.hidden,
     rules.workspace_roots,
-    rules.private_paths,
+    private_paths,
     { rules.hidden_home },
   }) do
     for _, path in ipairs(paths) do
@@ -143,12 +144,14 @@ end
 ---@param has_network boolean?
 ---@return session.View
 function M.of(profile, shares, rules, has_network)
-  local whole, hidden = profile.session.root == "host", hidden_paths(profile, rules)
+  local whole = profile.session.root == "host"
   local view = system_views.of(whole and { system_paths = {}, read_only = profile.read_only } or profile, {})
   ---@cast view session.View
+  local private_paths = system_views.follow_links(view, rules.private_paths)
+  local hidden = hidden_paths(profile, rules, private_paths)
   view.directories, view.hidden, view.share_masks = {}, hidden, {}
   for _, bind in ipairs(view.binds) do
-    system_views.refuse_private(bind, rules.private_paths)
+    system_views.refuse_private(bind, private_paths)
   end
   if whole then
     show_host_root(view, hidden)
@@ -167,10 +170,10 @@ function M.of(profile, shares, rules, has_network)
     settle_target(view, share)
   end
   for _, share in ipairs(shares) do
-    local overlay_count = #view.overlays
-    mask(view, share, rules.private_paths, view.share_masks)
-    view.sockets[#view.sockets + 1] = not share.workspace and share.target or nil
-    share.is_in_view = #view.overlays > overlay_count or not share.workspace
+    local count = #view.overlays + #view.masks + #view.sockets
+    mask(view, share, private_paths, view.share_masks)
+    view.sockets[#view.sockets + 1] = share.is_bind and share.target or nil
+    share.is_in_view = #view.overlays + #view.masks + #view.sockets > count
   end
   if has_network then
     show_resolver(view)
@@ -196,6 +199,9 @@ function M.stamp(view, shares)
   end
   for _, bind in ipairs(view.binds) do
     add(bind.source)
+  end
+  for _, path in ipairs(view.followed) do
+    parts[#parts + 1] = uv.fs_realpath(path) or "-"
   end
   for _, path in ipairs(view.hidden) do
     for _, share in ipairs(add(path) and {} or shares) do
