@@ -4,6 +4,7 @@ local app_files = require("host.app.files")
 local failure = require("host.failure")
 local fd = require("native.fd")
 local fs = require("host.fs")
+local uv = require("luv")
 
 local M = {}
 
