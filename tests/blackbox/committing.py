@@ -85,7 +85,7 @@ def apply_patch(patch, directory):
     if patch:
         environment = os.environ | {"GIT_CEILING_DIRECTORIES": str(directory.parent)}
         done = subprocess.run(
-            ["git", "apply", "--whitespace=nowarn"],
+            ["git", "apply", "--allow-empty", "--whitespace=nowarn"],
             input=patch,
             cwd=directory,
             env=environment,
