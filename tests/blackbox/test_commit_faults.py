@@ -263,9 +263,9 @@ def test_a_directory_becomes_a_link_after_the_scan(server, tmp_path):
 def test_a_full_upper_is_committed_with_a_warning(start_server, airlock):
     profile = 'return { extends = "strict", session = { upper_bytes = "1m" } }'
     app = airlock.app({"app.yaml": "config: {}", "profiles/small.lua": profile})
-    session = start_server("--app", app).session(profile="small")
+    session = start_server("--app", app).session(profile="small", persist={"enabled": False})
     assert "No space" in session.run("head -c 2M /dev/zero >big").stderr
     answer = commit(session)
-    assert (answer["applied"], "commit again" in answer["warning"]) == (["big"], True)
+    assert (answer["applied"], "cannot be undone" in answer["warning"]) == (["big"], True)
     answer = commit(session, reset_upper_after=True)
     assert (answer["upper_reset"], "warning" in answer) == (True, False)
