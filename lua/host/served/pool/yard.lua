@@ -12,8 +12,8 @@ local M = {}
 local DESCRIPTORS_EACH = 20
 --- Beyond this many sandboxes that are still being taken apart, nothing new is built.
 local MOST_DYING = 32
---- Long enough for the client to be woken with its result first.
-local TEARDOWN_DELAY_S = 0.001
+--- Long enough for the evidence to be written, and the client to be woken with its result, first.
+local TEARDOWN_DELAY_S = 0.003
 
 ---@class pool.Sandbox: backend.Sandbox
 ---@field quota execution.Quota the size of its space
