@@ -173,6 +173,13 @@ def test_the_sessions_updates_go_on_top_of_tables_that_the_host_has_merged(start
     assert repository.inside(look).split() == ["topic", "ours", "v2"]
 
 
+def test_the_locks_of_an_interrupted_git_stay_behind(start_server):
+    repository = Repository(start_server)
+    repository.inside("touch .git/index.lock .git/refs/heads/main.lock")
+    assert commit(repository.session)["withheld"] == [".git/index.lock", ".git/refs/heads/main.lock"]
+    repository.host("git commit -q --allow-empty -m third")
+
+
 def test_a_repository_within_a_removed_directory_stays(start_server):
     repository = Repository(start_server, prepare="git clone -q . vendor/lib")
     repository.inside("rm -rf vendor")

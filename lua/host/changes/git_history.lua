@@ -59,6 +59,8 @@ local function objection(change)
     and (change.old_type or "directory") == "directory"
   if (path .. "/"):find("^refs/airlock/") then
     return "these refs keep the workspace's commits reachable; delete them there"
+  elseif path:find("%.lock$") and change.type == "file" then
+    return "a lock belongs to a git command on its own side"
   elseif path:find("^objects/") and not is_directory and not is_new_object(change) then
     return "git's objects are only added to; run git gc in the workspace to tidy them"
   end
