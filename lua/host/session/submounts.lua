@@ -65,7 +65,10 @@ function M.add(shares, spec, rules)
   for _, overlay in ipairs({ unpack(shares) }) do
     if overlay.mode == "overlay" and not mounts then
       local text, problem = fs.read("/proc/self/mountinfo", MAX_TABLE_BYTES)
-      mounts = mountinfo.parse(text or errors.unavailable("cannot read the table of mounts: " .. problem))
+      if not text then
+        return errors.unavailable("cannot read the table of mounts: " .. problem)
+      end
+      mounts = mountinfo.parse(text)
     end
     for _, path in ipairs(overlay.mode == "overlay" and M.beneath(mounts, overlay.source) or {}) do
       local target = target_of(path, overlay, shares, rules)
