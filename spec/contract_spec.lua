@@ -1,9 +1,9 @@
 local contract = require("host.execution.contract")
-local failure = require("host.failure")
+local errors = require("host.errors")
 
 local function decide(entries)
-  local _, problem = failure.catch(contract.parse, entries)
-  return problem and problem.reason or "ok"
+  local _, problem = errors.catch(contract.parse, entries)
+  return problem and problem.code or "ok"
 end
 
 describe("declared files", function()

@@ -51,7 +51,7 @@ describe("the wire to a worker", function()
   end)
 
   it("refuses another format", function()
-    assert.equal("unavailable", select(2, pcall(wire.decode, '{"format": 2}', "payload")).reason)
+    assert.equal("unavailable", select(2, pcall(wire.decode, '{"format": 2}', "payload")).code)
   end)
 end)
 

@@ -42,7 +42,7 @@ describe("the verdict", function()
     assert.equal("exec.tool.program", verdict.of(failed).details.where)
     failed.outcome.exit_code = 0
     assert.equal("exec.tool.output", verdict.of(failed).details.where)
-    failed.outcome.exit_code, failed.failure = 1, { reason = "evidence_failed", message = "" }
+    failed.outcome.exit_code, failed.failure = 1, { code = "evidence_failed", message = "" }
     assert.equal("exec.tool.harness", verdict.of(failed).details.where)
   end)
 
@@ -96,7 +96,7 @@ end)
 describe("a result", function()
   it("has the same keys whether or not the program started", function()
     local refused, ran =
-      result.refusal({ reason = "usage", message = "" }), result.of(execution({ exit_code = 0 }))
+      result.refusal({ code = "usage", message = "" }), result.of(execution({ exit_code = 0 }))
     assert.same({ "error", "success" }, { refused.status, ran.status })
     assert.equal(json.null, refused.exit_code)
     for key in pairs(ran) do

@@ -1,4 +1,4 @@
-local failure = require("host.failure")
+local errors = require("host.errors")
 local uv = require("luv")
 local view = require("host.backend.view")
 
@@ -34,8 +34,8 @@ describe("a sandbox's view of the host", function()
 
   local function view_of(paths)
     local profile = { system_paths = rooted(paths.system), read_only = rooted(paths.read_only) }
-    local shown, problem = failure.catch(view.of, profile, rooted(paths.private))
-    return shown or problem.reason
+    local shown, problem = errors.catch(view.of, profile, rooted(paths.private))
+    return shown or problem.code
   end
 
   local function bind(path)
@@ -73,8 +73,8 @@ describe("a sandbox's view of the host", function()
 
   it("refuses to cover the sandbox's own paths", function()
     for _, path in ipairs({ "/", "/etc", "/tmp", "/var", "/home", "/workspace/work", "//airlock/" }) do
-      local _, problem = failure.catch(view.of, { system_paths = { path }, read_only = {} }, {})
-      assert.equal("bad_profile", problem and problem.reason, path)
+      local _, problem = errors.catch(view.of, { system_paths = { path }, read_only = {} }, {})
+      assert.equal("bad_profile", problem and problem.code, path)
     end
   end)
 end)

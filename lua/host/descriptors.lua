@@ -8,11 +8,11 @@ local M = {}
 --- More than any one step opens.
 local MARGIN = 12
 
----@return api.Error
+---@return errors.Error
 function M.refusal()
   local message = "the server is out of file descriptors (its limit is %d); "
     .. "delete sessions, or start it with a higher `ulimit -n`"
-  return errors.new(503, "SERVICE_UNAVAILABLE", message:format(fd.limit()))
+  return errors.new("unavailable", message:format(fd.limit()))
 end
 
 --- Raises the refusal unless one step can be taken, with `more` descriptors to spare.

@@ -1,5 +1,5 @@
 --- Where Airlock keeps what it stores.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local uv = require("luv")
 
@@ -21,8 +21,8 @@ end
 ---@return string absolute
 function M.prepare(path)
   path = path or M.default_directory()
-  local directory = failure.check("evidence_failed", fs.open_directory(path, tonumber("700", 8)))
-  local absolute = failure.check("evidence_failed", uv.fs_realpath(directory:path()))
+  local directory = errors.check("evidence_failed", fs.open_directory(path, tonumber("700", 8)))
+  local absolute = errors.check("evidence_failed", uv.fs_realpath(directory:path()))
   directory:close()
   return absolute
 end

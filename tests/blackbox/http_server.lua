@@ -97,7 +97,7 @@ route("POST", "/upload", function(request)
   local parts, file = json.array(), nil
   request:multipart(function(part)
     if part.name == "refuse" then
-      errors.raise(403, "READ_ONLY", "refused")
+      errors.raise("read_only", "refused")
     end
     file = part.name == "file" and open(part.filename, "w") or nil
     return file or (part.name == "text" and "text" or nil)

@@ -1,5 +1,5 @@
 --- Loaded by lua_fuzz.c. Each file in lua/ returns targets by name: `seeds`, and a `run` that raises an
---- error if a promise is broken. Refusing the input, with a failure or an API error, breaks none.
+--- error if a promise is broken. Refusing the input, with an error that has a code, breaks none.
 local find_binding, add_seed = ...
 table.insert(package.loaders, 2, find_binding)
 local errors = require("host.errors")
@@ -24,7 +24,7 @@ for _, seed in ipairs(chosen.seeds) do
 end
 
 local function unless_refusal(problem)
-  if errors.is(problem) and problem.status < 500 or type(problem) == "table" and problem.reason then
+  if errors.is(problem) and problem.code ~= "runtime_error" then
     return nil
   end
   return debug.traceback(tostring(problem))

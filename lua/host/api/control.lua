@@ -3,7 +3,6 @@
 local clock = require("host.clock")
 local contexts = require("host.execution.context")
 local errors = require("host.errors")
-local failure = require("host.failure")
 local inspection = require("host.control.inspection")
 local json = require("host.json")
 local orders = require("host.served.order")
@@ -48,7 +47,7 @@ end
 ---@param session session.Session? whose deployment it is, in place of the current one
 local function reply_from_app(request, context, work, session)
   local deployment = session and session.deployment:hold() or context.sessions.deployments:take()
-  local text, problem = failure.catch(work, deployment)
+  local text, problem = errors.catch(work, deployment)
   deployment:release()
   if problem then
     errors.invalid(problem.message)
@@ -113,7 +112,7 @@ end
 HANDLERS["GET /executions/{id}/{part}"] = function(request, context)
   local look = inspection.execution[request.params.part] or errors.invalid("there is no such part")
   local job = context.executions.registry:find(request.params.id)
-    or errors.raise(404, "EXECUTION_NOT_FOUND", "only its evidence is left")
+    or errors.raise("execution_not_found", "only its evidence is left")
   reply(request, look(job --[[@as served.Job]]))
 end
 
@@ -126,7 +125,7 @@ HANDLERS["POST /tools"] = function(request, context)
   reply_from_app(request, context, function()
     local agent, asked = fields.agent or "main", assert(json.encode(fields.context or {}))
     require("host.app.loader").agent(served.app, agent)
-    return served.supervisor:describe(agent, failure.check("bad_input", contexts.parse(asked, "context")))
+    return served.supervisor:describe(agent, errors.check("bad_input", contexts.parse(asked, "context")))
   end)
 end
 
@@ -162,7 +161,7 @@ end
 HANDLERS["POST /reload"] = function(request, context)
   local reloaded, message = context.reloader:reload()
   if not reloaded then
-    return errors.raise(409, "RELOAD_FAILED", "not reloaded, so the earlier policy stays:\n" .. message)
+    return errors.raise("reload_failed", "not reloaded, so the earlier policy stays:\n" .. message)
   end
   reply(request, reloaded)
 end

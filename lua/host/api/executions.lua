@@ -21,14 +21,14 @@ end
 ---@return execution.Artifact
 local function find_artifact(job, name)
   if not job.result_json then
-    errors.raise(409, "EXECUTION_NOT_FINISHED", "an execution has files only once it has ended")
+    errors.raise("execution_not_finished", "an execution has files only once it has ended")
   end
   for _, artifact in ipairs(assert(json.decode(job.result_json, { max_depth = 200 })).artifacts) do
     if artifact.name == name or artifact.path == name then
       return artifact
     end
   end
-  error(errors.new(404, "ARTIFACT_NOT_FOUND", "the execution's artifacts have no such name"))
+  error(errors.new("artifact_not_found", "the execution's artifacts have no such name"))
 end
 
 ---@param context api.Context
@@ -40,7 +40,7 @@ function M.routes(context)
   local function find(request)
     local id = request.params.id
     return orders.is_id(id) and service:find(id)
-      or error(errors.new(404, "EXECUTION_NOT_FOUND", "there is no such execution"))
+      or error(errors.new("execution_not_found", "there is no such execution"))
   end
 
   local function create(request)
@@ -78,7 +78,7 @@ function M.routes(context)
     local artifact = find_artifact(job, request.params.name)
     local file, size = service.archive:open_artifact(job.id, artifact)
     if not file then
-      return errors.raise(410, "EXECUTION_EXPIRED", "the file is no longer in the evidence")
+      return errors.raise("execution_expired", "the file is no longer in the evidence")
     end
     request:reply_file(200, {
       ["Content-Type"] = artifact.mime,

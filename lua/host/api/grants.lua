@@ -85,7 +85,7 @@ function M.routes(context)
       errors.invalid("name at least one of claims, or an account")
     end
     grant.app = app.id
-    errors.blaming_the_client(apps.pin_identity, app, grant)
+    apps.pin_identity(app, grant)
     return grant, app
   end
 
@@ -96,7 +96,7 @@ function M.routes(context)
   local function add(request)
     local grant, app = read_change(request)
     if require("host.store.grants").names_own_agent(grant) then
-      errors.blaming_the_client(apps.agent, app, grant.agent)
+      apps.agent(app, grant.agent)
     end
     use_store("add", grant)
     request:reply(200, { grants = use_store("list", grant) })
@@ -115,7 +115,7 @@ function M.routes(context)
     local grant = read_change(request)
     local removed = use_store("revoke", grant)
     if removed == 0 then
-      errors.raise(404, "GRANT_NOT_FOUND", "the user has no such grant; GET /v1/grants shows what there is")
+      errors.raise("grant_not_found", "the user has no such grant; GET /v1/grants shows what there is")
     end
     request:reply(200, { grants = use_store("list", grant) })
   end

@@ -16,13 +16,13 @@ local M = {}
 
 ---@param message string
 local function malformed(message)
-  errors.raise(400, "INVALID_FILE", message)
+  errors.raise("invalid_file", message)
 end
 
 ---@param size number
 local function check_upload_size(size)
   if size > limits.upload_bytes then
-    errors.raise(413, "TOO_LARGE", ("an upload may have at most %d bytes"):format(limits.upload_bytes))
+    errors.raise("too_large", ("an upload may have at most %d bytes"):format(limits.upload_bytes))
   end
 end
 
@@ -112,7 +112,7 @@ function Reader:text_until(delimiter, max_bytes, what)
   self:read_until(delimiter, function(count)
     size = size + count
     if size > max_bytes then
-      errors.raise(413, "TOO_LARGE", ("%s may have at most %d bytes"):format(what, max_bytes))
+      errors.raise("too_large", ("%s may have at most %d bytes"):format(what, max_bytes))
     end
     pieces[#pieces + 1] = self.exchange:take(count)
   end)
@@ -131,7 +131,7 @@ function Reader:save_until(delimiter, file, admit)
     local problem, is_full = task.await(self.exchange.save, self.exchange, count, file)
     if problem then
       local message = "cannot write the uploaded file: " .. problem
-      errors.raise(is_full and 413 or 500, is_full and "TOO_LARGE" or "RUNTIME_ERROR", message)
+      errors.raise(is_full and "too_large" or "runtime_error", message)
     end
   end)
 end
@@ -160,7 +160,7 @@ function Reader:part_head()
       end
     end
   end
-  error(errors.new(400, "INVALID_FILE", "a part has no Content-Disposition with a name"))
+  error(errors.new("invalid_file", "a part has no Content-Disposition with a name"))
 end
 
 ---@param delimiter string

@@ -1,41 +1,85 @@
---- How anything that a handler raises reaches the client.
+--- How an error reaches an HTTP client: as a status and `{code, message}`.
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local log = require("host.log")
 
 local M = {}
 
+--- An error with any other code is a fault of the server's.
+local STATUSES = {
+  bad_input = 400,
+  bad_profile = 400,
+  invalid_file = 400,
+  invalid_file_content = 400,
+  invalid_file_metadata = 400,
+  missing_query = 400,
+  unauthorized = 401,
+  forbidden = 403,
+  read_only = 403,
+  artifact_not_found = 404,
+  execution_not_found = 404,
+  file_not_found = 404,
+  grant_not_found = 404,
+  not_found = 404,
+  session_not_found = 404,
+  method_not_allowed = 405,
+  changed_since_diff = 409,
+  conflict = 409,
+  execution_id_conflict = 409,
+  execution_not_finished = 409,
+  not_running = 409,
+  nothing_to_undo = 409,
+  reload_failed = 409,
+  execution_expired = 410,
+  too_large = 413,
+  too_many_requests = 429,
+  too_many_runs = 429,
+  headers_too_large = 431,
+  runtime_error = 500,
+  not_supported = 503,
+  supervisor_failed = 503,
+  unavailable = 503,
+  insufficient_storage = 507,
+}
+
+--- The client gets any other code in capitals.
+local PUBLIC_CODES = {
+  bad_input = "INVALID_REQUEST_BODY",
+  bad_profile = "INVALID_REQUEST_BODY",
+  headers_too_large = "TOO_LARGE",
+  supervisor_failed = "SERVICE_UNAVAILABLE",
+  unavailable = "SERVICE_UNAVAILABLE",
+}
+
 --- Runs where the error was raised, so that the log gets its traceback and the client does not.
 ---@param problem any
----@return api.Error
+---@return errors.Error error with a code that has a status
 function M.from(problem)
-  local message = errors.message_of(problem)
-  if errors.is(problem) and problem.status ~= 500 then
+  local message, code = errors.message_of(problem), errors.is(problem) and problem.code
+  if (STATUSES[code] or 500) ~= 500 then
     return problem
   elseif descriptors.is_shortage(message) then
     return descriptors.refusal()
-  elseif errors.is(problem) then
+  elseif STATUSES[code] then
     return problem
   elseif message:lower():find("no space left on device") or message:find("disk is full") then
     log.error("disk_full", { message = message })
-    return errors.new(503, "SERVICE_UNAVAILABLE", "the server's disk is full")
-  elseif type(problem) == "table" and problem.reason == "supervisor_failed" then
-    return errors.new(503, "SERVICE_UNAVAILABLE", message)
+    return errors.new("unavailable", "the server's disk is full")
   end
   log.error("handler_failed", { message = message, traceback = debug.traceback("", 2) })
-  local is_explained = type(problem) == "table" and problem.reason and problem.reason ~= "internal_error"
-  return errors.new(500, "RUNTIME_ERROR", is_explained and message or "internal error; see the server's log")
+  local is_explained = code and code ~= "internal_error"
+  return errors.new("runtime_error", is_explained and message or "internal error; see the server's log")
 end
 
----@param refusal api.Error
----@return table
-function M.body(refusal)
+---@param refusal errors.Error as `from` gives it
+---@return integer status, table body
+function M.render(refusal)
   local body = {}
-  for key, value in pairs(refusal.extra or {}) do
+  for key, value in pairs(refusal.details or {}) do
     body[key] = value
   end
-  body.code, body.message = refusal.code, refusal.message
-  return body
+  body.code, body.message = PUBLIC_CODES[refusal.code] or refusal.code:upper(), refusal.message
+  return STATUSES[refusal.code], body
 end
 
 return M

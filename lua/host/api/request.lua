@@ -108,8 +108,7 @@ function M.check(request)
     errors.invalid("a request may have one Content-Length, or Transfer-Encoding: chunked, but not more")
   elseif request.head.size > limits.head_bytes then
     errors.raise(
-      431,
-      "TOO_LARGE",
+      "headers_too_large",
       ("the URL and headers may have at most %d bytes"):format(limits.head_bytes)
     )
   end
@@ -162,7 +161,7 @@ end
 ---@param size number
 local function check_body_size(size)
   if size > limits.body_bytes then
-    errors.raise(413, "TOO_LARGE", ("a request's body may have at most %d bytes"):format(limits.body_bytes))
+    errors.raise("too_large", ("a request's body may have at most %d bytes"):format(limits.body_bytes))
   end
 end
 
@@ -172,7 +171,7 @@ end
 local function hold(request, count)
   check_body_size(request.held_bytes + count)
   if all_bodies_bytes + count > limits.all_bodies_bytes then
-    errors.raise(503, "SERVICE_UNAVAILABLE", "the server holds too many request bodies; try again")
+    errors.raise("unavailable", "the server holds too many request bodies; try again")
   end
   request.held_bytes, all_bodies_bytes = request.held_bytes + count, all_bodies_bytes + count
 end

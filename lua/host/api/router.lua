@@ -81,13 +81,13 @@ end
 ---@param method string
 ---@param path string
 ---@param allowed string[]
----@return api.Error
+---@return errors.Error
 local function no_route(method, path, allowed)
   if #allowed == 0 then
-    return errors.new(404, "NOT_FOUND", "there is no route " .. path)
+    return errors.new("not_found", "there is no route " .. path)
   end
   local methods = table.concat(allowed, ", ")
-  local refusal = errors.new(405, "METHOD_NOT_ALLOWED", ("%s takes %s, not %s"):format(path, methods, method))
+  local refusal = errors.new("method_not_allowed", ("%s takes %s, not %s"):format(path, methods, method))
   refusal.headers = { Allow = methods }
   return refusal
 end

@@ -36,16 +36,16 @@ end
 local function start_background(request, session, wanted)
   local dead_reason = session.dead_reason or session.shell.closed_reason
   if dead_reason then
-    errors.raise(500, "RUNTIME_ERROR", "the session has ended: " .. dead_reason)
+    errors.raise("runtime_error", "the session has ended: " .. dead_reason)
   end
   local refusal = session.monitor and session.monitor:begin_run()
   if refusal then
-    errors.raise(507, "INSUFFICIENT_STORAGE", refusal)
+    errors.raise("insufficient_storage", refusal)
   end
   local run = session.shell:start_background(wanted)
   if not run then
     local message = "the session already has %d background runs in progress"
-    return errors.raise(429, "TOO_MANY_RUNS", message:format(background.MAX_RUNS))
+    return errors.raise("too_many_runs", message:format(background.MAX_RUNS))
   end
   request:reply(202, identify(session, run))
 end
@@ -64,7 +64,7 @@ local function start_run(request, session)
     return start_background(request, session, wanted)
   elseif session.shell:is_queue_full() then
     local message = "the session already has %d runs waiting for their turn"
-    errors.raise(429, "TOO_MANY_RUNS", message:format(shell.MAX_QUEUED_RUNS))
+    errors.raise("too_many_runs", message:format(shell.MAX_QUEUED_RUNS))
   end
   local timeout_s, limit_s =
     wanted.timeout_s or session.default_run_timeout_s, session.blueprint.decision.limits.timeout_s
@@ -80,7 +80,7 @@ end
 local function find_run(request, session)
   local run = session.shell.background_runs:find(request.params.run)
   if not run then
-    errors.raise(404, "SESSION_NOT_FOUND", "the session has no background run " .. request.params.run)
+    errors.raise("session_not_found", "the session has no background run " .. request.params.run)
   end
   return run --[[@as session.BackgroundRun]]
 end

@@ -61,7 +61,7 @@ Server.__index = Server
 
 local function refuse_token()
   local message = "send the access token as X-EXECD-ACCESS-TOKEN or Authorization: Bearer"
-  local refusal = errors.new(401, "UNAUTHORIZED", message, { error = message })
+  local refusal = errors.new("unauthorized", message, { error = message })
   refusal.headers = { ["WWW-Authenticate"] = "Bearer" }
   error(refusal)
 end
@@ -78,11 +78,11 @@ local function dispatch(server, request, has_token)
     refuse_token()
   end
   if server.quiet then
-    errors.raise(503, "SERVICE_UNAVAILABLE", "the server is stopping")
+    errors.raise("unavailable", "the server is stopping")
   elseif not route then
     error(params_or_refusal)
   elseif route.owner_only and has_token then
-    errors.raise(403, "FORBIDDEN", "only the socket in the state directory serves this route")
+    errors.raise("forbidden", "only the socket in the state directory serves this route")
   else
     request.params = params_or_refusal
     route.handler(request)
@@ -91,15 +91,18 @@ local function dispatch(server, request, has_token)
 end
 
 ---@param request api.Request
----@param refusal api.Error
+---@param refusal errors.Error
+---@return string code as the client got it
 local function refuse(request, refusal)
+  local status, body = refusals.render(refusal)
   if not request.status then
-    if not pcall(request.reply, request, refusal.status, refusals.body(refusal), refusal.headers) then
+    if not pcall(request.reply, request, status, body, refusal.headers) then
       request.exchange:abort()
     end
   elseif request.response_stream then
     request.response_stream:abort()
   end
+  return body.code
 end
 
 ---@param server api.Server
@@ -109,9 +112,8 @@ local function serve(server, request, has_token)
   local started_ms = uv.now()
   server.active = server.active + 1
   local ok, refusal = xpcall(dispatch, refusals.from, server, request, has_token)
-  if not ok then
-    refuse(request, refusal --[[@as api.Error]])
-  elseif request.response_stream then
+  local code = not ok and refuse(request, refusal --[[@as errors.Error]]) or nil
+  if ok and request.response_stream then
     request.response_stream:finish()
   end
   requests.release(request)
@@ -120,7 +122,7 @@ local function serve(server, request, has_token)
     method = request.method:sub(1, 16),
     path = request.path:sub(1, MAX_LOGGED_PATH),
     status = request.status,
-    code = refusal and refusal.code,
+    code = code,
     client_left = request.gone.values and true,
     duration_ms = uv.now() - started_ms,
   })

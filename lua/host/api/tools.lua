@@ -21,8 +21,7 @@ function M.routes(context)
       return errors.invalid(problem --[[@as string]])
     end
     local app, agent = query(request, "app"), query(request, "agent") or "main"
-    local text =
-      errors.blaming_the_client(context.executions.describe_tools, context.executions, app, agent, portable)
+    local text = context.executions:describe_tools(app, agent, portable)
     request:reply_json(text)
   end
 

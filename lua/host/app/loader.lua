@@ -1,7 +1,7 @@
 --- Reads an app from disk, whole: its descriptor, Lua files and secrets. Only Python workers, MCP servers and
 --- `storage` use the directory later, so an edit cannot change running Lua.
 local app_files = require("host.app.files")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local uv = require("luv")
@@ -42,7 +42,7 @@ local function read_text(app, path, max_bytes, place)
     bytes, message = require("host.text").from_file_bytes(bytes)
     message = message and path .. (place == "" and ":1: " or ": ") .. message
   end
-  return failure.check("bad_app", bytes, message and place .. message)
+  return errors.check("bad_app", bytes, message and place .. message)
 end
 
 --- Leaves out virtual environments.
@@ -55,7 +55,7 @@ local function read_folder(app, folder, extension, depth)
   local status, problem = app.files.stat(path)
   -- Going on without a folder of policy would leave the shipped one in its place.
   if problem and problem:find("^EACCES") then
-    failure.raise("bad_app", fs.describe("read", path, problem))
+    errors.raise("bad_app", fs.describe("read", path, problem))
   end
   if
     not status
@@ -66,7 +66,7 @@ local function read_folder(app, folder, extension, depth)
     return
   end
   local sources = extension == "lua" and app.sources or app.python_sources
-  for _, name in ipairs(failure.check("bad_app", app.files.list(path))) do
+  for _, name in ipairs(errors.check("bad_app", app.files.list(path))) do
     if name:find("^[^.].*%." .. extension .. "$") then
       sources[folder .. "/" .. name] = read_text(app, path .. "/" .. name, MAX_SOURCE_BYTES, "")
     elseif name:find("^[%w_-]+$") then
@@ -88,7 +88,7 @@ local function read_tool(app, entry)
       fs.base_name(ref),
       app.files.list(fs.parent(app.directory .. "/" .. ref)) or {}
     )
-    failure.raise("bad_app", place .. "the app has no file '" .. ref .. "'; " .. hint)
+    errors.raise("bad_app", place .. "the app has no file '" .. ref .. "'; " .. hint)
   end
   sources[ref] = sources[ref] or read_text(app, app.directory .. "/" .. ref, MAX_SOURCE_BYTES, place)
   app.own_paths[app.directory .. "/" .. ref:match("^[^/]+")] = true
@@ -124,9 +124,9 @@ local function open_directories(app)
   for index, path in ipairs({ app.directory, storage }) do
     local number, problem = app.files.open_directory(path)
     problem = problem and place .. fs.describe("open the directory", path, problem)
-    app.directories[index] = fd.adopt(failure.check("bad_app", number, problem))
+    app.directories[index] = fd.adopt(errors.check("bad_app", number, problem))
     app.held[path] =
-      { fd = app.directories[index], resolved = failure.check("bad_app", app.files.resolve(path)) }
+      { fd = app.directories[index], resolved = errors.check("bad_app", app.files.resolve(path)) }
   end
   app.held[fs.parent(app.file)] = app.held[app.directory]
   if storage then
@@ -140,7 +140,7 @@ end
 ---@return app.SecretSource
 local function read_secret_file(app, path, place)
   local status = app.files.stat(path)
-  local text, problem = failure.catch(read_text, app, path, MAX_SECRET_BYTES, place)
+  local text, problem = errors.catch(read_text, app, path, MAX_SECRET_BYTES, place)
   if not text then
     return app.files.earlier_secret and app.files.earlier_secret(path) or error(problem)
   end
@@ -177,14 +177,14 @@ local function read_secret(app, name, secret)
   if secret.env then
     local value = os.getenv(secret.env)
     local message = place .. "the environment variable " .. secret.env .. " is not set, or is empty"
-    return failure.check("bad_app", value ~= "" and value or nil, message)
+    return errors.check("bad_app", value ~= "" and value or nil, message)
   end
   local path = secret.file:find("^/") and secret.file or app.directory .. "/" .. secret.file
   local source = app.secret_sources[path] or read_secret_file(app, path, place)
   local value = source.value
   app.secret_sources[path] = source
   add_secret_paths(app, path, source.resolved)
-  return failure.check("bad_app", value ~= "" and value or nil, place .. "'" .. path .. "' is empty")
+  return errors.check("bad_app", value ~= "" and value or nil, place .. "'" .. path .. "' is empty")
 end
 
 --- What a run without an app uses.
@@ -223,17 +223,17 @@ function M.read_descriptor(path, report, files)
   app.files = files or app.files
   local status = app.files.stat(path)
   app.file = status and status.type == "directory" and path:gsub("/+$", "") .. "/app.yaml" or path
-  local bytes = failure.check("bad_app", app.files.read(app.file, descriptor.MAX_BYTES))
+  local bytes = errors.check("bad_app", app.files.read(app.file, descriptor.MAX_BYTES))
   local parsed, message, tree = descriptor.parse(bytes, app.file, report ~= nil)
   if message and report then
     report(message)
   elseif message then
-    failure.raise("bad_app", message)
+    errors.raise("bad_app", message)
   end
   app.descriptor = parsed or app.descriptor
   app.descriptor.lines = tree and require("host.app.lines").of(tree)
   app.descriptor_text = require("host.text").from_file_bytes(bytes)
-  app.directory = failure.check("bad_app", app.files.resolve(fs.parent(app.file)))
+  app.directory = errors.check("bad_app", app.files.resolve(fs.parent(app.file)))
   app.id = app.descriptor.id or fs.base_name(app.directory)
   return app
 end
@@ -245,7 +245,7 @@ function M.load(path, options)
   options = options or {}
   local app, faults = M.read_descriptor(path, options.report, options.files), {}
   local function attempt(step, ...)
-    local value, problem = failure.catch(step, app, ...)
+    local value, problem = errors.catch(step, app, ...)
     if problem and options.report then
       options.report(problem.message, step == read_secret)
     elseif problem and not (step == read_secret and options.secrets_are_optional) then
@@ -269,7 +269,7 @@ function M.load(path, options)
   end
   -- Those of a reload refer to the app before, which would keep every earlier one in memory.
   app.files = app_files.AT_START
-  return failure.check("bad_app", not faults[1] and app or nil, table.concat(faults, "\n"))
+  return errors.check("bad_app", not faults[1] and app or nil, table.concat(faults, "\n"))
 end
 
 --- For what loads an app's tools only to look at them, or to test them.
@@ -288,7 +288,7 @@ function M.agent(app, name)
   if not agents[name] then
     local hint = require("policy.suggest").hint(name, agents)
     local place = app.id and app.file .. " has" or "without --app there is"
-    failure.raise("bad_input", string.format("%s no agent '%s'; %s", place, name, hint))
+    errors.raise("bad_input", string.format("%s no agent '%s'; %s", place, name, hint))
   end
   return agents[name]
 end
@@ -302,7 +302,7 @@ function M.check_supported(app, agent)
       if mode == "external" then
         local message =
           "%s:%d: the mode 'external' is for whole executions; a tool can have native, local or docker"
-        failure.raise("unavailable", message:format(app.file, entry.line))
+        errors.raise("unavailable", message:format(app.file, entry.line))
       end
     end
   end
@@ -315,7 +315,7 @@ function M.pin_identity(app, identity)
   for _, key in ipairs({ "tenant", "project" }) do
     local pinned, asked = app.descriptor[key], identity[key]
     if pinned and asked and asked ~= pinned then
-      failure.raise("bad_input", ("the %s is '%s', but the app serves only '%s'"):format(key, asked, pinned))
+      errors.raise("bad_input", ("the %s is '%s', but the app serves only '%s'"):format(key, asked, pinned))
     end
     identity[key] = asked or pinned
   end
@@ -326,9 +326,9 @@ end
 ---@param path string
 ---@return string
 function M.add_profile_file(app, path)
-  local bytes = failure.check("bad_profile", fs.read(path, MAX_SOURCE_BYTES))
+  local bytes = errors.check("bad_profile", fs.read(path, MAX_SOURCE_BYTES))
   local name = path:find("^/") and path or "./" .. path:gsub("^%./", "")
-  app.sources[name] = failure.check("bad_profile", require("host.text").from_file_bytes(bytes))
+  app.sources[name] = errors.check("bad_profile", require("host.text").from_file_bytes(bytes))
   return name
 end
 

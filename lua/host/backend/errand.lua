@@ -2,7 +2,7 @@
 --- removed whatever happens. It is a locked directory, and a janitor process that outlives the host: when its
 --- pipe closes, the janitor finishes every errand at the same place whose lock is free.
 local crypto = require("native.crypto")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
@@ -42,9 +42,9 @@ end
 
 ---@param place errand.Place
 ---@param id string
----@return failure.Failure?
+---@return errors.Error?
 local function remove(place, id)
-  return select(2, failure.catch(require(place.remover).remove, place, id))
+  return select(2, errors.catch(require(place.remover).remove, place, id))
 end
 
 --- What cannot be removed now is left to the janitor, and then to that of a later errand.
@@ -77,12 +77,12 @@ end
 function M.open(records, place)
   local mode, id = tonumber("700", 8), crypto.random_hex(12)
   local errand = setmetatable({ id = id, place = place, name = prefix_of(place) .. id }, Errand)
-  errand.parent = failure.check("store_failed", fs.open_directory(records:path() .. "/errands", mode))
+  errand.parent = errors.check("store_failed", fs.open_directory(records:path() .. "/errands", mode))
   errand.directory =
-    failure.check("store_failed", fs.open_directory(errand.parent:path() .. "/" .. errand.name, mode))
+    errors.check("store_failed", fs.open_directory(errand.parent:path() .. "/" .. errand.name, mode))
   errand.directory:try_lock()
-  errand.path = failure.check("store_failed", uv.fs_readlink(errand.directory:path()))
-  local _, problem = failure.catch(errand.start_janitor, errand)
+  errand.path = errors.check("store_failed", uv.fs_readlink(errand.directory:path()))
+  local _, problem = errors.catch(errand.start_janitor, errand)
   if problem then
     errand:close()
     error(problem)

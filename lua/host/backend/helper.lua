@@ -1,5 +1,5 @@
 --- Starts one of the installation's programs.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local process = require("native.process")
 local uv = require("luv")
@@ -10,7 +10,7 @@ local M = {}
 --- started, so the caller can still drop its capabilities.
 ---@param name string
 ---@param options table for `uv.spawn`
----@param reason failure.Reason to raise if it cannot start
+---@param reason errors.Code to raise if it cannot start
 ---@return uv.uv_process_t
 function M.start(name, options, reason)
   local handle, problem
@@ -18,14 +18,14 @@ function M.start(name, options, reason)
   handle, problem = uv.spawn(process.INSTALLATION .. "/" .. name, options, function()
     handle:close()
   end)
-  return failure.check(reason, handle, "cannot start " .. name .. ": " .. tostring(problem))
+  return errors.check(reason, handle, "cannot start " .. name .. ": " .. tostring(problem))
 end
 
 --- The same, with sockets as its first `count` descriptors.
 ---@param name string
 ---@param count integer
 ---@param shared integer[] descriptors that follow those
----@param reason failure.Reason
+---@param reason errors.Code
 ---@return native.Fd[] sockets the caller's ends
 function M.start_with_sockets(name, count, shared, reason)
   local ours, stdio = {}, {}
@@ -36,7 +36,7 @@ function M.start_with_sockets(name, count, shared, reason)
   for _, number in ipairs(shared) do
     table.insert(stdio, number)
   end
-  local _, problem = failure.catch(M.start, name, { stdio = stdio }, reason)
+  local _, problem = errors.catch(M.start, name, { stdio = stdio }, reason)
   for index = 1, count do
     uv.fs_close(stdio[index])
   end
@@ -46,15 +46,15 @@ end
 --- For airlock-local, as the user who called sudo. If it cannot start, its sockets close.
 ---@param launcher native.Fd
 ---@param name string
----@param reason failure.Reason
+---@param reason errors.Code
 ---@return native.Fd[] sockets the caller's ends of its standard input and output
 function M.start_through(launcher, name, reason)
   local ours, stdio = {}, {}
   for index = 1, 2 do
-    local ends = failure.check(reason, uv.socketpair())
+    local ends = errors.check(reason, uv.socketpair())
     ours[index], stdio[index] = fd.adopt(ends[1]), fd.adopt(ends[2])
   end
-  stdio[3] = fd.adopt(failure.check(reason, uv.fs_open("/dev/null", "w", 0)))
+  stdio[3] = fd.adopt(errors.check(reason, uv.fs_open("/dev/null", "w", 0)))
   local command = { argv = { name }, stdio = stdio, is_installed = true }
   require("host.backend.sudo").spawn(launcher, command, function(_, _, problem)
     if problem then

@@ -1,7 +1,7 @@
 --- The host's end of src/local/keeper.h, behind the interface of `host.backend.sandbox`. A subclass says
 --- where the keeper comes from, in `prepare`, and what else a run needs, in `start`.
 local channel = require("native.channel")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local outputs = require("native.output")
 local plans = require("host.backend.plan")
@@ -67,7 +67,7 @@ function Keeper:connect(socket)
     self:receive(message or { text = self.name .. " ended unexpectedly" })
   end)
   socket:close()
-  self.control = failure.check("sandbox_failed", opened, problem)
+  self.control = errors.check("sandbox_failed", opened, problem)
 end
 
 ---@protected
@@ -81,7 +81,7 @@ end
 function Keeper:make_directories(directories)
   for _, directory in ipairs(directories) do
     local answer = self.files:send({ type = "directory", path = directory:sub(2) }):wait()
-    failure.check("sandbox_failed", answer.type == "done" or nil, answer.text)
+    errors.check("sandbox_failed", answer.type == "done" or nil, answer.text)
   end
 end
 
@@ -93,9 +93,9 @@ function Keeper:run(command, run)
     return
   end
   local output, writers = outputs.open(run.output_limit, run.echo)
-  self.output = failure.check("sandbox_failed", output, writers)
+  self.output = errors.check("sandbox_failed", output, writers)
   ---@cast writers native.Fd[]
-  local nothing = fd.adopt(failure.check("sandbox_failed", uv.fs_open("/dev/null", "r", 0)))
+  local nothing = fd.adopt(errors.check("sandbox_failed", uv.fs_open("/dev/null", "r", 0)))
   command.fds =
     { run.forward_input and M.STANDARD_INPUT or nothing, unpack(writers, 1, run.with_report and 3 or 2) }
   command.timeout_ms = run.timeout_ms

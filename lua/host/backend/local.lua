@@ -1,6 +1,6 @@
 --- The mode `local`: a plain subprocess. It contains crashes and isolates nothing. src/local/main.c holds its
 --- processes, its deadline and its files.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local files = require("native.files")
 local helpers = require("host.backend.helper")
 local keepers = require("host.backend.keeper")
@@ -46,7 +46,7 @@ end
 function Local:start(command, run)
   -- A tool needs none of these, and that user's directory is closed to the host.
   if not self.launcher then
-    failure.check("sandbox_failed", task.await(files.write, self.directory, self.guest_files))
+    errors.check("sandbox_failed", task.await(files.write, self.directory, self.guest_files))
     uv.fs_chmod(self.directory:path() .. plans.GUEST_BIN .. "/airlock-tool", tonumber("755", 8))
   end
   local limits = self.limits

@@ -1,5 +1,5 @@
 --- A native sandbox and its file worker, for a task to wait on.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local filter = require("native.filter")
 local native = require("native.sandbox")
 local spawners = require("host.backend.spawner")
@@ -96,7 +96,7 @@ function Sandbox:build(plan, rules, rules_name)
   self.handle:build(plan)
   local program, problem = filter.compile(rules.rules, rules.newest_call)
   self.handle:set_filter(
-    failure.check("bad_profile", program, problem and "seccomp/" .. rules_name .. ".lua: " .. problem)
+    errors.check("bad_profile", program, problem and "seccomp/" .. rules_name .. ".lua: " .. problem)
   )
 end
 
@@ -109,7 +109,7 @@ function Sandbox:send_to_worker(request)
     self.worker = nil
   end
   self.worker = self.worker
-    or workers.connect(failure.check("sandbox_failed", self.handle:start_worker(self.worker_in_root)))
+    or workers.connect(errors.check("sandbox_failed", self.handle:start_worker(self.worker_in_root)))
   return self.worker:send(request)
 end
 

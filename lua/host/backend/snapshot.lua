@@ -1,5 +1,5 @@
 --- Snapshots, through a process of their own. See src/snapshot/main.c.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local helpers = require("host.backend.helper")
 local uv = require("luv")
@@ -18,14 +18,14 @@ local Packer = {}
 Packer.__index = Packer
 
 ---@private
----@param reason failure.Reason
+---@param reason errors.Code
 ---@param what string
 ---@param request table
 ---@return table answer
 function Packer:ask(reason, what, request)
   local answer = self.worker:send(request):wait()
   if answer.type ~= "done" then
-    failure.raise(reason, what .. ": " .. answer.text)
+    errors.raise(reason, what .. ": " .. answer.text)
   end
   return answer
 end
@@ -92,7 +92,7 @@ end
 ---@return native.Fd
 function M.new_file(directory)
   local number, path = uv.fs_mkstemp(directory .. "/snapshot-XXXXXX")
-  failure.check("snapshot_failed", number, "cannot create a snapshot: " .. tostring(path))
+  errors.check("snapshot_failed", number, "cannot create a snapshot: " .. tostring(path))
   uv.fs_unlink(path --[[@as string]])
   return fd.adopt(number --[[@as integer]])
 end

@@ -2,7 +2,7 @@
 --- supervisors are root without capabilities, and cannot change a process's user. So while the host still
 --- can, it starts a launcher that becomes that user and starts those processes for them; see `sudo_launcher`.
 local channel = require("native.channel")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local process = require("native.process")
 local uv = require("luv")
@@ -20,7 +20,7 @@ local launcher
 ---@param socket native.Fd
 ---@param message table
 local function post(socket, message)
-  local opened = failure.check("supervisor_failed", channel.open(socket, function() end))
+  local opened = errors.check("supervisor_failed", channel.open(socket, function() end))
   opened:send(message)
   opened:close()
 end
@@ -30,7 +30,7 @@ end
 local function id_in(name)
   local id = tonumber((os.getenv(name) or ""):match("^%d+$"))
   if not id or id > MAX_ID then
-    failure.raise("usage", name .. " must be a number, as sudo sets it; unset SUDO_UID to run tools as root")
+    errors.raise("usage", name .. " must be a number, as sudo sets it; unset SUDO_UID to run tools as root")
   end
   return id --[[@as integer]]
 end
@@ -42,7 +42,7 @@ function M.start_launcher()
   end
   local caller = { type = "caller", uid = id_in("SUDO_UID"), gid = id_in("SUDO_GID") }
   local pid, socket = process.start("/proc/self/exe", "airlock-launcher")
-  failure.check("supervisor_failed", pid, socket)
+  errors.check("supervisor_failed", pid, socket)
   launcher = socket --[[@as native.Fd]]
   post(launcher, caller)
 end
@@ -70,7 +70,7 @@ end
 ---@param on_end fun(status: integer?, signal: integer?, problem: string?) with `problem` if it did not start
 ---@return fun() kill
 function M.spawn(socket, command, on_end)
-  local ends = failure.check("supervisor_failed", uv.socketpair())
+  local ends = errors.check("supervisor_failed", uv.socketpair())
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   local opened, problem
   opened, problem = channel.open(ours, function(message)
@@ -79,7 +79,7 @@ function M.spawn(socket, command, on_end)
     on_end(tonumber(message.status), tonumber(message.signal), message.text)
   end)
   ours:close()
-  failure.check("supervisor_failed", opened, problem)
+  errors.check("supervisor_failed", opened, problem)
   ---@cast opened native.Channel
   post(socket, { type = "connect", fds = { theirs } })
   theirs:close()

@@ -1,5 +1,5 @@
 --- Which host paths a sandbox shows, and which it hides, as entries of a plan.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local spawners = require("host.backend.spawner")
 local tables = require("host.tables")
@@ -81,9 +81,9 @@ local function show(view, path, required)
   local target = path:gsub("/+", "/"):gsub("(.)/$", "%1")
   local source, problem = uv.fs_realpath(target)
   if collides(target) then
-    failure.raise("bad_profile", "read_only: '" .. path .. "' would cover a path that is the sandbox's own")
+    errors.raise("bad_profile", "read_only: '" .. path .. "' would cover a path that is the sandbox's own")
   elseif not source and required then
-    failure.raise("bad_profile", "read_only: " .. fs.describe("find", path, problem))
+    errors.raise("bad_profile", "read_only: " .. fs.describe("find", path, problem))
   elseif not source or view.seen[target] then
     return
   end
@@ -123,7 +123,7 @@ end
 function M.refuse_private(bind, private_paths)
   for _, private in ipairs(private_paths) do
     if bind.source == private then
-      failure.raise(
+      errors.raise(
         "bad_profile",
         "read_only: '" .. bind.target .. "' is the app, a secret or Airlock's state"
       )
@@ -156,7 +156,7 @@ local function keep_masks_in(view, directory, hidden)
   if view.kept[directory.target] then
     return
   end
-  local text = failure.check("sandbox_failed", fs.read("/proc/self/mountinfo", MAX_MOUNT_TABLE_BYTES))
+  local text = errors.check("sandbox_failed", fs.read("/proc/self/mountinfo", MAX_MOUNT_TABLE_BYTES))
   local sources, left_out = {}, {}
   for _, mount in ipairs(require("host.mountinfo").parse(text)) do
     local is_beneath = mount.path ~= directory.source and fs.is_within(mount.path, directory.source)
@@ -166,7 +166,7 @@ local function keep_masks_in(view, directory, hidden)
   -- no overlay, and the directory is rebuilt from its entries.
   local is_rebuilt = sources[1] and spawners.is_rootless
   if is_rebuilt then
-    sources = failure.check("sandbox_failed", fs.list(directory.source))
+    sources = errors.check("sandbox_failed", fs.list(directory.source))
   end
   view.kept[directory.target] = true
   table.insert(is_rebuilt and view.masks or view.overlays, directory.target)

@@ -1,6 +1,6 @@
 --- The host's end of a file worker. Requests are those of src/workspace/calls.h, and are answered in order.
 local channel = require("native.channel")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local task = require("host.task")
 local uv = require("luv")
@@ -55,7 +55,7 @@ function M.connect(socket)
     worker:receive(answer)
   end)
   socket:close()
-  worker.channel = failure.check("sandbox_failed", opened, message)
+  worker.channel = errors.check("sandbox_failed", opened, message)
   return worker
 end
 

@@ -43,12 +43,7 @@ local function refuse_conflicts(paths)
   end
   local others = #paths > 1 and (" and %d more"):format(#paths - 1) or ""
   local message = "'%s'%s changed both in the session and in the workspace; nothing was written"
-  errors.raise(
-    409,
-    "CONFLICT",
-    message:format(shown[1], others),
-    { conflicts = shown, conflict_count = #paths }
-  )
+  errors.raise("conflict", message:format(shown[1], others), { conflicts = shown, conflict_count = #paths })
 end
 
 ---@class changes.Plan

@@ -213,7 +213,7 @@ local function check_size(worker, marks, options)
   local bytes = tonumber(measures.bytes) --[[@as number]]
   if options.format ~= "json" and bytes > options.max_bytes then
     local message = "the changes hold %.0f bytes, more than the server's --diff-max-bytes of %s"
-    errors.raise(413, "TOO_LARGE", message:format(bytes, limits.format_size(options.max_bytes)))
+    errors.raise("too_large", message:format(bytes, limits.format_size(options.max_bytes)))
   end
   return measures.omitted
 end

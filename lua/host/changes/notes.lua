@@ -119,11 +119,7 @@ function Notes:apply(layers, worker, request)
     local recovered, problem = self:recover(note)
     if not recovered then
       local message = "the %s is unfinished, and the next commit, undo or start will finish it: %s"
-      errors.raise(
-        500,
-        "RUNTIME_ERROR",
-        message:format(request.type == "undo" and "undo" or "commit", problem)
-      )
+      errors.raise("runtime_error", message:format(request.type == "undo" and "undo" or "commit", problem))
     end
     -- With no journal left, the worker either had not begun or had finished. Only the files can say which.
     ending = recovered

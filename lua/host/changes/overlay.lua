@@ -41,7 +41,7 @@ local function choose(workspaces, wanted)
   end
   local message = wanted and ("the session keeps no overlay's changes at '%s'"):format(wanted)
     or "only a workspace in the mode overlay has changes; see workspace.mode"
-  return errors.raise(404, "SESSION_NOT_FOUND", message) --[[@as session.Workspace]]
+  return errors.raise("session_not_found", message) --[[@as session.Workspace]]
 end
 
 ---@param spec session.Spec
@@ -111,7 +111,7 @@ function Overlay:require_room_to_flatten(bytes)
   if self.uppers and bytes > self.uppers.disk:bytes_above_reserve() then
     local message = "the directories that the session renamed must first be copied, which takes %s, but "
       .. "the disk of its changes would then have less than --disk-reserve free; nothing was written"
-    errors.raise(507, "INSUFFICIENT_STORAGE", message:format(limits.format_size(bytes)))
+    errors.raise("insufficient_storage", message:format(limits.format_size(bytes)))
   end
 end
 

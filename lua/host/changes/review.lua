@@ -106,7 +106,7 @@ function M.run(reviewer, changes)
   local worked, fault = pcall(review_all, reviewer, changes)
   local problem = not worked and (type(fault) == "table" and fault.policy_problem or error(fault, 0)) or nil
   if problem and not reviewer.only_looks then
-    errors.raise(500, "RUNTIME_ERROR", problem .. "; nothing was committed")
+    errors.raise("runtime_error", problem .. "; nothing was committed")
   end
   return problem
 end

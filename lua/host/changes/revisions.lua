@@ -251,12 +251,7 @@ local function refuse(paths, is_known)
   local others = #paths > 3 and (" and %d more"):format(#paths - 3) or ""
   local message = is_known and "the diff did not show %s%s as the commit would apply it; nothing was written"
     or "that revision is not one of the session's recent diffs, so %s%s may be unseen; nothing was written"
-  errors.raise(
-    409,
-    "CHANGED_SINCE_DIFF",
-    message:format(names, others),
-    { paths = listed, path_count = #paths }
-  )
+  errors.raise("changed_since_diff", message:format(names, others), { paths = listed, path_count = #paths })
 end
 
 --- An index that stages what the workspace's does, as after `git status`, changes nothing.

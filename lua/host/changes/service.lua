@@ -265,7 +265,7 @@ end
 ---@return changes.Report?
 function Service:write(overlay, options, abandoned, run)
   if self.cannot_commit then
-    errors.raise(503, "NOT_SUPPORTED", self.cannot_commit)
+    errors.raise("not_supported", self.cannot_commit)
   end
   local answer = self:run_paused(overlay, options, abandoned, run)
   if answer and not options.dry_run then

@@ -105,7 +105,7 @@ local function refuse_if_changed(steps)
       shown[1],
       others
     )
-    errors.raise(409, "CONFLICT", message, { conflicts = shown, conflict_count = count })
+    errors.raise("conflict", message, { conflicts = shown, conflict_count = count })
   end
 end
 
@@ -114,7 +114,7 @@ end
 local function open_last_commit(worker)
   local answer = worker:call({ type = "undo_open" })
   if not answer.committed_ms then
-    errors.raise(409, "NOTHING_TO_UNDO", "the session has no commit to undo")
+    errors.raise("nothing_to_undo", "the session has no commit to undo")
   end
   return clock.rfc3339(tonumber(answer.committed_ms) --[[@as integer]])
 end

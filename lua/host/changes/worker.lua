@@ -9,13 +9,13 @@ local workers = require("host.backend.worker")
 
 local M = {}
 
-local CONFLICT, FULL = { 409, "CONFLICT" }, { 507, "INSUFFICIENT_STORAGE" }
+local CONFLICT, FULL = "conflict", "insufficient_storage"
 local REFUSALS = {
-  [7] = { 413, "TOO_LARGE" }, -- E2BIG
+  [7] = "too_large", -- E2BIG
   [16] = CONFLICT, -- EBUSY
   [27] = FULL, -- EFBIG
   [28] = FULL, -- ENOSPC
-  [30] = { 503, "NOT_SUPPORTED" }, -- EROFS
+  [30] = "not_supported", -- EROFS
   [116] = CONFLICT, -- ESTALE
   [122] = FULL, -- EDQUOT
 }
@@ -34,8 +34,8 @@ Worker.__index = Worker
 ---@param answer table
 ---@param consequence string?
 function M.refuse(answer, consequence)
-  local refusal = REFUSALS[tonumber(answer.errno)] or { 500, "RUNTIME_ERROR" }
-  errors.raise(refusal[1], refusal[2], answer.text .. (consequence and "; " .. consequence or ""))
+  local refusal = REFUSALS[tonumber(answer.errno)] or "runtime_error"
+  errors.raise(refusal, answer.text .. (consequence and "; " .. consequence or ""))
 end
 
 ---@param request table

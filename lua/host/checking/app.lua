@@ -1,7 +1,7 @@
 --- Checks a whole app, or one profile. It goes on after every fault, with what is sound. Call it in a task.
 local apps = require("host.app.loader")
 local descriptor_risks = require("host.checking.descriptor_risks")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local layout = require("host.checking.layout")
 local lines = require("host.app.lines")
 local new_findings = require("host.checking.findings").new
@@ -29,7 +29,7 @@ local M = {}
 ---@param ... any
 ---@return any
 local function attempt(findings, body, ...)
-  local value, problem = failure.catch(body, ...)
+  local value, problem = errors.catch(body, ...)
   if problem then
     findings:add("error", problem.message)
   end
@@ -190,7 +190,7 @@ end
 local function check_tools(findings, app, supervisor)
   local count = 0
   for name in pairs(app.descriptor.agents) do
-    local tools, problem = failure.catch(supervisor.rehearse, supervisor, "tools", { agent = name })
+    local tools, problem = errors.catch(supervisor.rehearse, supervisor, "tools", { agent = name })
     if tools then
       descriptor_risks.tools(findings, app, name, tools)
       count = count + #tools

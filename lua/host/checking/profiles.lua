@@ -1,6 +1,6 @@
 --- Checks a profile: its files, and then whether a sandbox could be built from it on this machine.
 local calls = require("host.explain.calls")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local native = require("native.filter")
 local risks = require("host.checking.profile_risks")
 local subjects = require("host.explain.subject")
@@ -18,7 +18,7 @@ local function check_paths(findings, decision, private_paths)
     for index, path in ipairs(decision.profile[key]) do
       local alone = { read_only = {}, system_paths = {} }
       alone[key][1] = path
-      local _, problem = failure.catch(views.of, alone, private_paths)
+      local _, problem = errors.catch(views.of, alone, private_paths)
       if problem then
         local advice = problem.message:find("cannot find")
             and "correct it, or move it to system_paths if it is optional"

@@ -1,7 +1,7 @@
 --- `airlock audit`: the record of executions, calls and refusals.
 local audit = require("host.store.audit")
 local clock = require("host.clock")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local intake = require("host.store.intake")
 local output = require("host.cli.output")
 local store = require("host.cli.store")
@@ -68,7 +68,7 @@ end
 ---@return number milliseconds the time that long ago
 local function time_ago(flag, age)
   local amount, unit = age:match("^(%d+)([smhd])$")
-  failure.check("usage", amount, flag .. ": '" .. age .. "' is not an age such as 90s, 30m, 12h or 7d")
+  errors.check("usage", amount, flag .. ": '" .. age .. "' is not an age such as 90s, 30m, 12h or 7d")
   return math.max(0, clock.now_ms() - amount * UNIT_SECONDS[unit] * 1000)
 end
 
@@ -77,9 +77,9 @@ end
 local function read_filter(options)
   local limit = options.limit or DEFAULT_LIMIT
   if options.view == "executions" and (options.tool or options.outcome) then
-    failure.raise("usage", "--tool and --outcome are for calls, not executions")
+    errors.raise("usage", "--tool and --outcome are for calls, not executions")
   elseif not limit:find("^%d+$") or #limit > 9 then
-    failure.raise("usage", "--limit: '" .. limit .. "' is not a whole number below a billion")
+    errors.raise("usage", "--limit: '" .. limit .. "' is not a whole number below a billion")
   end
   local filter = setmetatable({ limit = tonumber(limit) }, { __index = options })
   filter.since_ms = options.since and time_ago("--since", options.since)
@@ -95,7 +95,7 @@ end
 local function read_prune(options)
   for name in pairs(options) do
     if name ~= "prune" and name ~= "state" and name ~= "json" then
-      failure.raise("usage", "--prune applies to the whole audit, and takes no filter")
+      errors.raise("usage", "--prune applies to the whole audit, and takes no filter")
     end
   end
   return time_ago("--prune", options.prune)

@@ -1,7 +1,7 @@
 --- `airlock check`: every error in an app or a profile at once, and warnings of what is risky.
 local checking = require("host.checking.app")
 local contexts = require("host.execution.context")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
 local output = require("host.cli.output")
@@ -41,10 +41,10 @@ local function check(options)
   if not status and require("host.script.shipped").text("profiles/" .. target .. ".lua") then
     return checking.profile(target, nil, settings)
   end
-  failure.check("bad_input", status, problem and fs.describe("check", target, problem))
+  errors.check("bad_input", status, problem and fs.describe("check", target, problem))
   if status.type == "directory" and not uv.fs_stat(target .. "/app.yaml") then
     local advice = uv.fs_stat(target .. "/app.yml") and "rename its app.yml" or "`airlock init` starts one"
-    failure.raise("bad_input", "'" .. target .. "' is not an app, since it has no app.yaml; " .. advice)
+    errors.raise("bad_input", "'" .. target .. "' is not an app, since it has no app.yaml; " .. advice)
   elseif status.type == "directory" or not target:lower():find("%.lua$") then
     return checking.app(target, settings)
   end

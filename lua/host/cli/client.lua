@@ -1,6 +1,6 @@
 --- Just enough HTTP to talk to our own server over its Unix socket. libcurl would take longer to load than
 --- most calls take. Everything here waits, so it runs in a task, and fails by raising a `host.failure`.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local json = require("host.json")
 local task = require("host.task")
@@ -13,7 +13,7 @@ M.SOCKET_NAME = "airlock.sock"
 local NO_SERVER = { ENOENT = true, ECONNREFUSED = true }
 local NOT_HTTP = "the server's reply is not HTTP"
 
----@class cli.RequestFailure: failure.Failure
+---@class cli.RequestFailure: errors.Error
 ---@field body table? of the server's refusal
 ---@field was_cut_off boolean? so the server may have done what was asked
 
@@ -33,7 +33,7 @@ function Response:fill()
   if not data then
     self.pipe:close()
     local message = "lost the connection to the server" .. (problem and ": " .. problem or "")
-    error({ reason = "unavailable", message = message, was_cut_off = true })
+    error({ code = "unavailable", message = message, was_cut_off = true })
   end
   self.unread = self.unread .. data
 end
@@ -69,7 +69,7 @@ end
 function Response:each_piece(consume)
   if self.headers["transfer-encoding"] then
     repeat
-      local size = tonumber(failure.check("unavailable", self:line():match("^%x+"), NOT_HTTP), 16)
+      local size = tonumber(errors.check("unavailable", self:line():match("^%x+"), NOT_HTTP), 16)
       self:pass(size, consume)
       self:line()
     until size == 0
@@ -119,7 +119,7 @@ end
 local function read_head(pipe)
   local response = setmetatable({ pipe = pipe, unread = "", headers = {} }, Response)
   response.status =
-    failure.check("unavailable", tonumber(response:line():match("^HTTP/1%.%d (%d+)")), NOT_HTTP)
+    errors.check("unavailable", tonumber(response:line():match("^HTTP/1%.%d (%d+)")), NOT_HTTP)
   while true do
     local name, value = response:line():match("^([^:]+):%s*(.*)$")
     if not name then
@@ -141,7 +141,7 @@ local function cannot_connect(state, problem)
   elseif name == "EACCES" then
     message = ("the server in %s answers only its owner; try sudo"):format(state)
   end
-  failure.raise("unavailable", message)
+  errors.raise("unavailable", message)
 end
 
 ---@class cli.Client
@@ -187,7 +187,7 @@ end
 ---@param value any sent as JSON
 ---@return cli.Response
 function Client:request(method, path, value)
-  local body = value == nil and "" or failure.check("bad_input", json.encode(value))
+  local body = value == nil and "" or errors.check("bad_input", json.encode(value))
   local pipe, problem = self:connect()
   if problem then
     cannot_connect(self.state, problem)
@@ -200,7 +200,7 @@ function Client:request(method, path, value)
     refusal = json.type(refusal) == "object" and refusal or {}
     local message = type(refusal.message) == "string" and refusal.message
     error({
-      reason = response.status < 500 and "bad_input" or "unavailable",
+      code = response.status < 500 and "bad_input" or "unavailable",
       message = message or ("the server answered %d"):format(response.status),
       body = refusal,
     })

@@ -1,7 +1,7 @@
 --- `airlock explain`: a resolved profile, the difference between two, or the answer to one question.
 local apps = require("host.app.loader")
 local contexts = require("host.execution.context")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
 local output = require("host.cli.output")
@@ -72,9 +72,9 @@ local function take_kind(words)
     local hint = word:find("^/") and "write: read " .. word or suggest.hint(word, QUESTIONS)
     local is_subject = uv.fs_stat(word .. "/app.yaml") and "--app" or word:find("%.lua$") and "--profile"
     hint = is_subject and "write: " .. is_subject .. " " .. word or hint
-    failure.raise("usage", "unknown question '" .. word .. "'; " .. hint)
+    errors.raise("usage", "unknown question '" .. word .. "'; " .. hint)
   elseif kind and (#words == 0 or #words > QUESTIONS[kind][2]) then
-    failure.raise("usage", "write: airlock explain " .. kind .. " " .. QUESTIONS[kind][1])
+    errors.raise("usage", "write: airlock explain " .. kind .. " " .. QUESTIONS[kind][1])
   end
   return kind
 end
@@ -98,7 +98,7 @@ end
 local function open_store(directory)
   local status, problem, code = uv.fs_stat(directory .. "/store/airlock.db")
   if not status and code ~= "ENOENT" then
-    failure.raise("store_failed", fs.describe("read the grants in", directory, problem))
+    errors.raise("store_failed", fs.describe("read the grants in", directory, problem))
   end
   return status and require("host.store.location").open(directory, "store")
 end
@@ -111,19 +111,19 @@ local function read_request(options, app, kind)
   local directory, workspace = options.state or state.default_directory(), nil
   if options.workspace then
     local path, problem = uv.fs_realpath(options.workspace)
-    path = failure.check("bad_input", path, problem and fs.describe("use", options.workspace, problem))
+    path = errors.check("bad_input", path, problem and fs.describe("use", options.workspace, problem))
     workspace, options.allow_workspace[1] =
       { path = path, mode = options.workspace_mode }, options.allow_workspace[1] or path
   end
   if options.workspace_mode and not workspace then
-    failure.raise("usage", "--workspace-mode needs --workspace")
+    errors.raise("usage", "--workspace-mode needs --workspace")
   elseif
     options["for"] == "execution" and workspace
     or kind == "call" and (workspace or options["for"] == "session")
   then
-    failure.raise("usage", "only a session has a workspace, and only an execution has tools")
+    errors.raise("usage", "only a session has a workspace, and only an execution has tools")
   elseif kind == "call" and not app.id then
-    failure.raise("usage", "tools belong to an app; add --app DIR")
+    errors.raise("usage", "tools belong to an app; add --app DIR")
   end
   return {
     app = app,
@@ -152,9 +152,9 @@ local function ask(subject, kind, words)
     local word = words[index]
     local value = kind == "call" and json.decode(word, { bytes = true }) or tonumber(word)
     if kind == "call" and json.type(value) ~= "object" then
-      failure.raise("usage", [[the parameters must be a JSON object, such as '{"sku": "A"}']])
+      errors.raise("usage", [[the parameters must be a JSON object, such as '{"sku": "A"}']])
     elseif kind == "syscall" and not (value and value >= 0 and value % 1 == 0) then
-      failure.raise("usage", "'" .. word .. "' is not a whole number such as 16 or 0x10")
+      errors.raise("usage", "'" .. word .. "' is not a whole number such as 16 or 0x10")
     end
     arguments[index - 1] = value
   end
@@ -200,7 +200,7 @@ local function perform(options)
       or name
   end
   local request = read_request(options, app, kind)
-  local response, problem = failure.catch(function()
+  local response, problem = errors.catch(function()
     return { respond(request, profiles, options, kind) }
   end)
   request.supervisor:stop()

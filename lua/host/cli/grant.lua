@@ -1,6 +1,6 @@
 --- `airlock grant`: records, lists and withdraws what users have agreed to.
 local apps = require("host.app.loader")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local grants = require("host.store.grants")
 local output = require("host.cli.output")
 local store = require("host.cli.store")
@@ -48,11 +48,11 @@ local function read_grant(options)
     apps.agent(app, options.agent)
   end
   if options.claims and #grant.claims == 0 and not grant.account then
-    failure.raise("usage", "name at least one claim")
+    errors.raise("usage", "name at least one claim")
   end
   for _, claim in ipairs(grant.claims) do
     if not claim:find("%S") then
-      failure.raise("usage", "a claim must not be empty")
+      errors.raise("usage", "a claim must not be empty")
     end
   end
   return grant
@@ -66,7 +66,7 @@ local function perform(options)
   if options.action == "add" then
     grants.add(database, grant)
   elseif options.action == "revoke" and grants.revoke(database, grant) == 0 then
-    failure.raise("bad_input", grant.user .. " has no such grant; airlock grant list shows what there is")
+    errors.raise("bad_input", grant.user .. " has no such grant; airlock grant list shows what there is")
   end
   local rows = grants.list(database, grant)
   return options.json and output.json_line(rows) or output.table(rows, COLUMNS)

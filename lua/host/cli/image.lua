@@ -1,6 +1,6 @@
 --- `airlock image`: the image for the mode `docker`, made from this machine without a registry.
 local engines = require("host.backend.docker.engine")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local limits = require("policy.limits")
@@ -38,7 +38,7 @@ local function add_entry(packer, path, entry)
   request[entry.type == "link" and "target" or "data"] = entry.data
   if entry.source then
     local number, problem = uv.fs_open(entry.source, fd.READ_NO_FOLLOW, 0)
-    request.fds = { fd.adopt(failure.check("bad_input", number, fs.describe("read", entry.source, problem))) }
+    request.fds = { fd.adopt(errors.check("bad_input", number, fs.describe("read", entry.source, problem))) }
   end
   packer:add(request)
   if request.fds then
@@ -51,7 +51,7 @@ end
 ---@return integer count
 local function write_archive(archive, entries)
   local paths, packer = tables.sorted_keys(entries), snapshots.start()
-  local _, problem = failure.catch(packer.pack, packer, archive, nil, function()
+  local _, problem = errors.catch(packer.pack, packer, archive, nil, function()
     for _, path in ipairs(paths) do
       add_entry(packer, path, entries[path])
     end
@@ -67,7 +67,7 @@ local function open_archive(path)
     return snapshots.new_file(os.getenv("TMPDIR") or "/var/tmp")
   end
   local number, problem = uv.fs_open(path, "w", tonumber("644", 8))
-  return fd.adopt(failure.check("bad_input", number, fs.describe("create", path, problem)))
+  return fd.adopt(errors.check("bad_input", number, fs.describe("create", path, problem)))
 end
 
 ---@param options table

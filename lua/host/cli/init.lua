@@ -1,6 +1,6 @@
 --- `airlock init`: writes a small working app, and the definitions that let an editor complete its keys.
 local bundle = require("native.bundle")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local json = require("host.json")
@@ -49,7 +49,7 @@ local function choose_files(options)
   if taken[1] then
     local message =
       "'%s' already has %s, so nothing was written; to add only the editor's files, use --editor"
-    failure.raise("bad_input", message:format(options.directory, table.concat(taken, ", ")))
+    errors.raise("bad_input", message:format(options.directory, table.concat(taken, ", ")))
   end
   return contents, names
 end
@@ -58,15 +58,15 @@ end
 ---@param path string
 ---@param text string
 local function write(path, text)
-  local directory = failure.check("bad_input", fs.open_directory(fs.parent(path), DIRECTORY_MODE, true))
+  local directory = errors.check("bad_input", fs.open_directory(fs.parent(path), DIRECTORY_MODE, true))
   local own_path, owner = directory:path() .. "/" .. fs.base_name(path), assert(uv.fs_stat(directory:path()))
   uv.fs_unlink(own_path)
   local number, problem = uv.fs_open(own_path, "wx", FILE_MODE)
-  local file = fd.adopt(failure.check("bad_input", number, problem and fs.describe("create", path, problem)))
+  local file = fd.adopt(errors.check("bad_input", number, problem and fs.describe("create", path, problem)))
   uv.fs_lchown(own_path, owner.uid, owner.gid)
   local written, message = file:write(text)
   file:close()
-  failure.check("bad_input", written, message and "cannot write '" .. path .. "': " .. message)
+  errors.check("bad_input", written, message and "cannot write '" .. path .. "': " .. message)
 end
 
 ---@param word string

@@ -3,7 +3,7 @@ local apps = require("host.app.loader")
 local clients = require("host.cli.client")
 local clock = require("host.clock")
 local contexts = require("host.execution.context")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
 local limits = require("host.api.limits")
@@ -66,8 +66,7 @@ local function workspaces_of(given)
   end
   for index, path in ipairs(given) do
     local real, problem = uv.fs_realpath(path)
-    resolved[index] =
-      failure.check("usage", real, "--allow-workspace: " .. fs.describe("find", path, problem))
+    resolved[index] = errors.check("usage", real, "--allow-workspace: " .. fs.describe("find", path, problem))
   end
   return resolved
 end
@@ -94,14 +93,14 @@ end
 local function claim_directory(shared, app_directory)
   for number = 1, MOST_INSTANCES do
     local path = shared .. "/mcp/" .. number
-    local directory = failure.check("unavailable", fs.open_directory(path, tonumber("700", 8)))
+    local directory = errors.check("unavailable", fs.open_directory(path, tonumber("700", 8)))
     local records = directory:try_lock() and uppers.records_in(path .. "/uppers")
     if records and can_serve(records, app_directory) then
       return path, directory, records
     end
     directory:close()
   end
-  error({ reason = "unavailable", message = "a thousand others are using '" .. shared .. "'" })
+  error({ code = "unavailable", message = "a thousand others are using '" .. shared .. "'" })
 end
 
 ---@param given table

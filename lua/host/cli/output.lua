@@ -1,5 +1,5 @@
 --- What the subcommands print.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local terminal = require("host.terminal")
 
@@ -13,7 +13,7 @@ function M.check_written(problem)
   if problem and problem:find("Broken pipe", 1, true) then
     os.exit(EXIT_BROKEN_PIPE)
   elseif problem then
-    failure.raise("unavailable", "cannot write the output: " .. problem)
+    errors.raise("unavailable", "cannot write the output: " .. problem)
   end
 end
 

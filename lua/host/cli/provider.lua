@@ -1,7 +1,7 @@
 --- `airlock provider`: serves an app's named services to other apps, until SIGTERM.
 local apps = require("host.app.loader")
 local buses = require("host.services.bus")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local location = require("host.store.location")
 local log = require("host.log")
@@ -34,7 +34,7 @@ end
 local function read_concurrency(text)
   local count = text and (tonumber(text:match("^%d+$")) or 0) or DEFAULT_CONCURRENCY
   if count < 1 or count > MOST_CONCURRENCY then
-    failure.raise("usage", "--concurrency must be a whole number from 1 to " .. MOST_CONCURRENCY)
+    errors.raise("usage", "--concurrency must be a whole number from 1 to " .. MOST_CONCURRENCY)
   end
   return count --[[@as integer]]
 end
@@ -46,7 +46,7 @@ end
 ---@return supervisor.App
 local function become_supervisor(app, state_directory)
   local store = location.open(state_directory, "store")
-  failure.check("supervisor_failed", process.drop_privileges())
+  errors.check("supervisor_failed", process.drop_privileges())
   local function reset_watchdog()
     require("native.watchdog").reset(STUCK_CPU_S)
   end
@@ -54,7 +54,7 @@ local function become_supervisor(app, state_directory)
   uv.new_timer():start(WATCHDOG_INTERVAL_MS, WATCHDOG_INTERVAL_MS, reset_watchdog)
   local payload =
     { id = app.id, file = app.file, search_path = "", sources = app.sources, secrets = app.secrets }
-  payload.descriptor_json = failure.check("bad_app", json.encode(app.descriptor))
+  payload.descriptor_json = errors.check("bad_app", json.encode(app.descriptor))
   local running = require("host.supervisor.main").open_app(payload, app.directories)
   running.store_directory = store
   return running
@@ -96,7 +96,7 @@ local function serve(options)
   local descriptor, scope = loaded.descriptor, { tenant = options.tenant, project = options.project }
   if not next(descriptor.services or {}) or not descriptor.data_bus then
     local missing = next(descriptor.services or {}) and "data_bus" or "services"
-    failure.raise("bad_app", loaded.file .. " has no config." .. missing .. ", which a provider needs")
+    errors.raise("bad_app", loaded.file .. " has no config." .. missing .. ", which a provider needs")
   end
   apps.pin_identity(loaded, scope)
   scope.tenant, scope.project = scope.tenant or wire.DEFAULT_SCOPE, scope.project or wire.DEFAULT_SCOPE
@@ -128,7 +128,7 @@ local function serve(options)
   for _, future in ipairs(stopped) do
     future:wait()
   end
-  return problem and failure.raise("unavailable", problem)
+  return problem and errors.raise("unavailable", problem)
 end
 
 ---@param arguments string[]

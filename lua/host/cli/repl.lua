@@ -3,7 +3,7 @@ local commands = require("host.cli.repl.commands")
 local connections = require("host.cli.repl.connection")
 local console = require("host.cli.repl.console")
 local display = require("host.cli.repl.display")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local state = require("host.state")
 local subcommand = require("host.cli.subcommand")
 local uv = require("luv")
@@ -27,7 +27,7 @@ local function parse(arguments)
   subcommand.add_shared_options(parser)
   local options = subcommand.parse(parser, arguments)
   if options.attach and (options.alone or options.app[1]) then
-    failure.raise("usage", "--attach uses the server's apps, so it cannot go with --alone or --app")
+    errors.raise("usage", "--attach uses the server's apps, so it cannot go with --alone or --app")
   end
   options.state = options.state or state.default_directory()
   return options
@@ -67,7 +67,7 @@ end
 ---@param arguments string[]
 ---@return integer status
 function M.main(arguments)
-  return subcommand.conclude(failure.catch(run, arguments))
+  return subcommand.conclude(errors.catch(run, arguments))
 end
 
 return M

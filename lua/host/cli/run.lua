@@ -1,5 +1,5 @@
 --- `airlock run`: one execution, with no daemon.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local process = require("native.process")
 local sandboxes = require("host.backend.sandbox")
 local spawners = require("host.backend.spawner")
@@ -66,13 +66,13 @@ local function settle_sandbox(run, request)
     elseif decisions.is_remote(mode) then
       return require("host.execution.remote.sandbox").open()
     end
-    return failure.check("sandbox_failed", sandboxes.open(run.spawner))
+    return errors.check("sandbox_failed", sandboxes.open(run.spawner))
   end
   local mode = decisions.mode(request)
   local is_swapped = mode == "local" or decisions.is_remote(mode)
   local keeps_spawner = has_native_tool(request) and not decisions.is_remote(mode)
   if not is_swapped or keeps_spawner then
-    failure.check("unavailable", run.sandbox, run.unavailable)
+    errors.check("unavailable", run.sandbox, run.unavailable)
   end
   if not keeps_spawner then
     release_spawner(run)
@@ -110,7 +110,7 @@ local function execute(run, arguments)
     begin_sandbox(run, require("host.state").prepare(run.options.state))
   end
   if not run.options.app and (run.options.mode or "native") == "native" then
-    failure.check("unavailable", run.sandbox, run.unavailable)
+    errors.check("unavailable", run.sandbox, run.unavailable)
   end
   local retention, program =
     require("host.execution.retention").from_options(run.options), requests.read_program(run.options)
@@ -175,8 +175,8 @@ function M.main(arguments)
     begin_sandbox(run)
   end
   task.start(function()
-    local result, problem = failure.catch(execute, run, arguments)
-    run.result = result or require("host.execution.result").refusal(problem --[[@as failure.Failure]])
+    local result, problem = errors.catch(execute, run, arguments)
+    run.result = result or require("host.execution.result").refusal(problem --[[@as errors.Error]])
     if run.sandbox then
       run.sandbox:close()
     end

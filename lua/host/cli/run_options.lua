@@ -1,5 +1,5 @@
 --- The options of `airlock run`.
-local failure = require("host.failure")
+local errors = require("host.errors")
 
 local M = {}
 
@@ -136,15 +136,15 @@ function M.parse(arguments)
   if not parsed then
     local advice = options == "too many arguments" and "; to run a command with arguments, put -- before it"
       or ""
-    failure.raise("usage", options:gsub("\nDid", "; did") .. advice)
+    errors.raise("usage", options:gsub("\nDid", "; did") .. advice)
   elseif options.program and argv then
-    failure.raise("usage", "give either a program or -- and a command, not both")
+    errors.raise("usage", "give either a program or -- and a command, not both")
   elseif not options.program and not (argv and argv[1]) then
-    failure.raise("usage", "name a program, or -- and a command; airlock run --help says more")
+    errors.raise("usage", "name a program, or -- and a command; airlock run --help says more")
   end
   for name, value in pairs(options) do
     if value == "" then
-      failure.raise("usage", "the " .. name:gsub("_", "-") .. " must not be empty")
+      errors.raise("usage", "the " .. name:gsub("_", "-") .. " must not be empty")
     end
   end
   options.argv = argv

@@ -2,8 +2,8 @@
 local apps = require("host.app.loader")
 local contexts = require("host.execution.context")
 local contract = require("host.execution.contract")
+local errors = require("host.errors")
 local evidence = require("host.execution.evidence")
-local failure = require("host.failure")
 local fs = require("host.fs")
 local inputs = require("host.execution.inputs")
 local json = require("host.json")
@@ -23,7 +23,7 @@ local MODES = { "native", "none", "local", "docker", "external" }
 ---@return limits.Value
 local function parse_amount(flag, like, text)
   local value, message = limits.parse(like, text)
-  return failure.check("usage", value, message and flag .. message:sub(#like + 1))
+  return errors.check("usage", value, message and flag .. message:sub(#like + 1))
 end
 
 ---@param mode string?
@@ -34,7 +34,7 @@ local function parse_mode(mode)
       return mode
     end
   end
-  failure.raise("usage", "unknown mode '" .. mode .. "'; " .. require("policy.suggest").hint(mode, MODES))
+  errors.raise("usage", "unknown mode '" .. mode .. "'; " .. require("policy.suggest").hint(mode, MODES))
 end
 
 ---@param expected string[]
@@ -45,7 +45,7 @@ local function parse_contract(expected)
     entries[index] = text
     if text:find('^%s*{%s*"') then
       local entry, message = json.decode(text)
-      entries[index] = failure.check("bad_input", entry, message and "--expect: " .. message)
+      entries[index] = errors.check("bad_input", entry, message and "--expect: " .. message)
     end
   end
   return contract.parse(entries)
@@ -56,8 +56,8 @@ end
 ---@param path string
 ---@return {directory: native.Fd, owner: {uid: integer, gid: integer}?}
 local function open_out(path)
-  local directory = failure.check("bad_input", fs.open_directory(path, tonumber("777", 8), true))
-  local status = failure.check("bad_input", uv.fs_stat(directory:path()))
+  local directory = errors.check("bad_input", fs.open_directory(path, tonumber("777", 8), true))
+  local status = errors.check("bad_input", uv.fs_stat(directory:path()))
   return { directory = directory, owner = status.uid ~= uv.getuid() and status or nil }
 end
 
@@ -77,7 +77,7 @@ function M.read_program(options)
   end
   local source, problem = fs.read(path, MAX_PROGRAM_BYTES)
   local advice = path:find("[./]") and "" or "; to run a command, write: airlock run -- " .. path
-  return failure.check("bad_input", source, problem and problem .. advice)
+  return errors.check("bad_input", source, problem and problem .. advice)
 end
 
 --- A directory given with --in does not bring along the app's code, the evidence or the program itself.
@@ -104,7 +104,7 @@ function M.read(options, program)
   local profile, paths, references = options.profile, inputs.split_references(options.inputs)
   local hosting = app.descriptor.hosting
   if next(references) and not hosting then
-    failure.raise("bad_input", "a hosted input needs an app with 'hosting' in its descriptor")
+    errors.raise("bad_input", "a hosted input needs an app with 'hosting' in its descriptor")
   end
   local request = {
     app = app,
@@ -132,7 +132,7 @@ function M.read(options, program)
 
   function request.on_host_files_read()
     local owner = request.out and request.out.owner or {}
-    failure.check("sandbox_failed", process.drop_privileges(owner.uid, owner.gid))
+    errors.check("sandbox_failed", process.drop_privileges(owner.uid, owner.gid))
   end
   return request
 end

@@ -6,7 +6,6 @@ local control = require("host.api.control")
 local deployments = require("host.deployment")
 local errors = require("host.errors")
 local events = require("host.control.events")
-local failure = require("host.failure")
 local log = require("host.log")
 local places = require("host.served.places")
 local probe = require("host.session.probe")
@@ -112,7 +111,7 @@ local function serve(options, on_ready)
     log.info("listening", { address = entry.listener.address })
   end
 
-  local _, problem = failure.catch(on_ready or function() end, context, ending)
+  local _, problem = errors.catch(on_ready or function() end, context, ending)
   if problem then
     ending:resolve("it could not start", subcommand.EXIT_FAILED)
   end

@@ -1,5 +1,5 @@
 --- The options of `airlock serve`.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local limits = require("policy.limits")
 local subcommand = require("host.cli.subcommand")
 
@@ -73,7 +73,7 @@ SIGHUP reloads the apps.]]
 local function parse_amount(flag, like, text)
   local value, message = limits.parse(like, text)
   message = message and flag .. message:sub(#like + 1):gsub(", or off$", "")
-  return failure.check("usage", value or nil, message or flag .. " cannot be off") --[[@as number]]
+  return errors.check("usage", value or nil, message or flag .. " cannot be off") --[[@as number]]
 end
 
 ---@param text string
@@ -82,7 +82,7 @@ local function parse_range(text)
   local first, last = text:match("^(%d+)%-(%d+)$")
   first, last = tonumber(first), tonumber(last)
   if not first or first < 1 or last < first or last > HIGHEST_UID then
-    failure.raise(
+    errors.raise(
       "usage",
       "--uid-range: '" .. text .. "' is not a range such as 200000-265535, from 1 to 2147483647"
     )

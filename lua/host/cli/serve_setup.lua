@@ -4,7 +4,6 @@ local crypto = require("native.crypto")
 local deployments = require("host.deployment")
 local errors = require("host.errors")
 local evidence = require("host.execution.evidence")
-local failure = require("host.failure")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local log = require("host.log")
@@ -41,7 +40,7 @@ local SEARCHABLE = tonumber("011", 8)
 local function open_locked(path)
   local directory, message = fs.open_directory(path, PRIVATE_DIRECTORY)
   if directory and not directory:try_lock() then
-    failure.raise("unavailable", "another server is using '" .. path .. "'")
+    errors.raise("unavailable", "another server is using '" .. path .. "'")
   end
   return directory, message
 end
@@ -51,14 +50,14 @@ end
 local function find_token(path)
   local token = os.getenv("AIRLOCK_TOKEN")
   if not token and not uv.fs_lstat(path) then
-    local file = fd.adopt(failure.check("unavailable", uv.fs_open(path .. ".new", "w", PRIVATE_FILE)))
-    failure.check("unavailable", file:write(crypto.random_hex(32)))
+    local file = fd.adopt(errors.check("unavailable", uv.fs_open(path .. ".new", "w", PRIVATE_FILE)))
+    errors.check("unavailable", file:write(crypto.random_hex(32)))
     file:close()
-    failure.check("unavailable", uv.fs_rename(path .. ".new", path))
+    errors.check("unavailable", uv.fs_rename(path .. ".new", path))
   end
   local source = token and "AIRLOCK_TOKEN" or path
-  token = (token or failure.check("unavailable", fs.read(path, 4096))):match("^%s*(.-)%s*$")
-  return failure.check("usage", token:match("^[!-~]+$"), source .. " must be one word of printable ASCII")
+  token = (token or errors.check("unavailable", fs.read(path, 4096))):match("^%s*(.-)%s*$")
+  return errors.check("usage", token:match("^[!-~]+$"), source .. " must be one word of printable ASCII")
 end
 
 --- A first start has files to make. If the disk is full, it waits for room, because a server that went
@@ -74,7 +73,7 @@ local function when_there_is_room(options, make, ...)
     if not fs.is_lack_of_space(problem) then
       return not worked and error(value, 0) or value, message
     elseif options.shared_state then
-      failure.raise("unavailable", problem) -- someone is waiting for this one to answer
+      errors.raise("unavailable", problem) -- someone is waiting for this one to answer
     elseif try == 1 then
       log.warn("waiting_for_disk_space", { message = problem })
     end
@@ -118,9 +117,9 @@ end
 ---@param setup cli.Setup
 ---@param options cli.ServeOptions
 local function listen(setup, options)
-  local own = failure.check("unavailable", server.listen("unix:" .. options.state .. "/airlock.sock"))
+  local own = errors.check("unavailable", server.listen("unix:" .. options.state .. "/airlock.sock"))
   for _, address in ipairs(options.listen) do
-    local listener = failure.check("unavailable", server.listen(address))
+    local listener = errors.check("unavailable", server.listen(address))
     table.insert(setup.listeners, { listener = listener, token = setup.token })
   end
   table.insert(setup.listeners, { listener = own })
@@ -151,7 +150,7 @@ function M.perform(options)
   local uid, gid = uv.getuid(), uv.getgid()
   if options.user then
     uid, gid = process.find_user(options.user) --[[@as integer]]
-    failure.check("usage", uid, "--user: there is no user '" .. options.user .. "'")
+    errors.check("usage", uid, "--user: there is no user '" .. options.user .. "'")
   end
   if options.user then
     sudo.forbid_launcher()
@@ -160,7 +159,7 @@ function M.perform(options)
   end
   local setup = { listeners = {} }
   setup.state = options.state_lock
-    or failure.check("unavailable", when_there_is_room(options, open_locked, options.state))
+    or errors.check("unavailable", when_there_is_room(options, open_locked, options.state))
   local owner = options.user and { uid = uid, gid = gid }
   setup.store = when_there_is_room(options, evidence.open_store, options.shared_state or options.state, owner)
   options.show = shown.resolve(options.show, options.shared_state or options.state)
@@ -187,9 +186,9 @@ function M.perform(options)
 
   if options.user then
     hand_over_state(setup, options, uid, gid)
-    failure.check("unavailable", process.become_user(options.user, uid, gid))
+    errors.check("unavailable", process.become_user(options.user, uid, gid))
   else
-    failure.check("unavailable", process.drop_privileges())
+    errors.check("unavailable", process.drop_privileges())
   end
   return setup
 end

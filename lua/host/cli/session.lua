@@ -43,7 +43,7 @@ local function find(name)
     end
   end
   local hint = require("policy.suggest").hint(name, SUBCOMMANDS)
-  error({ reason = "usage", message = ("unknown command 'session %s'; %s"):format(name, hint) })
+  error({ code = "usage", message = ("unknown command 'session %s'; %s"):format(name, hint) })
 end
 
 --- A script may have started the server just before, in the background.

@@ -1,5 +1,5 @@
 --- The option --show of `run`, `serve` and `mcp`.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local uv = require("luv")
 local views = require("host.backend.view")
@@ -14,23 +14,23 @@ local MAX_DIRECTORIES = 64
 ---@return string[] absolute and without links, except where one has to be followed inside too
 function M.resolve(given, state)
   if #given > MAX_DIRECTORIES then
-    failure.raise("usage", "--show can be given at most " .. MAX_DIRECTORIES .. " times")
+    errors.raise("usage", "--show can be given at most " .. MAX_DIRECTORIES .. " times")
   end
   local paths = {}
   for _, path in ipairs(given) do
     local real, problem = uv.fs_realpath(path)
-    failure.check("usage", real, problem and "--show: " .. fs.describe("find", path, problem))
+    errors.check("usage", real, problem and "--show: " .. fs.describe("find", path, problem))
     if fs.is_within(real, fs.absolute(state)) then
-      failure.raise("usage", "--show: '" .. path .. "' is Airlock's state")
+      errors.raise("usage", "--show: '" .. path .. "' is Airlock's state")
     end
     -- Scripts name an installation by either path.
     local is_plain = path:find("^/") and not (path .. "/"):find("/%.%.?/")
     paths[#paths + 1] = real
     paths[#paths + 1] = is_plain and path:gsub("/+$", "") ~= real and path or nil
   end
-  local _, problem = failure.catch(views.of, { system_paths = {}, read_only = paths }, {})
+  local _, problem = errors.catch(views.of, { system_paths = {}, read_only = paths }, {})
   if problem then
-    failure.raise("usage", (problem.message:gsub("^read_only", "--show")))
+    errors.raise("usage", (problem.message:gsub("^read_only", "--show")))
   end
   return paths
 end

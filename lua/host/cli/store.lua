@@ -1,5 +1,5 @@
 --- The store, for the subcommands that read or change it without a server.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local location = require("host.store.location")
 local state = require("host.state")
 local uv = require("luv")
@@ -20,9 +20,9 @@ function M.open(options)
   local owner = status and status.uid ~= 0 and status or nil
   store_directory = location.open(path, "store", owner)
   if owner then
-    failure.check("store_failed", require("native.process").become_user("", owner.uid, owner.gid))
+    errors.check("store_failed", require("native.process").become_user("", owner.uid, owner.gid))
   end
-  return failure.check("store_failed", require("host.store.schema").open(store_directory)), store_directory
+  return errors.check("store_failed", require("host.store.schema").open(store_directory)), store_directory
 end
 
 return M

@@ -1,6 +1,6 @@
 --- What the subcommands have in common: reading their options, and turning a failure into an exit status.
 local argparse = require("argparse")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local output = require("host.cli.output")
 local task = require("host.task")
 local uv = require("luv")
@@ -45,7 +45,7 @@ local function refuse_empty_values(options, arguments)
     local spelt = name:gsub("_", "-")
     for _, value in ipairs(type(values) == "table" and values or { values }) do
       if value == "" then
-        failure.raise("usage", (given["--" .. spelt] and "--" or "the ") .. spelt .. " must not be empty")
+        errors.raise("usage", (given["--" .. spelt] and "--" or "the ") .. spelt .. " must not be empty")
       end
     end
   end
@@ -59,15 +59,15 @@ end
 function M.parse(parser, arguments, advice)
   local parsed, options = parser:pparse(arguments)
   if not parsed then
-    failure.raise("usage", options:gsub("\nDid", "; did") .. (advice or ""))
+    errors.raise("usage", options:gsub("\nDid", "; did") .. (advice or ""))
   end
   refuse_empty_values(options, arguments)
   return options
 end
 
---- Takes what `failure.catch` returns, and prints the failure if there is one.
+--- Takes what `errors.catch` returns, and prints the failure if there is one.
 ---@param status integer?
----@param problem failure.Failure?
+---@param problem errors.Error?
 ---@return integer status
 function M.conclude(status, problem)
   if problem then
@@ -82,7 +82,7 @@ end
 function M.run_until_done(body)
   local status, problem
   task.start(function()
-    status, problem = failure.catch(body)
+    status, problem = errors.catch(body)
     uv.stop()
   end)
   if not status and not problem then
@@ -99,7 +99,7 @@ end
 function M.main(parser, arguments, body)
   local text, problem, status
   task.start(function()
-    text, problem = failure.catch(function()
+    text, problem = errors.catch(function()
       local printed
       printed, status = body(M.parse(parser, arguments))
       return printed
@@ -107,7 +107,7 @@ function M.main(parser, arguments, body)
   end)
   uv.run()
   if not problem then
-    problem = select(2, failure.catch(output.write, text))
+    problem = select(2, errors.catch(output.write, text))
   end
   return M.conclude(not problem and (status or 0) or nil, problem)
 end

@@ -1,6 +1,6 @@
 --- `airlock test`: runs an app's specs with busted, in this process, with the helpers of `host.specs`.
 local apps = require("host.app.loader")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local subcommand = require("host.cli.subcommand")
 local uv = require("luv")
@@ -45,9 +45,9 @@ end
 local function prepare(options)
   local app = apps.load(options.app or ".", { secrets_are_optional = true })
   if not uv.fs_stat(app.directory .. "/spec") then
-    failure.raise("bad_input", "the app has no spec/ folder; `airlock init` shows what goes there")
+    errors.raise("bad_input", "the app has no spec/ folder; `airlock init` shows what goes there")
   elseif not package.searchpath("busted.runner", package.path .. SYSTEM_MODULES) then
-    failure.raise("unavailable", "this needs busted for Lua 5.1; on Debian, install lua-busted")
+    errors.raise("unavailable", "this needs busted for Lua 5.1; on Debian, install lua-busted")
   end
   return app
 end
@@ -101,7 +101,7 @@ function M.main(arguments)
   local status = subcommand.main(new_parser(), arguments, function(parsed)
     app, options = prepare(parsed), parsed
     scratch =
-      failure.check("unavailable", uv.fs_mkdtemp(fs.absolute(uv.os_tmpdir()) .. "/airlock-test-XXXXXX"))
+      errors.check("unavailable", uv.fs_mkdtemp(fs.absolute(uv.os_tmpdir()) .. "/airlock-test-XXXXXX"))
     return ""
   end)
   if status == 0 then

@@ -1,7 +1,7 @@
 --- `airlock tools`: what an agent can call, for a model's prompt.
 local apps = require("host.app.loader")
 local contexts = require("host.execution.context")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local output = require("host.cli.output")
 local subcommand = require("host.cli.subcommand")
@@ -26,7 +26,7 @@ local function perform(options)
   local app, agent = apps.load(options.app, { secrets_are_optional = true }), options.agent or "main"
   apps.check_supported(app, apps.agent(app, agent))
   local context, supervisor = contexts.read(options.context), supervisors.new(app)
-  local text, problem = failure.catch(supervisor.describe, supervisor, agent, context)
+  local text, problem = errors.catch(supervisor.describe, supervisor, agent, context)
   supervisor:retire()
   if problem then
     error(problem)

@@ -1,5 +1,5 @@
 --- `airlock worker`: the far end of the modes `docker` and `external`.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local process = require("native.process")
 local sandboxes = require("host.backend.sandbox")
 local spawners = require("host.backend.spawner")
@@ -34,7 +34,7 @@ local function parse(arguments)
   parser:flag("--combined", "This container may build the sandbox itself.")
   parser:option("--state", "Has no effect: a worker keeps nothing."):argname("DIR")
   local options = subcommand.parse(parser, arguments)
-  failure.check("usage", not options.id or options.id:find("^%x+$"), "the payload's id must be hexadecimal")
+  errors.check("usage", not options.id or options.id:find("^%x+$"), "the payload's id must be hexadecimal")
   return options
 end
 
@@ -53,9 +53,9 @@ local function start_spawner(worker, has_privilege)
     )
   end
   return function()
-    return failure.check(
+    return errors.check(
       "sandbox_failed",
-      sandboxes.open(failure.check("unavailable", worker.spawner, problem))
+      sandboxes.open(errors.check("unavailable", worker.spawner, problem))
     )
   end
 end
@@ -75,7 +75,7 @@ local function work(worker, arguments)
     handle:unref()
   end
   local open_native = start_spawner(worker, options.id ~= nil or options.combined)
-  failure.check("sandbox_failed", process.drop_privileges())
+  errors.check("sandbox_failed", process.drop_privileges())
   worker.far_end = require("host.execution.remote.far_end").new(station, open_native)
   worker.far_end:run()
 end
@@ -85,7 +85,7 @@ end
 function M.main(arguments)
   local worker, problem = {}, nil
   task.start(function()
-    problem = select(2, failure.catch(work, worker, arguments))
+    problem = select(2, errors.catch(work, worker, arguments))
     if problem then
       io.stderr:write("airlock: ", problem.message, "\n")
     end
@@ -101,7 +101,7 @@ function M.main(arguments)
     return 0
   end
   local has_begun = worker.far_end and worker.far_end.execution
-  return EXITS_BY_REASON[problem.reason] or has_begun and subcommand.EXIT_FAILED or terms.EXIT_NOT_STARTED
+  return EXITS_BY_REASON[problem.code] or has_begun and subcommand.EXIT_FAILED or terms.EXIT_NOT_STARTED
 end
 
 return M

@@ -1,6 +1,6 @@
 --- `airlock explain`, asked of the policy in force: the server's, or the one that a session began under.
 local contexts = require("host.execution.context")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local subjects = require("host.explain.subject")
 local supervisors = require("host.execution.supervisor")
@@ -43,7 +43,7 @@ end
 ---@return string json of {report, text}
 function M.ask(question, served, server, session)
   if question.kind == "call" and (session or not served.app.id) then
-    failure.raise(
+    errors.raise(
       "bad_input",
       session and "only an execution has tools" or "there are no tools without an app"
     )
@@ -54,7 +54,7 @@ function M.ask(question, served, server, session)
     kind = session and "session" or question.kind == "call" and "execution" or nil,
     agent = question.agent,
     profile = session and session.spec.profile or question.profile,
-    context = failure.check(
+    context = errors.check(
       "bad_input",
       contexts.parse(assert(json.encode(question.context or {})), "context")
     ),
@@ -64,7 +64,7 @@ function M.ask(question, served, server, session)
     blueprint = session and session.blueprint,
     is_unbounded = question.kind == nil or question.kind == "diff",
   }
-  local encoded, problem = failure.catch(function()
+  local encoded, problem = errors.catch(function()
     local report, words = respond(request, question)
     return assert(json.encode({ report = report, text = words }, { repair = true, max_depth = 200 }))
   end)

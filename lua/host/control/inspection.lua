@@ -13,11 +13,7 @@ local M = {}
 local function through_root(sandbox, look)
   local root = sandbox and not sandbox.ended.values and sandbox.handle.root and sandbox.handle:root()
   if not root then
-    errors.raise(
-      409,
-      "NOT_RUNNING",
-      "it has no sandbox at present; it has ended, is queued, or is not native"
-    )
+    errors.raise("not_running", "it has no sandbox at present; it has ended, is queued, or is not native")
   end
   ---@cast root native.Fd
   local found = look(root)

@@ -2,7 +2,6 @@
 --- takes its place in one step or not at all.
 local deployments = require("host.deployment")
 local errors = require("host.errors")
-local failure = require("host.failure")
 local fs = require("host.fs")
 local json = require("host.json")
 local log = require("host.log")
@@ -56,7 +55,7 @@ local function verify(successor)
     end
   end
   if faults[1] then
-    failure.raise("bad_app", table.concat(faults, "\n"))
+    errors.raise("bad_app", table.concat(faults, "\n"))
   end
   successor.policies:check_all()
 end
@@ -153,7 +152,7 @@ end
 ---@return control.Reloaded
 function Reloader:attempt()
   local successor = deployments.load(self.paths, self.store, self.sessions.deployments.current)
-  local _, problem = failure.catch(verify, successor)
+  local _, problem = errors.catch(verify, successor)
   if problem then
     successor:release()
     error(problem)

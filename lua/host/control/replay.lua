@@ -2,8 +2,8 @@
 local app_files = require("host.app.files")
 local apps = require("host.app.loader")
 local contexts = require("host.execution.context")
+local errors = require("host.errors")
 local evidence = require("host.execution.evidence")
-local failure = require("host.failure")
 local fd = require("native.fd")
 local json = require("host.json")
 local supervisors = require("host.execution.supervisor")
@@ -26,11 +26,11 @@ local M = {}
 ---@return string
 local function ask(app, wanted, records, store)
   apps.agent(app, wanted.agent)
-  local context = failure.check("bad_input", contexts.parse(assert(json.encode(wanted.context)), "context"))
+  local context = errors.check("bad_input", contexts.parse(assert(json.encode(wanted.context)), "context"))
   apps.pin_identity(app, context.request)
   local question = { app = wanted.app, agent = wanted.agent, context_json = assert(json.encode(context)) }
   local supervisor = supervisors.new(app)
-  local text, problem = failure.catch(supervisor.replay, supervisor, question, records, store.records)
+  local text, problem = errors.catch(supervisor.replay, supervisor, question, records, store.records)
   supervisor:stop("was stopped")
   return text or error(problem)
 end
@@ -46,17 +46,17 @@ function M.run(wanted, deployment, store)
     serving = app.id == wanted.app and app or serving
   end
   local path = wanted.from or serving and serving.file
-  failure.check("bad_input", path, ("the app '%s' is not loaded; give {from = DIR}"):format(wanted.app))
+  errors.check("bad_input", path, ("the app '%s' is not loaded; give {from = DIR}"):format(wanted.app))
   local name = store.directory:path() .. "/" .. evidence.folder_of(wanted.execution_id) .. "/tool_calls.jsonl"
   local number = task.await_fs(uv.fs_open, name, "r", 0)
-  local records = fd.adopt(failure.check("bad_input", number, "the execution has no record of tool calls"))
+  local records = fd.adopt(errors.check("bad_input", number, "the execution has no record of tool calls"))
   local app, text, problem
-  app, problem = failure.catch(apps.load, path, {
+  app, problem = errors.catch(apps.load, path, {
     files = app_files.while_serving(serving or apps.none(), {}),
     secrets_are_optional = true,
   })
   if app then
-    text, problem = failure.catch(ask, app, wanted, records, store)
+    text, problem = errors.catch(ask, app, wanted, records, store)
     for _, directory in ipairs(app.directories) do
       directory:close()
     end

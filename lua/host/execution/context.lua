@@ -1,4 +1,5 @@
 --- The portable context: who is asking, and what they have turned off. Only the supervisor gets it.
+local errors = require("host.errors")
 local json = require("host.json")
 
 local M = {}
@@ -78,27 +79,27 @@ local ADVICE = {
   object = "write {...}",
 }
 
----@param errors string[]
+---@param faults string[]
 ---@param path string
 ---@param value any
 ---@param wanted string
 ---@return boolean
-local function check_type(errors, path, value, wanted)
+local function check_type(faults, path, value, wanted)
   local found = json.type(value)
   if found ~= wanted then
     local what = string.format("%s must be %s, not %s", path, TYPE_NAMES[wanted], TYPE_NAMES[found])
-    table.insert(errors, what .. "; " .. ADVICE[wanted])
+    table.insert(faults, what .. "; " .. ADVICE[wanted])
   end
   return found == wanted
 end
 
----@param errors string[]
+---@param faults string[]
 ---@param path string
 ---@param list any[]
-local function check_strings(errors, path, list)
+local function check_strings(faults, path, list)
   for index, item in ipairs(list) do
     if type(item) ~= "string" then
-      check_type(errors, "item " .. index .. " of " .. path, item, "string")
+      check_type(faults, "item " .. index .. " of " .. path, item, "string")
       return
     end
   end
@@ -116,22 +117,22 @@ local function describe_unknown_key(key, prefix, fields)
 end
 
 --- Returns the fields that are known, valid and not null.
----@param errors string[]
+---@param faults string[]
 ---@param prefix string
 ---@param object table<string, any>
 ---@param fields table<string, string>
 ---@return table
-local function read_fields(errors, prefix, object, fields)
+local function read_fields(faults, prefix, object, fields)
   local record = {}
   for key, value in pairs(object) do
-    if #errors >= MOST_ERRORS then
+    if #faults >= MOST_ERRORS then
       break
     elseif not fields[key] then
-      table.insert(errors, describe_unknown_key(key, prefix, fields))
-    elseif value ~= json.null and check_type(errors, prefix .. key, value, fields[key]) then
+      table.insert(faults, describe_unknown_key(key, prefix, fields))
+    elseif value ~= json.null and check_type(faults, prefix .. key, value, fields[key]) then
       record[key] = value
       if fields[key] == "array" then
-        check_strings(errors, prefix .. key, value)
+        check_strings(faults, prefix .. key, value)
       end
     end
   end
@@ -155,31 +156,31 @@ local function with_defaults(context)
   return context
 end
 
----@param errors string[]
+---@param faults string[]
 ---@param document any
 ---@return table
-local function read_context(errors, document)
-  if not check_type(errors, "the context", document, "object") then
+local function read_context(faults, document)
+  if not check_type(faults, "the context", document, "object") then
     return {}
   end
-  local context = read_fields(errors, "", document, CONTEXT_FIELDS)
-  context.request = read_fields(errors, "request.", context.request or {}, REQUEST_FIELDS)
+  local context = read_fields(faults, "", document, CONTEXT_FIELDS)
+  context.request = read_fields(faults, "request.", context.request or {}, REQUEST_FIELDS)
   context.client_policy = context.client_policy
-    and read_fields(errors, "client_policy.", context.client_policy, CLIENT_POLICY_FIELDS)
+    and read_fields(faults, "client_policy.", context.client_policy, CLIENT_POLICY_FIELDS)
   local namespaces = (context.client_policy or {}).namespaces or {}
   for name, namespace in pairs(namespaces) do
     local path = "client_policy.namespaces." .. json.repair(name:sub(1, 60)):gsub("%c", " ")
-    namespaces[name] = check_type(errors, path, namespace, "object")
-      and read_fields(errors, path .. ".", namespace, { allowed = "array" })
+    namespaces[name] = check_type(faults, path, namespace, "object")
+      and read_fields(faults, path .. ".", namespace, { allowed = "array" })
   end
   context.recording = context.recording
-    and read_fields(errors, "recording.", context.recording, RECORDING_FIELDS)
+    and read_fields(faults, "recording.", context.recording, RECORDING_FIELDS)
   if type((context.recording or {}).max_events) == "table" then
-    table.insert(errors, "recording.max_events is too large; write a number such as 1000")
+    table.insert(faults, "recording.max_events is too large; write a number such as 1000")
   end
   if context.request.turn and not is_path_component(context.request.turn) then
     local advice = "use 1 to " .. LONGEST_TURN .. " bytes with no slash or control character, such as turn_7"
-    table.insert(errors, "request.turn cannot be used as the name of a directory; " .. advice)
+    table.insert(faults, "request.turn cannot be used as the name of a directory; " .. advice)
   end
   return context
 end
@@ -206,11 +207,11 @@ function M.parse(bytes, file_name)
   if document == nil then
     return nil, prefix .. "invalid JSON: " .. json_message
   end
-  local errors = {}
-  local context = read_context(errors, document)
-  if #errors > 0 then
-    table.sort(errors)
-    return nil, prefix .. table.concat(errors, "\n" .. prefix)
+  local faults = {}
+  local context = read_context(faults, document)
+  if #faults > 0 then
+    table.sort(faults)
+    return nil, prefix .. table.concat(faults, "\n" .. prefix)
   end
   return with_defaults(context)
 end
@@ -222,9 +223,8 @@ function M.read(path)
   if not path then
     return M.empty()
   end
-  local failure = require("host.failure")
-  local bytes = failure.check("bad_input", require("host.fs").read(path, M.MAX_BYTES))
-  return failure.check("bad_input", M.parse(bytes, path))
+  local bytes = errors.check("bad_input", require("host.fs").read(path, M.MAX_BYTES))
+  return errors.check("bad_input", M.parse(bytes, path))
 end
 
 ---@param context execution.Context

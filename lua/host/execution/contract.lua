@@ -1,5 +1,5 @@
 --- The files that a caller declares a program will make.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 
 local M = {}
@@ -44,7 +44,7 @@ local function read_table(entry)
   local fields =
     { filepath = check.text, description = check.text, visibility = check.one_of({ "external", "internal" }) }
   local ok, checked = pcall(check.record(fields, { "filepath" }), entry, "entry")
-  return ok and checked or failure.raise("bad_input", "a declared file is wrong: " .. checked)
+  return ok and checked or errors.raise("bad_input", "a declared file is wrong: " .. checked)
 end
 
 ---@param entries (string|table)[] names, or {filepath, description, visibility}
@@ -55,7 +55,7 @@ function M.parse(entries)
     local fields = type(entry) == "string" and { filepath = entry } or read_table(entry)
     local filepath, problem = normalize(fields.filepath)
     if not filepath then
-      failure.raise("bad_input", "the declared file '" .. fields.filepath:sub(1, 200) .. "' " .. problem)
+      errors.raise("bad_input", "the declared file '" .. fields.filepath:sub(1, 200) .. "' " .. problem)
     end
     ---@cast filepath string
     local declared = {
@@ -66,11 +66,11 @@ function M.parse(entries)
     if not by_path[filepath] then
       contract[#contract + 1], by_path[filepath] = declared, declared
     elseif by_path[filepath].visibility ~= declared.visibility then
-      failure.raise("bad_input", "'" .. filepath .. "' is declared both internal and external")
+      errors.raise("bad_input", "'" .. filepath .. "' is declared both internal and external")
     end
   end
   if #contract > MAX_ENTRIES or #contract > 0 and not json.encode(contract, { max_bytes = MAX_BYTES }) then
-    failure.raise("bad_input", "at most 256 files can be declared, in at most 100 KiB of text")
+    errors.raise("bad_input", "at most 256 files can be declared, in at most 100 KiB of text")
   end
   return contract
 end

@@ -1,7 +1,7 @@
 --- Asks an app's policy what sandbox a request gets.
 local apps = require("host.app.loader")
 local command = require("host.execution.command")
-local failure = require("host.failure")
+local errors = require("host.errors")
 
 local M = {}
 
@@ -30,7 +30,7 @@ end
 function M.question(request, agent)
   local app, refusal = request.app, REFUSED_MODES[M.mode(request)]
   if refusal then
-    failure.raise("unavailable", refusal)
+    errors.raise("unavailable", refusal)
   end
   apps.check_supported(app, agent)
   apps.pin_identity(app, request.context.request)
@@ -90,7 +90,7 @@ function M.ask(question, supervisor)
   if supervisor then
     return supervisor:plan(question)
   end
-  return failure.check("bad_profile", require("host.script.policy").shipped():plan(question))
+  return errors.check("bad_profile", require("host.script.policy").shipped():plan(question))
 end
 
 return M

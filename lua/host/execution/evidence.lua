@@ -1,5 +1,5 @@
 --- One execution's evidence directory. docs/running.md describes what is in it.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local files = require("native.files")
 local json = require("host.json")
@@ -41,8 +41,8 @@ function M.open_store(state, owner)
   return {
     directory = directory,
     records = location.open(state, "store", owner),
-    state_path = failure.check("evidence_failed", uv.fs_realpath(state)),
-    path = failure.check("evidence_failed", uv.fs_readlink(directory:path())),
+    state_path = errors.check("evidence_failed", uv.fs_realpath(state)),
+    path = errors.check("evidence_failed", uv.fs_readlink(directory:path())),
   }
 end
 
@@ -143,16 +143,16 @@ end
 ---@param name string
 ---@return native.Fd
 function Evidence:open_file(name)
-  failure.check("evidence_failed", self:write({ name, "" }))
+  errors.check("evidence_failed", self:write({ name, "" }))
   self.made[name] = true
   local path = self.store.directory:path() .. "/" .. self.folder .. "/" .. name
-  return fd.adopt(failure.check("evidence_failed", task.await_fs(uv.fs_open, path, "a", FILE_MODE)))
+  return fd.adopt(errors.check("evidence_failed", task.await_fs(uv.fs_open, path, "a", FILE_MODE)))
 end
 
 ---@return native.Fd
 function Evidence:open_directory()
   local path = self.store.directory:path() .. "/" .. self.folder
-  return fd.adopt(failure.check("evidence_failed", task.await_fs(uv.fs_open, path, fd.DIRECTORY, 0)))
+  return fd.adopt(errors.check("evidence_failed", task.await_fs(uv.fs_open, path, fd.DIRECTORY, 0)))
 end
 
 --- Counts a file that someone else has written.

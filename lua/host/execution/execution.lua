@@ -2,8 +2,8 @@
 local calls = require("host.execution.calls")
 local command = require("host.execution.command")
 local decisions = require("host.execution.decision")
+local errors = require("host.errors")
 local evidences = require("host.execution.evidence")
-local failure = require("host.failure")
 local json = require("host.json")
 local layout = require("host.execution.layout")
 local plans = require("host.backend.plan")
@@ -37,7 +37,7 @@ local ENOENT = 2
 ---@field reduced policy.Reduced?
 ---@field space native.Fd?
 ---@field outcome native.Outcome
----@field failure failure.Failure?
+---@field failure errors.Error?
 ---@field hint string? for a program that failed, from what the host has and its sandbox lacks
 ---@field is_launched boolean?
 ---@field uid integer? once it is launched on this machine
@@ -79,7 +79,7 @@ function Execution:launch(readiness)
   local limits, missing = self.decision.limits, json.array(readiness.controls_missing)
   missing[#missing + 1] = preparation.is_on_disk(self) and "hard_quota" or nil
   self.profile.controls_missing = missing
-  self.space = failure.check("sandbox_failed", self.sandbox.handle:space())
+  self.space = errors.check("sandbox_failed", self.sandbox.handle:space())
   if self.request.app.id then
     self.tools = require("host.execution.tools").new(self)
     self.tools:open(readiness.uid)
@@ -164,9 +164,9 @@ function Execution:judge_outcome(over_quota)
     local hint = is_native
       and outcome.errno == ENOENT
       and require("host.hints").missing_command(command_name, self.decision.profile.read_only)
-    failure.raise("command_not_runnable", outcome.failure .. (hint and ". " .. hint or ""))
+    errors.raise("command_not_runnable", outcome.failure .. (hint and ". " .. hint or ""))
   elseif outcome.failure then
-    failure.raise("sandbox_failed", outcome.failure)
+    errors.raise("sandbox_failed", outcome.failure)
   elseif is_native and (outcome.exit_code or 0) ~= 0 then
     self.hint = require("host.hints").from_output(
       outcome.stderr.head .. outcome.stderr.tail,
@@ -242,14 +242,14 @@ end
 --- Runs in a task, and always returns a result.
 ---@return execution.Result
 function Execution:run()
-  local _, problem = failure.catch(self.perform, self)
+  local _, problem = errors.catch(self.perform, self)
   local is_cancelled = self.is_cancelled or self.outcome and self.outcome.stop_reason == "cancelled"
   -- A sandbox that is killed while it is being built fails in whichever step it had reached.
-  if is_cancelled and not self.is_launched and (not problem or problem.reason == "sandbox_failed") then
+  if is_cancelled and not self.is_launched and (not problem or problem.code == "sandbox_failed") then
     problem, self.outcome = nil, { started = false, stop_reason = "cancelled" } --[[@as any]]
   end
   self.failure = problem
-  local _, later_problem = failure.catch(self.collect, self)
+  local _, later_problem = errors.catch(self.collect, self)
   self.failure = problem or later_problem
   if self.space then
     self.space:close()

@@ -1,5 +1,5 @@
 --- The files that an execution starts with: finding them on the host, and placing them in the sandbox.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local layout = require("host.execution.layout")
@@ -33,9 +33,9 @@ local function add(inputs, source, name, depth, skipped)
   end
   local status, problem = uv.fs_lstat(source)
   if not status then
-    return failure.raise("bad_input", fs.describe("read the input", source, problem))
+    return errors.raise("bad_input", fs.describe("read the input", source, problem))
   elseif #inputs >= MAX_INPUTS or depth > MAX_DEPTH then
-    failure.raise("bad_input", "the inputs have more than 200,000 files or 128 levels, at '" .. source .. "'")
+    errors.raise("bad_input", "the inputs have more than 200,000 files or 128 levels, at '" .. source .. "'")
   end
   local input = { name = name, type = status.type, size = 0 }
   inputs[#inputs + 1] = name ~= "" and input or nil
@@ -43,14 +43,14 @@ local function add(inputs, source, name, depth, skipped)
     input.source, input.size, input.mode, input.modified_s =
       source, status.size, status.mode, status.mtime.sec
   elseif status.type == "link" then
-    input.data = failure.check("bad_input", uv.fs_readlink(source))
+    input.data = errors.check("bad_input", uv.fs_readlink(source))
     input.size = #input.data
   elseif status.type == "directory" then
-    for _, child in ipairs(failure.check("bad_input", fs.list(source))) do
+    for _, child in ipairs(errors.check("bad_input", fs.list(source))) do
       add(inputs, source .. "/" .. child, name == "" and child or name .. "/" .. child, depth + 1, skipped)
     end
   else
-    failure.raise(
+    errors.raise(
       "bad_input",
       "the input '" .. source .. "' is a " .. status.type .. ", not a file or directory"
     )
@@ -70,10 +70,10 @@ function M.gather(paths, secret_files, skipped)
     local source, problem = uv.fs_realpath(path)
     problem = problem and uv.fs_stat(path) and "it is a pipe or a deleted file; save it to a file first"
       or problem
-    source = failure.check("bad_input", source, problem and fs.describe("read the input", path, problem))
+    source = errors.check("bad_input", source, problem and fs.describe("read the input", path, problem))
     for _, secret in ipairs(secret_files) do
       if fs.is_within(secret, source) then
-        failure.raise("bad_input", "the input '" .. path .. "' holds the app's secret '" .. secret .. "'")
+        errors.raise("bad_input", "the input '" .. path .. "' holds the app's secret '" .. secret .. "'")
       end
     end
     local name = fs.base_name(path)
@@ -93,9 +93,9 @@ function M.split_references(arguments)
     if not key then
       paths[#paths + 1] = argument
     elseif key:find("%c") or ("/" .. key .. "/"):find("/%.?%.?/") then
-      failure.raise("bad_input", "'" .. argument .. "' is not a reference; copy the 'ref' of an artifact")
+      errors.raise("bad_input", "'" .. argument .. "' is not a reference; copy the 'ref' of an artifact")
     elseif keys[name] then
-      failure.raise("bad_input", "the input '" .. name .. "' is given twice")
+      errors.raise("bad_input", "the input '" .. name .. "' is given twice")
     else
       keys[name] = key
     end
@@ -115,7 +115,7 @@ function M.check_names(inputs, references)
     if first then
       local own = first.type == "file" and not first.source or input.type == "file" and not input.source
       local clash = own and "' is Airlock's name for the program or its loader" or "' is given twice"
-      failure.raise("bad_input", "the input '" .. input.name .. clash .. "; rename it, or pass its directory")
+      errors.raise("bad_input", "the input '" .. input.name .. clash .. "; rename it, or pass its directory")
     end
     seen[input.name] = input
   end
@@ -142,7 +142,7 @@ local function request_for(input, folder)
   if input.source then
     local number, problem = uv.fs_open(input.source, fd.READ_NO_FOLLOW, 0)
     problem = problem and fs.describe("read the input", input.source, problem)
-    request.fds = { fd.adopt(failure.check("bad_input", number, problem)) }
+    request.fds = { fd.adopt(errors.check("bad_input", number, problem)) }
   end
   return request
 end
@@ -168,7 +168,7 @@ function M.place(sandbox, inputs, folder)
       if sandbox.ended.values then
         break
       elseif answer.type == "failed" then
-        failure.raise("sandbox_failed", "cannot place the input '" .. name .. "': " .. answer.text)
+        errors.raise("sandbox_failed", "cannot place the input '" .. name .. "': " .. answer.text)
       end
       stamps[name], answers[oldest] = answer.stamp, nil
     end

@@ -1,6 +1,6 @@
 --- Runs one call of an isolated tool, in a sandbox or a subprocess with the execution's profile and limits.
 --- `host.supervisor.isolated` asks for it.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local inputs = require("host.execution.inputs")
 local json = require("host.json")
 local layout = require("host.execution.layout")
@@ -30,7 +30,7 @@ local function files_for(app, call)
   local files = { { name = REQUESTS_FILE, type = "file", data = call.requests, size = #call.requests } }
   if not call.bootstrap then
     local executable = process.INSTALLATION .. "/airlock"
-    local status = failure.check("sandbox_failed", uv.fs_stat(executable))
+    local status = errors.check("sandbox_failed", uv.fs_stat(executable))
     files[2] =
       { name = "airlock", type = "file", source = executable, size = status.size, mode = status.mode }
   end
@@ -63,8 +63,8 @@ local function describe_ending(outcome)
   local how = outcome.stop_reason and "was stopped (" .. outcome.stop_reason .. ")"
     or outcome.signal and "was killed by signal " .. outcome.signal
     or "exited with status " .. tostring(outcome.exit_code)
-  local errors = json.repair((outcome.stderr.head .. outcome.stderr.tail):sub(-SHOWN_ERROR_BYTES))
-  return "the tool's process " .. how .. (errors ~= "" and ": " .. errors or "")
+  local printed = json.repair((outcome.stderr.head .. outcome.stderr.tail):sub(-SHOWN_ERROR_BYTES))
+  return "the tool's process " .. how .. (printed ~= "" and ": " .. printed or "")
 end
 
 --- The caller closes the sandbox, and stops it if the call runs out of time.
@@ -94,7 +94,7 @@ function M.run(execution, sandbox, call)
   end
   local outcome = sandbox.ended:wait()
   if outcome.failure then
-    failure.raise("sandbox_failed", outcome.failure)
+    errors.raise("sandbox_failed", outcome.failure)
   end
   local too_large = outcome.stdout.total > MAX_OUTPUT_BYTES
   local output = outcome.stdout.head .. (too_large and "" or outcome.stdout.tail)

@@ -2,7 +2,7 @@
 local apps = require("host.app.loader")
 local bundle = require("native.bundle")
 local decisions = require("host.execution.decision")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local inputs = require("host.execution.inputs")
 local provision = require("host.execution.provision")
@@ -48,7 +48,7 @@ function M.decide(execution)
   execution.quota = quotas.of(execution.decision.limits, files, is_on_disk)
   if #request.inputs > 0 and not is_on_disk and execution.quota.input_bytes > uv.get_total_memory() / 2 then
     local advice = 'set workspace_storage = "disk" in the profile'
-    failure.raise("bad_input", "the inputs would take over half of this machine's memory; " .. advice)
+    errors.raise("bad_input", "the inputs would take over half of this machine's memory; " .. advice)
   end
 end
 

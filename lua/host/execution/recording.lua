@@ -1,6 +1,6 @@
 --- What an execution puts in its evidence and in the audit, and when.
 local crypto = require("native.crypto")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local inbox = require("host.store.inbox")
 local json = require("host.json")
 
@@ -15,7 +15,7 @@ local function begin_evidence(execution)
   if not profile_hashes[decision] then
     local described = json.encode({ decision.profile, decision.filter }, { repair = true })
     profile_hashes[decision] =
-      crypto.sha256(failure.check("bad_profile", described, "the profile is not plain data"))
+      crypto.sha256(errors.check("bad_profile", described, "the profile is not plain data"))
   end
   execution.profile.sha256 = profile_hashes[decision]
   execution.evidence:begin({
@@ -34,7 +34,7 @@ local function begin_evidence(execution)
     contract = request.contract,
   }, execution.programs)
   if not (request.server and request.server.defers_evidence) then
-    failure.check("evidence_failed", execution.evidence:flush())
+    errors.check("evidence_failed", execution.evidence:flush())
   end
   execution.has_evidence = true
 end
@@ -76,7 +76,7 @@ end
 
 ---@param execution execution.Execution
 function M.start(execution)
-  failure.check("evidence_failed", add_to_audit(execution))
+  errors.check("evidence_failed", add_to_audit(execution))
   begin_evidence(execution)
 end
 
@@ -88,7 +88,7 @@ function M.finish(execution, result_of)
   local result = result_of(execution)
   local function require_written(written, message)
     if not written then
-      execution.failure = execution.failure or { reason = "evidence_failed", message = message }
+      execution.failure = execution.failure or { code = "evidence_failed", message = message }
       result = result_of(execution)
     end
   end

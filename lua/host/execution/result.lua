@@ -115,7 +115,7 @@ local function add_delivery_events(result)
 end
 
 --- For a request that failed before it became an execution.
----@param problem failure.Failure
+---@param problem errors.Error
 ---@return execution.Result
 function M.refusal(problem)
   local result = blank(uuid.new(), verdict.harness(problem, false))
@@ -128,7 +128,7 @@ end
 ---@param evidence_path string
 ---@return execution.Result
 function M.interruption(id, evidence_path)
-  local problem = verdict.harness({ reason = "interrupted", message = "its host ended before it did" }, true)
+  local problem = verdict.harness({ code = "interrupted", message = "its host ended before it did" }, true)
   problem.details.retry_guidance =
     "It may have had effects: see its tool calls. To run it again, use a new id."
   local result = blank(id, problem)

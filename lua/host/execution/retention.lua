@@ -1,5 +1,5 @@
 --- Evidence expires by age and by size. Measuring all of it is slow, so a sweep happens only now and then.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local files = require("native.files")
 local limits = require("policy.limits")
 local task = require("host.task")
@@ -24,10 +24,10 @@ function M.from_options(options)
   local max_days = tonumber(options.evidence_max_days or DEFAULT_DAYS)
   if not (max_days and max_days > 0) then
     local message = "--evidence-max-days: '%s' is not a number of days above zero"
-    failure.raise("usage", message:format(options.evidence_max_days))
+    errors.raise("usage", message:format(options.evidence_max_days))
   end
   local max_bytes, message = limits.parse("max_file_bytes", options.evidence_max_bytes or DEFAULT_SIZE)
-  failure.check("usage", max_bytes, message and "--evidence-max-bytes" .. message:sub(#"max_file_bytes" + 1))
+  errors.check("usage", max_bytes, message and "--evidence-max-bytes" .. message:sub(#"max_file_bytes" + 1))
   return { max_days = max_days, max_bytes = max_bytes }
 end
 

@@ -1,5 +1,5 @@
 --- What the host does for an execution's tools. `host.supervisor.host` is the other end.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
 local provision = require("host.execution.provision")
@@ -62,7 +62,7 @@ function Services:fetch(name, key)
     self.cancels[name .. "\0"] = cancel
   end)
   self.cancels[name .. "\0"] = nil
-  failure.check("bad_input", file, message and "cannot pull '" .. name .. "': " .. message)
+  errors.check("bad_input", file, message and "cannot pull '" .. name .. "': " .. message)
   local input = { name = name, type = "file", size = 0, file = file }
   execution.input_stamps[name] = inputs.place(execution.sandbox, { input })[name]
 end
@@ -95,10 +95,10 @@ end
 
 ---@private
 ---@param call execution.IsolatedCall
----@return table? ran, failure.Failure? problem
+---@return table? ran, errors.Error? problem
 function Services:run_isolated(call)
   if not self.cancels[call.call_id] then
-    return nil, { reason = "unavailable", message = "the call has ended" }
+    return nil, { code = "unavailable", message = "the call has ended" }
   end
   local sandbox = self:open_sandbox(call.mode)
   self.cancels[call.call_id] = function()
@@ -107,7 +107,7 @@ function Services:run_isolated(call)
     end
   end
   local ran, problem =
-    failure.catch(require("host.execution.isolated_call").run, self.execution, sandbox, call)
+    errors.catch(require("host.execution.isolated_call").run, self.execution, sandbox, call)
   self.cancels[call.call_id] = nil
   sandbox:close()
   return ran, problem
@@ -141,7 +141,7 @@ local OFFERED = { read = true, write = true, pull = true, isolate = true, stop_i
 ---@param arguments table
 ---@return any value, string? message, native.Fd[]? fds
 function Services:serve(kind, arguments)
-  local answer, problem = failure.catch(function()
+  local answer, problem = errors.catch(function()
     return { assert(OFFERED[kind] and self[kind], "there is no such service")(self, arguments) }
   end)
   if problem then

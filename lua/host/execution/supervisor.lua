@@ -1,7 +1,7 @@
 --- The host's end of an app's supervisor: requests, and a watchdog that replaces one that is stuck.
 local buffer = require("string.buffer")
 local channel = require("native.channel")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local json = require("host.json")
 local process = require("native.process")
@@ -27,7 +27,7 @@ local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "too
 ---@field log fun(text: string)
 ---@field serve fun(kind: string, arguments: table): any, string?, native.Fd[]?
 ---@field on_event fun(event: served.Event)? if the attachment `is_watched`
----@field on_lost fun(problem: failure.Failure)? if no new supervisor takes it over
+---@field on_lost fun(problem: errors.Error)? if no new supervisor takes it over
 ---@field package restarts integer?
 ---@field package taken_over task.Future? the answer to the latest "attach" after a restart
 
@@ -61,7 +61,7 @@ function Supervisor:send(kind, body, fds)
     self.channel:send({ type = kind, id = id, body = buffer.encode(body), fds = fds })
   else
     answer:resolve({
-      failure = { reason = "supervisor_failed", message = "the app's supervisor is not running" },
+      failure = { code = "supervisor_failed", message = "the app's supervisor is not running" },
     })
   end
   return answer
@@ -92,7 +92,7 @@ function Supervisor:stop(why, may_retry)
   process.wait(pid)
   for _, answer in pairs(unanswered) do
     answer:resolve({
-      failure = { reason = "supervisor_failed", message = "the app's supervisor " .. tostring(why) },
+      failure = { code = "supervisor_failed", message = "the app's supervisor " .. tostring(why) },
       may_retry = may_retry,
     })
   end
@@ -113,7 +113,7 @@ function Supervisor:hand_over(attached, why)
   local id = attached.attachment.execution_id
   attached.restarts = (attached.restarts or 0) + 1
   local goes_on = self.attached[id] and attached.restarts <= MOST_RESTARTS
-  local started = goes_on and (self.pid or failure.catch(self.start, self))
+  local started = goes_on and (self.pid or errors.catch(self.start, self))
   local course = "the supervisor " .. why .. (started and ", and was restarted" or ", and was not restarted")
   attached.log(course)
   attached.taken_over = started and self:send("attach", attached.attachment, attached.fds) or nil
@@ -126,7 +126,7 @@ function Supervisor:hand_over(attached, why)
     attached.log(course)
   end
   if self.attached[id] and attached.on_lost then
-    attached.on_lost({ reason = "supervisor_failed", message = course })
+    attached.on_lost({ code = "supervisor_failed", message = course })
   end
 end
 
@@ -203,7 +203,7 @@ end
 ---@param count integer
 local function need_descriptors(count)
   if not fd.has_room(count) then
-    failure.raise("supervisor_failed", require("host.descriptors").refusal().message)
+    errors.raise("supervisor_failed", require("host.descriptors").refusal().message)
   end
 end
 
@@ -212,13 +212,13 @@ end
 function Supervisor:start()
   need_descriptors(#self.directories + 3)
   local pid, socket = process.start("/proc/self/exe", "airlock-supervisor")
-  failure.check("supervisor_failed", pid, socket)
+  errors.check("supervisor_failed", pid, socket)
   ---@cast socket native.Fd
   local opened, message = channel.open(socket, function(received)
     self:receive(received)
   end)
   socket:close()
-  self.channel = failure.check("supervisor_failed", opened, message)
+  self.channel = errors.check("supervisor_failed", opened, message)
   self.pid, self.missed_pings, self.watchdog = pid, 0, uv.new_timer()
   self.watchdog:start(PING_INTERVAL_MS, PING_INTERVAL_MS, function()
     self:check_pulse()
@@ -296,7 +296,7 @@ end
 ---@return any value, string? message
 function Supervisor:ask(module, name, ...)
   local call = { n = select("#", ...) + 2, module, name, ... }
-  local value, problem = failure.catch(self.request, self, "policy", call)
+  local value, problem = errors.catch(self.request, self, "policy", call)
   return value, problem and problem.message
 end
 
@@ -372,7 +372,7 @@ function M.new(app)
     id = app.id,
     file = app.file,
     search_path = os.getenv("PATH") or "/usr/local/bin:/usr/bin:/bin",
-    descriptor_json = failure.check("bad_app", json.encode(app.descriptor)),
+    descriptor_json = errors.check("bad_app", json.encode(app.descriptor)),
     sources = app.sources,
     secrets = app.secrets,
   }

@@ -2,7 +2,7 @@
 local calls = require("host.execution.calls")
 local contexts = require("host.execution.context")
 local crypto = require("native.crypto")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local inbox = require("host.store.inbox")
 local json = require("host.json")
 local reduction = require("host.execution.reduction")
@@ -19,7 +19,7 @@ local M = {}
 ---@field private services execution.Services?
 ---@field private doorbell uv.uv_poll_t? until the program first connects
 ---@field private attaching task.Future?
----@field private problem failure.Failure? why the program was stopped
+---@field private problem errors.Error? why the program was stopped
 local Tools = {}
 Tools.__index = Tools
 
@@ -32,7 +32,7 @@ function Tools:attach(uid)
   fds[3] = evidence:open_file("logs/supervisor.log")
   fds[4] = evidence:open_directory()
   local record_path = fds[4]:path() .. "/tool_calls.jsonl"
-  failure.check("evidence_failed", inbox.link_calls(request.store.records, execution.id, record_path))
+  errors.check("evidence_failed", inbox.link_calls(request.store.records, execution.id, record_path))
   execution.supervisor:attach({
     attachment = {
       execution_id = execution.id,
@@ -62,7 +62,7 @@ end
 
 --- Nobody would answer the program's calls, so it has to be stopped. `close` raises the problem.
 ---@private
----@param problem failure.Failure
+---@param problem errors.Error
 function Tools:give_up(problem)
   local sandbox = self.execution.sandbox
   self.problem = problem
@@ -75,7 +75,7 @@ end
 ---@param uid integer
 function Tools:attach_late(uid)
   self.attaching = task.future()
-  local _, problem = failure.catch(self.attach, self, uid)
+  local _, problem = errors.catch(self.attach, self, uid)
   if problem then
     self:give_up(problem)
   elseif self.execution.is_watched then
@@ -88,11 +88,11 @@ end
 --- nothing for the app's.
 ---@param uid integer the only one that may connect
 function Tools:open(uid)
-  self.fds[1] = failure.check("sandbox_failed", self.execution.sandbox.handle:bridge_listener())
+  self.fds[1] = errors.check("sandbox_failed", self.execution.sandbox.handle:bridge_listener())
   if not self.execution.request.server then
     return self:attach(uid)
   end
-  local doorbell = failure.check("sandbox_failed", uv.new_poll(self.fds[1]:number()))
+  local doorbell = errors.check("sandbox_failed", uv.new_poll(self.fds[1]:number()))
   self.doorbell = doorbell
   doorbell:start("r", function()
     doorbell:close()

@@ -56,11 +56,11 @@ local CALLERS_FAULT = {
   engine_denied = true, image_missing = true, job_missing = true,
 }
 
----@param problem failure.Failure
+---@param problem errors.Error
 ---@param started boolean
 ---@return execution.Error
 function M.harness(problem, started)
-  local is_callers = CALLERS_FAULT[problem.reason] or problem.reason == "command_not_runnable"
+  local is_callers = CALLERS_FAULT[problem.code] or problem.code == "command_not_runnable"
   local guidance = is_callers and "Correct what the message names; the same request will fail the same way."
     or "Retry once. If that fails, run a minimal probe such as `airlock run -- true`, then report it."
   if problem.may_have_effects then
@@ -75,11 +75,11 @@ function M.harness(problem, started)
     message = opening .. problem.message,
     details = {
       where = "exec.tool.harness",
-      reason = problem.reason,
+      reason = problem.code,
       started = started,
       retry_guidance = guidance,
-      rule = problem.refusal and problem.refusal.rule,
-      rule_at = problem.refusal and problem.refusal.rule_at,
+      rule = problem.details and problem.details.rule,
+      rule_at = problem.details and problem.details.rule_at,
     },
   }
 end

@@ -1,5 +1,5 @@
 --- Whether the filter lets a system call through.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local native = require("native.filter")
 local suggest = require("policy.suggest")
 
@@ -69,7 +69,7 @@ end
 ---@return explain.Answer
 function M.answer(subject, call, arguments)
   local number, decision = native.number_of(call), subject.decision
-  failure.check(
+  errors.check(
     "bad_input",
     number,
     not number and "there is no system call '" .. call .. "'; " .. M.hint(call)

@@ -5,7 +5,7 @@ local apps = require("host.app.loader")
 local command = require("host.execution.command")
 local contexts = require("host.execution.context")
 local decisions = require("host.execution.decision")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local layout = require("host.execution.layout")
 local shipped = require("host.script.shipped")
@@ -116,7 +116,7 @@ local function kind_of(request)
   end
   local question = M.question(request, "session")
   question.default_profile = nil
-  local decision = failure.catch(decide, request.supervisor, question)
+  local decision = errors.catch(decide, request.supervisor, question)
   return decision and M.is_for_sessions(decision) and "session" or "execution"
 end
 
@@ -165,7 +165,7 @@ function Subject:design()
     local spec = require("host.session.spec").parse({ workspace = self.workspace })
     return require("host.session.builder").design(spec, self.rules, policies --[[@as any]])
   end)
-  return failure.check(
+  return errors.check(
     "bad_input",
     ok and blueprint or nil,
     not ok and require("host.errors").message_of(blueprint)
@@ -256,7 +256,7 @@ function Subject:by_mode(allowed)
   local place = require("host.app.lines").place(self.app, "config." .. runtime .. ".runtime.mode")
   if self.mode ~= "local" then
     local message = "%s: in the mode %s, that depends on the image or machine that runs the program"
-    failure.raise("unavailable", message:format(place, self.mode))
+    errors.raise("unavailable", message:format(place, self.mode))
   end
   local reason = "the mode local does not isolate, so the program has your own rights"
   return { allowed = allowed, reason = reason, rule = "mode", rule_at = place }
@@ -268,7 +268,7 @@ end
 ---@return explain.Answer
 function Subject:access(path, is_writing)
   if not path:find("^/%Z*$") then
-    failure.raise(
+    errors.raise(
       "bad_input",
       "'" .. path .. "' is not an absolute path; write it as the sandbox would see it"
     )
@@ -299,7 +299,7 @@ end
 ---@return explain.Answer
 function Subject:env(name)
   if not name:find("^[^=%z$]+$") then
-    failure.raise("bad_input", "'" .. name .. "' is not the name of a variable; write it without '$' or '='")
+    errors.raise("bad_input", "'" .. name .. "' is not the name of a variable; write it without '$' or '='")
   end
   return self:finish("Does " .. name .. " pass?", require("host.explain.variables").answer(self, name))
 end
@@ -322,7 +322,7 @@ function Subject:call(tool_id, params)
     agent = self.agent,
     context_json = assert(json.encode(self.context)),
     tool_id = tool_id,
-    params_json = params and failure.check("bad_input", json.encode(params, { bytes = true })),
+    params_json = params and errors.check("bad_input", json.encode(params, { bytes = true })),
   }, { self.store })
   local user, denial = self.context.request.user, verdict.denial
   local deciding = denial or table.remove(verdict.passed, 1)

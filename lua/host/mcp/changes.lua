@@ -1,7 +1,6 @@
 --- What diff_session and commit_session ask of the server, and how they put its answers to a model.
 local errors = require("host.errors")
 local excerpts = require("host.mcp.excerpt")
-local failure = require("host.failure")
 local patches = require("host.changes.patch")
 local reviewing = require("host.changes.client")
 local terminal = require("host.terminal")
@@ -101,7 +100,7 @@ end
 ---@return string
 function M.commit(post, arguments)
   check_paths(arguments.paths, "commit")
-  local response, problem = failure.catch(post, {
+  local response, problem = errors.catch(post, {
     strategy = "fail-on-conflict",
     reviewer = REVIEWER,
     paths = arguments.paths,

@@ -2,7 +2,6 @@
 local changes = require("host.mcp.changes")
 local errors = require("host.errors")
 local excerpts = require("host.mcp.excerpt")
-local failure = require("host.failure")
 local fs = require("host.fs")
 local json = require("host.json")
 local protocol = require("host.mcp.protocol")
@@ -160,7 +159,7 @@ function Shells:close(arguments)
   self.default_id = self.default_id ~= id and self.default_id or nil
   local path = id and self:path_of(id)
   if path then
-    local response, problem = failure.catch(self.server.request, self.server, "DELETE", path)
+    local response, problem = errors.catch(self.server.request, self.server, "DELETE", path)
     ---@cast problem cli.RequestFailure?
     if problem and (problem.body or {}).code ~= "SESSION_NOT_FOUND" then
       error(problem)

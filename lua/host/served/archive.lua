@@ -2,7 +2,6 @@
 --- order while it runs.
 local errors = require("host.errors")
 local evidences = require("host.execution.evidence")
-local failure = require("host.failure")
 local fd = require("native.fd")
 local fingerprints = require("host.served.fingerprint")
 local fs = require("host.fs")
@@ -69,7 +68,7 @@ function Archive:open_database()
   self.database = self.database
     or self.opening:take(function()
       return self.database
-        or failure.check("store_failed", require("host.store.schema").open(self.store.records))
+        or errors.check("store_failed", require("host.store.schema").open(self.store.records))
     end)
   return self.database
 end
@@ -128,7 +127,7 @@ function Archive:tidy()
   end
   local tidying = task.future()
   self.tidying = tidying
-  local _, problem = failure.catch(self.take_in_and_trim, self)
+  local _, problem = errors.catch(self.take_in_and_trim, self)
   if problem then
     log.error("upkeep_failed", { message = problem.message })
   end
@@ -196,7 +195,7 @@ end
 ---@return served.Owner?
 function Archive:find_owner(id)
   local statement = { "SELECT app, tenant, project, user, agent FROM executions WHERE execution_id = ?", id }
-  local row = failure.check("store_failed", self:open_database():query(statement))[1]
+  local row = errors.check("store_failed", self:open_database():query(statement))[1]
   for index, value in ipairs(row or {}) do
     row[index] = value ~= json.null and value or ""
   end

@@ -1,7 +1,7 @@
 --- An app's decisions for executions, remembered where asking again could not change them. Equal decisions
 --- are one table, so whatever is worked out from one can be kept with it as a weak key.
 local buffer = require("string.buffer")
-local failure = require("host.failure")
+local errors = require("host.errors")
 
 local M = {}
 
@@ -42,7 +42,7 @@ function Decisions:ask(question)
   if self.by_key[key] then
     return self.by_key[key]
   end
-  local decision = failure.check("bad_profile", self.policy:plan(question))
+  local decision = errors.check("bad_profile", self.policy:plan(question))
   decision = self:remember("=" .. buffer.encode(decision), decision)
   return decision.is_constant and self:remember(key, decision) or decision
 end

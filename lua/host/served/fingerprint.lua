@@ -112,11 +112,7 @@ end
 ---@param new served.Fingerprint
 function M.check_repeat(first, new)
   local function refuse(cause)
-    errors.raise(
-      409,
-      "EXECUTION_ID_CONFLICT",
-      "an earlier execution has this id, " .. cause .. "; use a new id"
-    )
+    errors.raise("execution_id_conflict", "an earlier execution has this id, " .. cause .. "; use a new id")
   end
   if not first then
     return refuse("and its request can no longer be read")

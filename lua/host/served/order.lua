@@ -108,7 +108,7 @@ local function read_contract(entries)
       errors.invalid("item " .. index .. " of expect must be a name, or an object with a filepath")
     end
   end
-  return errors.blaming_the_client(contract.parse, entries)
+  return contract.parse(entries)
 end
 
 ---@param document table?

@@ -1,6 +1,5 @@
 --- The `inputs` of a request: files by name, each as text, as base64, or as a reference into the hosting.
 local errors = require("host.errors")
-local failure = require("host.failure")
 local inputs = require("host.execution.inputs")
 local json = require("host.json")
 
@@ -62,7 +61,7 @@ end
 ---@param ref string
 ---@return string key
 local function read_reference(name, ref)
-  local keys = failure.catch(function()
+  local keys = errors.catch(function()
     return select(2, inputs.split_references({ ref }))
   end)
   if name:find("/") then

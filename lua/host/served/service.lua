@@ -174,7 +174,7 @@ function Service:check_room(app)
     self.metrics.rejected = self.metrics.rejected + 1
     local message = "the server has %d executions running and %d waiting; try again, "
       .. "or raise --max-executions or --max-queued"
-    local refusal = errors.new(429, "TOO_MANY_REQUESTS", message:format(places.running, #places.queue))
+    local refusal = errors.new("too_many_requests", message:format(places.running, #places.queue))
     refusal.headers = { ["Retry-After"] = tostring(RETRY_AFTER_S) }
     error(refusal)
   end
@@ -198,7 +198,7 @@ function Service:find(id, fingerprint)
     fingerprints.check_repeat(fingerprints.of_owner(owner_of_expired), fingerprint)
   end
   if not job and owner_of_expired then
-    errors.raise(410, "EXECUTION_EXPIRED", "an execution has had this id, and its evidence has expired")
+    errors.raise("execution_expired", "an execution has had this id, and its evidence has expired")
   end
   return job or result_json and jobs.recalled(id, result_json) or nil
 end

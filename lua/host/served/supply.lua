@@ -1,6 +1,6 @@
 --- Where a served execution gets its sandbox: from its app's pool, or else built on the spot.
 local decisions = require("host.execution.decision")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local kinds = require("host.served.pool.kind")
 local layout = require("host.execution.layout")
 local metrics = require("host.served.metrics")
@@ -49,8 +49,8 @@ function Supply:open(mode)
   elseif decisions.is_remote(mode) then
     return require("host.execution.remote.sandbox").open()
   end
-  local spawner = failure.check("unavailable", self.spawner, self.unavailable)
-  return failure.check("sandbox_failed", sandboxes.open(spawner))
+  local spawner = errors.check("unavailable", self.spawner, self.unavailable)
+  return errors.check("sandbox_failed", sandboxes.open(spawner))
 end
 
 ---@param sandbox pool.Sandbox
@@ -94,7 +94,7 @@ end
 ---@param execution execution.Execution
 ---@return pool.Sandbox
 function Supply:obtain(execution)
-  local yard = failure.check("unavailable", self.yard, self.unavailable)
+  local yard = errors.check("unavailable", self.yard, self.unavailable)
   local kind = execution.request.server.pool:kind_of(execution, yard, self.pool_size)
   local sandbox = kind:take(execution.quota)
   if sandbox then

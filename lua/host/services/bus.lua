@@ -1,6 +1,6 @@
 --- An app's `data_bus`, ready for use.
 local addresses = require("host.redis.address")
-local failure = require("host.failure")
+local errors = require("host.errors")
 
 local M = {}
 
@@ -18,7 +18,7 @@ function M.of(settings, secrets)
   local address = assert(addresses.parse(settings.url))
   local name = address.password and address.password:match("^{secret:(.*)}$")
   if name then
-    address.password = failure.check("bad_app", secrets[name], "the secret '" .. name .. "' has no value")
+    address.password = errors.check("bad_app", secrets[name], "the secret '" .. name .. "' has no value")
   end
   return { address = address, lease_s = settings.lease_s or DEFAULT_LEASE_S }
 end

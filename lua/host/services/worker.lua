@@ -1,7 +1,7 @@
 --- Serves one namespace from Redis: keeps it discoverable, reads new entries, and reclaims abandoned ones.
 local crypto = require("native.crypto")
 local deliveries = require("host.services.delivery")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local links = require("host.redis.link")
 local log = require("host.log")
 local scripts = require("host.services.scripts")
@@ -120,7 +120,7 @@ end
 ---@param words any
 function Worker:work_on(entry, words)
   self.held[entry], self.held_count = true, self.held_count + 1
-  local _, problem = failure.catch(self.slots.take, self.slots, deliveries.handle, self, entry, words)
+  local _, problem = errors.catch(self.slots.take, self.slots, deliveries.handle, self, entry, words)
   if problem then
     log.error("task_failed", { entry = entry, message = problem.message })
   end

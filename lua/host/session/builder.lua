@@ -5,7 +5,6 @@ local admission = require("host.session.admission")
 local ceiling = require("host.session.ceiling")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
-local failure = require("host.failure")
 local fd = require("native.fd")
 local filters = require("host.session.filter")
 local moulds = require("host.session.moulds")
@@ -72,33 +71,26 @@ end
 ---@param policies session.Policies
 ---@return session.Blueprint
 function M.design(spec, rules, policies)
-  local ok, blueprint = pcall(function()
-    local decision = policies:decide(spec.profile, spec.app, spec.env_passthrough)
-    ceiling.check_request(spec, decision)
-    local settings, main = decision.profile.session, spec.workspaces[1]
-    main.mode, spec.env_passthrough = main.mode or settings.workspace_mode, decision.passthrough
-    if spec.share_net == nil then
-      spec.share_net = settings.share_net
-    end
-    if spec.persist and main.mode ~= "overlay" then
-      errors.invalid("workspace.persist is only for the mode overlay")
-    end
-    admission.check_ids(spec, decision.profile, rules)
-    local shares = admission.shares(spec, rules)
-    ceiling.check_shares(spec.is_probe and {} or shares, decision)
-    submounts.add(shares, spec, rules)
-    return {
-      spec = spec,
-      decision = decision,
-      shares = shares,
-      view = views.of(decision.profile, shares, rules, spec.share_net),
-    }
-  end)
-  if not ok and type(blueprint) == "table" and blueprint.reason == "bad_profile" then
-    ceiling.refuse_if(blueprint.refusal)
-    errors.invalid(blueprint.message)
+  local decision = policies:decide(spec.profile, spec.app, spec.env_passthrough)
+  ceiling.check_request(spec, decision)
+  local settings, main = decision.profile.session, spec.workspaces[1]
+  main.mode, spec.env_passthrough = main.mode or settings.workspace_mode, decision.passthrough
+  if spec.share_net == nil then
+    spec.share_net = settings.share_net
   end
-  return ok and blueprint or error(blueprint, 0)
+  if spec.persist and main.mode ~= "overlay" then
+    errors.invalid("workspace.persist is only for the mode overlay")
+  end
+  admission.check_ids(spec, decision.profile, rules)
+  local shares = admission.shares(spec, rules)
+  ceiling.check_shares(spec.is_probe and {} or shares, decision)
+  submounts.add(shares, spec, rules)
+  return {
+    spec = spec,
+    decision = decision,
+    shares = shares,
+    view = views.of(decision.profile, shares, rules, spec.share_net),
+  }
 end
 
 --- What a session's shell starts with.
@@ -154,7 +146,7 @@ function Builder:begin(recipe, blueprint)
   end
   local options = { share_net = recipe.share_net, mould = mould, awaited = blueprint ~= nil }
   options.awaits_writable = not blueprint and recipe.writes_through
-  local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, options))
+  local sandbox = errors.check("sandbox_failed", sandboxes.open(self.spawner, options))
   local ends, problem = uv.socketpair()
   if not ends then
     sandbox:close()
@@ -228,7 +220,7 @@ local function refuse(sandbox)
   elseif descriptors.is_shortage(outcome.failure) then
     error(descriptors.refusal())
   end
-  errors.raise(503, outcome.errno == ENOTSUP and "NOT_SUPPORTED" or "SERVICE_UNAVAILABLE", outcome.failure)
+  errors.raise(outcome.errno == ENOTSUP and "not_supported" or "unavailable", outcome.failure)
 end
 
 ---@param blueprint session.Blueprint

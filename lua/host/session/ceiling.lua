@@ -13,7 +13,7 @@ function M.refuse_if(denial, decision)
   if denial then
     denial.rule_at = denial.rule_at or decision and decision.places[denial.rule]
     local extra = { rule = denial.rule, rule_at = denial.rule_at }
-    errors.raise(400, "INVALID_REQUEST_BODY", rules.sentence(denial), extra)
+    errors.raise("bad_input", rules.sentence(denial), extra)
   end
 end
 

@@ -1,7 +1,6 @@
 --- Tries every control on this machine, in a session that requires none of them.
 local builders = require("host.session.builder")
 local errors = require("host.errors")
-local failure = require("host.failure")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local policies = require("host.session.policies")
@@ -195,11 +194,11 @@ end
 ---@param workspace string
 ---@return table<string, string|true>? missing, string? problem
 local function examine(state_directory, workspace)
-  local spawner = failure.check(
+  local spawner = errors.check(
     "unavailable",
     spawners.start({ "/" }, { shareable = { workspace }, user_directory = state_directory })
   )
-  local shell = failure.check("unavailable", uv.fs_open(process.INSTALLATION .. "/airlock-shell", "r", 0))
+  local shell = errors.check("unavailable", uv.fs_open(process.INSTALLATION .. "/airlock-shell", "r", 0))
   local worked, missing = pcall(find_missing, builders.new(spawner, fd.adopt(shell)), workspace)
   spawner.channel:close()
   process.wait(spawner.pid)
@@ -212,7 +211,7 @@ end
 function M.run(state_directory)
   local workspace = state_directory .. "/checkup"
   for _, name in ipairs({ "removed", "old" }) do
-    failure.check("unavailable", fs.open_directory(workspace .. "/" .. name, PRIVATE_DIRECTORY)):close()
+    errors.check("unavailable", fs.open_directory(workspace .. "/" .. name, PRIVATE_DIRECTORY)):close()
   end
   local missing, problem = examine(state_directory, workspace)
   local findings = {}

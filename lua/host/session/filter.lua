@@ -1,6 +1,6 @@
 --- A session's compiled system call filter. Sessions come in few shapes, so each is compiled once.
 local buffer = require("string.buffer")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local native = require("native.filter")
 
 local M = {}
@@ -38,7 +38,7 @@ function M.compile(filter)
     if cached == MOST_CACHED then
       cache, cached = {}, 0
     end
-    cache[key] = failure.check("bad_profile", native.compile(filter.rules, filter.newest_call))
+    cache[key] = errors.check("bad_profile", native.compile(filter.rules, filter.newest_call))
     cached = cached + 1
   end
   return cache[key]

@@ -245,7 +245,7 @@ function Monitor:file_call(request)
   if not WRITING_CALLS[request.type] then
     return self.session:file_call(request)
   elseif self.disk:is_near_reserve() then
-    errors.raise(507, "INSUFFICIENT_STORAGE", self.disk:describe())
+    errors.raise("insufficient_storage", self.disk:describe())
   end
   self.stops, self.writing_calls, self.has_ended_worker = 0, self.writing_calls + 1, false
   local was_sent, answer = pcall(self.session.file_call, self.session, request)
@@ -253,7 +253,7 @@ function Monitor:file_call(request)
   if not was_sent then
     error(answer, 0)
   elseif answer.type == "failed" and self.has_ended_worker then
-    errors.raise(507, "INSUFFICIENT_STORAGE", self.disk:describe())
+    errors.raise("insufficient_storage", self.disk:describe())
   end
   return answer
 end
@@ -265,14 +265,14 @@ function Monitor:claim(bytes)
     return self.stored_bytes + self.claimed_bytes + bytes <= self.max_bytes
   end
   if not self.disk:has_room_for(bytes) then
-    errors.raise(507, "INSUFFICIENT_STORAGE", self.disk:describe())
+    errors.raise("insufficient_storage", self.disk:describe())
   elseif not fits() then
     -- Files may have been removed since the last walk.
     self.checks:take(self.check, self)
   end
   if not fits() then
     self.session:check_alive()
-    errors.raise(413, "TOO_LARGE", "the upload would take the session's upper past " .. self:describe_limit())
+    errors.raise("too_large", "the upload would take the session's upper past " .. self:describe_limit())
   end
   self.claimed_bytes = self.claimed_bytes + bytes
 end

@@ -4,7 +4,6 @@ local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local command = require("host.execution.command")
 local errors = require("host.errors")
-local failure = require("host.failure")
 local suggest = require("policy.suggest")
 
 local M = {}
@@ -29,7 +28,7 @@ function M.new(apps, shown)
   local supervisors, secrets = {}, {}
   for _, app in ipairs(apps) do
     if supervisors[app.id] then
-      failure.raise("bad_app", "two apps have the id '" .. app.id .. "'")
+      errors.raise("bad_app", "two apps have the id '" .. app.id .. "'")
     end
     supervisors[app.id] = require("host.execution.supervisor").new(app)
     for name, value in pairs(app.secrets) do
@@ -102,7 +101,7 @@ function Policies:decide(profile, app_id, passthrough)
     if self.remembered_count == MOST_REMEMBERED then
       self.remembered, self.remembered_count = {}, 0
     end
-    self.remembered[key] = failure.check("bad_profile", self.shipped:plan(question))
+    self.remembered[key] = errors.check("bad_profile", self.shipped:plan(question))
     self.remembered_count = self.remembered_count + 1
   end
   return self.remembered[key]

@@ -83,7 +83,7 @@ function Registry:get(id)
   local record = self:find_retained(id)
   local message = record and "the session has ended; " .. uppers.describe(record)
     or "there is no such session"
-  return self.by_id[id] or errors.raise(404, "SESSION_NOT_FOUND", message)
+  return self.by_id[id] or errors.raise("session_not_found", message)
 end
 
 ---@return session.Session[] oldest first
@@ -212,11 +212,7 @@ function Registry:build(blueprint, record)
     sandbox:close()
   end
   self.uppers:remove(id, "its session did not start")
-  error(
-    built and errors.new(503, "SERVICE_UNAVAILABLE", "cannot record the session's upper: " .. problem)
-      or sandbox,
-    0
-  )
+  error(built and errors.new("unavailable", "cannot record the session's upper: " .. problem) or sandbox, 0)
 end
 
 ---@private

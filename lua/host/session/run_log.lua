@@ -29,7 +29,7 @@ local function read_at(file, position, length)
     bytes, problem = task.await_fs(uv.fs_read, file:number(), length, position)
   end
   if not bytes or #bytes < length then
-    errors.raise(500, "RUNTIME_ERROR", "cannot read the run's log: " .. (problem or "it is damaged"))
+    errors.raise("runtime_error", "cannot read the run's log: " .. (problem or "it is damaged"))
   end
   return bytes
 end
@@ -82,7 +82,7 @@ end
 function M.with(source, body)
   local number, problem = uv.fs_open(source:path(), "r", 0)
   if not number then
-    return errors.raise(500, "RUNTIME_ERROR", "cannot open the run's log: " .. problem)
+    return errors.raise("runtime_error", "cannot open the run's log: " .. problem)
   end
   local file = fd.adopt(number)
   local worked, raised = pcall(function()

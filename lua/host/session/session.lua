@@ -99,14 +99,14 @@ end
 --- A request that has found its session can be overtaken by a DELETE, and then gets what a later one would.
 function Session:check_exists()
   if self.is_deleted then
-    errors.raise(404, "SESSION_NOT_FOUND", "the session ended: " .. self.dead_reason)
+    errors.raise("session_not_found", "the session ended: " .. self.dead_reason)
   end
 end
 
 function Session:check_alive()
   self:check_exists()
   if self.dead_reason then
-    errors.raise(500, "RUNTIME_ERROR", "the session ended: " .. self.dead_reason)
+    errors.raise("runtime_error", "the session ended: " .. self.dead_reason)
   end
 end
 

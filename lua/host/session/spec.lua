@@ -303,11 +303,7 @@ function M.parse(document)
   read_workspaces(spec, body)
   local uid_mode = choice_field(body, "uid_mode", { "setpriv", "userns" }, "")
   if uid_mode and uid_mode ~= M.uid_mode() then
-    errors.raise(
-      503,
-      "NOT_SUPPORTED",
-      ("the uid_mode %s is not available; use %s"):format(uid_mode, M.uid_mode())
-    )
+    errors.raise("not_supported", ("the uid_mode %s is not available; use %s"):format(uid_mode, M.uid_mode()))
   end
   return spec
 end

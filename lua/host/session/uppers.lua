@@ -203,7 +203,7 @@ end
 function Uppers:hold(id, alone, body)
   return self:lock(id):hold(alone, function()
     if self.removing[id] or not uv.fs_lstat(self:path(id)) then
-      errors.raise(404, "SESSION_NOT_FOUND", "the session's changes are no longer kept")
+      errors.raise("session_not_found", "the session's changes are no longer kept")
     end
     return body()
   end)

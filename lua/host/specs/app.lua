@@ -3,7 +3,7 @@ local apps = require("host.app.loader")
 local callers = require("host.specs.caller")
 local check = require("policy.check")
 local contexts = require("host.execution.context")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local waiting = require("host.specs.waiting")
 local worlds = require("host.specs.world")
@@ -78,7 +78,7 @@ local function read_who(app, who)
     local section = OUTSIDE_REQUEST[key] and document or document.request
     section[key] = key ~= "agent" and value or nil
   end
-  local context = failure.check("bad_input", contexts.parse(assert(json.encode(document)), "the caller"))
+  local context = errors.check("bad_input", contexts.parse(assert(json.encode(document)), "the caller"))
   apps.agent(app, agent)
   apps.pin_identity(app, context.request)
   return context, agent
@@ -96,7 +96,7 @@ function App:grant(who, claims, account)
   waiting.result_of(function()
     local identity = read_who(world.app, who).request
     world.database = world.database
-      or failure.check("store_failed", require("host.store.schema").open(world.store))
+      or errors.check("store_failed", require("host.store.schema").open(world.store))
     require("host.store.grants").add(world.database, {
       app = world.app.id,
       tenant = identity.tenant,

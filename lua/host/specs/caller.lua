@@ -1,6 +1,6 @@
 --- One user's execution in a spec. Its calls go to a real supervisor, and share a budget.
 local contexts = require("host.execution.context")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local json = require("host.json")
@@ -40,7 +40,7 @@ Caller.__index = Caller
 ---@param flags string
 ---@return native.Fd
 local function open(path, flags)
-  return fd.adopt(failure.check("evidence_failed", uv.fs_open(path, flags, PRIVATE_FILE)))
+  return fd.adopt(errors.check("evidence_failed", uv.fs_open(path, flags, PRIVATE_FILE)))
 end
 
 --- What `host.execution.services` does for a real execution, and the network.
@@ -70,7 +70,7 @@ end
 ---@param caller specs.Caller
 local function attach(caller)
   local world, context = caller.world, caller.context
-  local evidence = failure.check("evidence_failed", fs.open_directory(caller.directory, PRIVATE_DIRECTORY))
+  local evidence = errors.check("evidence_failed", fs.open_directory(caller.directory, PRIVATE_DIRECTORY))
   local records, log = open(caller.directory .. "/calls.jsonl", "a"), open(caller.directory .. "/log", "a")
   world:supervisor():attach({
     attachment = {

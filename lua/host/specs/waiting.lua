@@ -1,5 +1,5 @@
 --- Specs are plain sequences that busted calls, so they turn the loop themselves.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -12,7 +12,7 @@ local M = {}
 function M.result_of(body, ...)
   local ended = task.future()
   task.start(function(...)
-    ended:resolve(failure.catch(body, ...))
+    ended:resolve(errors.catch(body, ...))
   end, ...)
   while not ended.values do
     uv.run("once")

@@ -1,7 +1,7 @@
 --- The part of the store that travels with an execution to a far end: the user's grants, their values, and a
 --- slice of their daily budget. The slice is charged before it leaves, so it cannot be spent twice, and what
 --- was not used comes back with the record of calls.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local owners = require("host.store.owner")
 local spending = require("host.store.spending")
 local user_values = require("host.store.user_values")
@@ -19,7 +19,7 @@ local M = {}
 ---@param database store.Database
 ---@param statements native.Statement[]
 local function apply(database, statements)
-  failure.check("store_failed", database:transaction(statements, true))
+  errors.check("store_failed", database:transaction(statements, true))
 end
 
 ---@param database store.Database
@@ -30,7 +30,7 @@ end
 local function rows_of(database, owner, columns, from)
   local sql = "SELECT " .. columns .. " FROM " .. from .. " WHERE " .. owners.MATCHES
   local rows = {}
-  for index, row in ipairs(failure.check("store_failed", database:query(owners.statement(owner, sql)))) do
+  for index, row in ipairs(errors.check("store_failed", database:query(owners.statement(owner, sql)))) do
     rows[index] = row
   end
   return rows
@@ -72,7 +72,7 @@ function M.reserve(database, owner, agent, budget)
     local slice = M.slice(budget, spent)
     local done, message, code =
       database:transaction({ spending.charge(owner, agent, spent, slice.cost, slice.calls) }, true)
-    failure.check("store_failed", done or code == "unchanged" or nil, message)
+    errors.check("store_failed", done or code == "unchanged" or nil, message)
     allowance.spent, allowance.slice = spent, done and slice
   end
   return allowance
@@ -91,9 +91,9 @@ function M.settle(database, allowance, used, changed)
   end
   for key, text in pairs(changed) do
     if text then
-      failure.check("store_failed", user_values.set(database, owner, key, text))
+      errors.check("store_failed", user_values.set(database, owner, key, text))
     else
-      failure.check("store_failed", user_values.delete(database, owner, key))
+      errors.check("store_failed", user_values.delete(database, owner, key))
     end
   end
 end
@@ -119,7 +119,7 @@ function M.install(database, allowance)
   end
   statements[#statements + 1] = spent
     and spending.adjust(owner, allowance.agent, spent.day, spent.calls, spent.cost)
-  failure.check("store_failed", database:transaction(statements))
+  errors.check("store_failed", database:transaction(statements))
 end
 
 --- What the far end's tools did to the values: the new text, or false for one that is gone.

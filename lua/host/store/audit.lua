@@ -1,7 +1,7 @@
 --- Questions to the audit.
 local clock = require("host.clock")
 local databases = require("host.store.database")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 
 local M = {}
@@ -67,7 +67,7 @@ function M.query(database, view, filter)
     table.concat(conditions, " AND ")
   )
   table.insert(statement, filter.limit)
-  local rows, found = json.array(), databases.named(failure.check("store_failed", database:query(statement)))
+  local rows, found = json.array(), databases.named(errors.check("store_failed", database:query(statement)))
   for index = #found, 1, -1 do
     table.insert(rows, present(found[index]))
   end
@@ -85,7 +85,7 @@ function M.prune(database, before_ms)
     { "DELETE FROM executions WHERE at_ms < ?", before_ms },
     { "DELETE FROM spending WHERE day < ?", clock.rfc3339(before_ms):sub(1, 10) },
   })
-  return failure.check("store_failed", results, "the audit could not be pruned")[2].changes
+  return errors.check("store_failed", results, "the audit could not be pruned")[2].changes
 end
 
 return M

@@ -1,7 +1,7 @@
 --- What users have agreed to.
 local clock = require("host.clock")
 local databases = require("host.store.database")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local owners = require("host.store.owner")
 
@@ -24,7 +24,7 @@ function M.add(database, grant)
     statements[index] =
       owners.statement(grant, sql, grant.agent or "", grant.account or "", claim, clock.now_ms())
   end
-  failure.check("store_failed", database:transaction(statements, true))
+  errors.check("store_failed", database:transaction(statements, true))
 end
 
 --- Without an agent, the claims go for every agent. An account without claims is disconnected.
@@ -39,7 +39,7 @@ function M.revoke(database, grant)
   for index, claim in ipairs(#grant.claims > 0 and grant.claims or { "" }) do
     statements[index] = owners.statement(grant, sql, grant.agent or "", grant.account or "", claim)
   end
-  for _, result in ipairs(failure.check("store_failed", database:transaction(statements, true))) do
+  for _, result in ipairs(errors.check("store_failed", database:transaction(statements, true))) do
     removed = removed + result.changes
   end
   return removed
@@ -54,7 +54,7 @@ function M.list(database, filter)
     AND ?4 IN ('', user) AND ?5 IN ('', agent) AND ?6 IN ('', account)
     ORDER BY app, tenant, project, user, agent, account, claim]]
   local statement = owners.statement(filter, sql, filter.agent or "", filter.account or "")
-  local rows = databases.named(failure.check("store_failed", database:query(statement)))
+  local rows = databases.named(errors.check("store_failed", database:query(statement)))
   for _, row in ipairs(rows) do
     row.granted_at, row.granted_ms = clock.rfc3339(row.granted_ms), nil
     for column, value in pairs(row) do
@@ -71,7 +71,7 @@ end
 function M.held(database, owner, agent)
   local sql = "SELECT account, claim FROM grants WHERE " .. owners.MATCHES .. " AND agent IN ('', ?5)"
   local claims, accounts = {}, {}
-  for _, row in ipairs(failure.check("store_failed", database:query(owners.statement(owner, sql, agent)))) do
+  for _, row in ipairs(errors.check("store_failed", database:query(owners.statement(owner, sql, agent)))) do
     local account, claim = row[1], row[2]
     if account ~= "" then
       accounts[account] = accounts[account] or {}

@@ -1,7 +1,7 @@
 --- Takes the inbox into the store. Each batch commits with its offset, so this can be interrupted or run
 --- twice at once.
 local directories = require("native.directory")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local inbox = require("host.store.inbox")
 local json = require("host.json")
@@ -21,18 +21,18 @@ local LOG_REST_S = 2 * 24 * 60 * 60
 local function take_file(database, path, to_statement)
   local name = fs.base_name(path)
   local taken =
-    failure.check("store_failed", database:query({ "SELECT bytes FROM intake WHERE file = ?", name }))
+    errors.check("store_failed", database:query({ "SELECT bytes FROM intake WHERE file = ?", name }))
   local _, problem = lines.each_batch(path, taken[1] and taken[1][1] or 0, function(batch, offset)
     local statements = { { "INSERT OR REPLACE INTO intake VALUES (?, ?)", name, offset } }
     for _, line in ipairs(batch) do
       local record = json.decode(line, { max_depth = 100 })
       statements[#statements + 1] = type(record) == "table" and to_statement(record) or nil
     end
-    failure.check("store_failed", database:transaction(statements))
+    errors.check("store_failed", database:transaction(statements))
   end)
   -- One that is gone was taken in by another process. Any other would now be removed unread.
   if problem and not problem:find("^ENOENT") then
-    failure.raise("store_failed", fs.describe("read", "store/" .. name, problem))
+    errors.raise("store_failed", fs.describe("read", "store/" .. name, problem))
   end
 end
 
@@ -44,7 +44,7 @@ local function remove_files(database, paths)
     statements[index] = { "DELETE FROM intake WHERE file = ?", fs.base_name(path) }
   end
   -- Durable, and with it all that was taken in before.
-  failure.check("store_failed", database:transaction(statements, true))
+  errors.check("store_failed", database:transaction(statements, true))
   for _, path in ipairs(paths) do
     task.await_fs(uv.fs_unlink, path)
   end
@@ -57,7 +57,7 @@ local function take_executions(database, path)
   local status = task.await_fs(uv.fs_stat, path)
   take_file(database, path, function(record)
     if record.format ~= inbox.FORMAT then
-      failure.raise("store_failed", "store/" .. fs.base_name(path) .. " is from a newer Airlock")
+      errors.raise("store_failed", "store/" .. fs.base_name(path) .. " is from a newer Airlock")
     end
     return records.execution(record)
   end)
@@ -83,7 +83,7 @@ end
 ---@param store native.Fd
 function M.take_all(database, store)
   local names, problem = task.await(directories.list, store:path())
-  failure.check("store_failed", names, problem and fs.describe("list", "store", problem))
+  errors.check("store_failed", names, problem and fs.describe("list", "store", problem))
   local finished = {}
   for _, name in ipairs(names) do
     local path = store:path() .. "/" .. name

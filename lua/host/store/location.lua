@@ -1,5 +1,5 @@
 --- The private folders of the state directory.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local uv = require("luv")
 
@@ -12,13 +12,13 @@ local M = {}
 ---@return native.Fd
 function M.open(state, name, owner)
   local path = state .. "/" .. name
-  local directory = failure.check("evidence_failed", fs.open_directory(path, tonumber("700", 8)))
+  local directory = errors.check("evidence_failed", fs.open_directory(path, tonumber("700", 8)))
   if owner and #(fs.list(directory:path()) or {}) == 0 then
     uv.fs_chown(directory:path(), owner.uid, owner.gid)
   end
   local uid = owner and owner.uid or uv.getuid()
-  if failure.check("evidence_failed", uv.fs_stat(directory:path())).uid ~= uid then
-    failure.raise("bad_input", "'" .. path .. "' belongs to another user; choose another --state")
+  if errors.check("evidence_failed", uv.fs_stat(directory:path())).uid ~= uid then
+    errors.raise("bad_input", "'" .. path .. "' belongs to another user; choose another --state")
   end
   return directory
 end

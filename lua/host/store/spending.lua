@@ -1,5 +1,5 @@
 --- What each user has spent through an agent on a day (UTC).
-local failure = require("host.failure")
+local errors = require("host.errors")
 local owners = require("host.store.owner")
 
 local M = {}
@@ -15,7 +15,7 @@ local M = {}
 function M.today(database, owner, agent, day)
   day = day or os.date("!%Y-%m-%d") --[[@as string]]
   local sql = "SELECT calls, cost FROM spending WHERE " .. owners.MATCHES .. " AND agent = ?5 AND day = ?6"
-  local row = failure.check("store_failed", database:query(owners.statement(owner, sql, agent, day)))[1]
+  local row = errors.check("store_failed", database:query(owners.statement(owner, sql, agent, day)))[1]
   return { day = day, calls = row and row[1] or 0, cost = row and row[2] or 0 }
 end
 

@@ -1,7 +1,7 @@
 --- The supervisor's side of one execution: its bridge, and the calls that come over it.
 local bridge = require("native.bridge")
 local crypto = require("native.crypto")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local host = require("host.supervisor.host")
 local invoke = require("host.supervisor.invoke")
 local journal = require("host.supervisor.journal")
@@ -195,7 +195,7 @@ local function spent_so_far(records)
   end
   local calls, problem = require("host.execution.calls").read(records)
   if problem then
-    failure.raise("supervisor_failed", "cannot read what the execution has spent: " .. problem)
+    errors.raise("supervisor_failed", "cannot read what the execution has spent: " .. problem)
   end
   return { calls = calls.admitted, cost = calls.cost }
 end
@@ -256,7 +256,7 @@ function M.open(app, attachment, fds)
   end
   local opened, message = bridge.open(fds[1], attachment.uid, attachment.token, on_request, on_stranger)
   fds[1]:close()
-  execution.bridge = failure.check("supervisor_failed", opened, message)
+  execution.bridge = errors.check("supervisor_failed", opened, message)
   return execution
 end
 

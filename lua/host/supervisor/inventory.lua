@@ -1,5 +1,5 @@
 --- An agent's tools, of every kind, in the one form that the pipeline governs.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local suggest = require("policy.suggest")
 
@@ -152,7 +152,7 @@ local function check_names(app, path, entry, tools)
   for name in pairs(entry.bind or {}) do
     expect("bind." .. name, "parameter", parameter_names(tools), name)
   end
-  failure.check("bad_app", not faults[1] or nil, table.concat(faults, "\n"))
+  errors.check("bad_app", not faults[1] or nil, table.concat(faults, "\n"))
 end
 
 ---@param inventory supervisor.Inventory
@@ -189,12 +189,12 @@ function M.load(app, agent)
   local inventory, messages, reason = { tools = {}, configured = {} }, {}, nil
   for index, entry in ipairs(app.descriptor.agents[agent].tools) do
     local path = "config.agents." .. agent .. ".tools." .. index
-    local _, problem = failure.catch(add_entry, inventory, app, path, entry)
+    local _, problem = errors.catch(add_entry, inventory, app, path, entry)
     if problem then
-      messages[#messages + 1], reason = problem.message, reason or problem.reason
+      messages[#messages + 1], reason = problem.message, reason or problem.code
     end
   end
-  return reason and failure.raise(reason, table.concat(messages, "\n")) or inventory
+  return reason and errors.raise(reason, table.concat(messages, "\n")) or inventory
 end
 
 return M

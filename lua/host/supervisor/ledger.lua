@@ -1,6 +1,6 @@
 --- Admits the calls that need the store: those with grants or a cost, and all under a daily budget. Such a
 --- call is charged and on record, in one transaction, before it runs. Requiring this loads SQLite.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local grants = require("host.store.grants")
 local json = require("host.json")
 local pipeline = require("host.supervisor.pipeline")
@@ -21,7 +21,7 @@ local ENDED = { code = "cancelled", message = "the execution ended before the ca
 function M.database(app)
   return app.database
     or opening:take(function()
-      app.database = app.database or failure.check("store_failed", schema.open(app.store_directory))
+      app.database = app.database or errors.check("store_failed", schema.open(app.store_directory))
       return app.database
     end)
 end
@@ -84,7 +84,7 @@ end
 ---@param call supervisor.Call
 ---@return policy.Denial?
 function M.admit(execution, call)
-  local denial, problem = failure.catch(admissions.take, admissions, admit, execution, call)
+  local denial, problem = errors.catch(admissions.take, admissions, admit, execution, call)
   return problem and { code = "policy_error", message = "the store failed: " .. problem.message } or denial
 end
 

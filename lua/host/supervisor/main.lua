@@ -2,8 +2,8 @@
 --- whose end is `host.execution.supervisor`. Each request is a task, so one that waits holds up no other.
 local buffer = require("string.buffer")
 local channel = require("native.channel")
+local errors = require("host.errors")
 local executions = require("host.supervisor.execution")
-local failure = require("host.failure")
 local fd = require("native.fd")
 local host = require("host.supervisor.host")
 local inventory = require("host.supervisor.inventory")
@@ -71,7 +71,7 @@ function M.open_app(payload, fds)
     descriptor = json.decode(payload.descriptor_json),
     secrets = payload.secrets,
     scrub = secrets.scrubber(payload.secrets),
-    policy = failure.check("bad_app", policies.load(payload.sources)),
+    policy = errors.check("bad_app", policies.load(payload.sources)),
     environment = lua_tools.new_environment(payload.sources),
     modules = {},
     inventories = {},
@@ -96,7 +96,7 @@ local function load_agent(agent)
   if not attempt then
     attempt = task.future()
     loading[agent] = attempt
-    local loaded, problem = failure.catch(inventory.load, app, agent)
+    local loaded, problem = errors.catch(inventory.load, app, agent)
     app.inventories[agent], loading[agent] = loaded, nil
     attempt:resolve(problem)
   end
@@ -112,7 +112,7 @@ function handlers.plan(question)
   if question.request.agent and not question.is_remote then
     load_agent(question.request.agent)
   end
-  return failure.check("bad_profile", app.policy:plan(question))
+  return errors.check("bad_profile", app.policy:plan(question))
 end
 
 ---@param attachment supervisor.Attachment
@@ -156,7 +156,7 @@ end
 ---@return any
 function handlers.policy(call)
   local value, message = app.policy:ask(unpack(call, 1, call.n))
-  return failure.check("bad_app", value, message and app.scrub(message))
+  return errors.check("bad_app", value, message and app.scrub(message))
 end
 
 ---@param request {operation: string, question: table} see `host.supervisor.rehearsal`
@@ -202,7 +202,7 @@ end
 
 ---@param message table
 local function answer(message)
-  local value, problem = failure.catch(handlers[message.type], buffer.decode(message.body), message.fds)
+  local value, problem = errors.catch(handlers[message.type], buffer.decode(message.body), message.fds)
   local body = buffer.encode({ value = value, failure = problem })
   host.channel:send({ type = "answer", id = message.id, body = body })
 end

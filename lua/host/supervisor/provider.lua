@@ -2,7 +2,7 @@
 --- call and a relayed one both end here.
 local check = require("policy.check")
 local contexts = require("host.supervisor.context")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local lua_tools = require("host.supervisor.kinds.lua")
 local operations = require("host.services.operations")
@@ -161,7 +161,7 @@ function Provider:answer(id, call, journal, on_cancel)
     is_cancelled = true
   end)
   local execution, tool_call = as_tool_call(app, id, handler, call, journal)
-  local denial, problem = failure.catch(check_consent, execution, tool_call)
+  local denial, problem = errors.catch(check_consent, execution, tool_call)
   if problem then
     return responses.failure("policy_error", "the store failed: " .. problem.message, nil, app.filter)
   elseif denial then

@@ -1,8 +1,8 @@
 --- What `explain` and `check` ask of a supervisor. A call is taken through the pipeline's checks, but nothing
 --- is run, charged or recorded.
 local descriptor_lines = require("host.app.lines")
+local errors = require("host.errors")
 local executions = require("host.supervisor.execution")
-local failure = require("host.failure")
 local json = require("host.json")
 local pipeline = require("host.supervisor.pipeline")
 local places = require("host.supervisor.rule_places")
@@ -168,7 +168,7 @@ end
 ---@param question {plan: script.PlanQuestion}
 ---@return script.Decision
 function M.plan(app, question)
-  return failure.check("bad_profile", app.policy:plan(question.plan))
+  return errors.check("bad_profile", app.policy:plan(question.plan))
 end
 
 ---@param app supervisor.App

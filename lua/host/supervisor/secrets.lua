@@ -81,7 +81,7 @@ function M.fill(text, secrets)
   return (
     text:gsub("{secret:([^}]*)}", function(name)
       return secrets[name]
-        or error({ reason = "bad_app", message = "the secret '" .. name .. "' has no value" })
+        or error({ code = "bad_app", message = "the secret '" .. name .. "' has no value" })
     end)
   )
 end

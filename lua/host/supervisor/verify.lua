@@ -1,6 +1,6 @@
 --- Tries everything of an app that is otherwise loaded on first use: its Lua, each agent's tools, and
 --- profiles.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local filter = require("native.filter")
 local views = require("host.backend.view")
 
@@ -33,7 +33,7 @@ local function building_fault(app, decision)
   for _, agent in pairs(app.descriptor.agents) do
     is_native = is_native and (agent.runtime.mode or "native") == "native"
   end
-  local _, problem = failure.catch(views.of, decision.profile, {})
+  local _, problem = errors.catch(views.of, decision.profile, {})
   local _, message = filter.compile(decision.filter.rules, decision.filter.newest_call)
   message = message and "seccomp/" .. decision.profile.seccomp .. ".lua: " .. message
   return message or is_native and problem and decision.files[1] .. ": " .. problem.message or nil
@@ -79,7 +79,7 @@ function M.all(app, load_agent)
     end
   end
   local function attempt(...)
-    local _, problem = failure.catch(...)
+    local _, problem = errors.catch(...)
     report("faults", problem and problem.message)
   end
   for path, text in pairs(app.sources) do

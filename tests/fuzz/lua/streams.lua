@@ -1,7 +1,7 @@
 --- What arrives in pieces from a peer. Where the pieces are cut must make no difference.
 local clients = require("host.cli.client")
 local engine = require("host.backend.docker.engine")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local processes = require("host.supervisor.peers.process")
 local rpc = require("host.supervisor.peers.rpc")
@@ -147,11 +147,11 @@ M.server_responses = {
   },
   run = function(input)
     however_it_is_cut(input, function(pieces, note)
-      local _, problem = failure.catch(function()
+      local _, problem = errors.catch(function()
         client_of(pieces):request("GET", "/"):each_frame(note)
       end)
       if problem then
-        assert(problem.reason ~= "internal_error" and type(problem.message) == "string", problem.message)
+        assert(problem.code ~= "internal_error" and type(problem.message) == "string", problem.message)
         note(problem.message)
       end
     end)

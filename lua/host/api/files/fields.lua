@@ -104,7 +104,7 @@ end
 function M.required_path(request)
   local path = request:query("path")
   if not path or path == "" then
-    errors.raise(400, "MISSING_QUERY", "the query parameter 'path' is missing")
+    errors.raise("missing_query", "the query parameter 'path' is missing")
   end
   return path --[[@as string]]
 end

@@ -38,12 +38,11 @@ function Upload:describe(text)
   local ok, result = pcall(parse_metadata, self.files, text)
   if not ok then
     error(
-      errors.is(result) and errors.new(400, "INVALID_FILE_METADATA", "bad metadata: " .. result.message)
-        or result,
+      errors.is(result) and errors.new("invalid_file_metadata", "bad metadata: " .. result.message) or result,
       0
     )
   elseif #self.described == MAX_WAITING then
-    errors.raise(400, "INVALID_FILE", "each metadata part must be followed by its file part")
+    errors.raise("invalid_file", "each metadata part must be followed by its file part")
   end
   table.insert(self.described, result)
 end
@@ -61,8 +60,8 @@ end
 function Upload:begin_file()
   local call = table.remove(self.described, 1)
   if not call then
-    local code = self.has_files and "INVALID_FILE" or "INVALID_FILE_METADATA"
-    errors.raise(400, code, "a file part has no metadata part before it")
+    local code = self.has_files and "invalid_file" or "invalid_file_metadata"
+    errors.raise(code, "a file part has no metadata part before it")
   elseif #self.waiting == MAX_WAITING then
     self:publish()
   end
@@ -77,10 +76,10 @@ end
 
 function Upload:finish()
   if #self.described > 0 then
-    local code = self.has_files and "INVALID_FILE" or "INVALID_FILE_CONTENT"
-    errors.raise(400, code, "a metadata part has no file part after it")
+    local code = self.has_files and "invalid_file" or "invalid_file_content"
+    errors.raise(code, "a metadata part has no file part after it")
   elseif not self.has_files then
-    errors.raise(400, "INVALID_FILE_METADATA", "the upload has no metadata part")
+    errors.raise("invalid_file_metadata", "the upload has no metadata part")
   end
   self:publish()
 end

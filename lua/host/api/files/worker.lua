@@ -8,12 +8,11 @@ local json = require("host.json")
 local M = {}
 
 local PROBLEMS = {
-  invalid = { 400, "INVALID_REQUEST_BODY" },
-  read_only = { 403, "READ_ONLY" },
-  missing = { 404, "FILE_NOT_FOUND" },
-  too_large = { 413, "TOO_LARGE" },
+  invalid = "bad_input",
+  read_only = "read_only",
+  missing = "file_not_found",
+  too_large = "too_large",
 }
-local OTHER_PROBLEM = { 500, "RUNTIME_ERROR" }
 
 ---@class files.Worker
 ---@field base string where relative paths start
@@ -29,8 +28,7 @@ Worker.__index = Worker
 ---@return table answer
 function M.check(answer)
   if answer.type ~= "done" then
-    local problem = PROBLEMS[answer.problem] or OTHER_PROBLEM
-    errors.raise(problem[1], problem[2], json.repair(answer.text))
+    errors.raise(PROBLEMS[answer.problem] or "runtime_error", json.repair(answer.text))
   end
   return answer
 end

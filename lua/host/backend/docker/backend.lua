@@ -2,7 +2,7 @@
 --- Snapshots and streams are descriptors, passed on a socket whose closing also ends the worker there.
 --- `host.backend.docker.station` is the other end.
 local channel = require("native.channel")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local keepers = require("host.backend.keeper")
 local launchers = require("host.backend.docker.launcher")
 local snapshots = require("host.backend.snapshot")
@@ -37,7 +37,7 @@ end
 function Backend:launch_executor(quota)
   local launched = task.future()
   task.start(function()
-    launched:resolve(failure.catch(self.launcher.start_executor, self.launcher, quota))
+    launched:resolve(errors.catch(self.launcher.start_executor, self.launcher, quota))
   end)
   return launched
 end
@@ -59,7 +59,7 @@ function Backend:provide_executor(question)
       type = "executor",
       id = question.id,
       fds = fds,
-      reason = problem.reason,
+      code = problem.code,
       message = problem.message,
     })
   end
@@ -97,7 +97,7 @@ function Backend:start(payload, input, streams)
   end)
   self.container.socket:close()
   self.channel, self.output =
-    failure.check("sandbox_failed", opened, problem), snapshots.new_file(order.records:path())
+    errors.check("sandbox_failed", opened, problem), snapshots.new_file(order.records:path())
   local fds = { input, self.output, unpack(streams or {}) }
   fds[#fds + 1] = order.forward_input and keepers.STANDARD_INPUT or nil
   self.may_have_started = true
@@ -129,7 +129,7 @@ function Backend:collect()
   end
   self.launcher:close()
   local how = is_overdue and "gave no result in time" or "ended without a result"
-  failure.raise("container_lost", "the supervisor's container " .. how .. self.launcher:last_words())
+  errors.raise("container_lost", "the supervisor's container " .. how .. self.launcher:last_words())
 end
 
 function Backend:close()
@@ -144,8 +144,8 @@ function Backend:close()
   for _, file in ipairs(self.first_executor and self.first_executor:wait() or {}) do
     file:close()
   end
-  local output, errors = self.launcher:log_texts()
-  return { ["docker.out.log"] = output, ["docker.err.log"] = errors }
+  local output, printed = self.launcher:log_texts()
+  return { ["docker.out.log"] = output, ["docker.err.log"] = printed }
 end
 
 ---@param order backend.Order

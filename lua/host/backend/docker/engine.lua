@@ -1,5 +1,5 @@
 --- The Docker Engine API.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local http = require("host.http_client")
 local json = require("host.json")
 local percent = require("host.percent")
@@ -35,7 +35,7 @@ end
 function Engine:raise_unreachable(cause)
   local is_refused = self.socket and uv.fs_stat(self.socket) and not uv.fs_access(self.socket, "W")
   local advice = is_refused and "this user may not use its socket" or "start it, or set DOCKER_HOST"
-  failure.raise("engine_unreachable", ("cannot reach Docker at %s: %s; %s"):format(self.host, cause, advice))
+  errors.raise("engine_unreachable", ("cannot reach Docker at %s: %s; %s"):format(self.host, cause, advice))
 end
 
 ---@private
@@ -54,7 +54,7 @@ function Engine:call(what, request)
   local document = json.decode(response.body)
   if response.status >= 300 and not (request.tolerated or {})[response.status] then
     local cause = json.type(document) == "object" and document.message or "it answered " .. response.status
-    failure.raise("engine_failed", "Docker could not " .. what .. ": " .. tostring(cause))
+    errors.raise("engine_failed", "Docker could not " .. what .. ": " .. tostring(cause))
   end
   return document, response
 end
@@ -69,7 +69,7 @@ function Engine:check_image(image)
   })
   if response.status == 404 then
     local command = "airlock image" .. (image == M.DEFAULT_IMAGE and "" or " --tag " .. image)
-    failure.raise("image_missing", ("Docker has no image '%s'; pull it, or run `%s`"):format(image, command))
+    errors.raise("image_missing", ("Docker has no image '%s'; pull it, or run `%s`"):format(image, command))
   end
 end
 
@@ -91,14 +91,14 @@ function Engine:import(archive, image, changes)
   local last = json.decode(response.body:match("([^\r\n]+)%s*$") or "")
   last = json.type(last) == "object" and last or {}
   local id = not last.error and last.status or nil
-  return failure.check("engine_failed", id, "Docker could not import the image: " .. tostring(last.error))
+  return errors.check("engine_failed", id, "Docker could not import the image: " .. tostring(last.error))
 end
 
 ---@param name string
 ---@param configuration table
 ---@return string[] warnings
 function Engine:create(name, configuration)
-  local body = failure.check("bad_app", json.encode(configuration))
+  local body = errors.check("bad_app", json.encode(configuration))
   local created = self:call(
     "create a container",
     { method = "POST", path = "/containers/create?name=" .. name, body = body }
@@ -218,7 +218,7 @@ function Engine:attach(name, on_output)
   cancel()
   if not head:find("^HTTP/1%.1 101") then
     attachment.close()
-    failure.raise("engine_failed", "cannot attach to a container: " .. head:match("^[^\r]*"))
+    errors.raise("engine_failed", "cannot attach to a container: " .. head:match("^[^\r]*"))
   end
   return attachment
 end
@@ -227,7 +227,7 @@ end
 function M.configured_host()
   local host = os.getenv("DOCKER_HOST") or ""
   if host:find("^tcp://") and (os.getenv("DOCKER_TLS_VERIFY") or "") ~= "" then
-    failure.raise(
+    errors.raise(
       "unavailable",
       "DOCKER_TLS_VERIFY is set, but Airlock reaches Docker only without TLS; use its socket"
     )
@@ -240,7 +240,7 @@ end
 function M.at(host)
   local socket, authority = host:match("^unix://(/.+)$"), host:match("^tcp://([%w.:%[%]_-]+)/?$")
   if not socket and not authority then
-    failure.raise("unavailable", "DOCKER_HOST must be unix:///PATH or tcp://HOST:PORT, not '" .. host .. "'")
+    errors.raise("unavailable", "DOCKER_HOST must be unix:///PATH or tcp://HOST:PORT, not '" .. host .. "'")
   end
   return setmetatable({ host = host, socket = socket, origin = "http://" .. (authority or "docker") }, Engine)
 end

@@ -1,7 +1,7 @@
 --- An executor container behind the interface of `host.backend.sandbox`. src/container/main.c is inside.
 local accounts = require("host.backend.accounts")
 local containers = require("host.backend.docker.containers")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local filter = require("native.filter")
 local keepers = require("host.backend.keeper")
 local task = require("host.task")
@@ -35,7 +35,7 @@ end
 ---@param quota execution.Quota
 function Executor:prepare(decision, directories, quota)
   local program, problem = filter.compile(decision.filter.rules, decision.filter.newest_call)
-  self.filter = failure.check(
+  self.filter = errors.check(
     "bad_profile",
     program,
     problem and "seccomp/" .. decision.profile.seccomp .. ".lua: " .. problem

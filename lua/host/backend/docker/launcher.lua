@@ -2,7 +2,7 @@
 local containers = require("host.backend.docker.containers")
 local engines = require("host.backend.docker.engine")
 local errands = require("host.backend.errand")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local files = require("native.files")
 local fs = require("host.fs")
 local json = require("host.json")
@@ -71,7 +71,7 @@ end
 function Launcher:make_directory(name)
   local path = self.errand.directory:path() .. "/" .. name
   uv.fs_mkdir(path, OPEN_TO_ALL)
-  failure.check("sandbox_failed", uv.fs_chmod(path, OPEN_TO_ALL))
+  errors.check("sandbox_failed", uv.fs_chmod(path, OPEN_TO_ALL))
   return path
 end
 
@@ -102,14 +102,14 @@ function Launcher:run(name, configuration, input)
   for _, warning in ipairs(self.engine:create(name, configuration)) do
     self:log(ERR, name .. ": " .. warning .. "\n")
     if warning:find("discarded") then
-      failure.raise("unavailable", "Docker cannot keep the limits: " .. warning)
+      errors.raise("unavailable", "Docker cannot keep the limits: " .. warning)
     end
   end
   local attachment = self.engine:attach(name, function(stream, text)
     self:log(stream, text)
   end)
   table.insert(self.attachments, attachment)
-  failure.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
+  errors.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
   self.engine:start(name)
   self:log(OUT, "started " .. name .. " from " .. configuration.Image .. "\n")
   if input then
@@ -126,13 +126,13 @@ end
 ---@param input string?
 ---@return docker.Container
 function Launcher:launch(role, socket_name, configure, input)
-  failure.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
+  errors.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
   local name, path =
     "airlock-" .. self.errand.id .. "-" .. role, self:make_directory(role) .. "/" .. socket_name
-  local listener, launched = failure.check("sandbox_failed", unix.listen(path)), task.future()
+  local listener, launched = errors.check("sandbox_failed", unix.listen(path)), task.future()
   table.insert(self.launches, launched)
   local attachment, problem =
-    failure.catch(self.run, self, name, configure(self.errand.path .. "/" .. role), input)
+    errors.catch(self.run, self, name, configure(self.errand.path .. "/" .. role), input)
   launched:resolve()
   local socket = attachment and await_connection(listener, attachment.ended)
   listener:close()
@@ -146,7 +146,7 @@ function Launcher:launch(role, socket_name, configure, input)
       .. (is_unmounted and "; if Airlock is in a container, set runtime.host_paths" or "")
     error(problem)
   end
-  failure.check("engine_failed", socket, "the container " .. name .. " did not report" .. self:last_words())
+  errors.check("engine_failed", socket, "the container " .. name .. " did not report" .. self:last_words())
   return { name = name, socket = socket, ended = attachment.ended }
 end
 
@@ -178,16 +178,16 @@ function Launcher:write_guest(role)
     end
   end
   written:resolve()
-  failure.check("sandbox_failed", done, message)
+  errors.check("sandbox_failed", done, message)
 end
 
 ---@param quota execution.Quota
 ---@return native.Fd[] fds the entrypoint's control socket, and the bridge's listener
 function Launcher:start_executor(quota)
-  failure.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
+  errors.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
   self.executor_count = (self.executor_count or 0) + 1
   local role = "executor-" .. self.executor_count
-  local bridge = failure.check("sandbox_failed", unix.listen(self:make_directory(role) .. "/bridge.sock"))
+  local bridge = errors.check("sandbox_failed", unix.listen(self:make_directory(role) .. "/bridge.sock"))
   self:write_guest(role)
   local container = self:launch(role, "control.sock", function(directory)
     return containers.executor(self.setting, quota, directory)
@@ -227,7 +227,7 @@ function M.remove(place, id)
   for index, container in ipairs(engine:find(ERRAND_LABEL .. "=" .. id)) do
     removals[index] = task.future()
     task.start(function()
-      removals[index]:resolve((select(2, failure.catch(engine.remove, engine, container))))
+      removals[index]:resolve((select(2, errors.catch(engine.remove, engine, container))))
     end)
   end
   for _, removal in ipairs(removals) do

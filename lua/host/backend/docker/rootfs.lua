@@ -2,7 +2,7 @@
 local accounts = require("host.backend.accounts")
 local containers = require("host.backend.docker.containers")
 local dpkg = require("host.backend.docker.dpkg")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local uv = require("luv")
 
@@ -82,7 +82,7 @@ end
 ---@return dpkg.Installed
 local function installed_packages()
   local text, problem = fs.read(DPKG .. "/status", MAX_LIST_BYTES)
-  failure.check(
+  errors.check(
     "unavailable",
     text,
     tostring(problem) .. "; without dpkg, build the image from the Dockerfile"
@@ -125,7 +125,7 @@ local function add_packages(entries, extra)
     end
   end
   for _, name in ipairs(extra) do
-    failure.check(
+    errors.check(
       "bad_input",
       installed[name],
       "the package '" .. name .. "' is not installed on this machine"
@@ -162,7 +162,7 @@ local function add_libraries(entries, programs)
   local listing = assert(io.popen("ldd " .. table.concat(words, " ") .. " 2>/dev/null"))
   local text = listing:read("*a")
   listing:close()
-  failure.check("unavailable", text:find("libc.so", 1, true), "cannot list Airlock's libraries with ldd")
+  errors.check("unavailable", text:find("libc.so", 1, true), "cannot list Airlock's libraries with ldd")
   for path in text:gmatch("%s(/%S+) %(0x") do
     add_path(entries, path)
   end
@@ -183,7 +183,7 @@ end
 local function add_installation(entries)
   local installation, programs = fs.parent(uv.exepath()), {}
   for folder, pattern in pairs({ [""] = "^airlock[%a-]*$", ["/native"] = "%.so$" }) do
-    for _, name in ipairs(failure.check("unavailable", fs.list(installation .. folder))) do
+    for _, name in ipairs(errors.check("unavailable", fs.list(installation .. folder))) do
       local source = installation .. folder .. "/" .. name
       if name:find(pattern) and uv.fs_stat(source).type == "file" then
         table.insert(programs, source)
@@ -225,7 +225,7 @@ function M.gather(packages, paths)
     local resolved = add_path(entries, path)
     add_tree(
       entries,
-      failure.check("bad_input", resolved, "'" .. path .. "' is missing, or not everyone may read it")
+      errors.check("bad_input", resolved, "'" .. path .. "' is missing, or not everyone may read it")
     )
   end
   add_alternatives(entries)

@@ -1,7 +1,7 @@
 --- The worker's surroundings in a supervisor container, as a `backend.Station`.
 local channel = require("native.channel")
 local containers = require("host.backend.docker.containers")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local task = require("host.task")
 local unix = require("native.unix")
@@ -40,7 +40,7 @@ function Station:fetch_payload()
   self.input, self.output = beginning.fds[1], beginning.fds[2]
   self.streams = { unpack(beginning.fds, 3) }
   self.echo, self.forward_input = beginning.echo ~= nil, beginning.forward_input ~= nil
-  return failure.check("usage", fs.read("-", MAX_PAYLOAD_BYTES))
+  return errors.check("usage", fs.read("-", MAX_PAYLOAD_BYTES))
 end
 
 --- From here on the standard streams are the program's, and no longer the container's.
@@ -63,7 +63,7 @@ function Station:launch_executor(quota)
     input_bytes = quota.input_bytes,
   })
   local answer = reply:wait()
-  return failure.check(answer.reason, answer.fds, answer.message)
+  return errors.check(answer.code, answer.fds, answer.message)
 end
 
 function Station:hand_back(write)
@@ -79,9 +79,9 @@ end
 function M.open()
   local socket, problem = unix.connect(containers.EXCHANGE .. "/host.sock")
   local advice = "; without a payload's id, `airlock worker` runs only in a container that Airlock started"
-  socket = failure.check("usage", socket, tostring(problem) .. advice)
+  socket = errors.check("usage", socket, tostring(problem) .. advice)
   local station = setmetatable({ begun = task.future(), cancelled = task.future(), replies = {} }, Station)
-  station.channel = failure.check(
+  station.channel = errors.check(
     "sandbox_failed",
     channel.open(socket, function(message)
       station:receive(message)

@@ -2,7 +2,7 @@
 --- is placed and names that one instance, so no replacement on another node can run the program again.
 local crypto = require("native.crypto")
 local errands = require("host.backend.errand")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local objects = require("host.backend.external.objects")
 local settings = require("host.backend.external.settings")
@@ -55,10 +55,10 @@ end
 function Backend:insist(method, ...)
   local last_try_s = now_s() + OUTAGE_S
   while true do
-    local value, problem = failure.catch(self.engine[method], self.engine, ...)
+    local value, problem = errors.catch(self.engine[method], self.engine, ...)
     if not problem then
       return value
-    elseif problem.reason ~= "engine_unreachable" or now_s() > last_try_s then
+    elseif problem.code ~= "engine_unreachable" or now_s() > last_try_s then
       error(problem)
     end
     task.sleep(RETRY_S)
@@ -89,7 +89,7 @@ end
 ---@param payload string
 function Backend:upload_payload(payload)
   local sealed, packer = snapshots.new_file(self.order.records:path()), snapshots.start()
-  local _, problem = failure.catch(function()
+  local _, problem = errors.catch(function()
     packer:seal(sealed, self:key("payload"), payload)
     objects.upload(self:url("PUT", "payload"), sealed, "launch payload")
   end)
@@ -119,7 +119,7 @@ function Backend:await_placement()
     if status.phase ~= "waiting" then
       return not self.is_cancelled and status or nil
     elseif now_s() > deadline_s then
-      failure.raise("no_node", ("no node took the job within %s s (start_timeout_s)"):format(timeout_s))
+      errors.raise("no_node", ("no node took the job within %s s (start_timeout_s)"):format(timeout_s))
     end
   end
 end
@@ -145,15 +145,15 @@ end
 function Backend:raise_for(status)
   local node = status.node and "the node '" .. status.node .. "'" or "its node"
   if status.phase ~= "ended" then
-    failure.raise("node_lost", node .. (status.phase == "lost" and " was lost" or " gave no result in time"))
+    errors.raise("node_lost", node .. (status.phase == "lost" and " was lost" or " gave no result in time"))
   end
-  self.log = failure.catch(self.engine.read_log, self.engine, status.instance)
+  self.log = errors.catch(self.engine.read_log, self.engine, status.instance)
   local words = json.repair((self.log or ""):sub(-SHOWN_LOG_BYTES)):match("^%s*(.*%S)") or status.detail
   if status.exit_code == terms.EXIT_NOT_STARTED or status.exit_code == terms.EXIT_DAMAGED then
     self.may_have_started = false
   end
   local message = "the worker on " .. node .. " ended without a result" .. (words and ": " .. words or "")
-  failure.raise(REASONS_BY_EXIT[status.exit_code] or "worker_failed", message)
+  errors.raise(REASONS_BY_EXIT[status.exit_code] or "worker_failed", message)
 end
 
 function Backend:collect()
@@ -194,7 +194,7 @@ end
 ---@param id string
 function M.remove(place, id)
   local engine = connect(place)
-  local _, engine_problem = failure.catch(engine.remove, engine, id)
+  local _, engine_problem = errors.catch(engine.remove, engine, id)
   objects.remove(place.store, id, terms.OBJECTS)
   return engine_problem and error(engine_problem)
 end

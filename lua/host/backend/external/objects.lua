@@ -1,6 +1,6 @@
 --- The snapshot store: a directory that the nodes share, or an S3 bucket. An object is reached by a URL that
 --- needs no credentials, so a node is given three URLs and no key to the bucket.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
@@ -46,7 +46,7 @@ function M.prepare(store, folder)
   local path = store.directory and store.directory .. "/" .. folder
   if path then
     local _, problem = task.await_fs(uv.fs_mkdir, path, FOLDER_MODE)
-    failure.check(
+    errors.check(
       "upload_failed",
       not problem or nil,
       fs.describe("write to the snapshot store", store.directory, problem)
@@ -75,7 +75,7 @@ function M.upload(url, file, what)
       return s3.send({ method = "PUT", url = url, headers = {}, upload = file })
     end)
   end
-  failure.check("upload_failed", done, "cannot upload the " .. what .. ": " .. tostring(message))
+  errors.check("upload_failed", done, "cannot upload the " .. what .. ": " .. tostring(message))
 end
 
 ---@param url string
@@ -111,7 +111,7 @@ function M.download(url, scratch, max_bytes, what)
     end)
     is_missing = status == 404
   end
-  failure.check(
+  errors.check(
     "download_failed",
     file or is_missing or nil,
     "cannot fetch the " .. what .. ": " .. tostring(message)
@@ -127,10 +127,10 @@ function M.remove(store, folder, names)
     local path = store.directory .. "/" .. folder
     if task.await_fs(uv.fs_stat, path) then
       local root =
-        fd.adopt(failure.check("store_failed", task.await_fs(uv.fs_open, store.directory, fd.DIRECTORY, 0)))
+        fd.adopt(errors.check("store_failed", task.await_fs(uv.fs_open, store.directory, fd.DIRECTORY, 0)))
       local removed, message = task.await(files.remove, root, folder)
       root:close()
-      failure.check("store_failed", removed, message)
+      errors.check("store_failed", removed, message)
     end
     return
   end
@@ -138,7 +138,7 @@ function M.remove(store, folder, names)
     local done, message, status = s3.insist(function()
       return s3.send({ method = "DELETE", url = M.url(store, "DELETE", folder .. "/" .. name), headers = {} })
     end)
-    failure.check("store_failed", done or status == 404 or nil, message)
+    errors.check("store_failed", done or status == 404 or nil, message)
   end
 end
 

@@ -1,5 +1,5 @@
 --- Where the mode `external` runs: the descriptor's settings, filled in from secrets and the environment.
-local failure = require("host.failure")
+local errors = require("host.errors")
 
 local M = {}
 
@@ -30,7 +30,7 @@ local function store_of(configured, secrets)
   local directory = (configured.store or variable("AIRLOCK_SNAPSHOT_STORE") or ""):match("^file://(/.-)/*$")
   local advice = "the mode external needs a snapshot store: runtime.external.s3, or file:///PATH in "
     .. "runtime.external.store or AIRLOCK_SNAPSHOT_STORE"
-  return { directory = failure.check("unavailable", directory, advice) }
+  return { directory = errors.check("unavailable", directory, advice) }
 end
 
 ---@param configured app.External

@@ -1,5 +1,5 @@
 --- The worker's surroundings on a node of a cluster, as a `backend.Station`.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local files = require("native.files")
 local objects = require("host.backend.external.objects")
@@ -24,13 +24,13 @@ Station.__index = Station
 function Station:await_key()
   local deadline_ns, interval_s = uv.hrtime() + KEY_PATIENCE_S * 1e9, KEY_INTERVAL_S
   while true do
-    local items, problem = failure.catch(self.node.read_secret, self.id)
+    local items, problem = errors.catch(self.node.read_secret, self.id)
     if items then
       return items
-    elseif problem and problem.reason ~= "engine_unreachable" then
+    elseif problem and problem.code ~= "engine_unreachable" then
       error(problem)
     elseif self.cancelled.values or uv.hrtime() > deadline_ns then
-      failure.raise("worker_failed", "the key of the payload did not come")
+      errors.raise("worker_failed", "the key of the payload did not come")
     end
     task.sleep(interval_s)
     interval_s = math.min(interval_s * 2, 1)
@@ -43,17 +43,13 @@ end
 ---@return native.Fd
 function Station:download(object, what)
   local file = objects.download(self.items[object], self.scratch, nil, what)
-  return failure.check(
-    "download_failed",
-    file,
-    "the " .. what .. " is not in the store, as this node sees it"
-  )
+  return errors.check("download_failed", file, "the " .. what .. " is not in the store, as this node sees it")
 end
 
 function Station:fetch_payload(packer)
   self.items = self:await_key()
   if self.items.instance ~= self.node.instance then
-    failure.raise("repeated", "this execution was given to another instance, and is never run twice")
+    errors.raise("repeated", "this execution was given to another instance, and is never run twice")
   end
   return packer:unseal(self:download("payload", "launch payload"), terms.key(self.items.secret, "payload"))
 end
@@ -83,10 +79,10 @@ function M.open(engine, id)
   local node, mode = require("host.backend.external.engines." .. engine).enter(), tonumber("700", 8)
   local _, problem, code = uv.fs_mkdir(node.directory .. "/airlock", mode)
   if code == "EEXIST" then
-    failure.raise("repeated", "this task was restarted, and an execution is never run twice")
+    errors.raise("repeated", "this task was restarted, and an execution is never run twice")
   end
   local scratch = node.directory .. "/airlock/scratch"
-  failure.check("worker_failed", uv.fs_mkdir(scratch, mode), problem)
+  errors.check("worker_failed", uv.fs_mkdir(scratch, mode), problem)
   return setmetatable({ id = id, node = node, scratch = scratch, cancelled = task.future() }, Station)
 end
 

@@ -1,5 +1,5 @@
 --- Checks what the user passes to a command.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local suggest = require("policy.suggest")
 
@@ -19,7 +19,7 @@ app, agent, and context (a whole portable context).]]
 ---@return T
 function M.check(value, kind, name)
   if type(value) ~= kind:gsub("?$", "") and not (value == nil and kind:find("?$")) then
-    failure.raise("usage", ("%s must be a %s, not %s"):format(name, kind:gsub("?$", ""), type(value)))
+    errors.raise("usage", ("%s must be a %s, not %s"):format(name, kind:gsub("?$", ""), type(value)))
   end
   return value
 end
@@ -36,7 +36,7 @@ function M.options(options, ...)
   end
   for name, value in pairs(M.check(options, "table?", "the options") or {}) do
     if not known[name] then
-      failure.raise("usage", ("unknown option '%s'; %s"):format(tostring(name), suggest.hint(name, known)))
+      errors.raise("usage", ("unknown option '%s'; %s"):format(tostring(name), suggest.hint(name, known)))
     end
     M.check(value, known[name], name)
   end
@@ -48,7 +48,7 @@ end
 ---@param options table
 ---@return table context
 function M.context(base, options)
-  local context = json.decode(failure.check("usage", json.encode(options.context or base or {})))
+  local context = json.decode(errors.check("usage", json.encode(options.context or base or {})))
   context.request = context.request or {}
   for name, kind in pairs(IDENTITY) do
     local value = options[name]
@@ -74,12 +74,12 @@ end
 ---@return integer index
 function M.pick(ids, which, noun)
   if #ids == 0 then
-    failure.raise("usage", ("there are no %ss"):format(noun))
+    errors.raise("usage", ("there are no %ss"):format(noun))
   elseif type(which) ~= "string" then
     local place = M.check(which or -1, "number", "the " .. noun .. "'s id or place")
     local index = place < 0 and #ids + 1 + place or place
     return ids[index] and index
-      or failure.raise("usage", ("there is no %s %s; see %ss()"):format(noun, place, noun))
+      or errors.raise("usage", ("there is no %s %s; see %ss()"):format(noun, place, noun))
   end
   local found = {}
   for index, id in ipairs(ids) do
@@ -91,7 +91,7 @@ function M.pick(ids, which, noun)
   if #found ~= 1 then
     local message = #found == 0 and "no %s has the id '%s'; see %ss()"
       or "more than one %s fits '%s'; see %ss()"
-    failure.raise("usage", message:format(noun, which, noun))
+    errors.raise("usage", message:format(noun, which, noun))
   end
   return found[1]
 end
@@ -104,7 +104,7 @@ function M.method_definer(class, define)
   return function(text, method)
     define(text, function(self, ...)
       if getmetatable(self) ~= class then
-        failure.raise("usage", "call it with a colon, as in " .. text[1])
+        errors.raise("usage", "call it with a colon, as in " .. text[1])
       end
       return method(self, ...)
     end)

@@ -1,7 +1,7 @@
 --- The globals of the REPL.
 local arguments = require("host.cli.repl.arguments")
 local display = require("host.cli.repl.display")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local help = require("host.cli.repl.help")
 local json = require("host.json")
 local terminal = require("host.terminal")
@@ -31,7 +31,7 @@ local function define_parts(environment)
     local name, methods = part[1], {}
     help.definer("Either of them", methods)({ ("s:%s()"):format(name), part[2] }, function(object)
       local inspect = environment.inspectable[getmetatable(object) or ""]
-      failure.check("usage", inspect, ("call it with a colon, as in s:%s()"):format(name))
+      errors.check("usage", inspect, ("call it with a colon, as in s:%s()"):format(name))
       return part.view and part.view(inspect(object, name)) or inspect(object, name)
     end)
     for _, class in ipairs(environment.classes) do
@@ -67,7 +67,7 @@ local function define_general(environment, connection)
       .. "A broken edit raises an error that says why.",
   }, function()
     if connection.is_alone and not connection.apps[1] then
-      failure.raise("usage", "there is nothing to reload: the REPL is alone, and has no --app")
+      errors.raise("usage", "there is nothing to reload: the REPL is alone, and has no --app")
     end
     return display.with_view(connection:request("POST", "/control/reload"), reload_view)
   end)

@@ -2,7 +2,7 @@
 --- nothing.
 local clients = require("host.cli.client")
 local display = require("host.cli.repl.display")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local task = require("host.task")
 local uv = require("luv")
@@ -50,7 +50,7 @@ function M.open(options)
   connection.is_alone = options.alone or options.app[1] ~= nil
   if not connection.is_alone then
     connection:use(options.state)
-    local _, problem = failure.catch(connection.get, connection, "/control/status")
+    local _, problem = errors.catch(connection.get, connection, "/control/status")
     if problem and (options.attach or not problem.message:find("^no server is running")) then
       error(problem)
     elseif problem then
@@ -97,7 +97,7 @@ function Connection:stream(request, consume)
   end
   waiting.until_done(has_news, function()
     task.start(function()
-      outcome = { failure.catch(receive) }
+      outcome = { errors.catch(receive) }
     end)
   end)
   while arrived and not consume(arrived) and not (request.is_over and request.is_over()) do

@@ -1,6 +1,6 @@
 --- How executions, their results and their calls are shown.
 local display = require("host.cli.repl.display")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local views = require("host.cli.repl.sandbox_views")
 
@@ -137,11 +137,11 @@ function M.overview(execution)
       { "user", execution.user },
       { "profile", execution.profile },
       { "began", views.ago(execution.created_at) },
-      { "usage", views.usage_line(failure.catch(execution.usage, execution) or {}) },
+      { "usage", views.usage_line(errors.catch(execution.usage, execution) or {}) },
       { "evidence", result and result.evidence_dir },
     }),
   }
-  local processes = not result and failure.catch(execution.processes, execution)
+  local processes = not result and errors.catch(execution.processes, execution)
   sections[#sections + 1] = processes and display.text_of(processes):gsub("[^\n]+", "  %0") or nil
   if #calls > MOST_CALLS_IN_OVERVIEW then
     sections[#sections + 1] = ("  %d tool calls; see :calls()"):format(#calls)

@@ -1,8 +1,8 @@
 --- The REPL's commands for executions.
 local arguments = require("host.cli.repl.arguments")
 local display = require("host.cli.repl.display")
+local errors = require("host.errors")
 local execution_views = require("host.cli.repl.execution_views")
-local failure = require("host.failure")
 local help = require("host.cli.repl.help")
 local json = require("host.json")
 local records = require("host.cli.repl.records")
@@ -35,11 +35,11 @@ local function replay(connection, execution, options)
   options = arguments.caller(options, { from = "string" })
   local asked = records.read_json(connection.state, execution.id, "execution.json")
   if not asked or not asked.app then
-    failure.raise("usage", asked and "it had no app, so it called no tools" or "it has left no evidence")
+    errors.raise("usage", asked and "it had no app, so it called no tools" or "it has left no evidence")
     return {}
   end
   local from = options.from
-    and failure.check("usage", uv.fs_realpath(options.from), "there is no app at '" .. options.from .. "'")
+    and errors.check("usage", uv.fs_realpath(options.from), "there is no app at '" .. options.from .. "'")
   local answer = json.decode(
     connection:text("POST", "/control/replay", {
       execution_id = execution.id,
@@ -62,7 +62,7 @@ end
 ---@return table? result nil until it has finished
 local function result_of(connection, execution)
   local result = records.read_json(connection.state, execution.id, "result.json")
-    or connection:is_up() and failure.catch(connection.get, connection, "/v1/executions/" .. execution.id)
+    or connection:is_up() and errors.catch(connection.get, connection, "/v1/executions/" .. execution.id)
   local is_final = result and (result.status == "success" or result.status == "error")
   return is_final and display.with_view(result, execution_views.result) or nil
 end
@@ -76,7 +76,7 @@ local function inspect(connection, execution, part)
   local found, problem
   if connection:is_up() then
     found, problem =
-      failure.catch(connection.get, connection, ("/control/executions/%s/%s"):format(execution.id, part))
+      errors.catch(connection.get, connection, ("/control/executions/%s/%s"):format(execution.id, part))
     if not problem or not problem.message:find("only its evidence") then
       return found or error(problem)
     end
@@ -87,7 +87,7 @@ local function inspect(connection, execution, part)
   elseif part == "usage" then
     found = (result_of(connection, execution) or {}).usage
   end
-  return failure.check("usage", found, "only its evidence is left, which does not have the " .. part)
+  return errors.check("usage", found, "only its evidence is left, which does not have the " .. part)
 end
 
 ---@param connection repl.Connection

@@ -1,7 +1,7 @@
 --- The REPL's `explain`, for the server's policy and for a session's.
 local arguments = require("host.cli.repl.arguments")
 local display = require("host.cli.repl.display")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local help = require("host.cli.repl.help")
 local json = require("host.json")
 local suggest = require("policy.suggest")
@@ -21,10 +21,7 @@ local function ask(connection, session_id, kind, about, who)
   if type(kind) == "table" then
     kind, who = nil, kind
   elseif kind ~= nil and suggest.closest(kind, QUESTIONS) ~= kind then
-    failure.raise(
-      "usage",
-      ("unknown question '%s'; %s"):format(tostring(kind), suggest.hint(kind, QUESTIONS))
-    )
+    errors.raise("usage", ("unknown question '%s'; %s"):format(tostring(kind), suggest.hint(kind, QUESTIONS)))
   end
   local options = session_id and arguments.options(who, { args = "table" }) or arguments.caller(who, OPTIONS)
   local answer = connection:request("POST", "/control/explain", {

@@ -1,6 +1,6 @@
 --- What each command says of itself, and help().
 local display = require("host.cli.repl.display")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local suggest = require("policy.suggest")
 
 local M = {}
@@ -77,7 +77,7 @@ function M.of(subject)
   end
   if not texts[1] then
     local hint = name and suggest.hint(name, M.names()) or "give a command or its name"
-    failure.raise("usage", "there is no help on that; " .. hint)
+    errors.raise("usage", "there is no help on that; " .. hint)
   end
   return table.concat(texts)
 end

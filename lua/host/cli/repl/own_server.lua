@@ -1,6 +1,6 @@
 --- The server of a REPL that works alone. It has no TCP listener, shares the state directory's evidence and
 --- grants, and ends with the REPL.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
 local uv = require("luv")
@@ -24,8 +24,8 @@ Server.__index = Server
 local function claim_place(state)
   for number = 1, math.huge do
     local place = state .. "/repl/" .. number
-    local inner = failure.check("unavailable", fs.open_directory(place .. "/state", PRIVATE_DIRECTORY))
-    local claim = failure.check("unavailable", fs.open_directory(place, PRIVATE_DIRECTORY))
+    local inner = errors.check("unavailable", fs.open_directory(place .. "/state", PRIVATE_DIRECTORY))
+    local claim = errors.check("unavailable", fs.open_directory(place, PRIVATE_DIRECTORY))
     local is_free = claim:try_lock() and inner:try_lock()
     inner:close()
     if is_free then
@@ -62,7 +62,7 @@ function M.start(state, apps)
     words[#words + 1] = "--app=" .. app
   end
   local log_path = place .. "/server.log"
-  local log = failure.check("unavailable", uv.fs_open(log_path, "w", PRIVATE_FILE))
+  local log = errors.check("unavailable", uv.fs_open(log_path, "w", PRIVATE_FILE))
   server.lifeline = assert(uv.new_pipe(false))
   -- In a session of its own, which the terminal's Ctrl-C does not reach.
   local how = { args = words, stdio = { server.lifeline, log, log }, detached = true }
@@ -70,14 +70,14 @@ function M.start(state, apps)
     server.has_exited = true
   end)
   uv.fs_close(log)
-  failure.check("unavailable", child, problem)
-  local _, interrupted = failure.catch(waiting.until_done, function()
+  errors.check("unavailable", child, problem)
+  local _, interrupted = errors.catch(waiting.until_done, function()
     return server.has_exited or read_log(log_path)
   end)
   if interrupted or server.has_exited then
     server.lifeline:close()
     claim:close()
-    failure.raise("unavailable", interrupted and interrupted.message or select(2, read_log(log_path)))
+    errors.raise("unavailable", interrupted and interrupted.message or select(2, read_log(log_path)))
   end
   return server
 end
@@ -85,7 +85,7 @@ end
 --- Returns once its sandboxes are gone, or at a Ctrl-C.
 function Server:stop()
   self.lifeline:close()
-  failure.catch(waiting.until_done, function()
+  errors.catch(waiting.until_done, function()
     return self.has_exited
   end)
   self.claim:close()

@@ -1,7 +1,7 @@
 --- The REPL's commands for sessions.
 local arguments = require("host.cli.repl.arguments")
 local display = require("host.cli.repl.display")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local help = require("host.cli.repl.help")
 local percent = require("host.percent")
 local reviewing = require("host.changes.client")
@@ -267,9 +267,9 @@ function M.install(environment, connection)
   end
 
   local function overview(known)
-    local session, problem = failure.catch(environment.globals.session, known.id)
+    local session, problem = errors.catch(environment.globals.session, known.id)
     if problem then
-      return problem.reason == "usage" and tostring(known) .. " has been closed" or error(problem)
+      return problem.code == "usage" and tostring(known) .. " has been closed" or error(problem)
     end
     local is_alive = session.status ~= "dead"
     return display.paint("bold", "session " .. session.id)
@@ -324,7 +324,7 @@ function M.install(environment, connection)
       { mode = "string", profile = "string", app = "string", share_net = "boolean" }
     )
     directory = arguments.check(directory, "string?", "the directory") or "."
-    local path = failure.check(
+    local path = errors.check(
       "usage",
       uv.fs_realpath(directory) or directory:match("^/.*"),
       "there is no directory '" .. directory .. "'"

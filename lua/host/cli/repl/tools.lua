@@ -1,9 +1,9 @@
 --- The REPL's commands for tools: listing, calling and watching them.
 local arguments = require("host.cli.repl.arguments")
 local display = require("host.cli.repl.display")
+local errors = require("host.errors")
 local execution_views = require("host.cli.repl.execution_views")
 local executions = require("host.cli.repl.executions")
-local failure = require("host.failure")
 local help = require("host.cli.repl.help")
 local json = require("host.json")
 local pretty = require("host.cli.repl.pretty")
@@ -62,16 +62,16 @@ end
 local function call(connection, tool, params, who)
   arguments.check(tool, "string", "the tool's id")
   local request = { tool = tool, params = arguments.check(params, "table?", "the parameters") or {} }
-  local text = failure.check("usage", json.encode(request, { bytes = true }))
+  local text = errors.check("usage", json.encode(request, { bytes = true }))
   local order = { code = CALLING_PROGRAM, inputs = { ["call.json"] = { text = text } } }
   local result =
     executions.submit(connection, order, arguments.caller(who, { profile = "string", timeout = "number" }))
   if result.error ~= json.null then
-    failure.raise("unavailable", result.error.code .. ": " .. result.error.message)
+    errors.raise("unavailable", result.error.code .. ": " .. result.error.message)
   elseif result.truncated then
-    failure.raise("unavailable", "the tool ran, but its value is larger than the profile's max_output_bytes")
+    errors.raise("unavailable", "the tool ran, but its value is larger than the profile's max_output_bytes")
   end
-  local answer = failure.check("unavailable", json.decode(result.stdout, { bytes = true, max_depth = 250 }))
+  local answer = errors.check("unavailable", json.decode(result.stdout, { bytes = true, max_depth = 250 }))
   if answer.error then
     return nil, display.with_view(setmetatable(answer.error, Refusal), refusal_view)
   end
@@ -162,7 +162,7 @@ local function watch(connection, options)
     return is_enough
   end)
   if not is_enough and not (is_over and is_over()) then
-    failure.raise("unavailable", "the server has stopped")
+    errors.raise("unavailable", "the server has stopped")
   end
 end
 

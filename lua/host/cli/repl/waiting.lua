@@ -1,5 +1,5 @@
 --- Blocking on the event loop, so that a command can be called from any Lua and Ctrl-C can end it.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local terminal = require("native.terminal")
 local uv = require("luv")
 
@@ -24,7 +24,7 @@ function M.until_done(is_done, begin)
   local was_done = is_done()
   terminal.hold_interrupt(false)
   if not was_done then
-    failure.raise("unavailable", "interrupted")
+    errors.raise("unavailable", "interrupted")
   end
 end
 

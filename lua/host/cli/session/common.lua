@@ -1,5 +1,5 @@
 --- What the session subcommands share.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local uv = require("luv")
 
 local M = {}
@@ -25,10 +25,10 @@ end
 ---@return string id
 function M.require_one(prefix, matches)
   if #matches == 0 then
-    failure.raise("usage", ("no session's id starts with '%s'; see airlock session list"):format(prefix))
+    errors.raise("usage", ("no session's id starts with '%s'; see airlock session list"):format(prefix))
   elseif #matches > 1 then
     local shown = table.concat(matches, ", ", 1, math.min(#matches, 3))
-    failure.raise("usage", ("'%s' fits %d sessions, such as %s"):format(prefix, #matches, shown))
+    errors.raise("usage", ("'%s' fits %d sessions, such as %s"):format(prefix, #matches, shown))
   end
   return matches[1]
 end
@@ -71,7 +71,7 @@ end
 ---@param fields table
 ---@return table
 function M.post_change(server, path, route, fields)
-  local answer, problem = failure.catch(function()
+  local answer, problem = errors.catch(function()
     return server:request("POST", path .. "/" .. route, fields):json()
   end)
   ---@cast problem cli.RequestFailure?
@@ -91,7 +91,7 @@ end
 ---@return integer?
 function M.seconds(option, text)
   if text and not text:find("^%d+$") then
-    failure.raise("usage", ("%s takes a whole number of seconds, not '%s'"):format(option, text))
+    errors.raise("usage", ("%s takes a whole number of seconds, not '%s'"):format(option, text))
   end
   return tonumber(text) --[[@as integer?]]
 end

@@ -1,6 +1,6 @@
 --- `airlock session diff`
 local common = require("host.cli.session.common")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local output = require("host.cli.output")
 local patch = require("host.changes.patch")
 local progress = require("host.cli.session.progress")
@@ -62,12 +62,12 @@ end
 ---@param consume fun(piece: string)
 local function stream(diff, format, consume)
   local response = request(diff, format)
-  local _, problem = failure.catch(response.each_piece, response, function(piece)
+  local _, problem = errors.catch(response.each_piece, response, function(piece)
     diff.progress.bytes = (diff.progress.bytes or 0) + #piece
     consume(piece)
   end)
   if problem then
-    failure.raise(problem.reason, "the diff is incomplete: " .. problem.message)
+    errors.raise(problem.code, "the diff is incomplete: " .. problem.message)
   end
 end
 
@@ -148,7 +148,7 @@ end
 function M.run(server, options)
   local on_terminal = uv.guess_handle(1) == "tty"
   if on_terminal and options.format == "tar" then
-    failure.raise("usage", "a tar is not for a terminal; redirect it, as in > changes.tar.gz")
+    errors.raise("usage", "a tar is not for a terminal; redirect it, as in > changes.tar.gz")
   end
   local likes_color = on_terminal and output.terminal_likes_color()
   local workspace, path = common.workspace(options.workspace), common.path(server, options.id)

@@ -1,6 +1,6 @@
 --- `airlock session exec`. Ctrl-C needs no handler: the server stops a run whose client has gone.
 local common = require("host.cli.session.common")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local json = require("host.json")
 local output = require("host.cli.output")
@@ -49,7 +49,7 @@ end
 ---@return string
 local function code_to_run(options)
   if options.argv and options.code then
-    failure.raise("usage", "give either -c or -- and a command, not both")
+    errors.raise("usage", "give either -c or -- and a command, not both")
   end
   local words = {}
   for index, word in ipairs(options.argv or {}) do
@@ -59,7 +59,7 @@ local function code_to_run(options)
     or options.code
     or uv.guess_handle(0) ~= "tty" and io.stdin:read("*a")
   if not code or code == "" then
-    failure.raise("usage", "give -- and a command, -c and code, or code on standard input")
+    errors.raise("usage", "give -- and a command, -c and code, or code on standard input")
   end
   return code
 end
@@ -70,7 +70,7 @@ local function parse_envs(assignments)
   local envs = {}
   for _, assignment in ipairs(assignments) do
     local name, value = assignment:match("^([^=]+)=(.*)$")
-    envs[failure.check("usage", name, ("--env takes NAME=VALUE, not '%s'"):format(assignment))] = value
+    envs[errors.check("usage", name, ("--env takes NAME=VALUE, not '%s'"):format(assignment))] = value
   end
   return next(envs) and envs
 end
@@ -132,7 +132,7 @@ local function exit_status(last)
     return EXIT_TIMEOUT
   end
   local status = problem.ename == "ExitError" and tonumber(problem.evalue) or nil
-  return failure.check("unavailable", status, problem.evalue or "the run's stream ended without a status")
+  return errors.check("unavailable", status, problem.evalue or "the run's stream ended without a status")
 end
 
 ---@param server cli.Client

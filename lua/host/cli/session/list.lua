@@ -1,6 +1,6 @@
 --- `airlock session list`
 local common = require("host.cli.session.common")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local limits = require("policy.limits")
 local output = require("host.cli.output")
@@ -58,14 +58,14 @@ local function gather(servers)
     is_complete = false
     io.stderr:write("airlock: ", terminal.harmless(problem.message), "\n")
   end
-  local _, problem = failure.catch(add, not servers.is_one_folder and servers.main)
+  local _, problem = errors.catch(add, not servers.is_one_folder and servers.main)
   if problem and not servers.folders[1] then
     error(problem)
   elseif problem and servers:main_has_records() then
     complain(problem)
   end
   for _, folder in ipairs(servers.folders) do
-    _, problem = failure.catch(function()
+    _, problem = errors.catch(function()
       add(servers:reach(folder))
     end)
     if problem then

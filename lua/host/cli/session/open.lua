@@ -1,6 +1,6 @@
 --- `airlock session open`
 local common = require("host.cli.session.common")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local output = require("host.cli.output")
 local terminal = require("host.terminal")
@@ -30,9 +30,9 @@ local function find_workspace(path)
   local real, problem, code = uv.fs_realpath(path)
   -- The server may be able to enter what its client cannot.
   if code == "EACCES" then
-    return path:match("^/.*") or failure.check("bad_input", uv.cwd()) .. "/" .. path
+    return path:match("^/.*") or errors.check("bad_input", uv.cwd()) .. "/" .. path
   end
-  return failure.check("bad_input", real, problem and fs.describe("find the workspace", path, problem))
+  return errors.check("bad_input", real, problem and fs.describe("find the workspace", path, problem))
 end
 
 ---@param server cli.Client

@@ -1,5 +1,5 @@
 --- The paths that a session command is given, and those that it prints.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local terminal = require("host.terminal")
 
@@ -14,10 +14,7 @@ function M.selected(words)
   local paths = {}
   for index, word in ipairs(words) do
     if not json.is_utf8(word) then
-      failure.raise(
-        "usage",
-        ("'%s' is not UTF-8; name its directory instead"):format(terminal.harmless(word))
-      )
+      errors.raise("usage", ("'%s' is not UTF-8; name its directory instead"):format(terminal.harmless(word)))
     end
     paths[index] = word:gsub("^%./+(.)", "%1"):gsub("([^/])/+$", "%1")
   end

@@ -1,5 +1,5 @@
 --- One line on the terminal that says how a long diff or commit is going.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local task = require("host.task")
 local terminal = require("host.terminal")
 local uv = require("luv")
@@ -44,7 +44,7 @@ local function keep_showing(progress, server, path, activity)
   task.sleep(QUIET_SECONDS)
   while not progress.stopped do
     local detail = progress.bytes and ("%.1f MiB"):format(progress.bytes / 2 ^ 20)
-      or failure.catch(ask_phase, server, path)
+      or errors.catch(ask_phase, server, path)
     if not progress.stopped then
       local seconds = (uv.hrtime() - started) / 1e9
       io.stderr:write(
@@ -67,11 +67,11 @@ function M.during(server, path, activity, body)
   if uv.guess_handle(2) == "tty" and os.getenv("TERM") ~= "dumb" then
     task.start(keep_showing, progress, server, path, activity)
   end
-  local value, problem = failure.catch(body, progress)
+  local value, problem = errors.catch(body, progress)
   progress:stop()
   if problem then
     -- The server's message may quote a name that the session chose.
-    failure.raise(problem.reason, terminal.harmless(problem.message))
+    errors.raise(problem.code, terminal.harmless(problem.message))
   end
   return value
 end

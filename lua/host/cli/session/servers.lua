@@ -3,7 +3,7 @@
 --- started on that folder for as long as the command takes.
 local clients = require("host.cli.client")
 local common = require("host.cli.session.common")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
 local state = require("host.state")
@@ -99,7 +99,7 @@ function Servers:start(folder)
   -- In a session of its own, so that Ctrl-C cannot cut a commit short.
   local how =
     { args = { "session_server", folder.shared, folder.path }, stdio = { input, nil, log }, detached = true }
-  failure.check(
+  errors.check(
     "unavailable",
     uv.spawn(uv.exepath(), how, function()
       exited:resolve()
@@ -131,7 +131,7 @@ end
 function Servers:reach(folder)
   local client, complaint = clients.new(folder.path), nil
   for _ = 1, START_TRIES do
-    local hold = failure.catch(client.request, client, "GET", "/control/events")
+    local hold = errors.catch(client.request, client, "GET", "/control/events")
     if hold then
       table.insert(self.holds, hold)
       return client
@@ -145,7 +145,7 @@ function Servers:reach(folder)
       task.sleep(START_PAUSE_S)
     end
   end
-  return failure.raise("unavailable", ("cannot open the changes in '%s': %s"):format(folder.path, complaint))
+  return errors.raise("unavailable", ("cannot open the changes in '%s': %s"):format(folder.path, complaint))
 end
 
 --- Of a running server, also those without a record.
@@ -153,7 +153,7 @@ end
 ---@return string[] ids
 local function ids_at(path)
   local ids = {}
-  local _, problem = failure.catch(function()
+  local _, problem = errors.catch(function()
     for _, rows in ipairs({ common.sessions(clients.new(path)) }) do
       for _, row in ipairs(rows) do
         ids[#ids + 1] = row.session_id

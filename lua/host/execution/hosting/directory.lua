@@ -1,5 +1,5 @@
 --- Hosting in a directory of this machine.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
@@ -20,7 +20,7 @@ function M.open(app, earlier)
     directory = earlier.held[path].fd
   end
   if directory then
-    local resolved = failure.check("bad_app", uv.fs_readlink(directory:path()))
+    local resolved = errors.check("bad_app", uv.fs_readlink(directory:path()))
     app.own_paths[resolved], app.held[path] = true, { fd = directory, resolved = resolved }
   end
 

@@ -2,9 +2,9 @@
 --- that lasts only as long. So the bridge, the limits and the checks of files are those of every other mode.
 local allowances = require("host.store.allowance")
 local apps = require("host.app.loader")
+local errors = require("host.errors")
 local evidences = require("host.execution.evidence")
 local executions = require("host.execution.execution")
-local failure = require("host.failure")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
@@ -32,7 +32,7 @@ FarEnd.__index = FarEnd
 ---@param path string
 ---@return native.Fd
 local function make_directory(path)
-  return failure.check("worker_failed", fs.open_directory(path, PRIVATE))
+  return errors.check("worker_failed", fs.open_directory(path, PRIVATE))
 end
 
 ---@param payload remote.Payload
@@ -50,7 +50,7 @@ local function app_of(payload, restored)
   for index, given in ipairs(payload.directories) do
     local path = given:find("^/") and given or restored .. "/" .. given
     local number, problem = uv.fs_open(path, fd.DIRECTORY, 0)
-    app.directories[index] = fd.adopt(failure.check("bad_app", number, fs.describe("open", path, problem)))
+    app.directories[index] = fd.adopt(errors.check("bad_app", number, fs.describe("open", path, problem)))
     app.own_paths[path] = true
   end
   -- The slice is of one day, however long the program runs.
@@ -124,7 +124,7 @@ end
 ---@param allowance store.Allowance
 ---@return any
 local function with_database(store, operation, allowance)
-  local database = failure.check("store_failed", require("host.store.schema").open(store.records))
+  local database = errors.check("store_failed", require("host.store.schema").open(store.records))
   local value = operation(database, allowance)
   database:close()
   return value
@@ -183,13 +183,13 @@ function FarEnd:run()
   local station, packer = self.station, self.packer
   self.payload = wire.decode(station:fetch_payload(packer), "launch payload")
   local output = make_directory(station.scratch .. "/output")
-  local report, problem = failure.catch(self.execute, self, output:path())
+  local report, problem = errors.catch(self.execute, self, output:path())
   if problem and self.execution then
     error(problem)
   end
   report = report
     or { failure = problem, controls_missing = {}, artifacts = {}, problems = {}, changed_values = {} }
-  failure.check("worker_failed", task.await(files.write, output, { wire.REPORT, wire.encode(report) }))
+  errors.check("worker_failed", task.await(files.write, output, { wire.REPORT, wire.encode(report) }))
   station:hand_back(function(file, key)
     packer:pack(file, key, function()
       packer:add({ type = "tree", fds = { output } })

@@ -1,5 +1,5 @@
 --- What an execution takes to a far end beside its inputs: its payload, and more files for its snapshot.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local inputs = require("host.execution.inputs")
@@ -33,7 +33,7 @@ end
 function M.directories(app)
   local paths = {}
   for index, directory in ipairs(app.directories) do
-    paths[index] = failure.check("bad_app", uv.fs_readlink(directory:path()))
+    paths[index] = errors.check("bad_app", uv.fs_readlink(directory:path()))
   end
   return paths
 end
@@ -96,7 +96,7 @@ end
 function M.standard_input(execution, stopped)
   local status, most_bytes = uv.fs_fstat(0), execution.quota.bytes or math.huge
   if status and status.type == "file" then
-    local file = fd.adopt(failure.check("bad_input", uv.fs_open("/proc/self/fd/0", "r", 0)))
+    local file = fd.adopt(errors.check("bad_input", uv.fs_open("/proc/self/fd/0", "r", 0)))
     return { name = wire.INPUT, type = "file", size = status.size, file = file }
   end
   local input = {
@@ -130,11 +130,7 @@ function M.standard_input(execution, stopped)
   cancel()
   cancel_last()
   pipe:close()
-  failure.check(
-    "bad_input",
-    not problem or nil,
-    "cannot send standard input to a node: " .. tostring(problem)
-  )
+  errors.check("bad_input", not problem or nil, "cannot send standard input to a node: " .. tostring(problem))
   return input
 end
 

@@ -2,7 +2,7 @@
 local allowances = require("host.store.allowance")
 local calls = require("host.execution.calls")
 local crypto = require("native.crypto")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
@@ -49,7 +49,7 @@ function Returns:reserve()
   if request.app.id then
     local owner =
       { app = request.app.id, tenant = identity.tenant, project = identity.project, user = identity.user }
-    self.database = failure.check("store_failed", require("host.store.schema").open(request.store.records))
+    self.database = errors.check("store_failed", require("host.store.schema").open(request.store.records))
     self.allowance = allowances.reserve(self.database, owner, request.agent, self.execution.agent.budget)
   end
   return self.allowance
@@ -62,7 +62,7 @@ function Returns:adopt(folder)
   local status = task.await_fs(uv.fs_stat, folder .. "/" .. wire.REPORT)
   local text = status and fs.read(folder .. "/" .. wire.REPORT, status.size)
   local report = wire.decode(
-    failure.check("snapshot_damaged", text, "the output snapshot has no report"),
+    errors.check("snapshot_damaged", text, "the output snapshot has no report"),
     "worker's report"
   )
   wire.move_results(folder, self.evidence:path())
@@ -76,13 +76,13 @@ end
 ---@return remote.Report
 function Returns:take(packer, output, key)
   local evidence, name = self.execution.evidence, ".arriving-" .. crypto.random_hex(4)
-  failure.check("evidence_failed", evidence:flush())
+  errors.check("evidence_failed", evidence:flush())
   self.evidence = evidence:open_directory()
-  local folder = failure.check(
+  local folder = errors.check(
     "evidence_failed",
     fs.open_directory(self.evidence:path() .. "/" .. name, tonumber("700", 8))
   )
-  local report, problem = failure.catch(function()
+  local report, problem = errors.catch(function()
     packer:unpack("output", output, key, folder, M.rules(self.execution))
     evidence.bytes = evidence.bytes + (task.await(files.measure, self.evidence, name) or 0)
     return self:adopt(folder:path())
@@ -114,11 +114,11 @@ function Returns:merge_calls(report)
     return
   end
   if execution.calls.count > 0 then
-    failure.check("evidence_failed", inbox.link_calls(execution.request.store.records, execution.id, path))
+    errors.check("evidence_failed", inbox.link_calls(execution.request.store.records, execution.id, path))
   end
   if problem then
     local message = fs.describe("read the worker's record of calls", wire.CALLS, problem)
-    error({ reason = "evidence_failed", message = message, may_have_effects = true })
+    error({ code = "evidence_failed", message = message, may_have_effects = true })
   end
 end
 

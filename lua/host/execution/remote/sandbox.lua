@@ -1,6 +1,6 @@
 --- An execution in the mode `docker` or `external`, as the host sees it. To its execution it is a sandbox
 --- whose files go into a snapshot. `airlock worker` runs the real one, and sends back what it found.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
 local luggage = require("host.execution.remote.luggage")
@@ -31,7 +31,7 @@ local SPARE_BYTES, SPARE_FILES = 1024 * 1024, 1000
 ---@field private output native.Output?
 ---@field private returning remote.Returns?
 ---@field private logs table<string, string>
----@field private problem failure.Failure?
+---@field private problem errors.Error?
 ---@field private began_ns number?
 local Remote = {}
 Remote.__index = Remote
@@ -55,7 +55,7 @@ local function check_tools(execution, runtime)
       if is_split and mode == "native" then
         local message = "%s:%d: '%s' asks for a native sandbox, which a split supervisor cannot build; "
           .. "give it the mode docker, or use container_strategy: combined"
-        failure.raise("unavailable", message:format(execution.request.app.file, entry.line, name))
+        errors.raise("unavailable", message:format(execution.request.app.file, entry.line, name))
       end
     end
   end
@@ -172,7 +172,7 @@ function Remote:travel(returning, streams)
   local report = returning:take(self.packer, output, backend:key("output"))
   local outcome = report.outcome or bare_outcome()
   if outcome.stop_reason == "cancelled" and not self.stopped.values and not report.failure then
-    failure.raise("node_lost", "the cluster stopped the worker, as it does when it drains a node")
+    errors.raise("node_lost", "the cluster stopped the worker, as it does when it drains a node")
   elseif streams and not backend.shares_files then
     replay(outcome, streams)
   end
@@ -184,8 +184,8 @@ end
 ---@param streams native.Fd[]?
 function Remote:conduct(returning, streams)
   local backend = self.backend --[[@as backend.Remote]]
-  local outcome, problem = failure.catch(self.travel, self, returning, streams)
-  self.logs = failure.catch(backend.close, backend) or {}
+  local outcome, problem = errors.catch(self.travel, self, returning, streams)
+  self.logs = errors.catch(backend.close, backend) or {}
   for _, stream in ipairs(streams or {}) do
     stream:close()
   end
@@ -204,7 +204,7 @@ function Remote:dispatch()
   local request, streams = self.execution.request, nil
   if request.echo or request.server then
     local output, writers = outputs.open(self.execution.decision.limits.max_output_bytes or 0, request.echo)
-    self.output = failure.check("sandbox_failed", output, writers)
+    self.output = errors.check("sandbox_failed", output, writers)
     ---@cast writers native.Fd[]
     streams = { writers[1], writers[2] }
     writers[3]:close()
@@ -219,7 +219,7 @@ function Remote:merge()
     return
   end
   local _, problem =
-    failure.catch(self.returning.merge, self.returning, self.logs, self.backend.may_have_started)
+    errors.catch(self.returning.merge, self.returning, self.logs, self.backend.may_have_started)
   self.returning:close()
   return (self.problem or problem) and error(self.problem or problem)
 end

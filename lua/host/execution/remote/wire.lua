@@ -1,5 +1,5 @@
 --- What goes to `airlock worker` and what comes back: two JSON documents, and the folders of two snapshots.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local layout = require("host.execution.layout")
 local task = require("host.task")
@@ -42,7 +42,7 @@ local RESULTS = {
 
 ---@class remote.Report
 ---@field outcome native.Outcome?
----@field failure failure.Failure?
+---@field failure errors.Error?
 ---@field controls_missing string[]
 ---@field artifacts execution.Artifact[]
 ---@field problems execution.Problem[]
@@ -52,7 +52,7 @@ local RESULTS = {
 ---@return string
 function M.encode(document)
   document.format = FORMAT
-  return failure.check("bad_app", json.encode(document, OPTIONS))
+  return errors.check("bad_app", json.encode(document, OPTIONS))
 end
 
 --- A Lua string need not be UTF-8.
@@ -73,7 +73,7 @@ end
 ---@return any
 function M.decode(text, name)
   local document, message = json.decode(text, OPTIONS)
-  failure.check(
+  errors.check(
     "snapshot_damaged",
     json.type(document) == "object" or nil,
     "the " .. name .. " is unusable: " .. tostring(message)
@@ -81,7 +81,7 @@ function M.decode(text, name)
   if document.format ~= FORMAT then
     local text_of_refusal =
       "the %s has format %s, and this Airlock knows only %d; install the same version at both ends"
-    failure.raise("unavailable", text_of_refusal:format(name, document.format, FORMAT))
+    errors.raise("unavailable", text_of_refusal:format(name, document.format, FORMAT))
   end
   unwrap_bytes(document)
   return document
@@ -94,7 +94,7 @@ function M.move_results(from, to)
   task.await_fs(uv.fs_mkdir, to .. "/logs", FOLDER_MODE)
   for _, name in ipairs(RESULTS) do
     local _, problem = task.await_fs(uv.fs_rename, from .. "/" .. name, to .. "/" .. name)
-    failure.check("evidence_failed", not problem or problem:find("^ENOENT"), problem)
+    errors.check("evidence_failed", not problem or problem:find("^ENOENT"), problem)
   end
 end
 

@@ -1,5 +1,5 @@
 --- The waiting sandboxes of one kind of execution. Each is used once. Their number follows the demand.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local log = require("host.log")
 local task = require("host.task")
 local templates = require("host.served.pool.template")
@@ -85,7 +85,7 @@ end
 
 ---@private
 function Kind:replace_template()
-  local template, problem = failure.catch(templates.start, self.yard, self.recipe, self.quota)
+  local template, problem = errors.catch(templates.start, self.yard, self.recipe, self.quota)
   if not template then
     return self:step_down("template", problem and problem.message or "")
   end
@@ -207,7 +207,7 @@ function Kind:refill()
     end
   end
   while #self.waiting < self.wanted and self:can_build_ahead() do
-    local sandbox = failure.catch(self.build_ahead, self)
+    local sandbox = errors.catch(self.build_ahead, self)
     if not sandbox then
       return
     end
@@ -244,7 +244,7 @@ function Kind:take(quota)
   end
   if not sandbox and self.template and self:can_build_ahead() then
     self.yard:await_room()
-    sandbox = self.template and failure.catch(self.build_ahead, self)
+    sandbox = self.template and errors.catch(self.build_ahead, self)
   end
   return sandbox
 end

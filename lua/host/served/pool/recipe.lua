@@ -1,7 +1,7 @@
 --- All that a served execution's sandbox is built from, worked out once for every execution of its kind.
 local bundle = require("native.bundle")
 local command = require("host.execution.command")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local filter = require("native.filter")
 local json = require("host.json")
@@ -47,7 +47,7 @@ function M.key(execution)
     limits.timeout_s = nil
     local variables = command.common_variables(decision)
     local described = json.encode({ decision.profile, decision.filter, limits }, { repair = true })
-    local text = failure.check("bad_profile", described, "the profile is not plain data")
+    local text = errors.check("bad_profile", described, "the profile is not plain data")
       .. table.concat(variables, "\0")
     keys[decision] = { python = "python" .. text, command = "command" .. text }
   end
@@ -60,7 +60,7 @@ end
 function M.compile(decision, rules)
   local program, problem = filter.compile(rules, decision.filter.newest_call)
   problem = problem and "seccomp/" .. decision.profile.seccomp .. ".lua: " .. problem
-  return failure.check("bad_profile", program, problem)
+  return errors.check("bad_profile", program, problem)
 end
 
 ---@param plan table

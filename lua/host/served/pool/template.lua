@@ -1,6 +1,6 @@
 --- A template interpreter: Python in a sandbox of its own, which imports once and forks a child into each
 --- execution's sandbox. src/spawner/nest.h says how it does that without privilege.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local layout = require("host.execution.layout")
@@ -57,12 +57,12 @@ end
 ---@return pool.Template
 function M.start(yard, recipe, quota)
   if spawners.is_rootless then
-    failure.raise("unavailable", "without root, a template's children could not have uids of their own")
+    errors.raise("unavailable", "without root, a template's children could not have uids of their own")
   end
   local number, problem = uv.fs_open(process.INSTALLATION .. "/airlock-template.so", "r", 0)
   problem = problem and fs.describe("open", "airlock-template.so", problem)
-  local library = fd.adopt(failure.check("unavailable", number, problem))
-  local ends = failure.check("unavailable", uv.socketpair())
+  local library = fd.adopt(errors.check("unavailable", number, problem))
+  local ends = errors.check("unavailable", uv.socketpair())
   local orders, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
 
   local plan, filter, child_filter = copy_of(recipe.plan, FORKING_PROCESSES), split_filter(recipe.decision)

@@ -1,6 +1,6 @@
 --- Builds a server's sandboxes for executions, and takes them apart off the path of any request.
 local descriptors = require("host.descriptors")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local moulds = require("host.backend.mould")
 local plans = require("host.backend.plan")
 local sandboxes = require("host.backend.sandbox")
@@ -73,7 +73,7 @@ end
 ---@param spare integer? descriptors that must be left for others
 function M.check_descriptors(spare)
   local has_room, refusal = pcall(descriptors.need, DESCRIPTORS_EACH + (spare or 0))
-  failure.check("sandbox_failed", has_room or nil, refusal and refusal.message)
+  errors.check("sandbox_failed", has_room or nil, refusal and refusal.message)
 end
 
 --- Does not wait.
@@ -90,7 +90,7 @@ end
 ---@param options backend.SandboxOptions?
 ---@return pool.Sandbox
 function Yard:build(plan, filter, quota, options)
-  local sandbox = failure.check("sandbox_failed", sandboxes.open(self.spawner, options))
+  local sandbox = errors.check("sandbox_failed", sandboxes.open(self.spawner, options))
   ---@cast sandbox pool.Sandbox
   local close, is_closed = sandbox.close, false
   sandbox.quota, sandbox.start = quota, "cold"

@@ -2,7 +2,7 @@
 local bundle = require("native.bundle")
 local definition = require("host.supervisor.definition")
 local environments = require("host.script.environment")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local runner = require("host.supervisor.runner")
 local task = require("host.task")
@@ -67,9 +67,9 @@ function M.load(app, entry, check_module)
   end, LOAD_TIMEOUT_S)
   if ending == "failed" then
     problem = app.scrub(tostring(problem))
-    failure.raise("bad_app", problem:find(ref, 1, true) and problem or ref .. ": " .. problem)
+    errors.raise("bad_app", problem:find(ref, 1, true) and problem or ref .. ": " .. problem)
   elseif ending ~= "finished" then
-    failure.raise(
+    errors.raise(
       "bad_app",
       ref .. ": loading the file ran out of " .. (ending == "timed_out" and "time" or "memory")
     )

@@ -1,5 +1,5 @@
 --- The tools of an MCP server, over stdio or streamable HTTP. They are listed once, when the app loads.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local keepers = require("host.supervisor.peers.keeper")
 local rpc = require("host.supervisor.peers.rpc")
@@ -22,7 +22,7 @@ local MOST_PAGES = 100
 local function give_up(app, entry, connection, message)
   connection:close({ code = "outcome_unknown", message = message })
   local place = ("%s:%d: the MCP server '%s': "):format(app.file, entry.line, entry.alias)
-  failure.raise("supervisor_failed", app.scrub(place .. message))
+  errors.raise("supervisor_failed", app.scrub(place .. message))
 end
 
 ---@param app supervisor.App
@@ -76,7 +76,7 @@ local function replace_if_stuck(connection)
   end
 end
 
----@param current fun(): rpc.Connection?, failure.Failure?
+---@param current fun(): rpc.Connection?, errors.Error?
 ---@return supervisor.Forward
 local function forwarder(current)
   local function attempt(call, on_cancel)

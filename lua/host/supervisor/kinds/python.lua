@@ -1,6 +1,6 @@
 --- Python tool modules. Each has a trusted worker, src/guest/tool_worker, which serves many calls at once.
 local bundle = require("native.bundle")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local json = require("host.json")
 local keepers = require("host.supervisor.peers.keeper")
 local processes = require("host.supervisor.peers.process")
@@ -82,7 +82,7 @@ function M.value_of(result, denial)
 end
 
 ---@class python.Worker
----@field current fun(): rpc.Connection?, failure.Failure?
+---@field current fun(): rpc.Connection?, errors.Error?
 ---@field calls table<string, [supervisor.Execution, supervisor.Call]>
 ---@field tools table<string, supervisor.Defined>
 
@@ -105,7 +105,7 @@ local function start(app, entry, worker)
   local tools, denial = connection:ask("load", { ref = entry.ref, secrets = app.secrets }, LOAD_TIMEOUT_S)
   if denial then
     connection:close(denial)
-    failure.raise(
+    errors.raise(
       "bad_app",
       app.scrub(("%s:%d: %s: %s"):format(app.file, entry.line, entry.ref, denial.message))
     )

@@ -1,11 +1,11 @@
 --- Keeps one connection to a peer, and makes another when it has ended. No call is ever sent again.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local task = require("host.task")
 
 local M = {}
 
 ---@param connect fun(): rpc.Connection raises a failure if it cannot
----@return fun(): rpc.Connection?, failure.Failure? current for tasks; those that come together share a try
+---@return fun(): rpc.Connection?, errors.Error? current for tasks; those that come together share a try
 function M.new(connect)
   local attempt
   return function()
@@ -13,7 +13,7 @@ function M.new(connect)
     if not attempt or earlier and (not earlier[1] or earlier[1].ended or earlier[1].is_ending) then
       local mine = task.future()
       attempt = mine
-      mine:resolve(failure.catch(connect))
+      mine:resolve(errors.catch(connect))
       return mine:wait()
     end
     return attempt:wait()

@@ -1,5 +1,5 @@
 --- A transport to a subprocess: one message on each line of its standard input and output.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local lines = require("host.lines")
 local rpc = require("host.supervisor.peers.rpc")
@@ -105,7 +105,7 @@ end
 local function spawn_through(launcher, command, pipes, on_end)
   command.stdio = {}
   for index, pipe in ipairs(pipes) do
-    local ends = failure.check("supervisor_failed", uv.socketpair())
+    local ends = errors.check("supervisor_failed", uv.socketpair())
     pipe:open(ends[1])
     command.stdio[index] = fd.adopt(ends[2])
   end
@@ -123,7 +123,7 @@ end
 ---@param app supervisor.App
 ---@param entry app.ToolEntry
 function M.attach(connection, command, app, entry)
-  local environment, errors = environment_of(app, entry), ""
+  local environment, printed = environment_of(app, entry), ""
   local process = setmetatable({ pipes = { uv.new_pipe(), uv.new_pipe(), uv.new_pipe() } }, Process)
   connection.transport = process
   local function on_end(status, signal, problem)
@@ -134,7 +134,7 @@ function M.attach(connection, command, app, entry)
     end
     task.after(LAST_WORDS_S, function()
       local how = signal ~= 0 and "was killed by signal " .. signal or "exited with status " .. status
-      local last_words = app.scrub(errors):sub(-KEPT_ERROR_BYTES):match("^%s*(.*%S)")
+      local last_words = app.scrub(printed):sub(-KEPT_ERROR_BYTES):match("^%s*(.*%S)")
       local message = ("the process of '%s' %s"):format(entry.alias, how)
       connection:close({
         code = "outcome_unknown",
@@ -155,7 +155,7 @@ function M.attach(connection, command, app, entry)
   end)
   process.pipes[3]:read_start(function(_, data)
     -- Far more is kept than is shown, so that the cut cannot leave part of a secret in what is.
-    errors = (errors .. (data or "")):sub(-KEPT_ERROR_BYTES - secrets.MAX_BYTES)
+    printed = (printed .. (data or "")):sub(-KEPT_ERROR_BYTES - secrets.MAX_BYTES)
   end)
 end
 

@@ -1,6 +1,6 @@
 --- MCP's streamable HTTP transport: a POST for each message, answered by JSON or by a stream of events.
 local client = require("host.http_client")
-local failure = require("host.failure")
+local errors = require("host.errors")
 local lines = require("host.lines")
 local rpc = require("host.supervisor.peers.rpc")
 local secrets = require("host.supervisor.secrets")
@@ -180,7 +180,7 @@ function M.attach(connection, app, entry)
     headers[name] = secrets.fill(value, app.secrets)
   end
   local usable, problem = client.header_lines(headers)
-  failure.check("bad_app", usable, problem and ("%s:%d: %s"):format(app.file, entry.line, problem))
+  errors.check("bad_app", usable, problem and ("%s:%d: %s"):format(app.file, entry.line, problem))
   connection.transport =
     setmetatable({ connection = connection, url = entry.url, headers = headers, cancels = {} }, Transport)
 end

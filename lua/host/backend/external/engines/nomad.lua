@@ -1,5 +1,5 @@
 --- Nomad as an `external.Engine`. The job is deploy/nomad/airlock-worker.hcl.
-local failure = require("host.failure")
+local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local http = require("host.http_client")
@@ -52,7 +52,7 @@ function Nomad:call(what, method, path, query, body)
   local response, message = http.request({
     method = method,
     url = settings.address:gsub("/+$", "") .. "/v1/" .. path .. "?" .. table.concat(pairs_of_query, "&"),
-    headers = failure.check("bad_app", headers, "Nomad's token must be one line of text"),
+    headers = errors.check("bad_app", headers, "Nomad's token must be one line of text"),
     body = body and json.encode(body),
     unix_socket = settings.socket,
     ca_file = settings.ca_file,
@@ -61,7 +61,7 @@ function Nomad:call(what, method, path, query, body)
     timeout_ms = TIMEOUT_MS,
     max_bytes = MAX_RESPONSE_BYTES,
   })
-  failure.check(
+  errors.check(
     "engine_unreachable",
     response,
     ("cannot reach Nomad at %s: %s"):format(settings.address, message)
@@ -70,7 +70,7 @@ function Nomad:call(what, method, path, query, body)
   if response.status >= 300 and response.status ~= 404 then
     local is_denied = response.status == 401 or response.status == 403
     local cause = json.repair(response.body:sub(1, 300)):gsub("%s+$", "")
-    failure.raise(
+    errors.raise(
       is_denied and "engine_denied" or response.status >= 500 and "engine_unreachable" or "engine_failed",
       ("Nomad could not %s: %s%s"):format(what, cause, is_denied and "; check the token and its policy" or "")
     )
@@ -82,7 +82,7 @@ function Nomad:probe()
   local job = self:call("read the job", "GET", "job/" .. percent.encode(self.job))
   if json.type(job) ~= "object" or json.type(job.ParameterizedJob) ~= "object" or job.Stop then
     local advice = "register it with `nomad job run deploy/nomad/airlock-worker.hcl`"
-    failure.raise("job_missing", ("Nomad has no parameterized job '%s'; %s"):format(self.job, advice))
+    errors.raise("job_missing", ("Nomad has no parameterized job '%s'; %s"):format(self.job, advice))
   end
 end
 
@@ -90,7 +90,7 @@ function Nomad:submit(id)
   local order = { Meta = { payload_id = id }, IdPrefixTemplate = id }
   local path = "job/" .. percent.encode(self.job) .. "/dispatch"
   local answer = self:call("dispatch the job", "POST", path, { idempotency_token = id }, order)
-  return failure.check("engine_failed", answer and answer.DispatchedJobID, "Nomad did not dispatch the job")
+  return errors.check("engine_failed", answer and answer.DispatchedJobID, "Nomad did not dispatch the job")
 end
 
 ---@param allocation table
@@ -151,7 +151,7 @@ end
 ---@return external.Nomad
 function M.connect(settings)
   local advice = "the mode external needs runtime.external.address in the descriptor, or NOMAD_ADDR"
-  failure.check("unavailable", settings.address, advice)
+  errors.check("unavailable", settings.address, advice)
   return setmetatable({ settings = settings, job = settings.job or DEFAULT_JOB }, Nomad)
 end
 
@@ -160,15 +160,15 @@ end
 function M.enter()
   local instance, directory, secrets =
     os.getenv("NOMAD_ALLOC_ID"), os.getenv("NOMAD_TASK_DIR"), os.getenv("NOMAD_SECRETS_DIR")
-  failure.check("usage", instance and directory and secrets, "this is not a task of Nomad's")
+  errors.check("usage", instance and directory and secrets, "this is not a task of Nomad's")
   -- A socket's path must be short.
   local folder =
-    fd.adopt(failure.check("engine_failed", uv.fs_open(secrets --[[@as string]], fd.DIRECTORY, 0)))
+    fd.adopt(errors.check("engine_failed", uv.fs_open(secrets --[[@as string]], fd.DIRECTORY, 0)))
   local nomad = M.connect({
     address = "http://localhost",
     socket = folder:path() .. "/api.sock",
     folder = folder,
-    token = failure.check("engine_failed", fs.read(secrets .. "/nomad_token", 64 * 1024)):match("%S*"),
+    token = errors.check("engine_failed", fs.read(secrets .. "/nomad_token", 64 * 1024)):match("%S*"),
     namespace = os.getenv("NOMAD_NAMESPACE"),
   })
   local function read_secret(id)
