@@ -1,15 +1,15 @@
-local fs = require("host.fs")
+local pathname = require("host.pathname")
 
-describe("fs.is_within", function()
+describe("pathname.is_within", function()
   it("takes a directory itself and what lies beneath it", function()
     for _, pair in ipairs({ { "/a", "/a" }, { "/a/b", "/a" }, { "/a/b/c", "/a/b" }, { "/a", "/" } }) do
-      assert.is_true(fs.is_within(unpack(pair)))
+      assert.is_true(pathname.is_within(unpack(pair)))
     end
   end)
 
   it("does not take a longer name, a parent or a neighbour", function()
     for _, pair in ipairs({ { "/ab", "/a" }, { "/a", "/a/b" }, { "/b/c", "/a" }, { "/", "/a" } }) do
-      assert.is_false(fs.is_within(unpack(pair)))
+      assert.is_false(pathname.is_within(unpack(pair)))
     end
   end)
 end)

@@ -1,11 +1,10 @@
 --- The caller's own files. These block, and are for setting up, before the loop has work to do.
 local directories = require("native.directory")
 local fd = require("native.fd")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
-
-local SLASH = ("/"):byte()
 
 --- luv's "ENOENT: no such file or directory: /a" as "cannot read '/a': no such file or directory".
 ---@param action string
@@ -59,34 +58,12 @@ function M.list(path)
   return names, problem and M.describe("list", path, problem)
 end
 
----@param path string
----@return string
-function M.parent(path)
-  return path:match("^(.*[^/])/+[^/]+/*$") or path:match("^/") or "."
-end
-
----@param path string
----@return string
-function M.base_name(path)
-  return path:match("([^/]+)/*$") or ""
-end
-
 --- A directory that does not exist yet keeps its name.
 ---@param path string
 ---@return string
 function M.absolute(path)
   local resolved = uv.fs_realpath(path)
-  return resolved or (M.absolute(M.parent(path)):gsub("/$", "") .. "/" .. M.base_name(path))
-end
-
---- True if `path` is `directory` or lies beneath it. Both are absolute and have no "." or "..".
----@param path string
----@param directory string
----@return boolean
-function M.is_within(path, directory)
-  return directory == "/"
-    or path == directory
-    or path:byte(#directory + 1) == SLASH and path:sub(1, #directory) == directory
+  return resolved or (M.absolute(pathname.parent(path)):gsub("/$", "") .. "/" .. pathname.base_name(path))
 end
 
 --- Like `mkdir -p`. With `inherit_owner`, each new directory belongs to the owner of the one above it.
@@ -98,12 +75,12 @@ local function make_directories(path, mode, inherit_owner)
   local made, problem, code = uv.fs_mkdir(path, mode)
   if
     code == "ENOENT"
-    and M.parent(path) ~= path
-    and make_directories(M.parent(path), mode, inherit_owner)
+    and pathname.parent(path) ~= path
+    and make_directories(pathname.parent(path), mode, inherit_owner)
   then
     made, problem, code = uv.fs_mkdir(path, mode)
   end
-  local above = made and inherit_owner and uv.fs_stat(M.parent(path))
+  local above = made and inherit_owner and uv.fs_stat(pathname.parent(path))
   if above then
     uv.fs_lchown(path, above.uid, above.gid)
   end
@@ -129,14 +106,6 @@ function M.open_directory(path, mode, inherit_owner)
     return nil, M.describe("open the directory", path, problem)
   end
   return fd.adopt(number)
-end
-
---- Whether two absolute paths are the same, or one holds the other.
----@param one string
----@param other string
----@return boolean
-function M.overlap(one, other)
-  return M.is_within(one, other) or M.is_within(other, one)
 end
 
 return M

@@ -1,5 +1,5 @@
 --- Advice for a run that failed because its sandbox lacks something that the host has.
-local fs = require("host.fs")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -53,10 +53,10 @@ end
 ---@param path string
 ---@return string
 local function directory_to_show(path)
-  local prefix = fs.parent(path):match("^(/.+/.+)/s?bin$")
+  local prefix = pathname.parent(path):match("^(/.+/.+)/s?bin$")
   local is_personal = prefix
     and (prefix:find("^/home/[^/]+$") or prefix:find("/%.[^/]+$") or prefix == os.getenv("HOME"))
-  return not is_personal and prefix or fs.parent(path)
+  return not is_personal and prefix or pathname.parent(path)
 end
 
 --- Waits.
@@ -69,7 +69,7 @@ function M.missing_command(name, shown)
   for _, place in ipairs(real and { path, real } or {}) do
     local option, is_visible = "--show " .. directory_to_show(place), SYSTEM_DIRECTORIES[place:match("[^/]+")]
     for _, directory in ipairs(shown) do
-      is_visible = is_visible or fs.is_within(place, directory)
+      is_visible = is_visible or pathname.is_within(place, directory)
     end
     options[#options + 1] = not is_visible and option ~= options[1] and option or nil
   end

@@ -2,6 +2,7 @@
 local directories = require("native.directory")
 local fd = require("native.fd")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -42,7 +43,7 @@ local function reach(earlier, path)
   local _, problem = task.await_fs(uv.fs_stat, path)
   for name, directory in pairs(problem and problem:find("^EACCES") and earlier.held or {}) do
     local is_in_place = uv.fs_readlink(directory.fd:path()) == directory.resolved
-    if is_in_place and fs.is_within(path, name) then
+    if is_in_place and pathname.is_within(path, name) then
       return directory.fd:path() .. path:sub(#name + 1)
     end
   end

@@ -4,6 +4,7 @@ local app_files = require("host.app.files")
 local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -85,8 +86,8 @@ local function read_tool(app, entry)
   local _, problem = app.files.stat(app.directory .. "/" .. ref)
   if not sources[ref] and problem and not problem:find("^EACCES") then
     local hint = require("policy.suggest").hint(
-      fs.base_name(ref),
-      app.files.list(fs.parent(app.directory .. "/" .. ref)) or {}
+      pathname.base_name(ref),
+      app.files.list(pathname.parent(app.directory .. "/" .. ref)) or {}
     )
     errors.raise("bad_app", place .. "the app has no file '" .. ref .. "'; " .. hint)
   end
@@ -128,7 +129,7 @@ local function open_directories(app)
     app.held[path] =
       { fd = app.directories[index], resolved = errors.check("bad_app", app.files.resolve(path)) }
   end
-  app.held[fs.parent(app.file)] = app.held[app.directory]
+  app.held[pathname.parent(app.file)] = app.held[app.directory]
   if storage then
     app.own_paths[app.held[storage].resolved] = true
   end
@@ -157,9 +158,9 @@ end
 ---@param path string
 ---@param resolved string
 local function add_secret_paths(app, path, resolved)
-  local parent = fs.parent(path)
+  local parent = pathname.parent(path)
   local is_plain = not path:find("/%.%.?/") and not path:find("//", 1, true)
-  local named = is_plain and path or fs.absolute(parent) .. "/" .. fs.base_name(path)
+  local named = is_plain and path or fs.absolute(parent) .. "/" .. pathname.base_name(path)
   table.insert(app.secret_files, resolved)
   app.secret_files[#app.secret_files + 1] = named ~= resolved and named or nil
   -- Kubernetes puts each version in a new directory beside the link.
@@ -233,8 +234,8 @@ function M.read_descriptor(path, report, files)
   app.descriptor = parsed or app.descriptor
   app.descriptor.lines = tree and require("host.app.lines").of(tree)
   app.descriptor_text = require("host.text").from_file_bytes(bytes)
-  app.directory = errors.check("bad_app", app.files.resolve(fs.parent(app.file)))
-  app.id = app.descriptor.id or fs.base_name(app.directory)
+  app.directory = errors.check("bad_app", app.files.resolve(pathname.parent(app.file)))
+  app.id = app.descriptor.id or pathname.base_name(app.directory)
   return app
 end
 
@@ -257,7 +258,7 @@ function M.load(path, options)
   for _, folder in ipairs(LUA_FOLDERS) do
     attempt(read_folder, folder, "lua", 1)
   end
-  app.own_paths[app.directory .. "/" .. fs.base_name(app.file)] = true
+  app.own_paths[app.directory .. "/" .. pathname.base_name(app.file)] = true
   for _, entry in ipairs(entries_with_code(app.descriptor)) do
     attempt(read_tool, entry)
   end

@@ -1,6 +1,6 @@
 --- Divides a plan between a mould and the sandboxes that start from it. A mould's root is shared and
 --- read-only, so wherever a sandbox has something to create, it gets a mask of its own to do that in.
-local fs = require("host.fs")
+local pathname = require("host.pathname")
 local plans = require("host.backend.plan")
 local tables = require("host.tables")
 local uv = require("luv")
@@ -45,7 +45,7 @@ local function holder_of(mounts, path, except)
     if
       mount ~= except
       and #mount.target >= #(holder and holder.target or "")
-      and fs.is_within(path, mount.target)
+      and pathname.is_within(path, mount.target)
     then
       holder = mount
     end
@@ -63,7 +63,7 @@ local function free_ancestor(mounts, path)
     ancestor = ancestor .. name
     local is_free = true
     for _, mount in ipairs(mounts) do
-      is_free = is_free and not (mount.kind == "bind" and fs.is_within(mount.target, ancestor))
+      is_free = is_free and not (mount.kind == "bind" and pathname.is_within(mount.target, ancestor))
     end
     if is_free then
       break
@@ -116,7 +116,7 @@ end
 ---@return boolean
 local function lies_beneath(entry, own_targets)
   for _, target in ipairs(own_targets) do
-    if fs.is_within(entry.target, target) and (entry.target ~= target or NOT_MOUNTS[entry.kind]) then
+    if pathname.is_within(entry.target, target) and (entry.target ~= target or NOT_MOUNTS[entry.kind]) then
       return true
     end
   end

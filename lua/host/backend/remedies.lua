@@ -1,5 +1,6 @@
 --- What to change on this machine so that a missing control works.
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -30,7 +31,7 @@ function M.user_namespaces()
   elseif setting("kernel/unprivileged_userns_clone") == "0" then
     fix = "they are turned off; run `sudo sysctl kernel.unprivileged_userns_clone=1`"
   elseif setting("kernel/apparmor_restrict_unprivileged_userns") == "1" then
-    local spawner = fs.parent(uv.exepath()) .. "/airlock-spawner"
+    local spawner = pathname.parent(uv.exepath()) .. "/airlock-spawner"
     fix = "AppArmor restricts them; put `abi <abi/4.0>, profile airlock "
       .. spawner
       .. " flags=(unconfined) { userns, }` "

@@ -3,6 +3,7 @@
 local fd = require("native.fd")
 local fs = require("host.fs")
 local mountinfo = require("host.mountinfo")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -33,7 +34,7 @@ function M.mounts_around(paths)
   local text, lines = fs.read("/proc/self/mountinfo", MOST_TABLE_BYTES), {}
   for _, mount in ipairs(mountinfo.parse(text or "")) do
     for _, path in ipairs(paths) do
-      if fs.is_within(mount.path, path) or fs.is_within(path, mount.path) then
+      if pathname.is_within(mount.path, path) or pathname.is_within(path, mount.path) then
         lines[#lines + 1] = mount.line
         break
       end

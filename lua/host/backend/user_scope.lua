@@ -2,6 +2,7 @@
 --- cgroup of root's, but the user's own service manager will delegate one on request.
 --- It blocks, and is only for the start, before the spawner has its ceiling.
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -21,7 +22,7 @@ end
 local function is_delegated()
   local path = cgroup_of("self")
   while path ~= "/" do
-    path = fs.parent(path)
+    path = pathname.parent(path)
     if uv.fs_access(MOUNT .. path, "W") then
       return true
     end
@@ -52,7 +53,7 @@ local function start_scope(runtime_directory, pid)
   local job = busctl(runtime_directory, request:format(name, pid)):match('^o "([%w/_]+)"')
   for poll = 1, MAX_WAIT_S * 1000 / POLL_MS do
     local path = cgroup_of(pid)
-    if fs.base_name(path) == name then
+    if pathname.base_name(path) == name then
       return MOUNT .. path
     elseif not job then
       return nil

@@ -1,6 +1,7 @@
 --- Which host paths a sandbox shows, and which it hides, as entries of a plan.
 local errors = require("host.errors")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local spawners = require("host.backend.spawner")
 local tables = require("host.tables")
 local uv = require("luv")
@@ -50,12 +51,12 @@ end
 ---@return boolean
 local function collides(target)
   for _, own in ipairs(RESERVED) do
-    if fs.is_within(own, target) or fs.is_within(target, own) then
+    if pathname.is_within(own, target) or pathname.is_within(target, own) then
       return true
     end
   end
   for _, own in ipairs(WRITABLE) do
-    if fs.is_within(own, target) then
+    if pathname.is_within(own, target) then
       return true
     end
   end
@@ -67,7 +68,7 @@ end
 ---@return boolean
 local function is_shown(view, source)
   for _, bind in ipairs(view.binds) do
-    if bind.source == bind.target and fs.is_within(source, bind.target) then
+    if bind.source == bind.target and pathname.is_within(source, bind.target) then
       return true
     end
   end
@@ -111,7 +112,7 @@ local function settle_nested_binds(view)
   end
   for _, bind in ipairs(view.binds) do
     for _, target in ipairs(outer) do
-      if bind.target ~= target and fs.is_within(bind.target, target) then
+      if bind.target ~= target and pathname.is_within(bind.target, target) then
         bind.target = bind.source
       end
     end
@@ -141,7 +142,7 @@ function M.follow_links(view, paths)
     local real = uv.fs_realpath(path) or path
     found[real] = true
     if real ~= path then
-      found[fs.absolute(fs.parent(path)):gsub("/$", "") .. "/" .. fs.base_name(path)] = true
+      found[fs.absolute(pathname.parent(path)):gsub("/$", "") .. "/" .. pathname.base_name(path)] = true
       table.insert(view.followed, path)
     end
   end
@@ -159,7 +160,7 @@ local function keep_masks_in(view, directory, hidden)
   local text = errors.check("sandbox_failed", fs.read("/proc/self/mountinfo", MAX_MOUNT_TABLE_BYTES))
   local sources, left_out = {}, {}
   for _, mount in ipairs(require("host.mountinfo").parse(text)) do
-    local is_beneath = mount.path ~= directory.source and fs.is_within(mount.path, directory.source)
+    local is_beneath = mount.path ~= directory.source and pathname.is_within(mount.path, directory.source)
     sources[#sources + 1] = is_beneath and mount.path or nil
   end
   -- An overlay leaves out what is mounted beneath it, so that is shown again. Without root there can then be
@@ -190,7 +191,8 @@ end
 ---@return string
 local function outermost(path, source, hidden)
   for _, other in ipairs(hidden) do
-    path = other ~= source and fs.is_within(path, other) and fs.is_within(other, source) and other or path
+    path = other ~= source and pathname.is_within(path, other) and pathname.is_within(other, source) and other
+      or path
   end
   return path
 end
@@ -205,7 +207,7 @@ end
 function M.mask(view, shown, hidden, masks)
   local exposed
   for _, path in ipairs(hidden) do
-    if path ~= shown.source and fs.is_within(path, shown.source) then
+    if path ~= shown.source and pathname.is_within(path, shown.source) then
       local masked = outermost(path, shown.source, hidden)
       local target, status, _, code = shown.target .. masked:sub(#shown.source + 1), uv.fs_lstat(path)
       local is_file = status and (status.type == "file" or status.type == "link")
@@ -218,7 +220,7 @@ function M.mask(view, shown, hidden, masks)
       if shown.mode == "rw" then
         exposed = exposed or is_file and not is_code and path or nil
       elseif shown.mode ~= "overlay" and (is_file and not is_code or masked == path and code == "EACCES") then
-        keep_masks_in(view, { source = fs.parent(masked), target = fs.parent(target) }, hidden)
+        keep_masks_in(view, { source = pathname.parent(masked), target = pathname.parent(target) }, hidden)
       end
     end
   end
@@ -233,7 +235,7 @@ local function hidden_in_system(profile)
   for _, path in ipairs(profile.system_hidden or {}) do
     local real = uv.fs_realpath(path)
     for _, shown in ipairs(real and profile.read_only or {}) do
-      real = real and not fs.is_within(real, uv.fs_realpath(shown) or shown) and real or nil
+      real = real and not pathname.is_within(real, uv.fs_realpath(shown) or shown) and real or nil
     end
     if real then
       hidden[real] = true

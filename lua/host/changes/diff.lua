@@ -2,11 +2,11 @@
 local assessments = require("host.changes.assessment")
 local buffer = require("string.buffer")
 local errors = require("host.errors")
-local fs = require("host.fs")
 local json = require("host.json")
 local limits = require("policy.limits")
 local paced = require("host.changes.paced")
 local quote = require("native.json").quote
+local pathname = require("host.pathname")
 local revisions = require("host.changes.revisions")
 local selection = require("host.changes.selection")
 local summaries = require("host.changes.summary")
@@ -47,7 +47,7 @@ local function is_named(change, paths)
     local is_its_directory = change.ignored_at == change.path
       and change.type ~= "directory"
       and path == change.path:match("^(.*)/")
-    if is_its_directory or fs.is_within("/" .. path, "/" .. change.ignored_at) then
+    if is_its_directory or pathname.is_within("/" .. path, "/" .. change.ignored_at) then
       return true
     end
   end

@@ -1,10 +1,10 @@
 --- Where git on the host looks for hooks and configuration, going by the host's files and never by the
 --- session's. Settings and links can put both anywhere in a workspace.
-local fs = require("host.fs")
 local git_config = require("policy.git_config")
 local git_layout = require("policy.git_layout")
 local host_files = require("host.changes.host_files")
 local paced = require("host.changes.paced")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -67,7 +67,7 @@ function Settings:read_configuration(directory, target, into, depth)
       local includes = setting.key == "path" and setting.section:find("^include")
       if includes and (depth or 0) < MAX_INCLUDE_DEPTH then
         for _, included in ipairs(self:expand(setting.value)) do
-          self:read_configuration(fs.parent(routes[1]), included, own, (depth or 0) + 1)
+          self:read_configuration(pathname.parent(routes[1]), included, own, (depth or 0) + 1)
         end
       elseif setting.name == "core.hookspath" or setting.name == "extensions.objectformat" then
         own[#own + 1] = setting
@@ -85,9 +85,9 @@ end
 ---@param target string
 function Settings:add_hooks(top, target)
   local path, found, routes = self.files:resolve(top, target)
-  self:note(routes, self.hooks, fs.is_within(top, path) and "named" or "all")
-  if fs.base_name(path) == "_" then
-    self:note({ fs.parent(path) }, self.hooks, fs.parent(path) == top and "named" or "all")
+  self:note(routes, self.hooks, pathname.is_within(top, path) and "named" or "all")
+  if pathname.base_name(path) == "_" then
+    self:note({ pathname.parent(path) }, self.hooks, pathname.parent(path) == top and "named" or "all")
   end
   local links = found.kind == "directory" and self.files:look(path, true)["links[]"]
   for _, name in ipairs(links or {}) do
@@ -158,7 +158,7 @@ local function enclosing_checkout(files, directory)
   then
     return directory
   end
-  return directory ~= "/" and enclosing_checkout(files, fs.parent(directory)) or nil
+  return directory ~= "/" and enclosing_checkout(files, pathname.parent(directory)) or nil
 end
 
 ---@param worker changes.Worker
@@ -184,7 +184,7 @@ function M.read(worker, workspace, layout)
     end
   end
   for _, repository in ipairs(layout.repositories) do
-    if not repository.is_new and fs.base_name("/" .. repository.path) ~= ".git" then
+    if not repository.is_new and pathname.base_name("/" .. repository.path) ~= ".git" then
       self:add_repository((files:resolve(workspace, repository.path)), ".", global)
     end
   end

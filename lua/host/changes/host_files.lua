@@ -1,6 +1,6 @@
 --- Reads the host's own files by absolute path, following links as git would. What lies in the workspace is
 --- read by a worker, because the server may have no access to it.
-local fs = require("host.fs")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -24,7 +24,7 @@ end
 ---@param path string absolute
 ---@return string? relative nil if it is outside the workspace
 function HostFiles:relative(path)
-  return fs.is_within(path, self.workspace) and path:sub(#self.workspace + 1):gsub("^/", "") or nil
+  return pathname.is_within(path, self.workspace) and path:sub(#self.workspace + 1):gsub("^/", "") or nil
 end
 
 ---@param path string
@@ -72,7 +72,7 @@ end
 ---@return string
 local function step(directory, name)
   if name == "." or name == ".." then
-    return name == ".." and fs.parent(directory) or directory
+    return name == ".." and pathname.parent(directory) or directory
   end
   return (directory == "/" and "" or directory) .. "/" .. name
 end

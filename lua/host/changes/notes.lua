@@ -6,6 +6,7 @@ local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
 local log = require("host.log")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local uv = require("luv")
 local workers = require("host.changes.worker")
@@ -138,7 +139,7 @@ end
 function Notes:require_finished(workspace)
   local related = {}
   for note in pairs(self.unfinished) do
-    related[#related + 1] = fs.overlap(note.workspace, workspace) and note or nil
+    related[#related + 1] = pathname.overlap(note.workspace, workspace) and note or nil
   end
   for _, note in ipairs(related) do
     local ending, problem = self:recover(note)

@@ -1,7 +1,7 @@
 --- The changes to one workspace, whether their session is alive, dead or long gone.
 local errors = require("host.errors")
-local fs = require("host.fs")
 local limits = require("policy.limits")
+local pathname = require("host.pathname")
 
 local M = {}
 
@@ -24,7 +24,7 @@ Overlay.__index = Overlay
 local function relative_beneath(paths, directory)
   local found = {}
   for _, path in ipairs(paths) do
-    found[#found + 1] = path ~= directory and fs.is_within(path, directory) and path:sub(#directory + 2)
+    found[#found + 1] = path ~= directory and pathname.is_within(path, directory) and path:sub(#directory + 2)
       or nil
   end
   return found

@@ -8,10 +8,10 @@
 --- They are not synced: one that a power cut has damaged shows nothing, so the commit is refused.
 local crypto = require("native.crypto")
 local errors = require("host.errors")
-local fs = require("host.fs")
 local json = require("host.json")
 local log = require("host.log")
 local paced = require("host.changes.paced")
+local pathname = require("host.pathname")
 local selection = require("host.changes.selection")
 local surveys = require("host.changes.survey")
 local task = require("host.task")
@@ -45,7 +45,7 @@ local function locate(overlay, pattern)
   in_memory[owner] = in_memory[owner] or {}
   local key = overlay.session_id
     .. "/"
-    .. pattern:format(overlay.upper and fs.base_name(overlay.upper) or overlay.path)
+    .. pattern:format(overlay.upper and pathname.base_name(overlay.upper) or overlay.path)
   return { memory = in_memory[owner], key = key, path = overlay.uppers and overlay.uppers:path(key) }
 end
 

@@ -4,11 +4,11 @@ local commits = require("host.changes.commit")
 local diffs = require("host.changes.diff")
 local discards = require("host.changes.discard")
 local errors = require("host.errors")
-local fs = require("host.fs")
 local inventories = require("host.changes.inventory")
 local log = require("host.log")
 local notes = require("host.changes.notes")
 local overlays = require("host.changes.overlay")
+local pathname = require("host.pathname")
 local surveys = require("host.changes.survey")
 local task = require("host.task")
 local undos = require("host.changes.undo")
@@ -152,7 +152,7 @@ function Service:refresh(commit)
       local is_own = session == overlay.session and workspace.path == overlay.path
       local is_other = not is_own
         and workspace.mode == "overlay"
-        and fs.overlap(workspace.source, overlay.source)
+        and pathname.overlap(workspace.source, overlay.source)
       if is_own and commit.was_tried or is_other and commit.wrote then
         stale[#stale + 1] = { session = session, path = workspace.path }
       end
@@ -180,7 +180,7 @@ end
 ---@return task.Future? other a commit in progress at, above or beneath it, or anywhere
 function Service:commit_near(workspace)
   for other, done in pairs(self.committing) do
-    if not workspace or fs.overlap(other, workspace) then
+    if not workspace or pathname.overlap(other, workspace) then
       return done
     end
   end

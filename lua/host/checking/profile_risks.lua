@@ -1,8 +1,8 @@
 --- Warns of what is valid in a profile, but opens more than its author may think, or does nothing.
 local command = require("host.execution.command")
 local env = require("policy.env")
-local fs = require("host.fs")
 local limits = require("policy.limits")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -45,12 +45,14 @@ local RISKY_CALLS = {
 local function exposure(path)
   path = uv.fs_realpath(path) or path
   for sensitive, what in pairs(SENSITIVE) do
-    if path == sensitive or path == fs.parent(sensitive) and path ~= "/" and sensitive == "/var/lib" then
+    if
+      path == sensitive or path == pathname.parent(sensitive) and path ~= "/" and sensitive == "/var/lib"
+    then
       return what
     end
   end
   for _, folder in ipairs(KEY_FOLDERS) do
-    if fs.base_name(path) == folder or uv.fs_lstat(path .. "/" .. folder) then
+    if pathname.base_name(path) == folder or uv.fs_lstat(path .. "/" .. folder) then
       return "the keys in " .. folder
     end
   end

@@ -5,6 +5,7 @@ local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
 local output = require("host.cli.output")
+local pathname = require("host.pathname")
 local state = require("host.state")
 local subcommand = require("host.cli.subcommand")
 local terminal = require("host.terminal")
@@ -48,9 +49,9 @@ local function check(options)
   elseif status.type == "directory" or not target:lower():find("%.lua$") then
     return checking.app(target, settings)
   end
-  local folder = fs.parent(target)
-  local above = folder == "." and ".." or fs.parent(folder)
-  local folder_name = uv.fs_stat(above .. "/app.yaml") and fs.base_name(fs.absolute(folder))
+  local folder = pathname.parent(target)
+  local above = folder == "." and ".." or pathname.parent(folder)
+  local folder_name = uv.fs_stat(above .. "/app.yaml") and pathname.base_name(fs.absolute(folder))
   if folder_name and (" tools policy seccomp services lib "):find(" " .. folder_name .. " ", 1, true) then
     return checking.app(above, settings)
   end

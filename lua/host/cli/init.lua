@@ -5,6 +5,7 @@ local fd = require("native.fd")
 local fs = require("host.fs")
 local json = require("host.json")
 local output = require("host.cli.output")
+local pathname = require("host.pathname")
 local subcommand = require("host.cli.subcommand")
 local uv = require("luv")
 
@@ -58,8 +59,9 @@ end
 ---@param path string
 ---@param text string
 local function write(path, text)
-  local directory = errors.check("bad_input", fs.open_directory(fs.parent(path), DIRECTORY_MODE, true))
-  local own_path, owner = directory:path() .. "/" .. fs.base_name(path), assert(uv.fs_stat(directory:path()))
+  local directory = errors.check("bad_input", fs.open_directory(pathname.parent(path), DIRECTORY_MODE, true))
+  local own_path, owner =
+    directory:path() .. "/" .. pathname.base_name(path), assert(uv.fs_stat(directory:path()))
   uv.fs_unlink(own_path)
   local number, problem = uv.fs_open(own_path, "wx", FILE_MODE)
   local file = fd.adopt(errors.check("bad_input", number, problem and fs.describe("create", path, problem)))

@@ -7,6 +7,7 @@ local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
 local limits = require("host.api.limits")
+local pathname = require("host.pathname")
 local protocol = require("host.mcp.protocol")
 local serve = require("host.cli.serve")
 local serve_options = require("host.cli.serve_options")
@@ -62,7 +63,7 @@ local function workspaces_of(given)
   local current, resolved = uv.cwd(), {}
   if #given == 0 then
     local home = uv.fs_realpath(uv.os_homedir() or "/") or "/"
-    return { current and not fs.is_within(home, current) and current or nil }
+    return { current and not pathname.is_within(home, current) and current or nil }
   end
   for index, path in ipairs(given) do
     local real, problem = uv.fs_realpath(path)

@@ -1,6 +1,7 @@
 --- The option --show of `run`, `serve` and `mcp`.
 local errors = require("host.errors")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local uv = require("luv")
 local views = require("host.backend.view")
 
@@ -20,7 +21,7 @@ function M.resolve(given, state)
   for _, path in ipairs(given) do
     local real, problem = uv.fs_realpath(path)
     errors.check("usage", real, problem and "--show: " .. fs.describe("find", path, problem))
-    if fs.is_within(real, fs.absolute(state)) then
+    if pathname.is_within(real, fs.absolute(state)) then
       errors.raise("usage", "--show: '" .. path .. "' is Airlock's state")
     end
     -- Scripts name an installation by either path.

@@ -2,6 +2,7 @@
 local apps = require("host.app.loader")
 local errors = require("host.errors")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local subcommand = require("host.cli.subcommand")
 local uv = require("luv")
 local worlds = require("host.specs.world")
@@ -67,7 +68,7 @@ end
 ---@param scratch string
 ---@return integer status
 local function run_busted(app, options, scratch)
-  local descriptor, count = fs.base_name(app.file), 0
+  local descriptor, count = pathname.base_name(app.file), 0
   package.loaded.airlock = {
     app = function(settings)
       return require("host.specs.app").open(descriptor, scratch, settings)

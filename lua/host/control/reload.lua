@@ -2,9 +2,9 @@
 --- takes its place in one step or not at all.
 local deployments = require("host.deployment")
 local errors = require("host.errors")
-local fs = require("host.fs")
 local json = require("host.json")
 local log = require("host.log")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local turns = require("host.turns")
 local uv = require("luv")
@@ -75,7 +75,7 @@ local function changes_between(earlier, successor)
         changed[#changed + 1] = not new[name] and prefix .. label .. name .. " (removed)" or nil
       end
     end
-    local descriptor = fs.base_name(app.file)
+    local descriptor = pathname.base_name(app.file)
     compare({ [descriptor] = before.descriptor_text }, { [descriptor] = app.descriptor_text }, "")
     compare(before.sources, app.sources, "")
     compare(before.python_sources, app.python_sources, "")

@@ -3,6 +3,7 @@ local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
 local layout = require("host.execution.layout")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -72,11 +73,11 @@ function M.gather(paths, secret_files, skipped)
       or problem
     source = errors.check("bad_input", source, problem and fs.describe("read the input", path, problem))
     for _, secret in ipairs(secret_files) do
-      if fs.is_within(secret, source) then
+      if pathname.is_within(secret, source) then
         errors.raise("bad_input", "the input '" .. path .. "' holds the app's secret '" .. secret .. "'")
       end
     end
-    local name = fs.base_name(path)
+    local name = pathname.base_name(path)
     add(inputs, source, (name == "." or name == "..") and "" or name, 0, skipped)
   end
   return inputs
@@ -89,7 +90,7 @@ function M.split_references(arguments)
   local paths, keys = {}, {}
   for _, argument in ipairs(arguments) do
     local key = argument:match("^hosted:(.*)$")
-    local name = key and fs.base_name(key)
+    local name = key and pathname.base_name(key)
     if not key then
       paths[#paths + 1] = argument
     elseif key:find("%c") or ("/" .. key .. "/"):find("/%.?%.?/") then

@@ -3,8 +3,8 @@ local apps = require("host.app.loader")
 local bundle = require("native.bundle")
 local decisions = require("host.execution.decision")
 local errors = require("host.errors")
-local fs = require("host.fs")
 local inputs = require("host.execution.inputs")
+local pathname = require("host.pathname")
 local provision = require("host.execution.provision")
 local quotas = require("host.execution.quota")
 local uv = require("luv")
@@ -37,7 +37,7 @@ function M.decide(execution)
   execution.decision = request.decision
     or request.server and request.server.decisions:ask(question)
     or decisions.ask(question, execution.supervisor)
-  execution.profile.name = fs.base_name(question.profile):gsub("%.lua$", "")
+  execution.profile.name = pathname.base_name(question.profile):gsub("%.lua$", "")
 
   local files = { unpack(execution.programs) }
   for _, input in ipairs(request.inputs) do

@@ -1,6 +1,6 @@
 --- Looks a path up in a sandbox that is not built: in the plan that the spawner would get, and in the host's
 --- files behind it. It follows src/spawner/root.c, sysfs.c and entries.c, and a test holds it to them.
-local fs = require("host.fs")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -51,7 +51,7 @@ function M.of(plan)
     mounts[target] = mounts[target] or {}
     table.insert(mounts[target], { kind = kind, target = target, content = content })
     while kind ~= "mask" and target ~= "/" do
-      target = fs.parent(target)
+      target = pathname.parent(target)
       ancestors[target] = true
     end
   end

@@ -1,5 +1,5 @@
 --- Whether a path can be read or written in a sandbox, and the rule that decides.
-local fs = require("host.fs")
+local pathname = require("host.pathname")
 local uv = require("luv")
 local views = require("host.backend.view")
 
@@ -37,7 +37,7 @@ local function rule_of_bind(subject, mount)
       end
     end
   end
-  if not is_whole or fs.is_within(mount.target, "/sys") then
+  if not is_whole or pathname.is_within(mount.target, "/sys") then
     return "root"
   end
   return "session.root", places["session.root"]
@@ -54,7 +54,7 @@ local function hidden_by_profile(subject, path)
   }
   for rule, list in pairs(lists) do
     for index, hidden in ipairs(list) do
-      if fs.is_within(path, hidden) then
+      if pathname.is_within(path, hidden) then
         local place = subject.decision.places[rule .. "[" .. index .. "]"]
         return { allowed = false, reason = hidden .. " is hidden", rule = rule, rule_at = place }
       end
@@ -87,7 +87,7 @@ local function not_shown(subject, node, path, is_writing)
     return hidden
   end
   for _, private in ipairs(subject.private_paths) do
-    if fs.is_within(uv.fs_realpath(path) or path, private) then
+    if pathname.is_within(uv.fs_realpath(path) or path, private) then
       local reason = "%s is hidden, as the app, its secrets, Airlock's state and other workspaces always are"
       return { allowed = false, reason = reason:format(private), rule = "private" }
     end
@@ -211,7 +211,7 @@ function M.answer(subject, path, is_writing)
   answer = answer or not_shown(subject, node, path, is_writing)
   if not obstacle and node.path ~= path then
     answer.reason = "it leads to " .. node.path .. "; " .. answer.reason
-  elseif obstacle and not fs.is_within(path, node.path) then
+  elseif obstacle and not pathname.is_within(path, node.path) then
     answer.reason, answer.fix = "it leads through " .. node.path .. "; " .. answer.reason, nil
   end
   if is_writing and not answer.allowed and subject.kind == "execution" then

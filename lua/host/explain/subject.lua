@@ -276,7 +276,7 @@ function Subject:access(path, is_writing)
   path = path:gsub("/+", "/"):gsub("(.)/$", "%1")
   local existing = path
   while is_writing and not uv.fs_lstat(existing) and existing ~= "/" do
-    existing = require("host.fs").parent(existing)
+    existing = require("host.pathname").parent(existing)
   end
   local answer = self:by_mode(uv.fs_access(existing, is_writing and "W" or "R") == true)
     or require("host.explain.paths").answer(self, path, is_writing)

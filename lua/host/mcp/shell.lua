@@ -2,8 +2,8 @@
 local changes = require("host.mcp.changes")
 local errors = require("host.errors")
 local excerpts = require("host.mcp.excerpt")
-local fs = require("host.fs")
 local json = require("host.json")
+local pathname = require("host.pathname")
 local protocol = require("host.mcp.protocol")
 local task = require("host.task")
 local turns = require("host.turns")
@@ -57,7 +57,7 @@ function Shells:check_reach(id)
   for _, row in ipairs(self.server:request("GET", SESSIONS .. "s"):json().retained or {}) do
     local is_allowed = row.session_id ~= id
     for _, root in ipairs(self.settings.workspaces) do
-      is_allowed = is_allowed or fs.is_within(row.workspace, root)
+      is_allowed = is_allowed or pathname.is_within(row.workspace, root)
     end
     if not is_allowed then
       errors.invalid("that session's workspace is outside the directories that --allow-workspace allows")

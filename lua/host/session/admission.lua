@@ -2,6 +2,7 @@
 --- what to change.
 local errors = require("host.errors")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -29,17 +30,6 @@ local M = {}
 ---@field is_bind boolean? from `binds` or `extra_writable`, which give the sockets there too
 ---@field is_in_view boolean? the view has more for it than masks, so it cannot be added to a running sandbox
 
----@param path string
----@param roots string[]
----@return string? root
-local function root_of(path, roots)
-  for _, root in ipairs(roots) do
-    if fs.is_within(path, root) then
-      return root
-    end
-  end
-end
-
 --- What the host cannot look into stays as it is written: the spawner follows no link in it.
 ---@param path string
 ---@return string resolved, string? problem
@@ -48,7 +38,7 @@ local function resolve(path)
   if resolved or path == "/" then
     return resolved or path
   end
-  return resolve(fs.parent(path)):gsub("/$", "") .. "/" .. fs.base_name(path), problem
+  return resolve(pathname.parent(path)):gsub("/$", "") .. "/" .. pathname.base_name(path), problem
 end
 
 ---@param path string
@@ -58,11 +48,11 @@ end
 local function admit_path(path, rules, is_workspace)
   local source, problem = resolve(path)
   local roots = is_workspace and rules.workspace_roots or rules.writable_roots
-  if not root_of(source, roots) then
+  if not pathname.find_holder(source, roots) then
     local flag = is_workspace and "--allow-workspace" or "--allow-writable"
     local allowed = #roots > 0 and table.concat(roots, ", ") or "none"
     errors.invalid(("'%s' is outside the directories that %s allows: %s"):format(source, flag, allowed))
-  elseif root_of(source, rules.closed_paths) then
+  elseif pathname.find_holder(source, rules.closed_paths) then
     errors.invalid("'" .. path .. "' is Airlock's state, an app's code or a secret")
   elseif problem and not problem:find("^EACCES") and not (is_workspace and problem:find("^ENOENT")) then
     errors.invalid(fs.describe("use", path, problem))
@@ -80,8 +70,8 @@ end
 ---@param rules session.Rules
 local function refuse_movable_secrets(source, rules)
   for _, path in ipairs(rules.closed_paths) do
-    local top = fs.is_within(path, source) and path:match("^.?[^/]*", #source + 1)
-    if top and not root_of(source .. top, rules.private_paths) then
+    local top = pathname.is_within(path, source) and path:match("^.?[^/]*", #source + 1)
+    if top and not pathname.find_holder(source .. top, rules.private_paths) then
       local message = "'%s' cannot be writable, because it holds '%s', which is Airlock's state, "
         .. "an app's code or a secret"
       errors.invalid(message:format(source, path))
@@ -147,7 +137,7 @@ function M.adopt_owner(blueprint, rules)
   end
   local owner
   while not owner do -- one that is still to be made gets the owner of the directory above
-    owner, source = task.await_fs(uv.fs_stat, source), fs.parent(source)
+    owner, source = task.await_fs(uv.fs_stat, source), pathname.parent(source)
   end
   local function may_pin(id)
     return id == 0 and rules.allow_root
@@ -174,7 +164,7 @@ local function check_worktree(shares)
   local text = status and status.type == "file" and status.size < 4096 and fs.read(marker, 4096) or ""
   local repository = text:match("^gitdir: (/%C-)/worktrees/%C*%s*$")
   for _, share in ipairs(repository and shares or {}) do
-    if share.mode ~= "ro" and fs.is_within(repository, share.target) then
+    if share.mode ~= "ro" and pathname.is_within(repository, share.target) then
       return nil
     end
   end

@@ -3,6 +3,7 @@ local builders = require("host.session.builder")
 local errors = require("host.errors")
 local fd = require("native.fd")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local policies = require("host.session.policies")
 local process = require("native.process")
 local remedies = require("host.backend.remedies")
@@ -159,7 +160,7 @@ end
 ---@return session.Session
 local function open_session(builder, workspace, mode)
   local rules =
-    { workspace_roots = { workspace }, private_paths = { fs.parent(workspace) }, closed_paths = {} }
+    { workspace_roots = { workspace }, private_paths = { pathname.parent(workspace) }, closed_paths = {} }
   local spec = specs.parse({ workspace = { path = workspace, mode = mode }, share_net = false })
   local blueprint = builders.design(spec, rules --[[@as session.Rules]], lenient_policies())
   return sessions.start("doctor", blueprint, builder:build(blueprint))

@@ -1,6 +1,7 @@
 --- The spawner's plan for a session: the part that sessions of one kind have in common, and its shares.
 local accounts = require("host.backend.accounts")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local plans = require("host.backend.plan")
 local uv = require("luv")
 
@@ -132,7 +133,7 @@ function M.may_come_late(common, share)
     return false
   end
   for _, directory in ipairs(SYSTEM) do
-    if fs.is_within(share.target, directory) then
+    if pathname.is_within(share.target, directory) then
       return false
     end
   end

@@ -3,6 +3,7 @@
 local errors = require("host.errors")
 local fs = require("host.fs")
 local mountinfo = require("host.mountinfo")
+local pathname = require("host.pathname")
 local spawners = require("host.backend.spawner")
 
 local M = {}
@@ -21,10 +22,10 @@ local REFUSED = "a filesystem is mounted at '%s', inside the workspace, and %s; 
 function M.beneath(mounts, directory)
   local found = {}
   for _, mount in ipairs(mounts) do
-    local kept, is_new = {}, mount.path ~= directory and fs.is_within(mount.path, directory)
+    local kept, is_new = {}, mount.path ~= directory and pathname.is_within(mount.path, directory)
     for _, path in ipairs(found) do
-      kept[#kept + 1] = not fs.is_within(path, mount.path) and path or nil
-      is_new = is_new and (path == mount.path or not fs.is_within(mount.path, path))
+      kept[#kept + 1] = not pathname.is_within(path, mount.path) and path or nil
+      is_new = is_new and (path == mount.path or not pathname.is_within(mount.path, path))
     end
     kept[#kept + 1] = is_new and mount.path or nil
     found = kept
@@ -41,15 +42,15 @@ local function target_of(path, overlay, shares, rules)
   local target = overlay.target .. path:sub(#overlay.source + 1)
   for _, private in ipairs(rules.private_paths) do
     if
-      fs.is_within(private, overlay.source)
+      pathname.is_within(private, overlay.source)
       and private ~= overlay.source
-      and fs.is_within(path, private)
+      and pathname.is_within(path, private)
     then
       return nil
     end
   end
   for _, share in ipairs(shares) do
-    if #share.target > #overlay.target and fs.is_within(target, share.target) then
+    if #share.target > #overlay.target and pathname.is_within(target, share.target) then
       return nil
     end
   end

@@ -8,6 +8,7 @@ local fs = require("host.fs")
 local json = require("host.json")
 local locks = require("host.session.lock")
 local log = require("host.log")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local turns = require("host.turns")
 local uv = require("luv")
@@ -225,7 +226,7 @@ end
 local function measure(worker, record)
   local size, began_ms = { bytes = 0, files = 0, undo_bytes = 0 }, uv.now()
   for _, workspace in ipairs(record.workspaces) do
-    local top = fs.base_name(workspace.upper)
+    local top = pathname.base_name(workspace.upper)
     local upper = worker:send({ type = "measure", path = top .. "/upper" }):wait()
     local undo = worker:send({ type = "measure", path = top .. "/undo" }):wait()
     if not upper.bytes or not undo.bytes then

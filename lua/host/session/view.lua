@@ -2,6 +2,7 @@
 local listings = require("native.directory")
 local errors = require("host.errors")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local spawners = require("host.backend.spawner")
 local system_views = require("host.backend.view")
 local uv = require("luv")
@@ -21,18 +22,6 @@ local RESOLVER = "/etc/resolv.conf"
 ---@field share_masks string[] those that lie within a share
 ---@field has_host_tmp boolean
 
----@param path string
----@param directories string[]
----@return boolean
-local function is_within_any(path, directories)
-  for _, directory in ipairs(directories) do
-    if fs.is_within(path, directory) then
-      return true
-    end
-  end
-  return false
-end
-
 --- The top level is rebuilt entry by entry, so that a workspace or bind can have a place that the host lacks.
 ---@param view session.View
 ---@param hidden string[]
@@ -42,9 +31,9 @@ local function show_host_root(view, hidden)
     local path, kind = "/" .. name, assert(kinds)[index]
     if kind == "link" then
       table.insert(view.links, { target = path, text = uv.fs_readlink(path) })
-    elseif kind == "directory" and is_within_any(path, hidden) then
+    elseif kind == "directory" and pathname.find_holder(path, hidden) then
       table.insert(view.directories, path)
-    elseif kind == "directory" and not is_within_any(path, NEVER_SHOWN) then
+    elseif kind == "directory" and not pathname.find_holder(path, NEVER_SHOWN) then
       table.insert(view.binds, { target = path, source = path })
     end
   end
@@ -57,7 +46,7 @@ end
 local function shows_host_at(view, path)
   local longest, shown = 0, false
   local function consider(target, is_host)
-    if #target >= longest and fs.is_within(path, target) then
+    if #target >= longest and pathname.is_within(path, target) then
       longest, shown = #target, is_host
     end
   end
@@ -93,7 +82,7 @@ end
 ---@param view session.View
 ---@param share session.Share
 local function settle_target(view, share)
-  if is_within_any(share.target, OWN) then
+  if pathname.find_holder(share.target, OWN) then
     errors.invalid("'" .. share.target .. "' is a path of the sandbox's own")
   elseif not shows_host_at(view, share.target) then
     return
@@ -205,7 +194,7 @@ function M.stamp(view, shares)
   end
   for _, path in ipairs(view.hidden) do
     for _, share in ipairs(add(path) and {} or shares) do
-      if fs.is_within(share.source, path) then
+      if pathname.is_within(share.source, path) then
         return nil
       end
     end

@@ -6,6 +6,7 @@ local fs = require("host.fs")
 local inbox = require("host.store.inbox")
 local json = require("host.json")
 local lines = require("host.lines")
+local pathname = require("host.pathname")
 local records = require("host.store.records")
 local task = require("host.task")
 local uv = require("luv")
@@ -19,7 +20,7 @@ local LOG_REST_S = 2 * 24 * 60 * 60
 ---@param path string
 ---@param to_statement fun(record: table): native.Statement?
 local function take_file(database, path, to_statement)
-  local name = fs.base_name(path)
+  local name = pathname.base_name(path)
   local taken =
     errors.check("store_failed", database:query({ "SELECT bytes FROM intake WHERE file = ?", name }))
   local _, problem = lines.each_batch(path, taken[1] and taken[1][1] or 0, function(batch, offset)
@@ -41,7 +42,7 @@ end
 local function remove_files(database, paths)
   local statements = {}
   for index, path in ipairs(paths) do
-    statements[index] = { "DELETE FROM intake WHERE file = ?", fs.base_name(path) }
+    statements[index] = { "DELETE FROM intake WHERE file = ?", pathname.base_name(path) }
   end
   -- Durable, and with it all that was taken in before.
   errors.check("store_failed", database:transaction(statements, true))
@@ -57,7 +58,7 @@ local function take_executions(database, path)
   local status = task.await_fs(uv.fs_stat, path)
   take_file(database, path, function(record)
     if record.format ~= inbox.FORMAT then
-      errors.raise("store_failed", "store/" .. fs.base_name(path) .. " is from a newer Airlock")
+      errors.raise("store_failed", "store/" .. pathname.base_name(path) .. " is from a newer Airlock")
     end
     return records.execution(record)
   end)

@@ -2,8 +2,8 @@
 local closer = require("native.closer")
 local errors = require("host.errors")
 local fields = require("host.api.files.fields")
-local fs = require("host.fs")
 local json = require("host.json")
+local pathname = require("host.pathname")
 
 local M = {}
 
@@ -112,7 +112,7 @@ end
 local function is_on_disk_upper(workspaces, path)
   local innermost
   for _, workspace in ipairs(workspaces) do
-    if fs.is_within(path, workspace.path) and (not innermost or #workspace.path > #innermost.path) then
+    if pathname.is_within(path, workspace.path) and (not innermost or #workspace.path > #innermost.path) then
       innermost = workspace
     end
   end

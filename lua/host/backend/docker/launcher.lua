@@ -4,9 +4,9 @@ local engines = require("host.backend.docker.engine")
 local errands = require("host.backend.errand")
 local errors = require("host.errors")
 local files = require("native.files")
-local fs = require("host.fs")
 local json = require("host.json")
 local keepers = require("host.backend.keeper")
+local pathname = require("host.pathname")
 local task = require("host.task")
 local unix = require("native.unix")
 local uv = require("luv")
@@ -174,7 +174,7 @@ function Launcher:write_guest(role)
     local path = entries[index]
     while path ~= "." do
       uv.fs_chmod(self.errand.directory:path() .. "/" .. path, OPEN_TO_ALL)
-      path = fs.parent(path)
+      path = pathname.parent(path)
     end
   end
   written:resolve()

@@ -4,6 +4,7 @@ local containers = require("host.backend.docker.containers")
 local dpkg = require("host.backend.docker.dpkg")
 local errors = require("host.errors")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -96,13 +97,13 @@ local function add_listed(entries, list)
   for path in (fs.read(DPKG .. "/info/" .. list .. ".list", MAX_LIST_BYTES) or ""):gmatch("[^\n]+") do
     local is_wanted = true
     for _, left_out in ipairs(LEFT_OUT_PATHS) do
-      is_wanted = is_wanted and not fs.is_within(path, left_out)
+      is_wanted = is_wanted and not pathname.is_within(path, left_out)
     end
     -- Python would otherwise compile each module at every start.
     local cache = is_wanted
       and add_path(entries, path)
       and path:find("%.py$")
-      and fs.parent(path) .. "/__pycache__"
+      and pathname.parent(path) .. "/__pycache__"
     if cache and not entries[cache] then
       add_tree(entries, cache)
     end
@@ -172,7 +173,7 @@ end
 ---@param path string
 ---@param entry rootfs.Entry
 local function place(entries, path, entry)
-  local parent = fs.parent(path)
+  local parent = pathname.parent(path)
   if parent ~= "/" and not entries[parent] then
     place(entries, parent, { type = "directory" })
   end
@@ -181,7 +182,7 @@ end
 
 ---@param entries rootfs.Entries
 local function add_installation(entries)
-  local installation, programs = fs.parent(uv.exepath()), {}
+  local installation, programs = pathname.parent(uv.exepath()), {}
   for folder, pattern in pairs({ [""] = "^airlock[%a-]*$", ["/native"] = "%.so$" }) do
     for _, name in ipairs(errors.check("unavailable", fs.list(installation .. folder))) do
       local source = installation .. folder .. "/" .. name

@@ -4,6 +4,7 @@ local errors = require("host.errors")
 local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("host.fs")
+local pathname = require("host.pathname")
 local s3 = require("host.backend.s3")
 local snapshots = require("host.backend.snapshot")
 local task = require("host.task")
@@ -62,11 +63,11 @@ function M.upload(url, file, what)
   local path = url:match("^file://(.*)$")
   local done, message
   if path then
-    local number, problem = task.await_fs(uv.fs_open, fs.parent(path), PATH_ONLY, 0)
-    message = fs.describe("open", fs.parent(path), problem)
+    local number, problem = task.await_fs(uv.fs_open, pathname.parent(path), PATH_ONLY, 0)
+    message = fs.describe("open", pathname.parent(path), problem)
     if number then
       local folder = fd.adopt(number)
-      done, message = task.await(files.export, file, folder, fs.base_name(path), nil)
+      done, message = task.await(files.export, file, folder, pathname.base_name(path), nil)
       folder:close()
       uv.fs_chmod(path, tonumber("644", 8))
     end

@@ -1,9 +1,9 @@
 --- What an execution takes to a far end beside its inputs: its payload, and more files for its snapshot.
 local errors = require("host.errors")
 local fd = require("native.fd")
-local fs = require("host.fs")
 local inputs = require("host.execution.inputs")
 local json = require("host.json")
+local pathname = require("host.pathname")
 local provision = require("host.execution.provision")
 local snapshots = require("host.backend.snapshot")
 local task = require("host.task")
@@ -51,7 +51,7 @@ local function kept_at_home(execution)
   end
   return setmetatable(paths, {
     __index = function(_, path)
-      return fs.base_name(path):find("^%.") ~= nil or uv.fs_stat(path .. "/pyvenv.cfg") ~= nil
+      return pathname.base_name(path):find("^%.") ~= nil or uv.fs_stat(path .. "/pyvenv.cfg") ~= nil
     end,
   })
 end
