@@ -13,9 +13,9 @@ local log = require("host.log")
 local paced = require("host.changes.paced")
 local pathname = require("host.pathname")
 local selection = require("host.changes.selection")
+local semaphore = require("host.semaphore")
 local surveys = require("host.changes.survey")
 local task = require("host.task")
-local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -30,7 +30,7 @@ local FILE_MODE = tonumber("600", 8)
 local in_memory = setmetatable({}, { __mode = "k" })
 ---@type table<session.Session, {count: integer, held: table<string, changes.RevisionFile>}>
 local calls = setmetatable({}, { __mode = "k" })
-local writing = turns.new(1)
+local writing = semaphore.new(1)
 
 ---@class changes.RevisionFile
 ---@field memory table<string, string>

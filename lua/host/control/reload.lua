@@ -5,8 +5,8 @@ local errors = require("host.errors")
 local json = require("host.json")
 local log = require("host.log")
 local pathname = require("host.pathname")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -26,7 +26,7 @@ local M = {}
 
 ---@class control.Reloader: control.ReloaderParts
 ---@field private paths string[] of the apps
----@field private turns task.Turns
+---@field private lock semaphore.Semaphore
 local Reloader = {}
 Reloader.__index = Reloader
 
@@ -34,7 +34,7 @@ Reloader.__index = Reloader
 ---@param parts control.ReloaderParts
 ---@return control.Reloader
 function M.new(paths, parts)
-  local reloader = { paths = paths, turns = turns.new(1) }
+  local reloader = { paths = paths, lock = semaphore.new(1) }
   for name, part in pairs(parts) do
     reloader[name] = part
   end
@@ -163,7 +163,7 @@ end
 --- One at a time, and each reads the files after it was asked for.
 ---@return control.Reloaded? reloaded, string? message why the earlier policy stays
 function Reloader:reload()
-  local ok, outcome = pcall(self.turns.take, self.turns, self.attempt, self)
+  local ok, outcome = pcall(self.lock.take, self.lock, self.attempt, self)
   if ok then
     log.info("reloaded", outcome)
     self.events:announce({ type = "reloaded", generation = outcome.generation })

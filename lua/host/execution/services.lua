@@ -3,7 +3,7 @@ local errors = require("host.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
 local provision = require("host.execution.provision")
-local turns = require("host.turns")
+local semaphore = require("host.semaphore")
 
 local M = {}
 
@@ -13,8 +13,8 @@ local FILE_MODE = tonumber("644", 8)
 ---@class execution.Services
 ---@field private execution execution.Execution
 ---@field private cancels table<any, fun()> for the work that is under way
----@field private isolating task.Turns
----@field private pulling task.Turns
+---@field private isolating semaphore.Semaphore
+---@field private pulling semaphore.Semaphore
 ---@field private is_closed boolean?
 local Services = {}
 Services.__index = Services
@@ -154,7 +154,7 @@ end
 ---@return execution.Services
 function M.new(execution)
   local services = { execution = execution, cancels = {} }
-  services.isolating, services.pulling = turns.new(ISOLATED_CALLS_AT_ONCE), turns.new(1)
+  services.isolating, services.pulling = semaphore.new(ISOLATED_CALLS_AT_ONCE), semaphore.new(1)
   return setmetatable(services, Services)
 end
 

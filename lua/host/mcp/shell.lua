@@ -5,8 +5,8 @@ local excerpts = require("host.mcp.excerpt")
 local json = require("host.json")
 local pathname = require("host.pathname")
 local protocol = require("host.mcp.protocol")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -25,7 +25,7 @@ local SESSION =
 ---@class mcp.Shells
 ---@field private server cli.Client
 ---@field private settings mcp.ShellSettings
----@field private opening task.Turns
+---@field private opening semaphore.Semaphore
 ---@field private default_id string?
 ---@field private opened table<string, true> by id
 local Shells = {}
@@ -188,7 +188,7 @@ end
 ---@return mcp.Tool[]
 function M.tools(server, settings)
   local shells =
-    setmetatable({ server = server, settings = settings, opening = turns.new(1), opened = {} }, Shells)
+    setmetatable({ server = server, settings = settings, opening = semaphore.new(1), opened = {} }, Shells)
   local function method(name)
     return function(arguments, cancelled)
       return shells[name](shells, arguments, cancelled)

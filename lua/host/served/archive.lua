@@ -8,8 +8,8 @@ local fs = require("host.fs")
 local json = require("host.json")
 local log = require("host.log")
 local retention = require("host.execution.retention")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -24,7 +24,7 @@ local MOST_OVERSHOOT = 1.25
 ---@field store execution.Store
 ---@field private retention execution.Retention
 ---@field private database store.Database?
----@field private opening task.Turns
+---@field private opening semaphore.Semaphore
 ---@field package bytes number of all evidence: as measured, and estimated since
 ---@field package added_bytes number since it was measured
 ---@field package measured_s number
@@ -52,7 +52,7 @@ end
 ---@return served.Archive
 function M.open(store, limits)
   local archive =
-    setmetatable({ store = store, retention = limits, opening = turns.new(1), debts = {} }, Archive)
+    setmetatable({ store = store, retention = limits, opening = semaphore.new(1), debts = {} }, Archive)
   archive.bytes, archive.added_bytes, archive.measured_s = 0, 0, 0
   archive.has_news = has_inbox(store)
   archive.timer = assert(uv.new_timer())

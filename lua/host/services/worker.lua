@@ -5,8 +5,8 @@ local errors = require("host.errors")
 local links = require("host.redis.link")
 local log = require("host.log")
 local scripts = require("host.services.scripts")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 local wire = require("host.services.wire")
 
 local M = {}
@@ -34,7 +34,7 @@ local MOST_REFUSALS, MOST_TRIES_WHILE_STOPPING = 10, 25
 ---@field lease_ms integer
 ---@field commands redis.Link
 ---@field private reading redis.Link a blocking read would hold up every later command on its connection
----@field private slots task.Turns
+---@field private slots semaphore.Semaphore
 ---@field private held table<string, true> the entries that it is working on
 ---@field private held_count integer
 ---@field private freed task.Future
@@ -223,7 +223,7 @@ function Worker:begin()
   self.id, self.keys = crypto.random_hex(8), wire.keys(self.scope, self.namespace)
   self.lease_ms = math.ceil(self.bus.lease_s * 1000)
   self.commands, self.reading = links.new(self.bus.address), links.new(self.bus.address)
-  self.slots, self.held, self.held_count = turns.new(self.concurrency), {}, 0
+  self.slots, self.held, self.held_count = semaphore.new(self.concurrency), {}, 0
   self.freed, self.reading_ended = task.future(), task.future()
   task.start(self.keep_reading, self)
   task.start(self.keep_up, self)

@@ -5,8 +5,8 @@
 local errors = require("host.errors")
 local limits = require("policy.limits")
 local log = require("host.log")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -41,7 +41,7 @@ local WRITING_CALLS =
 ---@field private interval_ms number
 ---@field private due_ms number
 ---@field private rested_ms number
----@field private checks task.Turns
+---@field private checks semaphore.Semaphore
 ---@field private stops integer since the last run began
 ---@field private unlinked task.Future? an answer that PID 1 still owes
 ---@field private stopping_since_ms number? likewise
@@ -71,7 +71,7 @@ function M.new(session, uppers, max_bytes, setting)
     interval_ms = BUSY_INTERVAL_MS,
     due_ms = math.huge,
     rested_ms = 0,
-    checks = turns.new(1),
+    checks = semaphore.new(1),
     stops = 0,
     writing_calls = 0,
   }, Monitor)
@@ -174,7 +174,7 @@ end
 --- The disk calls it. Does not wait.
 function Monitor:check_if_due()
   -- What a commit adds is no run's doing.
-  local now, is_free = uv.now(), #self.checks.queue == 0 and not self.session.lock:is_held_alone()
+  local now, is_free = uv.now(), self.checks:count() == 0 and not self.session.lock:is_held_alone()
   if is_free and now >= self.rested_ms and (now >= self.due_ms or self:may_be_over()) then
     task.start(self.checks.take, self.checks, self.check, self)
   end
@@ -187,7 +187,7 @@ function Monitor:check_finished_run()
     return nil
   end
   self.disk:read()
-  if not (self:may_be_over() or self.allowed_bytes > self.max_bytes or #self.checks.queue > 0) then
+  if not (self:may_be_over() or self.allowed_bytes > self.max_bytes or self.checks:count() > 0) then
     return nil
   end
   local allowed = self.allowed_bytes

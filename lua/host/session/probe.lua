@@ -4,10 +4,10 @@ local crypto = require("native.crypto")
 local filters = require("host.session.filter")
 local fs = require("host.fs")
 local log = require("host.log")
+local semaphore = require("host.semaphore")
 local sessions = require("host.session.session")
 local spawners = require("host.backend.spawner")
 local specs = require("host.session.spec")
-local turns = require("host.turns")
 local uuid = require("host.uuid")
 
 local M = {}
@@ -86,7 +86,7 @@ end
 ---@param workspace string an empty directory that the spawner's ceiling allows
 ---@return session.Findings
 function M.find_out(registry, workspace)
-  local findings, one_at_a_time, is_working_ahead = { controls_missing = {} }, turns.new(1), false
+  local findings, one_at_a_time, is_working_ahead = { controls_missing = {} }, semaphore.new(1), false
   local function probe()
     local found, is_final = try(registry, workspace)
     if not registry.probe_again then

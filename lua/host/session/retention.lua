@@ -6,8 +6,8 @@ local fs = require("host.fs")
 local log = require("host.log")
 local overlays = require("host.changes.overlay")
 local pending = require("host.changes.pending")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 local uppers = require("host.session.uppers")
 local uv = require("luv")
 
@@ -20,7 +20,7 @@ M.BOOT_ID = (fs.read("/proc/sys/kernel/random/boot_id", 64) or ""):match("%S+")
 ---@field private records table<string, session.UpperRecord> by id
 ---@field private examined table<string, task.Future> while it is not yet known whether one stays
 ---@field private cancel_expiry table<string, fun()>
----@field private examining task.Turns
+---@field private examining semaphore.Semaphore
 ---@field private uppers session.Uppers
 ---@field private registry session.Registry
 local Retention = {}
@@ -35,7 +35,7 @@ function M.new(registry)
     records = {},
     examined = {},
     cancel_expiry = {},
-    examining = turns.new(MAX_EXAMINING),
+    examining = semaphore.new(MAX_EXAMINING),
   }, Retention)
 end
 

@@ -4,8 +4,8 @@ local closer = require("native.closer")
 local descriptors = require("host.descriptors")
 local errors = require("host.errors")
 local limits = require("policy.limits")
-local locks = require("host.session.lock")
 local log = require("host.log")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
 local uv = require("luv")
 
@@ -42,7 +42,7 @@ local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes
 ---@field deployment deployment.Deployment the one that it began under
 ---@field origin session.Origin
 ---@field memory_uppers table<string, native.Fd> by path; they outlive the sandbox, until it is deleted
----@field lock session.Lock shared by file calls and diffs; a commit holds it alone
+---@field lock semaphore.Semaphore shared by file calls and diffs; a commit holds it alone
 ---@field transfers integer how many file requests are not yet answered in full
 ---@field progress table? of a diff or commit
 ---@field sandbox backend.Sandbox
@@ -193,7 +193,7 @@ function M.start(id, blueprint, sandbox, on_idle)
     on_idle = on_idle,
     sandbox = sandbox,
     shell = sandbox.shell,
-    lock = locks.new(),
+    lock = semaphore.new(),
     transfers = 0,
     memory_uppers = sandbox.handle:take_uppers(),
   }, Session)

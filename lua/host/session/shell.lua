@@ -7,8 +7,8 @@ local fd = require("native.fd")
 local hints = require("host.hints")
 local plans = require("host.backend.plan")
 local script = require("host.session.script")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 local uv = require("luv")
 
 local M = {}
@@ -56,7 +56,7 @@ local OWN_RUN_TIMEOUT_S = 5
 ---@field background_runs session.BackgroundRuns
 ---@field private options session.ShellOptions? from `settle`
 ---@field package channel native.Channel?
----@field private turns task.Turns
+---@field private lock semaphore.Semaphore
 ---@field private queued table<task.Future, true>
 ---@field private pending table<string, session.Pending> what PID 1 has yet to answer
 ---@field private held_back table[]? background runs that wait for a thaw
@@ -103,7 +103,7 @@ end
 function M.open(socket, environment)
   local shell = setmetatable({
     background_runs = background.new(),
-    turns = turns.new(1),
+    lock = semaphore.new(1),
     queued = {},
     pending = {},
     last_id = 0,
@@ -287,7 +287,7 @@ end
 
 ---@return boolean
 function Shell:is_queue_full()
-  return #self.turns.queue > M.MAX_QUEUED_RUNS
+  return self.lock:count() > M.MAX_QUEUED_RUNS
 end
 
 --- Waits for the run's turn, and then until its code has ended. Its events may still be on their way.
@@ -298,7 +298,7 @@ function Shell:run(request, control)
   if self.closed_reason then
     return finished({ failure = self.closed_reason })
   end
-  local ticket = self.turns:join()
+  local ticket = self.lock:join()
   self.queued[ticket] = true
   self:count_runs(1)
   if not ticket.values then
@@ -312,7 +312,7 @@ function Shell:run(request, control)
   local outcome = may_start and self:execute(request, control)
     or finished({ failure = self.closed_reason or "the client left" })
   self:count_runs(-1)
-  self.turns:leave(ticket)
+  self.lock:leave(ticket)
   return outcome
 end
 
@@ -339,7 +339,7 @@ end
 ---@param body function
 ---@return any ... what `body` returns
 function Shell:exclusive(body)
-  return self.turns:take(body)
+  return self.lock:take(body)
 end
 
 ---@private
@@ -375,7 +375,7 @@ end
 --- Whether `exclusive` would not have to wait.
 ---@return boolean
 function Shell:is_between_runs()
-  return #self.turns.queue == 0
+  return self.lock:count() == 0
 end
 
 --- Runs `body` while the session's processes are stopped. Only inside `exclusive`. The shell leaves its

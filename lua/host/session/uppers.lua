@@ -6,11 +6,10 @@ local durable = require("host.durable")
 local errors = require("host.errors")
 local fs = require("host.fs")
 local json = require("host.json")
-local locks = require("host.session.lock")
 local log = require("host.log")
 local pathname = require("host.pathname")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 local uv = require("luv")
 local workers = require("host.backend.worker")
 
@@ -60,9 +59,9 @@ SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 ---@class session.Uppers
 ---@field disk session.Disk
 ---@field spawner backend.Spawner
----@field private locks table<string, session.Lock>
+---@field private locks table<string, semaphore.Semaphore>
 ---@field private removing table<string, task.Future|true> a future during the first tries
----@field private measuring task.Turns
+---@field private measuring semaphore.Semaphore
 ---@field private directory native.Fd
 local Uppers = {}
 Uppers.__index = Uppers
@@ -77,7 +76,7 @@ function M.new(directory, spawner, reserve_bytes)
     spawner = spawner,
     disk = disks.new(directory, reserve_bytes),
     removing = {},
-    measuring = turns.new(MAX_MEASURING),
+    measuring = semaphore.new(MAX_MEASURING),
     locks = setmetatable({}, { __mode = "v" }),
   }, Uppers)
 end
@@ -189,9 +188,9 @@ end
 
 ---@private
 ---@param id string
----@return session.Lock
+---@return semaphore.Semaphore
 function Uppers:lock(id)
-  local lock = self.locks[id] or locks.new()
+  local lock = self.locks[id] or semaphore.new()
   self.locks[id] = lock
   return lock
 end

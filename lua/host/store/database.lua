@@ -1,21 +1,21 @@
 --- A SQLite file for tasks to wait on. Requiring this loads SQLite.
 local json = require("host.json")
+local semaphore = require("host.semaphore")
 local sqlite = require("native.sqlite")
 local task = require("host.task")
-local turns = require("host.turns")
 
 local M = {}
 
 ---@class store.Database
 ---@field private native native.Database
----@field private turns task.Turns
+---@field private lock semaphore.Semaphore
 local Database = {}
 Database.__index = Database
 
 ---@param statements native.Statement[]
 ---@return native.Rows[]? results, string? message, string? code
 function Database:run(statements)
-  return self.turns:take(task.await, self.native.run, self.native, statements)
+  return self.lock:take(task.await, self.native.run, self.native, statements)
 end
 
 ---@param statement native.Statement
@@ -34,7 +34,7 @@ function Database:query_unless_cancelled(statement, on_cancel)
   on_cancel(function()
     is_cancelled = true
   end)
-  local results, message = self.turns:take(function()
+  local results, message = self.lock:take(function()
     if is_cancelled then
       return nil, "the query was cancelled"
     end
@@ -70,7 +70,7 @@ end
 ---@param untrusted boolean? allow only bounded reading
 ---@return store.Database
 function M.open(path, untrusted)
-  return setmetatable({ native = sqlite.open(path, untrusted), turns = turns.new(1) }, Database)
+  return setmetatable({ native = sqlite.open(path, untrusted), lock = semaphore.new(1) }, Database)
 end
 
 --- A parameter list cannot hold nil.

@@ -6,13 +6,13 @@ local json = require("host.json")
 local pipeline = require("host.supervisor.pipeline")
 local records = require("host.store.records")
 local schema = require("host.store.schema")
+local semaphore = require("host.semaphore")
 local spending = require("host.store.spending")
-local turns = require("host.turns")
 
 local M = {}
 
 --- One admission at a time, so that this process never races itself for a budget.
-local admissions, opening = turns.new(1), turns.new(1)
+local admissions, opening = semaphore.new(1), semaphore.new(1)
 
 local ENDED = { code = "cancelled", message = "the execution ended before the call could run" }
 

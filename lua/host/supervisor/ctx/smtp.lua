@@ -5,14 +5,14 @@ local json = require("host.json")
 local mail_text = require("host.supervisor.mail_text")
 local native = require("native.smtp")
 local runner = require("host.supervisor.runner")
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 
 local M = {}
 
 local MOST_RECIPIENTS, LONGEST_ADDRESS = 100, 254
 --- Each takes a thread.
-local deliveries = turns.new(16)
+local deliveries = semaphore.new(16)
 
 local SERVER = check.record({
   url = check.where("an smtp:// or smtps:// URL", function(value)

@@ -1,9 +1,9 @@
+local semaphore = require("host.semaphore")
 local task = require("host.task")
-local turns = require("host.turns")
 
-describe("turns", function()
+describe("a semaphore's tickets", function()
   it("go in the order of asking, past whoever gave up", function()
-    local queue, order = turns.new(1), {}
+    local queue, order = semaphore.new(1), {}
     local first = queue:join()
     local tickets = {}
     for index = 1, 3 do
@@ -19,11 +19,11 @@ describe("turns", function()
     assert.same({}, order)
     queue:leave(first)
     assert.same({ 1, 3 }, order)
-    assert.same({}, queue.queue)
+    assert.equal(0, queue:count())
   end)
 
   it("pass through a long queue of tasks that leave at once", function()
-    local queue, count = turns.new(1), 0
+    local queue, count = semaphore.new(1), 0
     local first = queue:join()
     for _ = 1, 1000 do
       task.start(function()
@@ -38,9 +38,9 @@ describe("turns", function()
   end)
 end)
 
-describe("a fixed number of turns", function()
+describe("a semaphore with a capacity", function()
   it("go in order through a long queue, also past tasks that fail", function()
-    local queue, gate, order = turns.new(2), task.future(), {}
+    local queue, gate, order = semaphore.new(2), task.future(), {}
     for _ = 1, 2 do
       task.start(queue.take, queue, gate.wait, gate)
     end
@@ -56,5 +56,18 @@ describe("a fixed number of turns", function()
     for index, taken in ipairs(order) do
       assert.equal(index, taken)
     end
+  end)
+end)
+
+describe("an exclusive ticket", function()
+  it("waits for those before it, and holds up those behind it", function()
+    local lock = semaphore.new()
+    local first, second, alone, last = lock:join(), lock:join(), lock:join(true), lock:join()
+    lock:leave(first)
+    assert.is_nil(alone.values)
+    lock:leave(second)
+    assert.is_true(alone.values ~= nil and last.values == nil)
+    lock:leave(alone)
+    assert.is_not_nil(last.values)
   end)
 end)
