@@ -32,7 +32,7 @@ objects = $(patsubst src/%.c,build/objects/%.o,$(call sources,$1))
 # What each program may use. An include that points the wrong way fails to link.
 SPAWNER_FOLDERS = base plan init spawner
 HOST_FOLDERS = base plan json loop workspace sandbox bridge script
-BUNDLED := $(sort $(shell find -H lua/host lua/policy lua/tools profiles seccomp/*.lua src/guest -name '*.lua' -o -name '*.py' -o -name '*.bash'))
+BUNDLED := $(sort $(shell find -H $(filter-out lua/types,$(wildcard lua/*)) profiles seccomp/*.lua src/guest -name '*.lua' -o -name '*.py' -o -name '*.bash'))
 # Kept as text too: to give a shipped rule its line, and for `airlock init` to write out.
 BUNDLED_TEXT := $(sort $(wildcard profiles/* seccomp/*.lua seccomp/spawner/* lua/tools/* lua/policy/env.lua lua/policy/limits.lua) \
 	$(shell find -H template -type f)) build/definitions.lua

@@ -1,5 +1,5 @@
 local context = require("host.execution.context")
-local json = require("host.json")
+local json = require("base.json")
 
 local function assert_refused(text, cause)
   local parsed, message = context.parse(text, "context.json")

@@ -1,5 +1,5 @@
 local contract = require("host.execution.contract")
-local errors = require("host.errors")
+local errors = require("base.errors")
 
 local function decide(entries)
   local _, problem = errors.catch(contract.parse, entries)

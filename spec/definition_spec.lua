@@ -1,5 +1,5 @@
-local definition = require("host.supervisor.definition")
-local json = require("host.json")
+local definition = require("supervisor.definition")
+local json = require("base.json")
 
 local function run() end
 

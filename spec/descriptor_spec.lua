@@ -1,5 +1,5 @@
-local descriptor = require("host.app.descriptor")
-local json = require("host.json")
+local descriptor = require("app.descriptor")
+local json = require("base.json")
 
 local function parse(text)
   return assert(descriptor.parse(text, "app.yaml"))

@@ -1,6 +1,6 @@
 local file_time = require("host.changes.file_time")
 local process = require("native.process")
-local task = require("host.task")
+local task = require("base.task")
 
 describe("the time at which a session opens", function()
   local real_file_time, real_sleep = process.file_time, task.sleep

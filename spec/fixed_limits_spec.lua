@@ -1,11 +1,11 @@
 --- Limits that would take too long to reach from outside. See also tests/blackbox/test_fixed_limits.py.
 local fd = require("native.fd")
-local host = require("host.supervisor.host")
-local journals = require("host.supervisor.journal")
-local pools = require("host.served.pool.pool")
-local task = require("host.task")
+local host = require("supervisor.host")
+local journals = require("supervisor.journal")
+local pools = require("host.server.pool.pool")
+local task = require("base.task")
 local uv = require("luv")
-local yards = require("host.served.pool.yard")
+local yards = require("host.server.pool.yard")
 
 local MIB = 1024 * 1024
 

@@ -1,4 +1,4 @@
-local pathname = require("host.pathname")
+local pathname = require("base.pathname")
 
 describe("pathname.is_within", function()
   it("takes a directory itself and what lies beneath it", function()

@@ -1,6 +1,6 @@
-local json = require("host.json")
+local json = require("base.json")
 local native = require("native.json")
-local values = require("host.json.values")
+local values = require("base.json.values")
 
 -- stylua: ignore
 local SCALARS = {

@@ -1,4 +1,4 @@
-local json = require("host.json")
+local json = require("base.json")
 
 local BYTES = { bytes = true }
 

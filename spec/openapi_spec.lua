@@ -3,9 +3,9 @@
 assert(package.loadlib("./build/spec/native.so", "*"))
 package.cpath = package.cpath .. ";build/?.so"
 
-local problems = require("host.app.problems")
+local problems = require("app.problems")
 local routes = require("host.api.routes")
-local yaml = require("host.app.yaml")
+local yaml = require("app.yaml")
 
 local function plain(node)
   if node.kind == "scalar" then

@@ -1,4 +1,4 @@
-local outline = require("host.script.outline")
+local outline = require("app.confined.outline")
 
 describe("the outline of a Lua file", function()
   local TEXT = [==[

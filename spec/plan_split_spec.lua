@@ -1,5 +1,5 @@
-local plan_split = require("host.backend.plan_split")
-local plans = require("host.backend.plan")
+local plan_split = require("sandbox.plan_split")
+local plans = require("sandbox.plan")
 
 describe("dividing a plan", function()
   --- Each entry is "kind target". A share's source is a directory.

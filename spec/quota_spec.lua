@@ -34,7 +34,7 @@ describe("a quota", function()
 end)
 
 describe("the live monitor", function()
-  local task = require("host.task")
+  local task = require("base.task")
 
   local function stop_reason(measured)
     local reason

@@ -1,4 +1,4 @@
-local json = require("host.json")
+local json = require("base.json")
 local reducer = require("policy.reducer")
 
 local function event(id, at)

@@ -1,7 +1,7 @@
-local allowance = require("host.store.allowance")
-local containers = require("host.backend.docker.containers")
-local descriptor = require("host.app.descriptor")
-local presign = require("host.backend.external.presign")
+local allowance = require("store.allowance")
+local containers = require("sandbox.docker.containers")
+local descriptor = require("app.descriptor")
+local presign = require("sandbox.external.presign")
 local wire = require("host.execution.remote.wire")
 
 describe("host paths", function()

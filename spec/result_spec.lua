@@ -1,5 +1,5 @@
 local account = require("host.execution.account")
-local json = require("host.json")
+local json = require("base.json")
 local limits = require("policy.limits")
 local result = require("host.execution.result")
 local verdict = require("host.execution.verdict")
@@ -24,7 +24,7 @@ local function execution(ending, problem_codes)
     id = "id",
     outcome = outcome,
     decision = { limits = LIMITS, profile = {}, places = {} },
-    request = { app = require("host.app.loader").none(), agent = "main", limits = {} },
+    request = { app = require("app.loader").none(), agent = "main", limits = {} },
     quota = { bytes = 1, bytes_key = "max_exec_workspace_delta_bytes" },
     collected = { artifacts = {}, problems = problems },
     calls = { listed = {}, count = 0, cost = 0 },

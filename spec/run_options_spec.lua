@@ -1,4 +1,4 @@
-local run_options = require("host.cli.run_options")
+local run_options = require("cli.run_options")
 
 describe("the options of airlock run", function()
   it("are the same in their plain spelling and in any other", function()

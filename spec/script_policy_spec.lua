@@ -1,4 +1,4 @@
-local policy = require("host.script.policy")
+local policy = require("app.confined.policy")
 
 local function overridden(body)
   return assert(

@@ -1,4 +1,4 @@
-local secrets = require("host.supervisor.secrets")
+local secrets = require("supervisor.secrets")
 
 describe("the secret scrubber", function()
   it("replaces every occurrence with the secret's name", function()

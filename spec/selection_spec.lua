@@ -27,7 +27,7 @@ local function fates(changes)
 end
 
 describe("a long list of changes", function()
-  local task, uv = require("host.task"), require("luv")
+  local task, uv = require("base.task"), require("luv")
   local rows = {}
   for index = 1, 5000 do
     rows[index] = { "file" .. index, "added", "file" }

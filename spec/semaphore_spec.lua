@@ -1,5 +1,5 @@
-local semaphore = require("host.semaphore")
-local task = require("host.task")
+local semaphore = require("base.semaphore")
+local task = require("base.task")
 
 describe("a semaphore's tickets", function()
   it("go in the order of asking, past whoever gave up", function()

@@ -1,6 +1,6 @@
-local addresses = require("host.redis.address")
+local addresses = require("relay.redis.address")
 local contexts = require("host.execution.context")
-local descriptor = require("host.app.descriptor")
+local descriptor = require("app.descriptor")
 
 describe("the URL of a Redis server", function()
   it("gives the place, the database and the credentials", function()

@@ -1,7 +1,7 @@
 local channel = require("native.channel")
 local fd = require("native.fd")
 local shells = require("host.session.shell")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 describe("a session's shell", function()

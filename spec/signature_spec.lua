@@ -1,5 +1,5 @@
-local json = require("host.json")
-local signature = require("host.supervisor.signature")
+local json = require("base.json")
+local signature = require("supervisor.signature")
 
 local function bind(param, request)
   local tool = { id = "a.b", params = { x = param }, param_names = { "x" } }

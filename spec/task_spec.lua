@@ -3,7 +3,7 @@ describe("an error at the top of a task", function()
 
   before_each(function()
     -- A copy of its own, since the reporter is set for good.
-    task = dofile("lua/host/task.lua")
+    task = dofile("lua/base/task.lua")
   end)
 
   it("is raised by default", function()
@@ -29,7 +29,7 @@ describe("an error at the top of a task", function()
 end)
 
 describe("a wait with a limit", function()
-  local task, uv = require("host.task"), require("luv")
+  local task, uv = require("base.task"), require("luv")
 
   local function outcome_of(future, seconds, meanwhile)
     local outcome

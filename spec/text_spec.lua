@@ -1,4 +1,4 @@
-local text = require("host.text")
+local text = require("base.text")
 
 describe("a text file", function()
   it("loses its UTF-8 byte order mark and nothing else", function()

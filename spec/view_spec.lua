@@ -1,6 +1,6 @@
-local errors = require("host.errors")
+local errors = require("base.errors")
 local uv = require("luv")
-local view = require("host.backend.view")
+local view = require("sandbox.view")
 
 describe("a sandbox's view of the host", function()
   local DIRECTORIES = { "/usr", "/usr/bin", "/usr/app", "/java-1", "/java-2" }

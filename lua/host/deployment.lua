@@ -1,11 +1,11 @@
 --- The apps and their supervisors as loaded. Each execution and session holds the deployment that it began
 --- under, so another can take its place at any moment.
-local apps = require("host.app.loader")
-local errors = require("host.errors")
+local apps = require("app.loader")
+local errors = require("base.errors")
 local policies = require("host.session.policies")
 local provision = require("host.execution.provision")
 local suggest = require("policy.suggest")
-local task = require("host.task")
+local task = require("base.task")
 
 local M = {}
 
@@ -13,7 +13,7 @@ local M = {}
 ---@field app app.App
 ---@field supervisor execution.Supervisor? absent from what serves a server without apps
 ---@field hosting execution.Hosting?
----@field decisions served.Decisions
+---@field decisions server.Decisions
 ---@field pool pool.Pool
 
 ---@class deployment.Deployment
@@ -42,7 +42,7 @@ function M.load(paths, store, earlier, shown, secrets_are_optional)
   local earlier_apps = earlier and earlier.apps or {}
   deployment.number, deployment.notes = earlier and earlier.number + 1 or 1, {}
   for index, path in ipairs(paths) do
-    local files = earlier and require("host.app.files").while_serving(earlier_apps[index], deployment.notes)
+    local files = earlier and require("app.files").while_serving(earlier_apps[index], deployment.notes)
     deployment.apps[index] = apps.load(path, { files = files, secrets_are_optional = secrets_are_optional })
     if secrets_are_optional then
       apps.stand_in_for_secrets(deployment.apps[index])
@@ -55,8 +55,8 @@ function M.load(paths, store, earlier, shown, secrets_are_optional)
       app = app,
       supervisor = supervisor,
       hosting = hosting and require("host.execution.hosting").open(app, store, earlier_apps[index]),
-      pool = require("host.served.pool.pool").new(),
-      decisions = require("host.served.decisions").new(supervisor or deployment.policies.shipped),
+      pool = require("host.server.pool.pool").new(),
+      decisions = require("host.server.decisions").new(supervisor or deployment.policies.shipped),
     }
     deployment.default = deployment.default or served
     if app.id then

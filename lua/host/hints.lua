@@ -1,6 +1,6 @@
 --- Advice for a run that failed because its sandbox lacks something that the host has.
-local pathname = require("host.pathname")
-local task = require("host.task")
+local pathname = require("base.pathname")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

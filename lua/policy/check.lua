@@ -5,7 +5,7 @@ local suggest = require("policy.suggest")
 
 local M = {}
 
-local MOST_RAISED = 50
+local MAX_RAISED = 50
 
 ---@alias check.Checker fun(value: any, name: string, faults: check.Fault[]?): any
 ---@alias check.Fault {name: string, value: any, message: string}
@@ -203,7 +203,7 @@ function M.file(checker, value, file, origin)
   origin = origin or {}
   local messages = describe(faults, file, origin)
   if messages[1] and not origin.report then
-    error(table.concat(messages, "\n", 1, math.min(#messages, MOST_RAISED)), 0)
+    error(table.concat(messages, "\n", 1, math.min(#messages, MAX_RAISED)), 0)
   end
   for _, message in ipairs(messages) do
     origin.report(message)

@@ -7,7 +7,7 @@ local git_redirects = require("policy.git_redirects")
 
 local M = {}
 
-local MOST_NAMES_SHOWN = 8
+local MAX_NAMES_SHOWN = 8
 local LONGEST_NAME_SHOWN = 80
 local LONGEST_POINTER = 4096
 local EXECUTABLE = tonumber("111", 8)
@@ -88,7 +88,7 @@ end
 ---@return string?
 local function describe_settings(what, names)
   local shown = {}
-  for index = 1, math.min(#names, MOST_NAMES_SHOWN) do
+  for index = 1, math.min(#names, MAX_NAMES_SHOWN) do
     shown[index] = names[index]:sub(1, LONGEST_NAME_SHOWN):gsub("[^ -~]", "?")
   end
   local more = #names > #shown and (" and %d more"):format(#names - #shown) or ""

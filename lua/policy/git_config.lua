@@ -2,7 +2,7 @@
 local M = {}
 
 --- Far beyond any real file. They bound the memory that a hostile one can take.
-local MOST_SETTINGS = 20000
+local MAX_SETTINGS = 20000
 local LONGEST_HEADER = 1024
 
 local BYTE_ORDER_MARK = "\239\187\191"
@@ -144,7 +144,7 @@ function M.parse(text)
     end
     if not after then
       return malformed(text, at)
-    elseif #settings > MOST_SETTINGS or header and #header > LONGEST_HEADER then
+    elseif #settings > MAX_SETTINGS or header and #header > LONGEST_HEADER then
       return nil, "it has too many settings, or too long a section name"
     end
     at = text:find("[^ \t\r\n]", after)

@@ -2,7 +2,7 @@
 local M = {}
 
 local LONGEST_WORD = 100
-local MOST_LISTED = 12
+local MAX_LISTED = 12
 local SHORTEST_FRAGMENT = 3
 
 --- Edits that turn `a` into `b`. Swapping two neighbours counts as one, being the commonest slip.
@@ -110,8 +110,8 @@ function M.hint(word, candidates)
   elseif #names == 0 then
     return "there are none to choose from"
   end
-  local rest = #names > MOST_LISTED and " and " .. #names - MOST_LISTED .. " more" or ""
-  return "expected one of: " .. table.concat(names, ", ", 1, math.min(#names, MOST_LISTED)) .. rest
+  local rest = #names > MAX_LISTED and " and " .. #names - MAX_LISTED .. " more" or ""
+  return "expected one of: " .. table.concat(names, ", ", 1, math.min(#names, MAX_LISTED)) .. rest
 end
 
 return M

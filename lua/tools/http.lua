@@ -2,7 +2,7 @@
 --- see them. docs/shipped-tools.md describes the settings.
 local M = {}
 
-local MOST_REDIRECTS = 5
+local MAX_REDIRECTS = 5
 local DEFAULT_MAX_BYTES = 8 * 1024 * 1024
 local HOST_KEYS = { origin = true, methods = true, headers = true, networks = true }
 local REDIRECTS = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
@@ -124,7 +124,7 @@ M.fetch = {
   },
   run = function(ctx, params)
     local hop, target = { method = params.method, body = params.body }, params.url
-    for _ = 0, MOST_REDIRECTS do
+    for _ = 0, MAX_REDIRECTS do
       local url, problem = ctx.http.parse_url(target, hop.url and hop.url.url)
       if not url then
         return nil, problem
@@ -144,7 +144,7 @@ M.fetch = {
         hop.method, hop.body = "GET", nil
       end
     end
-    return nil, "more than " .. MOST_REDIRECTS .. " redirects"
+    return nil, "more than " .. MAX_REDIRECTS .. " redirects"
   end,
 }
 

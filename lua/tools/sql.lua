@@ -1,7 +1,7 @@
 --- Read-only SQL over the SQLite file that `config.database` names in the app's storage.
 local M = {}
 
-local DEFAULT_MAX_ROWS, MOST_TABLES = 1000, 100000
+local DEFAULT_MAX_ROWS, MAX_TABLES = 1000, 100000
 
 ---@param ctx tools.Context
 ---@param sql string
@@ -32,7 +32,7 @@ M.schema = {
   description = "The CREATE statement of each table and view, by name.",
   run = function(ctx)
     local sql = "SELECT name, sql FROM sqlite_schema WHERE type IN ('table', 'view')"
-    local found, message = query(ctx, sql, nil, MOST_TABLES)
+    local found, message = query(ctx, sql, nil, MAX_TABLES)
     local statements = {}
     for _, row in ipairs(found and found.rows or {}) do
       statements[row[1]] = row[2]

@@ -5,13 +5,13 @@
 ---@class execution.Server
 ---@field environment table<string, string> the variables that a policy may choose from
 ---@field private_paths string[] of all its apps
----@field decisions served.Decisions
----@field supply served.Supply
+---@field decisions server.Decisions
+---@field supply server.Supply
 ---@field pool pool.Pool
----@field audit served.Audit
+---@field audit server.Audit
 ---@field defers_evidence boolean? the program may start before it is in the evidence
 ---@field defers_audit boolean? likewise
----@field on_event fun(event: served.Event)
+---@field on_event fun(event: server.Event)
 
 ---@class execution.Request
 ---@field id string? default: a new one
@@ -29,8 +29,8 @@
 ---@field inputs execution.Input[]
 ---@field references table<string, string>? a key in the hosting for each input that can be pulled
 ---@field hosting execution.Hosting?
----@field open_sandbox fun(mode: string): backend.Sandbox for a call of an isolated tool
----@field open_container (fun(): backend.Sandbox)? likewise, where this process cannot reach Docker
+---@field open_sandbox fun(mode: string): sandbox.Sandbox for a call of an isolated tool
+---@field open_container (fun(): sandbox.Sandbox)? likewise, where this process cannot reach Docker
 ---@field contract execution.Declared[]
 ---@field keeps_from_work (fun(name: string): boolean)? undeclared files of the current directory to keep
 ---@field out {directory: native.Fd, owner: {uid: integer, gid: integer}?}?

@@ -1,6 +1,6 @@
 ---@meta native.redis
 
---- Redis's protocol, through hiredis. `host.redis.link` moves the bytes.
+--- Redis's protocol, through hiredis. `relay.redis.link` moves the bytes.
 local M = {}
 
 ---@class native.RedisReader

@@ -1,9 +1,9 @@
 ---@meta
 
---- What the modes `docker` and `external` are made of. The host has a `backend.Remote`, and `airlock worker`
---- a `backend.Station`. Every method may wait, and raises a failure.
+--- What the modes `docker` and `external` are made of. The host has a `sandbox.Remote`, and `airlock worker`
+--- a `sandbox.Station`. Every method may wait, and raises a failure.
 
----@class backend.Order: docker.Order
+---@class sandbox.Order: docker.Order
 ---@field secrets table<string, string>
 ---@field quota execution.Quota
 ---@field directories string[] the app's, and its storage
@@ -11,31 +11,31 @@
 ---@field patience_s number|false how long the worker may take
 ---@field max_output_bytes number|false of the output snapshot
 
----@class backend.Remote
+---@class sandbox.Remote
 ---@field shares_files boolean? the far end sees the app's directories, and can be handed streams
 ---@field is_combined boolean?
 ---@field may_have_started boolean?
 ---@field is_cancelled boolean?
----@field key fun(self: backend.Remote, role: "input"|"output"): string? of a snapshot
----@field probe fun(self: backend.Remote)
----@field start fun(self: backend.Remote, payload: string, input: native.Fd, streams: native.Fd[]?)
----@field cancel fun(self: backend.Remote) does not wait
----@field collect fun(self: backend.Remote): native.Fd? the output; nil if it was cancelled before it began
----@field close fun(self: backend.Remote): table<string, string> removes everything; gives logs by name
+---@field key fun(self: sandbox.Remote, role: "input"|"output"): string? of a snapshot
+---@field probe fun(self: sandbox.Remote)
+---@field start fun(self: sandbox.Remote, payload: string, input: native.Fd, streams: native.Fd[]?)
+---@field cancel fun(self: sandbox.Remote) does not wait
+---@field collect fun(self: sandbox.Remote): native.Fd? the output; nil if it was cancelled before it began
+---@field close fun(self: sandbox.Remote): table<string, string> removes everything; gives logs by name
 
----@class backend.Station
+---@class sandbox.Station
 ---@field scratch string a directory of the worker's own
 ---@field cancelled task.Future
 ---@field ids {uid: integer, gid: integer}? for the program, in place of a leased uid
 ---@field echo boolean?
 ---@field forward_input boolean?
----@field fetch_payload fun(self: backend.Station, packer: snapshot.Packer): string
----@field fetch_input fun(self: backend.Station): native.Fd, string? with its key
----@field launch_executor (fun(self: backend.Station, quota: execution.Quota): native.Fd[])?
----@field hand_back fun(self: backend.Station, write: fun(output: native.Fd, key: string?))
----@field close fun(self: backend.Station)
+---@field fetch_payload fun(self: sandbox.Station, packer: snapshot.Packer): string
+---@field fetch_input fun(self: sandbox.Station): native.Fd, string? with its key
+---@field launch_executor (fun(self: sandbox.Station, quota: execution.Quota): native.Fd[])?
+---@field hand_back fun(self: sandbox.Station, write: fun(output: native.Fd, key: string?))
+---@field close fun(self: sandbox.Station)
 
---- A cluster. Another is one more file in lua/host/backend/external/engines, with `VARIABLES`,
+--- A cluster. Another is one more file in lua/sandbox/external/engines, with `VARIABLES`,
 --- `connect(settings)` that gives this, and `enter()` that gives an `external.Node`.
 ---@class external.Engine
 ---@field probe fun(self: external.Engine)

@@ -37,7 +37,7 @@ static int run_supervisor(const char *name)
     if (installation_inherit() < 0 || privilege_drop((uid_t)-1, (gid_t)-1, &err) < 0 ||
         prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, name) < 0)
         return EXIT_HARNESS;
-    return script_main("host.supervisor.main", 0, NULL);
+    return script_main("supervisor.main", 0, NULL);
 }
 
 /* It gives up its privileges on its first message, which says whose to take. */
@@ -45,7 +45,7 @@ static int run_launcher(const char *name)
 {
     if (installation_inherit() < 0 || prctl(PR_SET_NAME, name) < 0)
         return EXIT_HARNESS;
-    return script_main("host.backend.sudo_launcher", 0, NULL);
+    return script_main("sandbox.sudo_launcher", 0, NULL);
 }
 
 static int run_host(int count, char **arguments)
@@ -57,7 +57,7 @@ static int run_host(int count, char **arguments)
     /* It then loads while Lua does. Without root it must first be told of a state directory. */
     if (count > 0 && strcmp(arguments[0], "run") == 0 && getuid() == 0)
         child_start_ahead("airlock-spawner");
-    return script_main("host.cli.main", count, arguments);
+    return script_main("cli.main", count, arguments);
 }
 
 int main(int argc, char **argv)

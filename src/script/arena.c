@@ -7,7 +7,7 @@
 #include <sys/param.h>
 
 /* Nothing of the arena goes back to the kernel, so it holds little more than a server's usual heap. */
-enum { HUGE_PAGE_BYTES = 2 * 1024 * 1024, ARENA_BYTES = 4 * HUGE_PAGE_BYTES, GRAIN = 16, MOST_BYTES = 1024 };
+enum { HUGE_PAGE_BYTES = 2 * 1024 * 1024, ARENA_BYTES = 4 * HUGE_PAGE_BYTES, GRAIN = 16, MAX_BYTES = 1024 };
 
 struct free_block {
     struct free_block *next;
@@ -16,14 +16,14 @@ struct free_block {
 static struct {
     char *start;
     size_t used;
-    struct free_block *free[MOST_BYTES / GRAIN + 1]; /* by size in grains */
+    struct free_block *free[MAX_BYTES / GRAIN + 1]; /* by size in grains */
     lua_Alloc allocate;                              /* LuaJIT's own, for whatever does not fit */
 } arena;
 
 static void *take(size_t bytes)
 {
     size_t grains = howmany(bytes, GRAIN);
-    if (bytes > MOST_BYTES)
+    if (bytes > MAX_BYTES)
         return NULL;
     struct free_block *block = arena.free[grains];
     if (block) {

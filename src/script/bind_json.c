@@ -1,4 +1,4 @@
-/* native.json: the byte-by-byte parts of lua/host/json. lua/types/native_json.lua describes each function. */
+/* native.json: the byte-by-byte parts of lua/base/json. lua/types/native_json.lua describes each function. */
 #include <sodium.h>
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* A short cut for lua/host/json/encode.lua, which every tool call and result takes. It writes only small
+/* A short cut for lua/base/json/encode.lua, which every tool call and result takes. It writes only small
  * values that need no decision, exactly as that module would, and leaves all others to it. */
 #pragma once
 #include <lua.h>

@@ -12,9 +12,9 @@ from serving import Server
 EXECUTIONS, STEPS = 50_000, 10
 MIB = 2**20
 # 100 bytes for each execution would exceed it.
-MOST_GROWTH_MIB = 3
+MAX_GROWTH_MIB = 3
 # The pool follows the demand. One lost by the rarest kind of execution would make 2,000.
-MOST_MORE_DESCRIPTORS = 100
+MAX_MORE_DESCRIPTORS = 100
 
 
 def main():
@@ -37,9 +37,9 @@ def main():
     # Garbage comes and goes, so each end is the highest of three. The first sample is the warm-up.
     early, late = (max(held.memory_bytes for held in part) / MIB for part in (samples[1:4], samples[-3:]))
     descriptors = samples[-1].descriptors - samples[1].descriptors
-    print(f"Memory grew by {late - early:.1f} MiB (at most {MOST_GROWTH_MIB})")
-    print(f"Descriptors grew by {descriptors} (at most {MOST_MORE_DESCRIPTORS})")
-    return 0 if late - early <= MOST_GROWTH_MIB and descriptors <= MOST_MORE_DESCRIPTORS else 1
+    print(f"Memory grew by {late - early:.1f} MiB (at most {MAX_GROWTH_MIB})")
+    print(f"Descriptors grew by {descriptors} (at most {MAX_MORE_DESCRIPTORS})")
+    return 0 if late - early <= MAX_GROWTH_MIB and descriptors <= MAX_MORE_DESCRIPTORS else 1
 
 
 if __name__ == "__main__":

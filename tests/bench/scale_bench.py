@@ -15,7 +15,7 @@ from harness import Airlock
 from observer import Process
 from serving import Server
 
-ROUNDS, MOST_RATIO = 3, 20
+ROUNDS, MAX_RATIO = 3, 20
 MIB = 2**20
 ECHO = "return { echo = { params = { v = { type = 'any' } }, run = function(_, p) return p.v end } }"
 
@@ -112,8 +112,8 @@ def main():
             worst = measure(server, Airlock(directory / "runs"))
         finally:
             server.stop()
-    print(f"the worst ratio is {worst:.1f} (target: at most {MOST_RATIO})")
-    return worst > MOST_RATIO
+    print(f"the worst ratio is {worst:.1f} (target: at most {MAX_RATIO})")
+    return worst > MAX_RATIO
 
 
 if __name__ == "__main__":

@@ -5,13 +5,13 @@ package.path = "lua/?.lua"
 package.cpath = "build/?.so;build/spec/?.so;" .. package.cpath
 assert(package.loadlib("build/spec/native.so", "*"))
 
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
-local json = require("host.json")
+local json = require("base.json")
 local limits = require("host.api.limits")
-local log = require("host.log")
+local log = require("base.log")
 local server = require("host.api.server")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local directory = arg[1]

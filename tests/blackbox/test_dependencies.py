@@ -13,10 +13,10 @@ from harness import REPOSITORY
     [
         ("src/spawner/new.c", '#include "plan/plan.h"', None),
         ("src/spawner/new.c", '#include "script/binding.h"', "src/spawner may not use src/script"),
-        ("lua/host/cli/new.lua", 'require("host.api.server")', None),
+        ("lua/cli/new.lua", 'require("host.api.server")', None),
         ("lua/host/session/new.lua", 'local x = require("host.api.server")', "may not use lua/host/api"),
-        ("lua/host/new.lua", 'require("host.cli." .. name)', "lua/host may not use lua/host/cli"),
-        ("lua/policy/new.lua", 'require("luv")', "only lua/host may require luv"),
+        ("lua/base/new.lua", 'require("cli." .. name)', "lua/base may not use lua/cli"),
+        ("lua/policy/new.lua", 'require("luv")', "pure Lua may not require luv"),
         ("lua/host/new.lua", 'require("host.gone")', "there is no lua/host/gone.lua"),
         ("lua/host/unlisted/new.lua", "", "lua/host/unlisted needs a row"),
     ],

@@ -303,7 +303,7 @@ def test_help_completion_and_the_man_page_agree(delivered):
     commands = leaf_commands(delivered)
     assert [" ".join(words) for words in commands] == list(sections)
 
-    source = (REPOSITORY / "lua/host/cli/main.lua").read_text()
+    source = (REPOSITORY / "lua/cli/main.lua").read_text()
     assert {words[0] for words in commands} == set(re.findall(r'name = "(\w+)",\s+summary', source))
     assert {("run",), ("session", "exec"), ("grant", "add")} <= set(commands)
     for words, text in commands.items():

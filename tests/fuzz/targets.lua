@@ -2,7 +2,7 @@
 --- error if a promise is broken. Refusing the input, with an error that has a code, breaks none.
 local find_binding, add_seed = ...
 table.insert(package.loaders, 2, find_binding)
-local errors = require("host.errors")
+local errors = require("base.errors")
 local uv = require("luv")
 
 local targets = {}

@@ -1,6 +1,6 @@
 --- Makes a target for a reader of decoded JSON. Mutating text seldom changes a value's type, so the bytes
 --- after the first NUL each put an awkward value in place of one in the document.
-local json = require("host.json")
+local json = require("base.json")
 
 local AWKWARD = [=[[null, true, false, 0, -1, 0.5, 1e400, 12345678901234567890, "", "\u0000", "..",
   [], {}, [null], [[]], {"a": null}]]=]

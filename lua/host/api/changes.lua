@@ -1,7 +1,7 @@
 --- The commit and undo routes.
-local errors = require("host.errors")
-local json = require("host.json")
-local orders = require("host.served.order")
+local errors = require("base.errors")
+local json = require("base.json")
+local orders = require("host.server.order")
 local overlays = require("host.changes.overlay")
 
 local M = {}

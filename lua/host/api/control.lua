@@ -1,12 +1,12 @@
 --- The routes behind `airlock repl`. They take data and never code, and only the owner's socket serves them.
 --- They are private to one version of Airlock, so docs/openapi.yaml leaves them out.
-local clock = require("host.clock")
+local clock = require("base.clock")
 local contexts = require("host.execution.context")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local inspection = require("host.control.inspection")
-local json = require("host.json")
-local orders = require("host.served.order")
-local tables = require("host.tables")
+local json = require("base.json")
+local orders = require("host.server.order")
+local tables = require("base.tables")
 local uv = require("luv")
 
 local M = {}
@@ -28,7 +28,7 @@ local QUESTIONS = { call = true, read = true, write = true, env = true, syscall 
 
 ---@class api.ControlContext
 ---@field sessions session.Registry
----@field executions served.Service
+---@field executions server.Service
 ---@field store execution.Store
 ---@field reloader control.Reloader
 ---@field events control.Events
@@ -113,7 +113,7 @@ HANDLERS["GET /executions/{id}/{part}"] = function(request, context)
   local look = inspection.execution[request.params.part] or errors.invalid("there is no such part")
   local job = context.executions.registry:find(request.params.id)
     or errors.raise("execution_not_found", "only its evidence is left")
-  reply(request, look(job --[[@as served.Job]]))
+  reply(request, look(job --[[@as server.Job]]))
 end
 
 HANDLERS["POST /tools"] = function(request, context)
@@ -124,7 +124,7 @@ HANDLERS["POST /tools"] = function(request, context)
   end
   reply_from_app(request, context, function()
     local agent, asked = fields.agent or "main", assert(json.encode(fields.context or {}))
-    require("host.app.loader").agent(served.app, agent)
+    require("app.loader").agent(served.app, agent)
     return served.supervisor:describe(agent, errors.check("bad_input", contexts.parse(asked, "context")))
   end)
 end

@@ -1,10 +1,10 @@
 --- The diff route.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
 local fields = require("host.api.changes")
-local log = require("host.log")
+local log = require("base.log")
 local overlays = require("host.changes.overlay")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

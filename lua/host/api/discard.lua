@@ -1,8 +1,8 @@
 --- The route that throws changes away.
 local changes_api = require("host.api.changes")
-local errors = require("host.errors")
-local json = require("host.json")
-local orders = require("host.served.order")
+local errors = require("base.errors")
+local json = require("base.json")
+local orders = require("host.server.order")
 local overlays = require("host.changes.overlay")
 
 local M = {}

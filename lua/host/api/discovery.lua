@@ -1,5 +1,5 @@
 --- The routes by which a client finds the server and learns what it can do.
-local json = require("host.json")
+local json = require("base.json")
 local registries = require("host.session.registry")
 local specs = require("host.session.spec")
 
@@ -17,7 +17,7 @@ local function capabilities(context)
     available = available,
     message = sessions.unavailable,
     isolator = "airlock",
-    version = require("host.version"),
+    version = require("base.version"),
     setpriv_available = available and is_root,
     userns_available = available and not is_root,
     commit_supported = available and not context.changes.cannot_commit,

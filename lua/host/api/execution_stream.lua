@@ -1,6 +1,6 @@
 --- An execution as server-sent events: its output and tool events, and then its result.
-local json = require("host.json")
-local task = require("host.task")
+local json = require("base.json")
+local task = require("base.task")
 
 local M = {}
 
@@ -18,7 +18,7 @@ end
 
 --- What the client has not been sent yet.
 ---@class api.Backlog
----@field private job served.Job
+---@field private job server.Job
 ---@field private frames string[]
 ---@field private bytes integer
 ---@field private dropped integer
@@ -33,7 +33,7 @@ function Backlog:rouse()
   end
 end
 
----@param event served.Event
+---@param event server.Event
 function Backlog:add(event)
   if self.bytes > DROP_BYTES and event.type:find("^tool_") then
     self.dropped = self.dropped + 1
@@ -67,7 +67,7 @@ end
 
 --- Waits until the stream is complete, or its client has left.
 ---@param request api.Request
----@param job served.Job
+---@param job server.Job
 ---@param headers api.Headers
 function M.serve(request, job, headers)
   local backlog = setmetatable({ job = job, frames = {}, bytes = 0, dropped = 0 }, Backlog)

@@ -1,9 +1,9 @@
 --- The routes that run, describe and cancel executions, and that hand out their files.
 local download = require("host.api.files.download")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local execution_stream = require("host.api.execution_stream")
-local json = require("host.json")
-local orders = require("host.served.order")
+local json = require("base.json")
+local orders = require("host.server.order")
 
 local M = {}
 
@@ -16,7 +16,7 @@ local function reply_json(request, text)
   request:reply_text(200, text, { ["Content-Type"] = JSON })
 end
 
----@param job served.Job
+---@param job server.Job
 ---@param name string
 ---@return execution.Artifact
 local function find_artifact(job, name)
@@ -36,7 +36,7 @@ end
 function M.routes(context)
   local service = context.executions
 
-  ---@return served.Job
+  ---@return server.Job
   local function find(request)
     local id = request.params.id
     return orders.is_id(id) and service:find(id)

@@ -3,7 +3,7 @@ local changes = require("host.api.files.changes")
 local download = require("host.api.files.download")
 local queries = require("host.api.files.queries")
 local revisions = require("host.changes.revisions")
-local task = require("host.task")
+local task = require("base.task")
 local upload = require("host.api.files.upload")
 local worker = require("host.api.files.worker")
 

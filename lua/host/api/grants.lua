@@ -1,13 +1,13 @@
 --- The routes that record, list and withdraw what users have agreed to.
-local apps = require("host.app.loader")
-local errors = require("host.errors")
-local json = require("host.json")
-local orders = require("host.served.order")
+local apps = require("app.loader")
+local errors = require("base.errors")
+local json = require("base.json")
+local orders = require("host.server.order")
 
 local M = {}
 
 local PATH = "/v1/grants"
-local MOST_CLAIMS, LONGEST_TEXT = 1000, 1024
+local MAX_CLAIMS, LONGEST_TEXT = 1000, 1024
 local FIELDS = {
   app = "string",
   user = "string",
@@ -59,7 +59,7 @@ function M.read(request)
     end
   end
   grant.claims = grant.claims or {}
-  if #grant.claims > MOST_CLAIMS then
+  if #grant.claims > MAX_CLAIMS then
     errors.invalid("claims may have at most 1,000 items")
   end
   for _, claim in ipairs(grant.claims) do
@@ -90,12 +90,12 @@ function M.routes(context)
   end
 
   local function use_store(name, grant)
-    return require("host.store.grants")[name](service.archive:open_database(), grant)
+    return require("store.grants")[name](service.archive:open_database(), grant)
   end
 
   local function add(request)
     local grant, app = read_change(request)
-    if require("host.store.grants").names_own_agent(grant) then
+    if require("store.grants").names_own_agent(grant) then
       apps.agent(app, grant.agent)
     end
     use_store("add", grant)

@@ -1,8 +1,8 @@
 --- GET /metrics
 local directories = require("native.directory")
-local family = require("host.served.metrics").family
+local family = require("host.server.metrics").family
 local fd = require("native.fd")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

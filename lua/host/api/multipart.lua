@@ -1,8 +1,8 @@
 --- multipart/form-data. C finds the boundaries and writes the files; only the parts' heads are read here.
 --- libmicrohttpd's own parser cannot pause between parts, and reports some malformed bodies as whole.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local limits = require("host.api.limits")
-local task = require("host.task")
+local task = require("base.task")
 
 local M = {}
 

@@ -1,7 +1,7 @@
 --- How an error reaches an HTTP client: as a status and `{code, message}`.
-local descriptors = require("host.descriptors")
-local errors = require("host.errors")
-local log = require("host.log")
+local descriptors = require("base.descriptors")
+local errors = require("base.errors")
+local log = require("base.log")
 
 local M = {}
 

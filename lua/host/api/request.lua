@@ -1,11 +1,11 @@
 --- A request as its handler sees it. Methods that wait must be called in a task.
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 local limits = require("host.api.limits")
 local multipart = require("host.api.multipart")
 local stream = require("host.api.stream")
 local target = require("host.api.target")
-local task = require("host.task")
+local task = require("base.task")
 
 local M = {}
 

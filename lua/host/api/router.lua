@@ -1,5 +1,5 @@
 --- Finds the route for a method and a path.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local target = require("host.api.target")
 
 local M = {}

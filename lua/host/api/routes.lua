@@ -20,7 +20,7 @@ local MODULES = {
 ---@field changes changes.Service
 ---@field diff_max_bytes number
 ---@field findings session.Findings
----@field executions served.Service
+---@field executions server.Service
 ---@field events control.Events
 ---@field token string
 

@@ -1,6 +1,6 @@
 --- Reads the body of a request for a run.
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 local script = require("host.session.script")
 local unknown_fields = require("host.session.unknown_fields")
 

@@ -1,8 +1,8 @@
 --- A foreground run as an event stream. The session frames its own output; the other events are made here.
-local clock = require("host.clock")
-local json = require("host.json")
-local task = require("host.task")
-local uuid = require("host.uuid")
+local clock = require("base.clock")
+local json = require("base.json")
+local task = require("base.task")
+local uuid = require("base.uuid")
 
 local M = {}
 

@@ -1,8 +1,8 @@
 --- The routes that start a run, and that tell of a background one.
 local background = require("host.session.background")
-local clock = require("host.clock")
-local descriptors = require("host.descriptors")
-local errors = require("host.errors")
+local clock = require("base.clock")
+local descriptors = require("base.descriptors")
+local errors = require("base.errors")
 local revisions = require("host.changes.revisions")
 local run_log = require("host.api.run_log")
 local run_request = require("host.api.run_request")

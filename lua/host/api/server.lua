@@ -1,13 +1,13 @@
 --- The HTTP server: listeners, tokens, and a task for each request.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
 local http = require("native.http")
 local limits = require("host.api.limits")
-local log = require("host.log")
+local log = require("base.log")
 local refusals = require("host.api.refusals")
 local requests = require("host.api.request")
 local router = require("host.api.router")
-local task = require("host.task")
+local task = require("base.task")
 local token = require("host.api.token")
 local uv = require("luv")
 

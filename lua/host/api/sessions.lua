@@ -1,7 +1,7 @@
 --- The routes that create, describe and delete sessions.
-local clock = require("host.clock")
-local errors = require("host.errors")
-local json = require("host.json")
+local clock = require("base.clock")
+local errors = require("base.errors")
+local json = require("base.json")
 local overlays = require("host.changes.overlay")
 local specs = require("host.session.spec")
 local uppers = require("host.session.uppers")

@@ -1,5 +1,5 @@
 --- A request's target, split before it is decoded, so that %2F and %26 separate nothing.
-local errors = require("host.errors")
+local errors = require("base.errors")
 
 local M = {}
 

@@ -1,6 +1,6 @@
 --- GET /v1/tools
 local contexts = require("host.execution.context")
-local errors = require("host.errors")
+local errors = require("base.errors")
 
 local M = {}
 

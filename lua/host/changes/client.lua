@@ -1,5 +1,5 @@
 --- What the clients that review changes share: `airlock session`, the REPL and MCP.
-local percent = require("host.percent")
+local percent = require("base.percent")
 
 local M = {}
 

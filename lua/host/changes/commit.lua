@@ -1,11 +1,11 @@
 --- One commit, from the scan to the answer. The caller holds the locks, and the session is frozen.
 local assessments = require("host.changes.assessment")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local git_history = require("host.changes.git_history")
 local git_index = require("host.changes.git_index")
-local json = require("host.json")
+local json = require("base.json")
 local listing = require("host.changes.listing")
-local log = require("host.log")
+local log = require("base.log")
 local reports = require("host.changes.report")
 local revisions = require("host.changes.revisions")
 local selection = require("host.changes.selection")
@@ -14,7 +14,7 @@ local workers = require("host.changes.worker")
 
 local M = {}
 
-local MOST_CONFLICTS_LISTED = 10000
+local MAX_CONFLICTS_LISTED = 10000
 local UNRECORDED = "the commit is complete, but the upper has no record of it, so its paths may conflict "
   .. "needlessly; commit again now, with a reset if the upper is full"
 
@@ -38,7 +38,7 @@ local UNRECORDED = "the commit is complete, but the upper has no record of it, s
 ---@param paths string[]
 local function refuse_conflicts(paths)
   local shown = json.array()
-  for index = 1, math.min(#paths, MOST_CONFLICTS_LISTED) do
+  for index = 1, math.min(#paths, MAX_CONFLICTS_LISTED) do
     shown[index] = json.repair(paths[index])
   end
   local others = #paths > 1 and (" and %d more"):format(#paths - 1) or ""

@@ -1,12 +1,12 @@
 --- One diff: what it shows, the summary that goes with that, and its revision.
 local assessments = require("host.changes.assessment")
 local buffer = require("string.buffer")
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 local limits = require("policy.limits")
 local paced = require("host.changes.paced")
 local quote = require("native.json").quote
-local pathname = require("host.pathname")
+local pathname = require("base.pathname")
 local revisions = require("host.changes.revisions")
 local selection = require("host.changes.selection")
 local summaries = require("host.changes.summary")

@@ -1,5 +1,5 @@
 --- One discard of chosen paths. The caller holds the locks, and the session is frozen.
-local json = require("host.json")
+local json = require("base.json")
 local views = require("host.changes.view")
 
 local M = {}

@@ -1,6 +1,6 @@
 --- The time that parts the workspace's earlier changes from those that may conflict.
 local process = require("native.process")
-local task = require("host.task")
+local task = require("base.task")
 
 local M = {}
 

@@ -2,7 +2,7 @@
 --- added. A repository's refs cross together, and only if git can use the result. What they would abandon
 --- gets a ref of its own first.
 local crypto = require("native.crypto")
-local json = require("host.json")
+local json = require("base.json")
 local paced = require("host.changes.paced")
 local selection = require("host.changes.selection")
 

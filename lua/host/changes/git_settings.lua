@@ -4,8 +4,8 @@ local git_config = require("policy.git_config")
 local git_layout = require("policy.git_layout")
 local host_files = require("host.changes.host_files")
 local paced = require("host.changes.paced")
-local pathname = require("host.pathname")
-local task = require("host.task")
+local pathname = require("base.pathname")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

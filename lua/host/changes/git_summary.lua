@@ -3,7 +3,7 @@ local git_config = require("policy.git_config")
 local git_history = require("host.changes.git_history")
 local paced = require("host.changes.paced")
 local selection = require("host.changes.selection")
-local terminal = require("host.terminal")
+local terminal = require("base.terminal")
 
 local M = {}
 

@@ -1,7 +1,7 @@
 --- Reads the host's own files by absolute path, following links as git would. What lies in the workspace is
 --- read by a worker, because the server may have no access to it.
-local pathname = require("host.pathname")
-local task = require("host.task")
+local pathname = require("base.pathname")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

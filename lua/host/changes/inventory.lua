@@ -1,10 +1,10 @@
 --- Has the names in a workspace recorded when a session opens; src/changes/inventory.h says why. That happens
 --- beside the create, and the session's first use waits only briefly for it.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local git_index = require("host.changes.git_index")
-local log = require("host.log")
+local log = require("base.log")
 local process = require("native.process")
-local task = require("host.task")
+local task = require("base.task")
 local workers = require("host.changes.worker")
 
 local M = {}
@@ -38,7 +38,7 @@ local function take(worker, overlay, latest, ready)
 end
 
 --- Does not wait. Until it is over, the upper cannot be committed or removed.
----@param spawner backend.Spawner
+---@param spawner sandbox.Spawner
 ---@param overlay changes.Overlay
 ---@return task.Future ready resolves when the session may look at the workspace
 function M.start(spawner, overlay)

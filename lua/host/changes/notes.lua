@@ -1,13 +1,13 @@
 --- Commits and undos that may be unfinished. A note in the state directory names a workspace from before its
 --- stage is made until after it is gone, so that the next start knows where to look.
 local crypto = require("native.crypto")
-local durable = require("host.durable")
-local errors = require("host.errors")
-local fs = require("host.fs")
-local json = require("host.json")
-local log = require("host.log")
-local pathname = require("host.pathname")
-local task = require("host.task")
+local durable = require("base.durable")
+local errors = require("base.errors")
+local fs = require("base.fs")
+local json = require("base.json")
+local log = require("base.log")
+local pathname = require("base.pathname")
+local task = require("base.task")
 local uv = require("luv")
 local workers = require("host.changes.worker")
 
@@ -25,13 +25,13 @@ local STAGE_PREFIX = ".airlock-commit-"
 
 ---@class changes.Notes
 ---@field private directory native.Fd
----@field private spawner backend.Spawner
+---@field private spawner sandbox.Spawner
 ---@field private unfinished table<changes.Note, true>
 local Notes = {}
 Notes.__index = Notes
 
 ---@param directory native.Fd
----@param spawner backend.Spawner
+---@param spawner sandbox.Spawner
 ---@return changes.Notes
 function M.new(directory, spawner)
   return setmetatable({ directory = directory, spawner = spawner, unfinished = {} }, Notes)

@@ -1,7 +1,7 @@
 --- The changes to one workspace, whether their session is alive, dead or long gone.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local limits = require("policy.limits")
-local pathname = require("host.pathname")
+local pathname = require("base.pathname")
 
 local M = {}
 

@@ -1,6 +1,6 @@
 --- Walks over lists that may hold millions of changes, and lets the event loop turn on the way. Only a task
 --- may walk a long one.
-local task = require("host.task")
+local task = require("base.task")
 
 local M = {}
 

@@ -1,5 +1,5 @@
 --- A git patch as it streams past: its lines, their colours, and a count of them for each file.
-local terminal = require("host.terminal")
+local terminal = require("base.terminal")
 
 local M = {}
 

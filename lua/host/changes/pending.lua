@@ -35,7 +35,7 @@ end
 
 --- In doubt, as when the workspace is not there, the answer is yes.
 ---@param overlay changes.Overlay
----@param spawner backend.Spawner
+---@param spawner sandbox.Spawner
 ---@return boolean
 function M.has_changes(overlay, spawner)
   local job = { spawner = spawner, layers = overlay, writes = true }

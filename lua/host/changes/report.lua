@@ -1,5 +1,5 @@
 --- A commit's answer, as JSON text. It may name millions of paths, so it is encoded one at a time.
-local json = require("host.json")
+local json = require("base.json")
 local paced = require("host.changes.paced")
 local quote = require("native.json").quote
 

@@ -1,5 +1,5 @@
 --- Puts a commit's changes before lua/policy/commit. A policy that fails, or says something else, stops it.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local paced = require("host.changes.paced")
 local selection = require("host.changes.selection")
 

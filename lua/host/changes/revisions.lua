@@ -7,15 +7,15 @@
 ---
 --- They are not synced: one that a power cut has damaged shows nothing, so the commit is refused.
 local crypto = require("native.crypto")
-local errors = require("host.errors")
-local json = require("host.json")
-local log = require("host.log")
+local errors = require("base.errors")
+local json = require("base.json")
+local log = require("base.log")
 local paced = require("host.changes.paced")
-local pathname = require("host.pathname")
+local pathname = require("base.pathname")
 local selection = require("host.changes.selection")
-local semaphore = require("host.semaphore")
+local semaphore = require("base.semaphore")
 local surveys = require("host.changes.survey")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

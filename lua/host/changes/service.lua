@@ -3,14 +3,14 @@
 local commits = require("host.changes.commit")
 local diffs = require("host.changes.diff")
 local discards = require("host.changes.discard")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local inventories = require("host.changes.inventory")
-local log = require("host.log")
+local log = require("base.log")
 local notes = require("host.changes.notes")
 local overlays = require("host.changes.overlay")
-local pathname = require("host.pathname")
+local pathname = require("base.pathname")
 local surveys = require("host.changes.survey")
-local task = require("host.task")
+local task = require("base.task")
 local undos = require("host.changes.undo")
 local uv = require("luv")
 local workers = require("host.changes.worker")
@@ -19,13 +19,13 @@ local M = {}
 
 ---@class changes.ServiceParts
 ---@field sessions session.Registry
----@field spawner backend.Spawner?
+---@field spawner sandbox.Spawner?
 ---@field notes_directory native.Fd?
 
 ---@class changes.Service
 ---@field cannot_commit string? why
 ---@field private sessions session.Registry
----@field private spawner backend.Spawner
+---@field private spawner sandbox.Spawner
 ---@field package notes changes.Notes
 ---@field private committing table<string, task.Future> by workspace
 ---@field private diffing table<changes.DiffJob, true>

@@ -2,7 +2,7 @@
 local git_summary = require("host.changes.git_summary")
 local paced = require("host.changes.paced")
 local selection = require("host.changes.selection")
-local terminal = require("host.terminal")
+local terminal = require("base.terminal")
 
 local M = {}
 

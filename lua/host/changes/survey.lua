@@ -28,7 +28,7 @@ function M.take(worker, overlay, format)
 end
 
 --- Most commits need none, so the worker starts only when it is asked for.
----@param spawner backend.Spawner
+---@param spawner sandbox.Spawner
 ---@param overlay changes.Overlay
 ---@return fun(): changes.Survey get, fun() close
 function M.on_demand(spawner, overlay)

@@ -1,9 +1,9 @@
 --- One undo, from the check to the answer. The caller holds the locks, and the session is frozen. The
 --- worker's side is src/changes/commit/undo.h.
-local clock = require("host.clock")
-local errors = require("host.errors")
+local clock = require("base.clock")
+local errors = require("base.errors")
 local git_index = require("host.changes.git_index")
-local json = require("host.json")
+local json = require("base.json")
 local paced = require("host.changes.paced")
 local quote = require("native.json").quote
 local workers = require("host.changes.worker")

@@ -1,11 +1,11 @@
 --- The host's end of airlock-diff and airlock-commit. Their main.c files list the requests.
 local closer = require("native.closer")
-local descriptors = require("host.descriptors")
-local errors = require("host.errors")
+local descriptors = require("base.descriptors")
+local errors = require("base.errors")
 local fd = require("native.fd")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
-local workers = require("host.backend.worker")
+local workers = require("sandbox.worker")
 
 local M = {}
 
@@ -26,7 +26,7 @@ local REFUSALS = {
 ---@field memory native.Fd? or the upper itself
 
 ---@class changes.Worker
----@field private connection backend.Worker
+---@field private connection sandbox.Worker
 local Worker = {}
 Worker.__index = Worker
 
@@ -112,7 +112,7 @@ local function copy_group(fds)
 end
 
 ---@class changes.Job
----@field spawner backend.Spawner
+---@field spawner sandbox.Spawner
 ---@field layers changes.Layers
 ---@field writes boolean? whether it is the commit worker
 ---@field on_progress fun(progress: table)?

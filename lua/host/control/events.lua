@@ -1,7 +1,7 @@
 --- Streams tool calls, denials and reloads to whoever watches. A watcher that falls behind loses events, and
 --- is told how many; it never holds up an execution.
-local json = require("host.json")
-local task = require("host.task")
+local json = require("base.json")
+local task = require("base.task")
 
 local M = {}
 
@@ -9,12 +9,12 @@ local MAX_BACKLOG_BYTES = 1024 * 1024
 local SHOWN = { tool_begin = true, tool_end = true, tool_denied = true }
 
 ---@class control.Events
----@field private executions served.Service
+---@field private executions server.Service
 ---@field private watchers table<fun(event: table?), true>
 local Events = {}
 Events.__index = Events
 
----@param executions served.Service
+---@param executions server.Service
 ---@return control.Events
 function M.new(executions)
   return setmetatable({ executions = executions, watchers = {} }, Events)
@@ -32,8 +32,8 @@ function Events:has_watchers()
   return next(self.watchers) ~= nil
 end
 
----@param job served.Job
----@param event served.Event
+---@param job server.Job
+---@param event server.Event
 ---@return table
 local function with_origin(job, event)
   local summary = job:summary()

@@ -1,10 +1,10 @@
 --- `airlock explain`, asked of the policy in force: the server's, or the one that a session began under.
 local contexts = require("host.execution.context")
-local errors = require("host.errors")
-local json = require("host.json")
-local subjects = require("host.explain.subject")
+local errors = require("base.errors")
+local json = require("base.json")
+local subjects = require("workbench.explain.subject")
 local supervisors = require("host.execution.supervisor")
-local text = require("host.explain.text")
+local text = require("workbench.explain.text")
 
 local M = {}
 

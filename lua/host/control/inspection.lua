@@ -1,13 +1,13 @@
 --- What the owner may learn of a session or an execution, a part at a time.
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 local procfs = require("host.control.procfs")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
 
----@param sandbox backend.Sandbox? nil if it has no processes to look at
+---@param sandbox sandbox.Sandbox? nil if it has no processes to look at
 ---@param look fun(root: native.Fd): table[]
 ---@return table[]
 local function through_root(sandbox, look)
@@ -99,11 +99,11 @@ function M.session.usage(session)
   return usage
 end
 
----@type table<string, fun(job: served.Job): table>
+---@type table<string, fun(job: server.Job): table>
 M.execution = {}
 
----@param job served.Job
----@return backend.Sandbox?
+---@param job server.Job
+---@return sandbox.Sandbox?
 local function sandbox_of(job)
   local execution = job.execution
   return execution and execution.uid and not execution.outcome and not execution.failure and execution.sandbox

@@ -2,13 +2,13 @@
 --- answers.
 local directories = require("native.directory")
 local fd = require("native.fd")
-local mountinfo = require("host.mountinfo")
-local task = require("host.task")
+local mountinfo = require("base.mountinfo")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
 
-local MOST_PROCESSES = 4096
+local MAX_PROCESSES = 4096
 local MAX_COMMAND_BYTES, MAX_MOUNTS_BYTES, CHUNK_BYTES = 1024, 1024 * 1024, 4096
 --- The kernel's USER_HZ is 100 on every architecture that Airlock runs on.
 local MS_PER_TICK = 10
@@ -76,7 +76,7 @@ function M.processes(root)
     pids[#pids + 1] = name:find("^%d+$") and tonumber(name) or nil
   end
   table.sort(pids)
-  for index = 1, math.min(#pids, MOST_PROCESSES) do
+  for index = 1, math.min(#pids, MAX_PROCESSES) do
     processes[#processes + 1] = describe(proc .. pids[index])
   end
   return processes

@@ -1,12 +1,12 @@
 --- Reloading a server's apps. The successor is read and tried beside the deployment that is serving, and
 --- takes its place in one step or not at all.
 local deployments = require("host.deployment")
-local errors = require("host.errors")
-local json = require("host.json")
-local log = require("host.log")
-local pathname = require("host.pathname")
-local semaphore = require("host.semaphore")
-local task = require("host.task")
+local errors = require("base.errors")
+local json = require("base.json")
+local log = require("base.log")
+local pathname = require("base.pathname")
+local semaphore = require("base.semaphore")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
@@ -21,7 +21,7 @@ local M = {}
 ---@class control.ReloaderParts
 ---@field store execution.Store
 ---@field sessions session.Registry
----@field executions served.Service
+---@field executions server.Service
 ---@field events control.Events
 
 ---@class control.Reloader: control.ReloaderParts

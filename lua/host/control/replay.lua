@@ -1,13 +1,13 @@
 --- Replays a recorded execution against an app as it is on disk now, in a supervisor of its own.
-local app_files = require("host.app.files")
-local apps = require("host.app.loader")
+local app_files = require("app.files")
+local apps = require("app.loader")
 local contexts = require("host.execution.context")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local evidence = require("host.execution.evidence")
 local fd = require("native.fd")
-local json = require("host.json")
+local json = require("base.json")
 local supervisors = require("host.execution.supervisor")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
@@ -39,7 +39,7 @@ end
 ---@param wanted control.Replay
 ---@param deployment deployment.Deployment
 ---@param store execution.Store
----@return string json see `host.supervisor.replay`
+---@return string json see `supervisor.replay`
 function M.run(wanted, deployment, store)
   local serving
   for _, app in ipairs(deployment.apps) do

@@ -1,11 +1,11 @@
 --- A result in a few lines of plain text, for a person or a model.
-local json = require("host.json")
+local json = require("base.json")
 local limits = require("policy.limits")
-local terminal = require("host.terminal")
+local terminal = require("base.terminal")
 
 local M = {}
 
-local MOST_LINES = 10
+local MAX_LINES = 10
 
 ---@param milliseconds number
 ---@return string
@@ -26,11 +26,11 @@ end
 ---@param lines string[]
 ---@param rows string[]
 local function add_rows(lines, rows)
-  for index = 1, math.min(#rows, MOST_LINES) do
+  for index = 1, math.min(#rows, MAX_LINES) do
     lines[#lines + 1] = rows[index]
   end
-  if #rows > MOST_LINES then
-    lines[#lines + 1] = row("", "and " .. #rows - MOST_LINES .. " more")
+  if #rows > MAX_LINES then
+    lines[#lines + 1] = row("", "and " .. #rows - MAX_LINES .. " more")
   end
 end
 
@@ -64,7 +64,7 @@ local function tool_rows(result)
   for _, call in ipairs(result.tool_calls) do
     local kind = (call.tool_id == json.null and "unreadable request" or call.tool_id) .. "\0"
     kind = kind .. (call.ok and "" or call.code)
-    kind = kind .. (call.rule and " (" .. require("host.script.rules").name(call) .. ")" or "")
+    kind = kind .. (call.rule and " (" .. require("app.confined.rules").name(call) .. ")" or "")
     order[#order + 1] = not counts[kind] and kind or nil
     counts[kind] = (counts[kind] or 0) + 1
   end

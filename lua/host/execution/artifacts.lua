@@ -2,13 +2,13 @@
 --- delivers those that are external.
 local content = require("host.execution.content")
 local files = require("native.files")
-local json = require("host.json")
+local json = require("base.json")
 local layout = require("host.execution.layout")
-local task = require("host.task")
+local task = require("base.task")
 
 local M = {}
 
-local MOST_UNDECLARED, MOST_LOGS = 1000, 100
+local MAX_UNDECLARED, MAX_LOGS = 1000, 100
 local ELOOP, ENXIO = "40", "6"
 
 ---@class execution.Artifact
@@ -240,7 +240,7 @@ local function collect_from_work(collector, taken)
       return taken[name] or not execution.request.keeps_from_work(name)
     end,
   })
-  each_file(collector, layout.WORK:sub(2), MOST_UNDECLARED, skipped, function(name, file, stamp)
+  each_file(collector, layout.WORK:sub(2), MAX_UNDECLARED, skipped, function(name, file, stamp)
     if stamp ~= execution.input_stamps[name] then
       keep_undeclared(collector, name, file)
     end
@@ -269,7 +269,7 @@ function M.collect(execution)
   each_file(
     collector,
     collector.folder,
-    MOST_UNDECLARED + #execution.request.contract,
+    MAX_UNDECLARED + #execution.request.contract,
     taken,
     function(name, file)
       taken[name] = true
@@ -279,7 +279,7 @@ function M.collect(execution)
   if execution.request.keeps_from_work then
     collect_from_work(collector, taken)
   end
-  each_file(collector, layout.LOGS:sub(2), MOST_LOGS, {}, function(name, file)
+  each_file(collector, layout.LOGS:sub(2), MAX_LOGS, {}, function(name, file)
     execution.evidence:keep_file("logs/executor/" .. name, file)
   end)
   return collector

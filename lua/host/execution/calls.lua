@@ -1,9 +1,9 @@
 --- Reads the supervisor's record of an execution's tool calls, for the result.
-local json = require("host.json")
+local json = require("base.json")
 
 local M = {}
 
-local MOST_LISTED = 10000
+local MAX_LISTED = 10000
 
 ---@class execution.ToolCall
 ---@field call_id string
@@ -46,7 +46,7 @@ local function add_record(calls, open, record)
   end
   calls.count, calls.cost = calls.count + 1, calls.cost + (record.cost or 0)
   calls.admitted = calls.admitted + (record.event == "begin" and 1 or 0)
-  if calls.count > MOST_LISTED then
+  if calls.count > MAX_LISTED then
     return
   end
   local call = {
@@ -68,7 +68,7 @@ end
 ---@return execution.Calls, string? problem if the record could not be read to its end
 function M.read_path(path)
   local calls, open = M.none(), {}
-  local _, problem = require("host.lines").each_batch(path, 0, function(lines)
+  local _, problem = require("base.lines").each_batch(path, 0, function(lines)
     for _, line in ipairs(lines) do
       local record = json.decode(line, { max_depth = 100 })
       if type(record) == "table" and record.call_id then

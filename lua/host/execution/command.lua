@@ -1,8 +1,8 @@
 --- What init is told to run: the arguments and the environment.
-local accounts = require("host.backend.accounts")
-local json = require("host.json")
+local accounts = require("sandbox.accounts")
+local json = require("base.json")
 local layout = require("host.execution.layout")
-local plans = require("host.backend.plan")
+local plans = require("sandbox.plan")
 local provision = require("host.execution.provision")
 local uv = require("luv")
 

@@ -1,6 +1,6 @@
 --- The portable context: who is asking, and what they have turned off. Only the supervisor gets it.
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 
 local M = {}
 
@@ -38,7 +38,7 @@ local M = {}
 M.MAX_BYTES = 1024 * 1024
 local MAX_DEPTH = 32
 local LONGEST_TURN = 200
-local MOST_ERRORS = 50
+local MAX_ERRORS = 50
 
 local REQUEST_FIELDS = {
   tenant = "string",
@@ -125,7 +125,7 @@ end
 local function read_fields(faults, prefix, object, fields)
   local record = {}
   for key, value in pairs(object) do
-    if #faults >= MOST_ERRORS then
+    if #faults >= MAX_ERRORS then
       break
     elseif not fields[key] then
       table.insert(faults, describe_unknown_key(key, prefix, fields))
@@ -199,7 +199,7 @@ function M.parse(bytes, file_name)
   if #bytes > M.MAX_BYTES then
     return nil, prefix .. "the context is larger than 1 MiB; pass data as an input file"
   end
-  local text, text_message = require("host.text").from_file_bytes(bytes)
+  local text, text_message = require("base.text").from_file_bytes(bytes)
   if not text then
     return nil, prefix .. text_message
   end
@@ -223,7 +223,7 @@ function M.read(path)
   if not path then
     return M.empty()
   end
-  local bytes = errors.check("bad_input", require("host.fs").read(path, M.MAX_BYTES))
+  local bytes = errors.check("bad_input", require("base.fs").read(path, M.MAX_BYTES))
   return errors.check("bad_input", M.parse(bytes, path))
 end
 

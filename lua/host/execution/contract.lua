@@ -1,6 +1,6 @@
 --- The files that a caller declares a program will make.
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 
 local M = {}
 

@@ -1,7 +1,7 @@
 --- Asks an app's policy what sandbox a request gets.
-local apps = require("host.app.loader")
+local apps = require("app.loader")
 local command = require("host.execution.command")
-local errors = require("host.errors")
+local errors = require("base.errors")
 
 local M = {}
 
@@ -70,7 +70,7 @@ end
 ---@return string?
 function M.place_of_limit(request, decision, key)
   local app = request.app
-  local agent, place = app.descriptor.agents[request.agent], require("host.app.lines").place
+  local agent, place = app.descriptor.agents[request.agent], require("app.lines").place
   if request.limits[key] ~= nil then
     return nil
   elseif agent.runtime.limits[key] ~= nil then
@@ -79,7 +79,7 @@ function M.place_of_limit(request, decision, key)
     return place(app, "config.execution.runtime." .. key)
   end
   return decision.places["limits." .. key]
-    or require("host.script.shipped").place_of_string("policy/limits.lua", key)
+    or require("app.confined.shipped").place_of_string("policy/limits.lua", key)
 end
 
 --- An app's own Lua runs only in its supervisor. With none, the shipped policy is asked here.
@@ -90,7 +90,7 @@ function M.ask(question, supervisor)
   if supervisor then
     return supervisor:plan(question)
   end
-  return errors.check("bad_profile", require("host.script.policy").shipped():plan(question))
+  return errors.check("bad_profile", require("app.confined.policy").shipped():plan(question))
 end
 
 return M

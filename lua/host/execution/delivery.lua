@@ -1,7 +1,7 @@
 --- The last stage: checked files go to the caller's directory and to the app's hosting. A file that does not
 --- get to both is not delivered, and stays in the evidence.
 local files = require("native.files")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 local verdict = require("host.execution.verdict")
 

@@ -1,11 +1,11 @@
 --- One execution's evidence directory. docs/running.md describes what is in it.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
 local files = require("native.files")
-local json = require("host.json")
-local location = require("host.store.location")
-local task = require("host.task")
-local terminal = require("host.terminal")
+local json = require("base.json")
+local location = require("store.location")
+local task = require("base.task")
+local terminal = require("base.terminal")
 local uv = require("luv")
 
 local M = {}

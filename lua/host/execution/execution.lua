@@ -2,16 +2,16 @@
 local calls = require("host.execution.calls")
 local command = require("host.execution.command")
 local decisions = require("host.execution.decision")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local evidences = require("host.execution.evidence")
-local json = require("host.json")
+local json = require("base.json")
 local layout = require("host.execution.layout")
-local plans = require("host.backend.plan")
+local plans = require("sandbox.plan")
 local preparation = require("host.execution.preparation")
 local quotas = require("host.execution.quota")
 local recording = require("host.execution.recording")
-local task = require("host.task")
-local uuid = require("host.uuid")
+local task = require("base.task")
+local uuid = require("base.uuid")
 
 local M = {}
 
@@ -20,7 +20,7 @@ local ENOENT = 2
 ---@class execution.Execution
 ---@field id string
 ---@field request execution.Request
----@field sandbox backend.Sandbox
+---@field sandbox sandbox.Sandbox
 ---@field supervisor execution.Supervisor?
 ---@field evidence execution.Evidence
 ---@field has_evidence boolean?
@@ -52,7 +52,7 @@ Execution.__index = Execution
 --- Takes over the sandbox, which must be of the mode of the request and not built yet. Stopping it as
 --- "cancelled" is safe at any moment.
 ---@param request execution.Request
----@param sandbox backend.Sandbox? a server supplies one later
+---@param sandbox sandbox.Sandbox? a server supplies one later
 ---@param supervisor execution.Supervisor? needed if any of the Lua is the app's
 ---@return execution.Execution
 function M.new(request, sandbox, supervisor)

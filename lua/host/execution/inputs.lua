@@ -1,9 +1,9 @@
 --- The files that an execution starts with: finding them on the host, and placing them in the sandbox.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
-local fs = require("host.fs")
+local fs = require("base.fs")
 local layout = require("host.execution.layout")
-local pathname = require("host.pathname")
+local pathname = require("base.pathname")
 local uv = require("luv")
 
 local M = {}
@@ -149,7 +149,7 @@ local function request_for(input, folder)
 end
 
 --- Stops early if the sandbox ends.
----@param sandbox backend.Sandbox
+---@param sandbox sandbox.Sandbox
 ---@param inputs execution.Input[]
 ---@param folder string? default: the work directory
 ---@return table<string, string> stamps of the files, by name

@@ -1,10 +1,10 @@
 --- Runs one call of an isolated tool, in a sandbox or a subprocess with the execution's profile and limits.
---- `host.supervisor.isolated` asks for it.
-local errors = require("host.errors")
+--- `supervisor.isolated` asks for it.
+local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
-local json = require("host.json")
+local json = require("base.json")
 local layout = require("host.execution.layout")
-local plans = require("host.backend.plan")
+local plans = require("sandbox.plan")
 local process = require("native.process")
 local provision = require("host.execution.provision")
 local quotas = require("host.execution.quota")
@@ -69,7 +69,7 @@ end
 
 --- The caller closes the sandbox, and stops it if the call runs out of time.
 ---@param execution execution.Execution
----@param sandbox backend.Sandbox
+---@param sandbox sandbox.Sandbox
 ---@param call execution.IsolatedCall
 ---@return {output: string, ending: string, too_large: boolean}
 function M.run(execution, sandbox, call)

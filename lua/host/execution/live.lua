@@ -1,5 +1,5 @@
 --- An execution while it runs: its output as events, and what it has done so far.
-local json = require("host.json")
+local json = require("base.json")
 
 local M = {}
 
@@ -17,7 +17,7 @@ end
 
 --- Reports a started program's output from here on. Returns a function to call once it has ended.
 ---@param handle native.Sandbox
----@param on_event fun(event: served.Event)
+---@param on_event fun(event: server.Event)
 ---@return fun()
 function M.report_output(handle, on_event)
   local held = { stdout = "", stderr = "" }

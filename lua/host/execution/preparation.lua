@@ -1,10 +1,10 @@
 --- What comes before an execution's program starts: the decision, the sandbox and the files in it.
-local apps = require("host.app.loader")
+local apps = require("app.loader")
 local bundle = require("native.bundle")
 local decisions = require("host.execution.decision")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
-local pathname = require("host.pathname")
+local pathname = require("base.pathname")
 local provision = require("host.execution.provision")
 local quotas = require("host.execution.quota")
 local uv = require("luv")

@@ -1,8 +1,8 @@
 --- Makes a sandbox of any mode ready for a program, and says where things are in it.
-local accounts = require("host.backend.accounts")
+local accounts = require("sandbox.accounts")
 local layout = require("host.execution.layout")
-local plans = require("host.backend.plan")
-local task = require("host.task")
+local plans = require("sandbox.plan")
+local task = require("base.task")
 
 local M = {}
 
@@ -15,7 +15,7 @@ local M = {}
 
 local NATIVE = { space = "", guest = "", home = accounts.HOME, bridge = layout.BRIDGE }
 
----@param sandbox backend.Sandbox? nil for any native one
+---@param sandbox sandbox.Sandbox? nil for any native one
 ---@return execution.Places
 function M.places(sandbox)
   return sandbox and sandbox.places or NATIVE
@@ -45,7 +45,7 @@ function M.private_paths(request)
   return paths
 end
 
----@param sandbox backend.Sandbox
+---@param sandbox sandbox.Sandbox
 ---@param execution execution.Execution whose request and decision apply
 ---@param quota execution.Quota
 function M.build(sandbox, execution, quota)

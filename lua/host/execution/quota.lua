@@ -1,5 +1,5 @@
 --- How much an execution may write. In memory the kernel enforces it. On disk nothing can, so it is polled.
-local task = require("host.task")
+local task = require("base.task")
 
 local M = {}
 
@@ -43,7 +43,7 @@ function M.of(limits, inputs, on_disk)
 end
 
 --- A tree that cannot be measured could hide anything, so it counts as over the limit.
----@param sandbox backend.Sandbox
+---@param sandbox sandbox.Sandbox
 ---@param quota execution.Quota
 ---@return string? stop_reason
 local function measure(sandbox, quota)
@@ -58,7 +58,7 @@ local function measure(sandbox, quota)
 end
 
 --- The live monitor. Returns when the sandbox has ended, or has been told to.
----@param sandbox backend.Sandbox
+---@param sandbox sandbox.Sandbox
 ---@param quota execution.Quota
 ---@param interval_s number
 ---@return string? stop_reason
@@ -85,7 +85,7 @@ end
 
 --- A program that ignores SIGXFSZ, as Python's children do, may fail or carry on. The file shows what
 --- happened: the kernel cuts it off one byte past the limit.
----@param sandbox backend.Sandbox
+---@param sandbox sandbox.Sandbox
 ---@param space native.Fd
 ---@param max_file_bytes limits.Value
 ---@return boolean

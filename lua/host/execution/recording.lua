@@ -1,8 +1,8 @@
 --- What an execution puts in its evidence and in the audit, and when.
 local crypto = require("native.crypto")
-local errors = require("host.errors")
-local inbox = require("host.store.inbox")
-local json = require("host.json")
+local errors = require("base.errors")
+local inbox = require("store.inbox")
+local json = require("base.json")
 
 local M = {}
 

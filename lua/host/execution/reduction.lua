@@ -1,8 +1,8 @@
 --- Reads an execution's side files, and has the reducer merge them.
-local json = require("host.json")
+local json = require("base.json")
 local layout = require("host.execution.layout")
-local tables = require("host.tables")
-local task = require("host.task")
+local tables = require("base.tables")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

@@ -1,7 +1,7 @@
 --- The one shape in which every execution ends.
 local account = require("host.execution.account")
-local json = require("host.json")
-local uuid = require("host.uuid")
+local json = require("base.json")
+local uuid = require("base.uuid")
 local verdict = require("host.execution.verdict")
 
 local M = {}

@@ -1,8 +1,8 @@
 --- Evidence expires by age and by size. Measuring all of it is slow, so a sweep happens only now and then.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local files = require("native.files")
 local limits = require("policy.limits")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

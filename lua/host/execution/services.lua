@@ -1,9 +1,9 @@
---- What the host does for an execution's tools. `host.supervisor.host` is the other end.
-local errors = require("host.errors")
+--- What the host does for an execution's tools. `supervisor.host` is the other end.
+local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
 local provision = require("host.execution.provision")
-local semaphore = require("host.semaphore")
+local semaphore = require("base.semaphore")
 
 local M = {}
 
@@ -80,11 +80,11 @@ end
 
 ---@private
 ---@param mode string
----@return backend.Sandbox
+---@return sandbox.Sandbox
 function Services:open_sandbox(mode)
-  local launcher = mode == "local" and require("host.backend.sudo").launcher()
+  local launcher = mode == "local" and require("sandbox.sudo").launcher()
   if launcher then
-    return require("host.backend.local").open(launcher)
+    return require("sandbox.local").open(launcher)
   end
   local request = self.execution.request
   if mode ~= "docker" then

@@ -1,21 +1,21 @@
 --- The host's end of an app's supervisor: requests, and a watchdog that replaces one that is stuck.
 local buffer = require("string.buffer")
 local channel = require("native.channel")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
-local json = require("host.json")
+local json = require("base.json")
 local process = require("native.process")
-local sudo = require("host.backend.sudo")
-local task = require("host.task")
+local sudo = require("sandbox.sudo")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
 
 local PING_INTERVAL_MS = 500
 --- Counted in pings and not by the clock, so that suspending the host does not look like a stuck supervisor.
-local MOST_MISSED_PINGS = 10
+local MAX_MISSED_PINGS = 10
 --- For one execution.
-local MOST_RESTARTS = 100
+local MAX_RESTARTS = 100
 --- A supervisor that nobody else needs is not worth holding up a result for.
 local DETACH_PATIENCE_S = 0.5
 local LEAVE_PATIENCE_S = 1.5
@@ -26,7 +26,7 @@ local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "too
 ---@field fds native.Fd[]
 ---@field log fun(text: string)
 ---@field serve fun(kind: string, arguments: table): any, string?, native.Fd[]?
----@field on_event fun(event: served.Event)? if the attachment `is_watched`
+---@field on_event fun(event: server.Event)? if the attachment `is_watched`
 ---@field on_lost fun(problem: errors.Error)? if no new supervisor takes it over
 ---@field package restarts integer?
 ---@field package taken_over task.Future? the answer to the latest "attach" after a restart
@@ -112,7 +112,7 @@ end
 function Supervisor:hand_over(attached, why)
   local id = attached.attachment.execution_id
   attached.restarts = (attached.restarts or 0) + 1
-  local goes_on = self.attached[id] and attached.restarts <= MOST_RESTARTS
+  local goes_on = self.attached[id] and attached.restarts <= MAX_RESTARTS
   local started = goes_on and (self.pid or errors.catch(self.start, self))
   local course = "the supervisor " .. why .. (started and ", and was restarted" or ", and was not restarted")
   attached.log(course)
@@ -192,7 +192,7 @@ end
 ---@private
 function Supervisor:check_pulse()
   self.missed_pings = self.missed_pings + 1
-  if self.missed_pings > MOST_MISSED_PINGS then
+  if self.missed_pings > MAX_MISSED_PINGS then
     self:restart("was stuck in the app's Lua for 5 s")
   else
     self.channel:send({ type = "ping" })
@@ -203,7 +203,7 @@ end
 ---@param count integer
 local function need_descriptors(count)
   if not fd.has_room(count) then
-    errors.raise("supervisor_failed", require("host.descriptors").refusal().message)
+    errors.raise("supervisor_failed", require("base.descriptors").refusal().message)
   end
 end
 
@@ -255,12 +255,12 @@ end
 
 ---@param agent string
 ---@param context execution.Context
----@return string json see `host.supervisor.catalogue`
+---@return string json see `supervisor.catalogue`
 function Supervisor:describe(agent, context)
   return self:request("describe", { agent = agent, context_json = assert(json.encode(context)) })
 end
 
---- Calls a function of `host.supervisor.rehearsal`.
+--- Calls a function of `supervisor.rehearsal`.
 ---@param operation string
 ---@param question table
 ---@param fds native.Fd[]?
@@ -269,14 +269,14 @@ function Supervisor:rehearse(operation, question, fds)
   return self:request("rehearse", { operation = operation, question = question }, fds)
 end
 
---- Makes a call in an execution that was attached with `is_direct`. See `host.supervisor.direct`.
+--- Makes a call in an execution that was attached with `is_direct`. See `supervisor.direct`.
 ---@param question {execution_id: string, text: string, fakes_network: boolean?}
 ---@return string json
 function Supervisor:call(question)
   return self:request("call", question)
 end
 
----@return {faults: string[], notes: string[]} see `host.supervisor.verify`
+---@return {faults: string[], notes: string[]} see `supervisor.verify`
 function Supervisor:verify()
   return self:request("verify", {})
 end
@@ -284,7 +284,7 @@ end
 ---@param question supervisor.ReplayQuestion
 ---@param records native.Fd an execution's tool_calls.jsonl
 ---@param store native.Fd
----@return string json see `host.supervisor.replay`
+---@return string json see `supervisor.replay`
 function Supervisor:replay(question, records, store)
   return self:request("replay", question, { records, store })
 end

@@ -2,12 +2,12 @@
 local calls = require("host.execution.calls")
 local contexts = require("host.execution.context")
 local crypto = require("native.crypto")
-local errors = require("host.errors")
-local inbox = require("host.store.inbox")
-local json = require("host.json")
+local errors = require("base.errors")
+local inbox = require("store.inbox")
+local json = require("base.json")
 local reduction = require("host.execution.reduction")
-local tables = require("host.tables")
-local task = require("host.task")
+local tables = require("base.tables")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

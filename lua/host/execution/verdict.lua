@@ -1,5 +1,5 @@
 --- Decides an execution's error: the first of the harness, program and output lanes that failed.
-local json = require("host.json")
+local json = require("base.json")
 local limits = require("policy.limits")
 
 local M = {}

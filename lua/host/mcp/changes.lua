@@ -1,9 +1,9 @@
 --- What diff_session and commit_session ask of the server, and how they put its answers to a model.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local excerpts = require("host.mcp.excerpt")
 local patches = require("host.changes.patch")
 local reviewing = require("host.changes.client")
-local terminal = require("host.terminal")
+local terminal = require("base.terminal")
 
 local M = {}
 

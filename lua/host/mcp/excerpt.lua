@@ -1,5 +1,5 @@
 --- Text of any length, cut down to what a model should be given.
-local json = require("host.json")
+local json = require("base.json")
 
 local M = {}
 

@@ -1,9 +1,9 @@
 --- The server's side of the Model Context Protocol: JSON-RPC messages in, calls of tools out.
-local errors = require("host.errors")
-local json = require("host.json")
-local log = require("host.log")
+local errors = require("base.errors")
+local json = require("base.json")
+local log = require("base.log")
 local suggest = require("policy.suggest")
-local task = require("host.task")
+local task = require("base.task")
 
 local M = {}
 
@@ -153,7 +153,7 @@ function METHODS.initialize(_, params)
   return {
     protocolVersion = version,
     capabilities = { tools = {} },
-    serverInfo = { name = "airlock", title = "Airlock", version = require("host.version") },
+    serverInfo = { name = "airlock", title = "Airlock", version = require("base.version") },
   }
 end
 

@@ -1,12 +1,12 @@
 --- The tool `run_python`.
 local content = require("host.execution.content")
 local contexts = require("host.execution.context")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local excerpts = require("host.mcp.excerpt")
-local json = require("host.json")
+local json = require("base.json")
 local limits = require("policy.limits")
 local native_json = require("native.json")
-local orders = require("host.served.order")
+local orders = require("host.server.order")
 local protocol = require("host.mcp.protocol")
 
 local M = {}
@@ -15,8 +15,8 @@ local M = {}
 local IMAGE_TYPES =
   { ["image/png"] = true, ["image/jpeg"] = true, ["image/gif"] = true, ["image/webp"] = true }
 local IMAGE_EXTENSIONS = { png = true, jpg = true, jpeg = true, gif = true, webp = true }
-local MOST_IMAGES, MOST_IMAGE_BYTES, MOST_BYTES_OF_IMAGES = 8, 3.5 * 1024 * 1024, 6 * 1024 * 1024
-local MOST_FILES_NAMED = 20
+local MAX_IMAGES, MAX_IMAGE_BYTES, MAX_BYTES_OF_IMAGES = 8, 3.5 * 1024 * 1024, 6 * 1024 * 1024
+local MAX_FILES_NAMED = 20
 
 local DESCRIPTION = [[
 Runs a Python program in a fresh sandbox, and returns what it printed. Nothing carries over between calls, and
@@ -47,7 +47,7 @@ end
 
 ---@param arguments table
 ---@param caller mcp.Caller
----@return served.Order
+---@return server.Order
 local function order_of(arguments, caller)
   for name, given in pairs(arguments.inputs or {}) do
     -- A reference would reach the files of any user of the app.
@@ -72,14 +72,14 @@ local function excerpt_of(text)
 end
 
 --- An image that is not what its name says would make the host's next request to its model fail.
----@param archive served.Archive
+---@param archive server.Archive
 ---@param result execution.Result
 ---@return table[] images, string[] lines about every file
 local function files_of(archive, result)
-  local images, lines, room = {}, {}, MOST_BYTES_OF_IMAGES
+  local images, lines, room = {}, {}, MAX_BYTES_OF_IMAGES
   for index, artifact in ipairs(result.artifacts) do
     local is_image, size = IMAGE_TYPES[artifact.mime], artifact.size_bytes
-    local fits = #images < MOST_IMAGES and size <= math.min(MOST_IMAGE_BYTES, room)
+    local fits = #images < MAX_IMAGES and size <= math.min(MAX_IMAGE_BYTES, room)
     local bytes = is_image and fits and archive:read_artifact(result.execution_id, artifact)
     local summary = bytes and { size = size, head = bytes:sub(1, 1024), tail = bytes:sub(-1024) }
     local note = is_image and ", not shown: " .. (fits and "it is damaged" or "too large, or too many") or ""
@@ -96,12 +96,12 @@ local function files_of(archive, result)
       limits.format_size(size),
       note
     )
-    lines[#lines + 1] = index <= MOST_FILES_NAMED and line or nil
+    lines[#lines + 1] = index <= MAX_FILES_NAMED and line or nil
   end
   return images, lines
 end
 
----@param service served.Service
+---@param service server.Service
 ---@param caller mcp.Caller
 ---@return mcp.Tool
 function M.tool(service, caller)

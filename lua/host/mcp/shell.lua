@@ -1,12 +1,12 @@
 --- The tools for shell sessions. They are clients of this process's own socket, like `airlock session`.
 local changes = require("host.mcp.changes")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local excerpts = require("host.mcp.excerpt")
-local json = require("host.json")
-local pathname = require("host.pathname")
+local json = require("base.json")
+local pathname = require("base.pathname")
 local protocol = require("host.mcp.protocol")
-local semaphore = require("host.semaphore")
-local task = require("host.task")
+local semaphore = require("base.semaphore")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

@@ -1,6 +1,6 @@
 --- Lines on standard input and output, whether those are pipes, a terminal or files.
-local lines = require("host.lines")
-local task = require("host.task")
+local lines = require("base.lines")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

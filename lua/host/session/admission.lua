@@ -1,9 +1,9 @@
 --- Holds a session's request against what the server allows. The spawner checks again, but cannot say as well
 --- what to change.
-local errors = require("host.errors")
-local fs = require("host.fs")
-local pathname = require("host.pathname")
-local task = require("host.task")
+local errors = require("base.errors")
+local fs = require("base.fs")
+local pathname = require("base.pathname")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

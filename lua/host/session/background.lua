@@ -1,7 +1,7 @@
 --- What a session remembers of its background runs.
-local clock = require("host.clock")
+local clock = require("base.clock")
 local run_log = require("host.session.run_log")
-local uuid = require("host.uuid")
+local uuid = require("base.uuid")
 local uv = require("luv")
 
 local M = {}

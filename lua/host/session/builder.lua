@@ -1,20 +1,20 @@
 --- From a session's request to a sandbox that is ready. Whatever can be refused is refused before anything is
 --- made.
-local accounts = require("host.backend.accounts")
+local accounts = require("sandbox.accounts")
 local admission = require("host.session.admission")
 local ceiling = require("host.session.ceiling")
-local descriptors = require("host.descriptors")
-local errors = require("host.errors")
+local descriptors = require("base.descriptors")
+local errors = require("base.errors")
 local fd = require("native.fd")
 local filters = require("host.session.filter")
 local moulds = require("host.session.moulds")
 local plans = require("host.session.plan")
-local sandboxes = require("host.backend.sandbox")
+local sandboxes = require("sandbox.sandbox")
 local shells = require("host.session.shell")
 local spares = require("host.session.spares")
-local staleness = require("host.backend.staleness")
+local staleness = require("sandbox.staleness")
 local submounts = require("host.session.submounts")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 local views = require("host.session.view")
 
@@ -46,11 +46,11 @@ local REQUESTS_FAULT = {
 ---@field writes_through boolean whether any share is `rw`, which a spare must know from its start
 ---@field environment table<string, string>
 
----@class session.Sandbox: backend.Sandbox
+---@class session.Sandbox: sandbox.Sandbox
 ---@field shell session.Shell
 
 ---@class session.Builder
----@field private spawner backend.Spawner
+---@field private spawner sandbox.Spawner
 ---@field private shell_program native.Fd
 ---@field private spares session.Spares?
 ---@field private moulds session.Moulds?
@@ -58,7 +58,7 @@ local REQUESTS_FAULT = {
 local Builder = {}
 Builder.__index = Builder
 
----@param spawner backend.Spawner
+---@param spawner sandbox.Spawner
 ---@param shell_program native.Fd
 ---@return session.Builder
 function M.new(spawner, shell_program)

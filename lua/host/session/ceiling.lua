@@ -1,8 +1,8 @@
 --- Holds a session's request to its profile's ceiling. The choice of profile and of variables is held to it
 --- where the policy runs.
 local ceilings = require("policy.ceiling")
-local errors = require("host.errors")
-local rules = require("host.script.rules")
+local errors = require("base.errors")
+local rules = require("app.confined.rules")
 
 local M = {}
 

@@ -1,16 +1,16 @@
 --- Tries every control on this machine, in a session that requires none of them.
 local builders = require("host.session.builder")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
-local fs = require("host.fs")
-local pathname = require("host.pathname")
+local fs = require("base.fs")
+local pathname = require("base.pathname")
 local policies = require("host.session.policies")
 local process = require("native.process")
-local remedies = require("host.backend.remedies")
+local remedies = require("sandbox.remedies")
 local sessions = require("host.session.session")
-local spawners = require("host.backend.spawner")
+local spawners = require("sandbox.spawner")
 local specs = require("host.session.spec")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

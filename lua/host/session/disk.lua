@@ -2,7 +2,7 @@
 --- there, so writers are stopped while a margin above the reserve is left, and the less room there is, the
 --- more often it is looked at. The sessions' monitors share these readings.
 local limits = require("policy.limits")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

@@ -1,11 +1,11 @@
 --- A session's compiled system call filter. Sessions come in few shapes, so each is compiled once.
 local buffer = require("string.buffer")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local native = require("native.filter")
 
 local M = {}
 
-local MOST_CACHED = 64
+local MAX_CACHED = 64
 
 --- fallocate's modes that take space: plain, KEEP_SIZE, or with ZERO_RANGE, UNSHARE_RANGE or WRITE_ZEROES.
 --- Then the ioctls that do the same: FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE.
@@ -23,7 +23,8 @@ local cache, cached = {}, 0
 ---@return native.FilterRule[]
 function M.rules(filter, writes_to_host)
   local rules = { unpack(filter.rules) }
-  local set_id = assert(loadstring(require("host.script.shipped").text("seccomp/spawner/set_id.lua") or ""))()
+  local set_id =
+    assert(loadstring(require("app.confined.shipped").text("seccomp/spawner/set_id.lua") or ""))()
   for _, rule in ipairs(require("policy.seccomp").expand(writes_to_host and set_id.refuse or {})) do
     rules[#rules + 1] = rule
   end
@@ -35,7 +36,7 @@ end
 function M.compile(filter)
   local key = buffer.encode(filter)
   if not cache[key] then
-    if cached == MOST_CACHED then
+    if cached == MAX_CACHED then
       cache, cached = {}, 0
     end
     cache[key] = errors.check("bad_profile", native.compile(filter.rules, filter.newest_call))

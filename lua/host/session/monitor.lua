@@ -2,11 +2,11 @@
 --- uppers is costly, so one is made when the whole disk has grown by as much as the session has left. Someone
 --- who frees space can hide that growth, so there is also one now and then.
 --- An upload has no name until it is whole, so no walk finds it; it claims its space instead.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local limits = require("policy.limits")
-local log = require("host.log")
-local semaphore = require("host.semaphore")
-local task = require("host.task")
+local log = require("base.log")
+local semaphore = require("base.semaphore")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

@@ -1,13 +1,13 @@
 --- The moulds of the views that sessions were last built with. The first session of a view has none.
-local moulds = require("host.backend.mould")
-local plan_split = require("host.backend.plan_split")
-local staleness = require("host.backend.staleness")
-local tables = require("host.tables")
-local task = require("host.task")
+local moulds = require("sandbox.mould")
+local plan_split = require("sandbox.plan_split")
+local staleness = require("sandbox.staleness")
+local tables = require("base.tables")
+local task = require("base.task")
 
 local M = {}
 
-local MOST_MOULDS = 8
+local MAX_MOULDS = 8
 --- Long enough for the session that had none to get through its first run.
 local CAST_DELAY_S = 0.01
 --- Container runtimes make mounts that are gone again by then.
@@ -16,18 +16,18 @@ local REVIEW_DELAY_S = 0.05
 ---@class session.Mould
 ---@field plan table
 ---@field stamp string the host's files as they were before it was cast
----@field mould backend.Mould? nil until it is begun
+---@field mould sandbox.Mould? nil until it is begun
 ---@field mounts string? those of the host that bore on it then
 ---@field cancel fun()
 
 ---@class session.Moulds
----@field private spawner backend.Spawner
+---@field private spawner sandbox.Spawner
 ---@field private kept session.Mould[] the longest unused first
 ---@field private cancel_review fun()? while the host's mounts may have changed
 local Moulds = {}
 Moulds.__index = Moulds
 
----@param spawner backend.Spawner
+---@param spawner sandbox.Spawner
 ---@return session.Moulds
 function M.new(spawner)
   return setmetatable({ spawner = spawner, kept = {} }, Moulds)
@@ -118,7 +118,7 @@ function Moulds:divide(plan, stamp)
   self:review()
   local kept = self:find_or_order(fixed, stamp)
   table.insert(self.kept, kept)
-  discard(#self.kept > MOST_MOULDS and table.remove(self.kept, 1) or nil)
+  discard(#self.kept > MAX_MOULDS and table.remove(self.kept, 1) or nil)
   local id = kept.mould and kept.mould.id
   return id and rest or plan, id
 end

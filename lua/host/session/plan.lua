@@ -1,8 +1,8 @@
 --- The spawner's plan for a session: the part that sessions of one kind have in common, and its shares.
-local accounts = require("host.backend.accounts")
-local fs = require("host.fs")
-local pathname = require("host.pathname")
-local plans = require("host.backend.plan")
+local accounts = require("sandbox.accounts")
+local fs = require("base.fs")
+local pathname = require("base.pathname")
+local plans = require("sandbox.plan")
 local uv = require("luv")
 
 local M = {}

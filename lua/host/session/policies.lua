@@ -3,12 +3,12 @@
 local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local command = require("host.execution.command")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local suggest = require("policy.suggest")
 
 local M = {}
 
-local MOST_REMEMBERED = 64
+local MAX_REMEMBERED = 64
 
 ---@class session.Policies
 ---@field private apps app.App[] the first is the default
@@ -39,7 +39,7 @@ function M.new(apps, shown)
     apps = apps,
     shown = shown,
     supervisors = supervisors,
-    shipped = require("host.script.policy").shipped(),
+    shipped = require("app.confined.policy").shipped(),
     remembered = {},
     remembered_count = 0,
     environment = command.caller_environment({ secrets = secrets }),
@@ -98,7 +98,7 @@ function Policies:decide(profile, app_id, passthrough)
   end
   local key = buffer.encode({ profile, question.passthrough })
   if not self.remembered[key] then
-    if self.remembered_count == MOST_REMEMBERED then
+    if self.remembered_count == MAX_REMEMBERED then
       self.remembered, self.remembered_count = {}, 0
     end
     self.remembered[key] = errors.check("bad_profile", self.shipped:plan(question))

@@ -2,13 +2,13 @@
 local builders = require("host.session.builder")
 local crypto = require("native.crypto")
 local filters = require("host.session.filter")
-local fs = require("host.fs")
-local log = require("host.log")
-local semaphore = require("host.semaphore")
+local fs = require("base.fs")
+local log = require("base.log")
+local semaphore = require("base.semaphore")
 local sessions = require("host.session.session")
-local spawners = require("host.backend.spawner")
+local spawners = require("sandbox.spawner")
 local specs = require("host.session.spec")
-local uuid = require("host.uuid")
+local uuid = require("base.uuid")
 
 local M = {}
 

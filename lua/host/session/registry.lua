@@ -1,22 +1,22 @@
 --- The sessions of a server: creating, finding and deleting them.
 local admission = require("host.session.admission")
 local builders = require("host.session.builder")
-local clock = require("host.clock")
-local descriptors = require("host.descriptors")
-local errors = require("host.errors")
+local clock = require("base.clock")
+local descriptors = require("base.descriptors")
+local errors = require("base.errors")
 local file_time = require("host.changes.file_time")
 local limits = require("policy.limits")
-local log = require("host.log")
+local log = require("base.log")
 local monitor = require("host.session.monitor")
 local overlays = require("host.changes.overlay")
 local pending = require("host.changes.pending")
 local process = require("native.process")
 local retentions = require("host.session.retention")
 local sessions = require("host.session.session")
-local tables = require("host.tables")
-local task = require("host.task")
+local tables = require("base.tables")
+local task = require("base.task")
 local uppers = require("host.session.uppers")
-local uuid = require("host.uuid")
+local uuid = require("base.uuid")
 
 local M = {}
 
@@ -27,7 +27,7 @@ local IN_MEMORY = "the server has no usable --upper-root, so this session's chan
   .. "and are lost when the server stops"
 
 ---@class session.RegistryParts
----@field spawner backend.Spawner?
+---@field spawner sandbox.Spawner?
 ---@field builder session.Builder?
 ---@field deployments deployment.Slot
 ---@field rules session.Rules

@@ -1,6 +1,6 @@
 --- What a server lets its sessions have, and what it keeps from them, given its options and its apps.
-local fs = require("host.fs")
-local state = require("host.state")
+local fs = require("base.fs")
+local state = require("base.state")
 local uv = require("luv")
 
 local M = {}

@@ -1,9 +1,9 @@
 --- Reads a background run's log, whose form src/shell/log.h describes. An offset counts all of the run's
 --- output, also what the log no longer holds. The file came from inside the sandbox, so nothing in it is
 --- trusted.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

@@ -1,12 +1,12 @@
 --- One live session: its sandbox, its shell and its idle clock.
-local clock = require("host.clock")
+local clock = require("base.clock")
 local closer = require("native.closer")
-local descriptors = require("host.descriptors")
-local errors = require("host.errors")
+local descriptors = require("base.descriptors")
+local errors = require("base.errors")
 local limits = require("policy.limits")
-local log = require("host.log")
-local semaphore = require("host.semaphore")
-local task = require("host.task")
+local log = require("base.log")
+local semaphore = require("base.semaphore")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
@@ -45,7 +45,7 @@ local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes
 ---@field lock semaphore.Semaphore shared by file calls and diffs; a commit holds it alone
 ---@field transfers integer how many file requests are not yet answered in full
 ---@field progress table? of a diff or commit
----@field sandbox backend.Sandbox
+---@field sandbox sandbox.Sandbox
 ---@field private idle_since_ns number
 ---@field private cancel_idle_timer fun()?
 local Session = {}

@@ -2,13 +2,13 @@
 local background = require("host.session.background")
 local bundle = require("native.bundle")
 local channel = require("native.channel")
-local clock = require("host.clock")
+local clock = require("base.clock")
 local fd = require("native.fd")
 local hints = require("host.hints")
-local plans = require("host.backend.plan")
+local plans = require("sandbox.plan")
 local script = require("host.session.script")
-local semaphore = require("host.semaphore")
-local task = require("host.task")
+local semaphore = require("base.semaphore")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

@@ -1,11 +1,11 @@
 --- Sandboxes that wait, with their shell running, for a session to give them a workspace. There is one for
 --- each of the kinds of session that were last asked for, and each is used once.
-local tables = require("host.tables")
-local task = require("host.task")
+local tables = require("base.tables")
+local task = require("base.task")
 
 local M = {}
 
-local MOST_KINDS = 4
+local MAX_KINDS = 4
 --- Long enough for the session that took a spare to get through its first run.
 local REFILL_DELAY_S = 0.01
 
@@ -61,7 +61,7 @@ end
 ---@param spare session.Spare
 function Spares:order(spare)
   table.insert(self.waiting, spare)
-  if #self.waiting > MOST_KINDS then
+  if #self.waiting > MAX_KINDS then
     discard(table.remove(self.waiting, 1))
   end
   task.after(REFILL_DELAY_S, function()

@@ -1,7 +1,7 @@
 --- Reads the body that creates a session, flat or nested. Null is absent.
-local errors = require("host.errors")
-local json = require("host.json")
-local spawners = require("host.backend.spawner")
+local errors = require("base.errors")
+local json = require("base.json")
+local spawners = require("sandbox.spawner")
 local unknown_fields = require("host.session.unknown_fields")
 
 local M = {}

@@ -1,10 +1,10 @@
 --- Filesystems that the host has mounted inside a workspace. An overlay would show the directory that such a
 --- mount covers, so each is mounted on top of the overlay, read-only, or else the session is refused.
-local errors = require("host.errors")
-local fs = require("host.fs")
-local mountinfo = require("host.mountinfo")
-local pathname = require("host.pathname")
-local spawners = require("host.backend.spawner")
+local errors = require("base.errors")
+local fs = require("base.fs")
+local mountinfo = require("base.mountinfo")
+local pathname = require("base.pathname")
+local spawners = require("sandbox.spawner")
 
 local M = {}
 

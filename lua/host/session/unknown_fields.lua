@@ -1,9 +1,9 @@
 --- Looks for fields that a session's request has and Airlock does not know. OpenSandbox's clients may send
 --- newer ones, so those are only named. A misspelt or misplaced one is refused: it was meant to take effect.
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 local suggest = require("policy.suggest")
-local tables = require("host.tables")
+local tables = require("base.tables")
 
 local M = {}
 

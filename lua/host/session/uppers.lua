@@ -1,17 +1,17 @@
 --- Uppers on disk. Beneath the upper root, the host makes `<id>/` and the record `<id>.json` for a session,
 --- and the spawner makes `<id>/<n>/` for its nth workspace. See also `host.session.retention`.
-local clock = require("host.clock")
+local clock = require("base.clock")
 local disks = require("host.session.disk")
-local durable = require("host.durable")
-local errors = require("host.errors")
-local fs = require("host.fs")
-local json = require("host.json")
-local log = require("host.log")
-local pathname = require("host.pathname")
-local semaphore = require("host.semaphore")
-local task = require("host.task")
+local durable = require("base.durable")
+local errors = require("base.errors")
+local fs = require("base.fs")
+local json = require("base.json")
+local log = require("base.log")
+local pathname = require("base.pathname")
+local semaphore = require("base.semaphore")
+local task = require("base.task")
 local uv = require("luv")
-local workers = require("host.backend.worker")
+local workers = require("sandbox.worker")
 
 local M = {}
 
@@ -58,7 +58,7 @@ SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 
 ---@class session.Uppers
 ---@field disk session.Disk
----@field spawner backend.Spawner
+---@field spawner sandbox.Spawner
 ---@field private locks table<string, semaphore.Semaphore>
 ---@field private removing table<string, task.Future|true> a future during the first tries
 ---@field private measuring semaphore.Semaphore
@@ -67,7 +67,7 @@ local Uppers = {}
 Uppers.__index = Uppers
 
 ---@param directory native.Fd the upper root, locked
----@param spawner backend.Spawner
+---@param spawner sandbox.Spawner
 ---@param reserve_bytes number? of the disk
 ---@return session.Uppers
 function M.new(directory, spawner, reserve_bytes)
@@ -212,14 +212,14 @@ end
 ---@private
 ---@param name string a directory beneath the upper root
 ---@param clear boolean
----@return backend.Worker? worker, string? problem
+---@return sandbox.Worker? worker, string? problem
 function Uppers:worker(name, clear)
   local started, worker =
     pcall(workers.start, self.spawner, { type = "upper", name = "/" .. name, clear = clear })
   return started and worker or nil, not started and errors.message_of(worker) or nil
 end
 
----@param worker backend.Worker
+---@param worker sandbox.Worker
 ---@param record session.UpperRecord
 ---@return session.UpperSize? size, string? problem
 local function measure(worker, record)

@@ -1,10 +1,10 @@
 --- What a session sees of the host: the system read-only, its shares, and masks over what is private.
 local listings = require("native.directory")
-local errors = require("host.errors")
-local fs = require("host.fs")
-local pathname = require("host.pathname")
-local spawners = require("host.backend.spawner")
-local system_views = require("host.backend.view")
+local errors = require("base.errors")
+local fs = require("base.fs")
+local pathname = require("base.pathname")
+local spawners = require("sandbox.spawner")
+local system_views = require("sandbox.view")
 local uv = require("luv")
 
 local M = {}

@@ -20,11 +20,11 @@ from airlock_warm import ending, loader  # type: ignore[attr-defined]  # noqa: E
 BRIEFING = 4
 TEMPLATE_ORDERS, TEMPLATE_LIBRARY, TEMPLATE_BRIEFING = 4, 5, 6
 READ_BYTES = 4096
-MOST_NOTE_CHARACTERS = 300
+MAX_NOTE_CHARACTERS = 300
 
 
 def note(kind: str, text: str) -> str:
-    return f"{kind} {' '.join(text.splitlines())[:MOST_NOTE_CHARACTERS]}\n"
+    return f"{kind} {' '.join(text.splitlines())[:MAX_NOTE_CHARACTERS]}\n"
 
 
 def preload(modules: list[str]) -> str:

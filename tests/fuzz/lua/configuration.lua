@@ -1,12 +1,12 @@
 --- What an operator writes: descriptors, profiles, sizes and addresses.
 local address = require("policy.address")
-local descriptor = require("host.app.descriptor")
+local descriptor = require("app.descriptor")
 local env = require("policy.env")
-local json = require("host.json")
+local json = require("base.json")
 local limits = require("policy.limits")
-local outline = require("host.script.outline")
-local redis_address = require("host.redis.address")
-local text = require("host.text")
+local outline = require("app.confined.outline")
+local redis_address = require("relay.redis.address")
+local text = require("base.text")
 
 local function examples_in(page, language)
   local examples = {}

@@ -1,6 +1,6 @@
 --- What the kernel and dpkg say, with the names in it that others choose.
-local dpkg = require("host.backend.docker.dpkg")
-local mountinfo = require("host.mountinfo")
+local dpkg = require("sandbox.docker.dpkg")
+local mountinfo = require("base.mountinfo")
 local procfs = require("host.control.procfs")
 
 local M = {}

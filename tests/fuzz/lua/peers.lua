@@ -1,8 +1,8 @@
 --- The documents of MCP clients, MCP servers and remote workers.
-local json = require("host.json")
+local json = require("base.json")
 local protocol = require("host.mcp.protocol")
-local schemas = require("host.supervisor.json_schema")
-local signature = require("host.supervisor.signature")
+local schemas = require("supervisor.json_schema")
+local signature = require("supervisor.signature")
 local uv = require("luv")
 local wire = require("host.execution.remote.wire")
 local with_json = dofile("tests/fuzz/with_json.lua")

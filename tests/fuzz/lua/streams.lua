@@ -1,12 +1,12 @@
 --- What arrives in pieces from a peer. Where the pieces are cut must make no difference.
-local clients = require("host.cli.client")
-local engine = require("host.backend.docker.engine")
-local errors = require("host.errors")
-local json = require("host.json")
-local processes = require("host.supervisor.peers.process")
-local rpc = require("host.supervisor.peers.rpc")
+local clients = require("cli.client")
+local engine = require("sandbox.docker.engine")
+local errors = require("base.errors")
+local json = require("base.json")
+local processes = require("supervisor.peers.process")
+local rpc = require("supervisor.peers.rpc")
 local stdio = require("host.mcp.stdio")
-local streamable_http = require("host.supervisor.peers.streamable_http")
+local streamable_http = require("supervisor.peers.streamable_http")
 local uv = require("luv")
 
 --- Returns a function that gives the next piece of `text`, or nothing at its end.

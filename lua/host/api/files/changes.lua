@@ -1,7 +1,7 @@
 --- The routes that take a batch of changes. The whole batch is checked before its first entry is applied.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fields = require("host.api.files.fields")
-local tables = require("host.tables")
+local tables = require("base.tables")
 
 local M = {}
 

@@ -1,8 +1,8 @@
 --- A whole file, a range of its bytes, or a range of its lines.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fields = require("host.api.files.fields")
-local json = require("host.json")
-local percent = require("host.percent")
+local json = require("base.json")
+local percent = require("base.percent")
 
 local M = {}
 

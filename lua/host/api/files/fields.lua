@@ -1,6 +1,6 @@
 --- The values in file requests. Each function returns the usable form, or raises a 400 that names the field.
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 
 local M = {}
 

@@ -1,6 +1,6 @@
 --- Info, search and list. The worker writes their JSON.
 local fields = require("host.api.files.fields")
-local json = require("host.json")
+local json = require("base.json")
 local worker = require("host.api.files.worker")
 
 local M = {}

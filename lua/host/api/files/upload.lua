@@ -1,7 +1,7 @@
 --- Uploads. Each file is streamed into a nameless draft, and gets its name once the request has proved whole.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fields = require("host.api.files.fields")
-local json = require("host.json")
+local json = require("base.json")
 
 local M = {}
 

@@ -1,9 +1,9 @@
 --- One request's use of a session's file worker: the calls of src/workspace/live/calls.h, with API errors.
 local closer = require("native.closer")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fields = require("host.api.files.fields")
-local json = require("host.json")
-local pathname = require("host.pathname")
+local json = require("base.json")
+local pathname = require("base.pathname")
 
 local M = {}
 

@@ -1,9 +1,9 @@
 --- Hosting in a directory of this machine.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
 local files = require("native.files")
-local fs = require("host.fs")
-local task = require("host.task")
+local fs = require("base.fs")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

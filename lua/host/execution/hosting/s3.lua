@@ -1,7 +1,7 @@
 --- Hosting in an S3 bucket, addressed by path. libcurl signs the requests.
 local crypto = require("native.crypto")
 local fd = require("native.fd")
-local s3 = require("host.backend.s3")
+local s3 = require("sandbox.s3")
 local uv = require("luv")
 
 local M = {}

@@ -1,17 +1,17 @@
 --- What `airlock worker` does: an ordinary execution, from a payload and a snapshot, in a state directory
 --- that lasts only as long. So the bridge, the limits and the checks of files are those of every other mode.
-local allowances = require("host.store.allowance")
-local apps = require("host.app.loader")
-local errors = require("host.errors")
+local allowances = require("store.allowance")
+local apps = require("app.loader")
+local errors = require("base.errors")
 local evidences = require("host.execution.evidence")
 local executions = require("host.execution.execution")
 local fd = require("native.fd")
 local files = require("native.files")
-local fs = require("host.fs")
+local fs = require("base.fs")
 local inputs = require("host.execution.inputs")
-local json = require("host.json")
+local json = require("base.json")
 local layout = require("host.execution.layout")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.execution.remote.wire")
 
@@ -21,8 +21,8 @@ local PRIVATE = tonumber("700", 8)
 
 ---@class remote.FarEnd
 ---@field execution execution.Execution? once it may have had effects
----@field package station backend.Station
----@field package open_native fun(): backend.Sandbox
+---@field package station sandbox.Station
+---@field package open_native fun(): sandbox.Sandbox
 ---@field package packer snapshot.Packer
 ---@field private payload remote.Payload
 ---@field private supervisor execution.Supervisor?
@@ -76,9 +76,9 @@ local function stand_in_hosting(folder)
 end
 
 ---@private
----@return backend.Sandbox
+---@return sandbox.Sandbox
 function FarEnd:open_executor()
-  return require("host.backend.docker.executor").open(function(quota)
+  return require("sandbox.docker.executor").open(function(quota)
     return self.station:launch_executor(quota)
   end)
 end
@@ -110,7 +110,7 @@ function FarEnd:request(restored)
     forward_input = station.forward_input or standard_input ~= nil,
     store = evidences.open_store(station.scratch .. "/state"),
     open_sandbox = function(mode)
-      return mode == "local" and require("host.backend.local").open() or self.open_native()
+      return mode == "local" and require("sandbox.local").open() or self.open_native()
     end,
     open_container = station.launch_executor and function()
       return self:open_executor()
@@ -124,14 +124,14 @@ end
 ---@param allowance store.Allowance
 ---@return any
 local function with_database(store, operation, allowance)
-  local database = errors.check("store_failed", require("host.store.schema").open(store.records))
+  local database = errors.check("store_failed", require("store.schema").open(store.records))
   local value = operation(database, allowance)
   database:close()
   return value
 end
 
 ---@private
----@return backend.Sandbox
+---@return sandbox.Sandbox
 function FarEnd:open_main_sandbox()
   if self.payload.is_split then
     return self:open_executor()
@@ -204,11 +204,11 @@ function FarEnd:close()
   end
 end
 
----@param station backend.Station
----@param open_native fun(): backend.Sandbox
+---@param station sandbox.Station
+---@param open_native fun(): sandbox.Sandbox
 ---@return remote.FarEnd
 function M.new(station, open_native)
-  local packer = require("host.backend.snapshot").start()
+  local packer = require("sandbox.snapshot").start()
   return setmetatable({ station = station, open_native = open_native, packer = packer }, FarEnd)
 end
 

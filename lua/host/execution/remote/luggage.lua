@@ -1,12 +1,12 @@
 --- What an execution takes to a far end beside its inputs: its payload, and more files for its snapshot.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
 local inputs = require("host.execution.inputs")
-local json = require("host.json")
-local pathname = require("host.pathname")
+local json = require("base.json")
+local pathname = require("base.pathname")
 local provision = require("host.execution.provision")
-local snapshots = require("host.backend.snapshot")
-local task = require("host.task")
+local snapshots = require("sandbox.snapshot")
+local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.execution.remote.wire")
 

@@ -1,15 +1,15 @@
 --- Merges what a far end sent back into its execution: evidence, calls, events, files and the budget.
-local allowances = require("host.store.allowance")
+local allowances = require("store.allowance")
 local calls = require("host.execution.calls")
 local crypto = require("native.crypto")
-local errors = require("host.errors")
+local errors = require("base.errors")
 local fd = require("native.fd")
 local files = require("native.files")
-local fs = require("host.fs")
-local inbox = require("host.store.inbox")
-local json = require("host.json")
+local fs = require("base.fs")
+local inbox = require("store.inbox")
+local json = require("base.json")
 local reduction = require("host.execution.reduction")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.execution.remote.wire")
 
@@ -21,7 +21,7 @@ local RECORDS_BYTES = (256 + 8 + 8 + 128 + 8) * MIB
 --- JSON may write a byte as six, and there are two streams.
 local OUTPUT_FACTOR = 12
 --- Kept files are bounded in number, but each may lie deep.
-local MOST_FILES = 300000
+local MAX_FILES = 300000
 
 ---@class remote.Returns
 ---@field package execution execution.Execution
@@ -39,7 +39,7 @@ function M.rules(execution)
   local max_bytes = quota_bytes
     and output_bytes
     and quota_bytes + output_bytes * OUTPUT_FACTOR + RECORDS_BYTES
-  return { max_bytes = max_bytes, max_files = MOST_FILES }
+  return { max_bytes = max_bytes, max_files = MAX_FILES }
 end
 
 ---@return store.Allowance?
@@ -49,7 +49,7 @@ function Returns:reserve()
   if request.app.id then
     local owner =
       { app = request.app.id, tenant = identity.tenant, project = identity.project, user = identity.user }
-    self.database = errors.check("store_failed", require("host.store.schema").open(request.store.records))
+    self.database = errors.check("store_failed", require("store.schema").open(request.store.records))
     self.allowance = allowances.reserve(self.database, owner, request.agent, self.execution.agent.budget)
   end
   return self.allowance

@@ -1,14 +1,14 @@
 --- An execution in the mode `docker` or `external`, as the host sees it. To its execution it is a sandbox
 --- whose files go into a snapshot. `airlock worker` runs the real one, and sends back what it found.
-local errors = require("host.errors")
+local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
 local luggage = require("host.execution.remote.luggage")
 local outputs = require("native.output")
 local provision = require("host.execution.provision")
 local returns = require("host.execution.remote.returns")
-local snapshots = require("host.backend.snapshot")
-local task = require("host.task")
+local snapshots = require("sandbox.snapshot")
+local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.execution.remote.wire")
 
@@ -20,11 +20,11 @@ local WORKER_GRACE_S = 120
 --- A file may grow while it is packed, and a name may imply directories.
 local SPARE_BYTES, SPARE_FILES = 1024 * 1024, 1000
 
----@class remote.Sandbox: backend.Sandbox
+---@class remote.Sandbox: sandbox.Sandbox
 ---@field package stopped task.Future of the reason
 ---@field package packed {bytes: number, files: integer}
 ---@field private execution execution.Execution
----@field private backend backend.Remote?
+---@field private backend sandbox.Remote?
 ---@field private packer snapshot.Packer?
 ---@field private input native.Fd?
 ---@field private directories string[]
@@ -88,7 +88,7 @@ function Remote:prepare(decision, _, quota, execution)
   local request, runtime, timeout_s = execution.request, luggage.runtime(execution), decision.limits.timeout_s
   check_tools(execution, runtime)
   self.execution, self.directories = execution, luggage.directories(request.app)
-  self.backend = require("host.backend." .. execution.mode .. ".backend").new({
+  self.backend = require("sandbox." .. execution.mode .. ".backend").new({
     execution_id = execution.id,
     runtime = runtime,
     secrets = request.app.secrets,
@@ -159,7 +159,7 @@ end
 ---@param streams native.Fd[]?
 ---@return native.Outcome
 function Remote:travel(returning, streams)
-  local backend = self.backend --[[@as backend.Remote]]
+  local backend = self.backend --[[@as sandbox.Remote]]
   backend:probe()
   self:finish_input()
   if not self.stopped.values then
@@ -183,7 +183,7 @@ end
 ---@param returning remote.Returns
 ---@param streams native.Fd[]?
 function Remote:conduct(returning, streams)
-  local backend = self.backend --[[@as backend.Remote]]
+  local backend = self.backend --[[@as sandbox.Remote]]
   local outcome, problem = errors.catch(self.travel, self, returning, streams)
   self.logs = errors.catch(backend.close, backend) or {}
   for _, stream in ipairs(streams or {}) do

@@ -1,7 +1,7 @@
 --- The sandbox for one call of a tool whose `runtime` is docker: an executor container of its own.
-local executors = require("host.backend.docker.executor")
-local keepers = require("host.backend.keeper")
-local launchers = require("host.backend.docker.launcher")
+local executors = require("sandbox.docker.executor")
+local keepers = require("sandbox.keeper")
+local launchers = require("sandbox.docker.launcher")
 local luggage = require("host.execution.remote.luggage")
 local provision = require("host.execution.provision")
 
@@ -9,7 +9,7 @@ local M = {}
 
 --- Closing it waits until the container is gone.
 ---@param execution execution.Execution
----@return backend.Sandbox
+---@return sandbox.Sandbox
 function M.open(execution)
   local launcher = launchers.new({
     execution_id = execution.id,

@@ -1,8 +1,8 @@
 --- What goes to `airlock worker` and what comes back: two JSON documents, and the folders of two snapshots.
-local errors = require("host.errors")
-local json = require("host.json")
+local errors = require("base.errors")
+local json = require("base.json")
 local layout = require("host.execution.layout")
-local task = require("host.task")
+local task = require("base.task")
 local uv = require("luv")
 
 local M = {}

@@ -1,0 +1,160 @@
+--- Answers a request for a sandbox, inside the confined state: its profile, limits, environment and filter.
+local layers = require("app.confined.layers")
+
+local M = {}
+
+---@param environment script.Environment
+---@param module string
+---@return table
+local function policy(environment, module)
+  return environment.globals.require("policy." .. module)
+end
+
+---@param chain script.Chain
+---@param path string
+---@return string? place
+local function place_of(chain, path)
+  return require("app.confined.origins").place(chain, path)
+end
+
+---@param environment script.Environment
+---@param name string
+---@param question script.PlanQuestion
+---@param report fun(message: string)?
+---@return policy.Profile, script.Chain
+local function resolve(environment, name, question, report)
+  local chain = layers.chain(environment, layers.PROFILES, report)
+  local source = chain:open(name, function()
+    return question.profile_place
+  end)
+  return policy(environment, "profile").resolve(source, question.request), chain
+end
+
+--- A rule that no file sets is placed where it would go.
+---@param denial policy.Denial|string
+---@param chain script.Chain
+---@return {refusal: policy.Denial}
+local function refuse(denial, chain)
+  if type(denial) ~= "table" then
+    error(tostring(denial), 0)
+  end
+  local rule = tostring(denial.rule)
+  local limit = place_of(chain, (rule:gsub("^ceiling", "limits")))
+  local place = place_of(chain, rule) or limit or chain[1].file .. ":" .. chain[1].line_of(rule)
+  return {
+    refusal = { code = "ceiling_exceeded", message = tostring(denial.message), rule = rule, rule_at = place },
+  }
+end
+
+--- No shipped profile bounds the choice, so without an app's own there is nothing to resolve.
+---@param environment script.Environment
+---@param question script.PlanQuestion
+---@return {refusal: policy.Denial}?
+local function check_choice_of_profile(environment, question)
+  local default = question.default_profile
+  if not default or default == question.profile or not next(environment.sources) then
+    return nil
+  end
+  local profile, chain = resolve(environment, default, question)
+  local denial = policy(environment, "ceiling").check_choice(
+    profile.ceiling,
+    "profiles",
+    "profile",
+    question.profile,
+    default
+  )
+  return denial and refuse(denial, chain)
+end
+
+---@param environment script.Environment
+---@param profile policy.Profile
+---@param question script.PlanQuestion
+---@return table<string, string> variables, policy.Passthrough? passthrough
+local function choose_variables(environment, profile, question)
+  local offered, passthrough = question.caller_environment, question.passthrough
+  if question.request.kind == "session" then
+    local env = require("policy.env")
+    for name in pairs(profile.ceiling.env and offered or {}) do
+      offered[name] = env.first_match(name, profile.ceiling.env) and offered[name]
+    end
+    passthrough = passthrough or env.default_passthrough(profile, offered)
+  end
+  return policy(environment, "env").build(profile.env, offered, passthrough), passthrough
+end
+
+--- Reading a shipped file's text would slow every run, so unless asked, only what can refuse is placed.
+---@param decision script.Decision
+---@param chain script.Chain
+---@param rule_sets script.Chain
+---@param is_traced boolean?
+local function add_places(decision, chain, rule_sets, is_traced)
+  for index, layer in ipairs(chain) do
+    decision.files[index] = layer.file
+  end
+  if not is_traced and #chain == 1 and chain[1].is_shipped then
+    return
+  end
+  local origins = require("app.confined.origins")
+  for key, value in pairs(decision.profile) do
+    if is_traced or key == "limits" or key == "ceiling" then
+      origins.add(decision.places, chain, key, value)
+    end
+  end
+  if is_traced then
+    origins.add_filter(decision.places, rule_sets, decision.filter)
+  end
+end
+
+---@param environment script.Environment
+---@param question script.PlanQuestion
+---@param report fun(message: string)?
+---@return script.Decision|{refusal: policy.Denial}
+function M.plan(environment, question, report)
+  environment.may_vary = false
+  for _, module in ipairs({ "profile", "ceiling", "env", "seccomp" }) do
+    environment.may_vary = environment.may_vary or environment.sources["policy/" .. module .. ".lua"] ~= nil
+  end
+  local refused = check_choice_of_profile(environment, question)
+  if refused then
+    return refused
+  end
+  local profile, chain = resolve(environment, question.profile, question, report)
+  for _, path in ipairs(question.shown or {}) do
+    table.insert(profile.read_only, path)
+  end
+  local ceilings = policy(environment, "ceiling")
+  local limits, refusal =
+    policy(environment, "profile").limits(profile, question.descriptor_limits, question.call_limits)
+  refusal = not limits and (refusal or "policy/profile.lua gave no limits")
+    or ceilings.check_choice(profile.ceiling, "modes", "mode", question.mode, question.default_mode)
+    or ceilings.check_variables(profile.ceiling, question.passthrough)
+  if refusal then
+    return refuse(refusal, chain)
+  end
+  local rule_sets = layers.chain(environment, layers.RULE_SETS, report)
+  local rules = rule_sets:open(profile.seccomp, function()
+    return (place_of(chain, "seccomp") or chain[1].file) .. ": "
+  end)
+  local decision = { profile = profile, limits = limits, places = {}, files = {} }
+  decision.environment, decision.passthrough = choose_variables(environment, profile, question)
+  decision.filter = policy(environment, "seccomp").resolve(rules)
+  add_places(decision, chain, rule_sets, question.is_traced)
+  decision.is_constant = not environment.may_vary
+  return decision
+end
+
+---@param environment script.Environment
+---@param question script.PlanQuestion
+---@return script.Inspection
+function M.inspect(environment, question)
+  local faults = {}
+  local ok, decision = pcall(M.plan, environment, question, function(message)
+    faults[#faults + 1] = message
+  end)
+  if not ok then
+    faults[#faults + 1] = type(decision) == "string" and decision or "it raised an error that is not a string"
+  end
+  return { faults = faults, decision = ok and decision or nil }
+end
+
+return M

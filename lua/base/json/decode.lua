@@ -1,0 +1,184 @@
+--- Text to values. The scan swaps what cjson would lose for marked strings, which are swapped back here.
+local cjson = require("cjson")
+local native = require("native.json")
+local number = require("base.json.number")
+local values = require("base.json.values")
+
+local M = {}
+
+---@class json.DecodeOptions
+---@field max_depth integer? default 64, at most 1000
+---@field max_values integer? default 1,000,000
+---@field bytes boolean? read {"$bytes": base64} as bytes
+
+---@class json.Decoding
+---@field bytes boolean?
+---@field unseen integer how many of the values that the scan counted have not turned up
+
+local DEFAULT_MAX_DEPTH = 64
+local DEFAULT_MAX_VALUES = 1000000
+local MARK = 0xFF
+
+--- Returns the value behind a mark, and whether it is a plain number that was written as a float.
+---@param marked string
+---@return any value, boolean is_float
+local function unmark(marked)
+  local text = marked:sub(2)
+  if text == "[]" then
+    return values.array(), false
+  end
+  local double = text ~= "-0" and number.faithful_double(text)
+  if double then
+    return double, not number.is_integer_text(text)
+  end
+  return number.box(text), false
+end
+
+---@param container table
+---@param key any
+local function remember_float(container, key)
+  local floats = values.float_keys[container] or {}
+  floats[key] = true
+  values.float_keys[container] = floats
+end
+
+---@param object table<string, any>
+---@return table<string, any>
+local function unescape_keys(object)
+  local unescaped = {}
+  for key, value in pairs(object) do
+    unescaped[key:find(values.BYTES_LIKE_KEY) and key:sub(2) or key] = value
+  end
+  return unescaped
+end
+
+---@param object table<string, any>
+---@return boolean
+local function has_escaped_key(object)
+  for key in pairs(object) do
+    if key:sub(1, 2) == "$$" then
+      return true
+    end
+  end
+  return false
+end
+
+---@param object table<string, any>
+---@param key string
+---@return string? data nil unless the object holds base64 under `key`, and nothing else
+local function bytes_in(object, key)
+  local is_alone = next(object, (next(object))) == nil
+  return is_alone and type(object[key]) == "string" and native.from_base64(object[key]) or nil
+end
+
+--- Malformed bytes leave their value unseen, which fails the document just as a duplicate key does.
+---@param object table<string, any>
+---@param decoding json.Decoding
+---@return json.Bytes?
+local function restore_bytes(object, decoding)
+  local data = bytes_in(object, values.BYTES_KEY)
+  if not data then
+    return nil
+  end
+  decoding.unseen = decoding.unseen - 1
+  return values.bytes(data)
+end
+
+---@param container table
+---@param decoding json.Decoding
+---@return any
+local function restore(container, decoding)
+  if container[1] ~= nil then
+    values.array(container)
+  elseif decoding.bytes and container[values.BYTES_KEY] ~= nil then
+    return restore_bytes(container, decoding)
+  elseif decoding.bytes and has_escaped_key(container) then
+    container = unescape_keys(container)
+  end
+  for key, value in pairs(container) do
+    decoding.unseen = decoding.unseen - 1
+    if type(value) == "table" then
+      container[key] = restore(value, decoding)
+    elseif type(value) == "string" and value:byte(1) == MARK then
+      local unmarked, is_float = unmark(value)
+      container[key] = unmarked
+      if is_float then
+        remember_float(container, key)
+      end
+    end
+  end
+  return container
+end
+
+--- Calls `report` for each duplicate key and malformed bytes value of a document with located keys.
+---@param container table
+---@param with_bytes boolean?
+---@param report fun(offset: number, fault: string)
+local function find_bad_keys(container, with_bytes, report)
+  local offsets = {}
+  for located, value in pairs(container) do
+    if type(located) == "string" then
+      local digits, key = located:match("^(%d+):(.*)$")
+      local offset = assert(tonumber(digits))
+      if offsets[key] then
+        report(
+          math.max(offset, offsets[key]),
+          "duplicate key " .. native.quote(native.repair(key:sub(1, 64)))
+        )
+      elseif with_bytes and key == values.BYTES_KEY and not bytes_in(container, located) then
+        report(offset, '"$bytes" must be the only key of its object and hold standard base64')
+      end
+      offsets[key] = math.min(offset, offsets[key] or offset)
+    end
+    if type(value) == "table" then
+      find_bad_keys(value, with_bytes, report)
+    end
+  end
+end
+
+---@param text string
+---@param offset number
+---@param fault string
+---@return string
+local function describe_fault(text, offset, fault)
+  local line, line_start = 1, 1
+  for after_break in text:sub(1, offset):gmatch("\n()") do
+    line, line_start = line + 1, after_break --[[@as integer]]
+  end
+  local _, continuation_bytes = text:sub(line_start, offset):gsub("[\128-\191]", "")
+  return string.format("%s at line %d, column %d", fault, line, offset - line_start + 2 - continuation_bytes)
+end
+
+--- Reads the document a second time, so that good documents do not pay for the positions of their keys.
+---@param text string
+---@param with_bytes boolean?
+---@return string
+local function describe_first_bad_key(text, with_bytes)
+  local first_offset, first_fault = #text, ""
+  local located = cjson.decode((native.scan(text, math.huge, math.huge, true)))
+  find_bad_keys(located, with_bytes, function(offset, fault)
+    if offset < first_offset then
+      first_offset, first_fault = offset, fault
+    end
+  end)
+  return describe_fault(text, first_offset, first_fault)
+end
+
+---@param text string
+---@param options json.DecodeOptions
+---@return any value, string? message
+function M.decode(text, options)
+  local rewritten, count, fault =
+    native.scan(text, options.max_depth or DEFAULT_MAX_DEPTH, options.max_values or DEFAULT_MAX_VALUES)
+  if not rewritten then
+    return nil, describe_fault(text, count, fault)
+  end
+  local decoding = { bytes = options.bytes, unseen = count }
+  local holder = restore({ cjson.decode(rewritten) }, decoding)
+  if decoding.unseen > 0 then
+    return nil, describe_first_bad_key(text, options.bytes)
+  end
+  return values.exact(holder, 1)
+end
+
+return M

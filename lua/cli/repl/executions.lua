@@ -1,0 +1,236 @@
+--- The REPL's commands for executions.
+local arguments = require("cli.repl.arguments")
+local display = require("cli.repl.display")
+local errors = require("base.errors")
+local execution_views = require("cli.repl.execution_views")
+local help = require("cli.repl.help")
+local json = require("base.json")
+local records = require("cli.repl.records")
+local uv = require("luv")
+local views = require("cli.repl.sandbox_views")
+
+local M = {}
+
+local USUAL_COUNT = 20
+
+--- Runs an execution to its end.
+---@param connection repl.Connection
+---@param order table without who it is for
+---@param options table from `arguments.caller`
+---@return table result
+function M.submit(connection, order, options)
+  order.app, order.agent, order.context = options.app, options.agent, arguments.context(nil, options)
+  order.profile, order.timeout_s = options.profile, options.timeout
+  -- So that the audit tells these from a real user's.
+  order.context.accounting = order.context.accounting or {}
+  order.context.accounting.repl_uid = uv.getuid()
+  return connection:request("POST", "/v1/executions", order)
+end
+
+---@param connection repl.Connection
+---@param execution table
+---@param options any
+---@return table[]
+local function replay(connection, execution, options)
+  options = arguments.caller(options, { from = "string" })
+  local asked = records.read_json(connection.state, execution.id, "execution.json")
+  if not asked or not asked.app then
+    errors.raise("usage", asked and "it had no app, so it called no tools" or "it has left no evidence")
+    return {}
+  end
+  local from = options.from
+    and errors.check("usage", uv.fs_realpath(options.from), "there is no app at '" .. options.from .. "'")
+  local answer = json.decode(
+    connection:text("POST", "/control/replay", {
+      execution_id = execution.id,
+      app = options.app or asked.app,
+      agent = options.agent or asked.agent,
+      context = arguments.context(asked.context or { request = { user = asked.user } }, options),
+      from = from,
+    }),
+    { bytes = true, max_depth = 250 }
+  )
+  if answer.count > #answer.calls then
+    local message = "Only the first %d of %d calls are listed; %d of all would be decided differently."
+    display.note(message:format(#answer.calls, answer.count, answer.changed))
+  end
+  return display.with_view(answer.calls, execution_views.replay)
+end
+
+---@param connection repl.Connection
+---@param execution table
+---@return table? result nil until it has finished
+local function result_of(connection, execution)
+  local result = records.read_json(connection.state, execution.id, "result.json")
+    or connection:is_up() and errors.catch(connection.get, connection, "/v1/executions/" .. execution.id)
+  local is_final = result and (result.status == "success" or result.status == "error")
+  return is_final and display.with_view(result, execution_views.result) or nil
+end
+
+--- What the server has forgotten, or never ran, is in the evidence.
+---@param connection repl.Connection
+---@param execution table
+---@param part string
+---@return table
+local function inspect(connection, execution, part)
+  local found, problem
+  if connection:is_up() then
+    found, problem =
+      errors.catch(connection.get, connection, ("/control/executions/%s/%s"):format(execution.id, part))
+    if not problem or not problem.message:find("only its evidence") then
+      return found or error(problem)
+    end
+  end
+  local asked = records.read_json(connection.state, execution.id, "execution.json")
+  if part == "plan" and asked then
+    found = { name = asked.profile.name, sha256 = asked.profile.sha256, limits = asked.limits }
+  elseif part == "usage" then
+    found = (result_of(connection, execution) or {}).usage
+  end
+  return errors.check("usage", found, "only its evidence is left, which does not have the " .. part)
+end
+
+---@param connection repl.Connection
+---@param method fun(text: string[], method: function)
+local function define_methods(connection, method)
+  method(
+    { "e:result()", "Its result; nil while it runs", "It shows as the output; pairs() gives all." },
+    function(execution)
+      return result_of(connection, execution)
+    end
+  )
+  method({ "e:calls()", "Its tool calls so far" }, function(execution)
+    return display.as_table(
+      records.calls(connection.state, execution.id),
+      execution_views.CALL_COLUMNS,
+      "No tool calls."
+    )
+  end)
+  method({ "e:program()", "Its code or command" }, function(execution)
+    return records.read(
+      connection.state,
+      execution.id,
+      "executed_programs/" .. execution.id .. "/user_code.py"
+    ) or (records.read_json(connection.state, execution.id, "execution.json") or {}).argv
+  end)
+  method({ "e:cancel()", "Stop it" }, function(execution)
+    connection:text("DELETE", "/v1/executions/" .. execution.id)
+  end)
+end
+
+--- Oldest first. The server knows best of those that it has, and in which order they came.
+---@param connection repl.Connection
+---@return string[] ids, table<string, table> summaries of those that the server has
+local function all_ids(connection)
+  local times, ids, served, latest = records.times(connection.state), {}, {}, 0
+  for _, summary in ipairs(connection:is_up() and connection:get("/v1/executions").executions or {}) do
+    local id = summary.execution_id
+    latest = math.max(latest + 0.001, times[id] or views.milliseconds(summary.created_at))
+    served[id], times[id] = summary, latest
+  end
+  for id in pairs(times) do
+    ids[#ids + 1] = id
+  end
+  table.sort(ids, function(a, b)
+    return times[a] < times[b] or times[a] == times[b] and a < b
+  end)
+  return ids, served
+end
+
+---@param environment repl.Environment
+---@param connection repl.Connection
+function M.install(environment, connection)
+  local Execution = {}
+  Execution.__index = Execution
+  function Execution.__tostring(execution)
+    return "execution " .. execution_views.short_id(execution.id)
+  end
+  environment.inspectable[Execution] = function(execution, part)
+    return inspect(connection, execution, part)
+  end
+
+  local function new(id, summary)
+    summary = summary or records.summary(connection.state, id)
+    summary.id, summary.execution_id = id, nil
+    return display.with_view(setmetatable(summary, Execution), execution_views.overview)
+  end
+
+  local function find(which)
+    if getmetatable(which) == Execution then
+      return which
+    end
+    local ids, served = all_ids(connection)
+    local from_the_end = type(which) == "number" and -math.abs(which)
+    local id = ids[arguments.pick(
+      ids,
+      from_the_end or type(which) == "table" and which.execution_id or which,
+      "execution"
+    )]
+    return new(id, served[id])
+  end
+
+  local define = help.definer("Executions", environment.globals)
+  define({
+    "executions([COUNT])",
+    "List the last 20, and all that run",
+    "Those of `airlock run` and of earlier servers are there while their evidence is.",
+  }, function(count)
+    count = arguments.check(count, "number?", "the count") or USUAL_COUNT
+    local rows, ids, served = {}, all_ids(connection)
+    for index, id in ipairs(ids) do
+      local status = served[id] and served[id].status
+      rows[#rows + 1] = (index > #ids - count or status == "running" or status == "queued")
+          and new(id, served[id])
+        or nil
+    end
+    return display.as_table(rows, execution_views.COLUMNS, "No executions.")
+  end)
+
+  define({
+    "execution([ID])",
+    "One of them: e below",
+    "ID is the start or the end of an id. Without it, the newest; -2 is the one before.",
+  }, find)
+
+  define({
+    "execute(PYTHON, [WHO])",
+    "Run a program, and return its result",
+    arguments.CALLER_HELP .. " Also profile and timeout.\nA list in place of PYTHON is a command.",
+  }, function(program, who)
+    local order = type(program) == "table" and { argv = program }
+      or { code = arguments.check(program, "string", "the program") }
+    local options = arguments.caller(who, { profile = "string", timeout = "number" })
+    return display.with_view(M.submit(connection, order, options), execution_views.result)
+  end)
+
+  define_methods(connection, arguments.method_definer(Execution, help.definer("Executions", Execution)))
+
+  help.definer("Tools and policy", environment.globals)({
+    "replay([ID, OPTIONS])",
+    "Try an execution's calls on the app as edited",
+    [[
+It reads the app from disk without reloading, and no tool runs. Each call has `was`, `now`
+and `changed`. OPTIONS: from (another copy of the app), agent, and user, roles or
+permissions in place of the recorded ones. Grants are today's.
+    replay()      replay("3c9e41f0", { user = "bob" })]],
+  }, function(which, options)
+    if type(which) == "table" and not getmetatable(which) and not which.execution_id then
+      which, options = nil, which
+    end
+    return replay(connection, find(which), options)
+  end)
+
+  table.insert(environment.classes, Execution)
+  local hints = environment.hints
+  hints.results.execution, hints.results.executions = Execution, Execution
+  function hints.arguments.execution()
+    local ids, short = all_ids(connection), {}
+    for index = math.max(1, #ids - USUAL_COUNT + 1), #ids do
+      short[#short + 1] = execution_views.short_id(ids[index])
+    end
+    return short
+  end
+  hints.arguments.replay = hints.arguments.execution
+end
+
+return M

@@ -1,0 +1,206 @@
+--- `airlock run`: one execution, with no daemon.
+local errors = require("base.errors")
+local process = require("native.process")
+local sandboxes = require("sandbox.sandbox")
+local spawners = require("sandbox.spawner")
+local task = require("base.task")
+local uv = require("luv")
+
+local M = {}
+
+local STATUS_BY_LANE = { ["exec.tool.harness"] = 125, ["exec.tool.output"] = 123 }
+local STATUS_BY_CODE = { timeout = 124, cancelled = 130 }
+local STATUS_FOR_LIMIT = 137
+
+---@class cli.Run
+---@field spawner sandbox.Spawner?
+---@field sandbox sandbox.Sandbox?
+---@field supervisor execution.Supervisor?
+---@field unavailable string? why there is no sandbox
+---@field options cli.RunOptions?
+---@field result execution.Result?
+
+--- For root this comes before all else, so that the kernel makes namespaces while the rest of the host is
+--- loading.
+---@param run cli.Run
+---@param user_directory string? only without root
+local function begin_sandbox(run, user_directory)
+  -- The spawner has no more rights than the caller, so any directory may be shown.
+  run.spawner, run.unavailable = spawners.start({ "/" }, { user_directory = user_directory })
+  if run.spawner then
+    run.sandbox, run.unavailable = sandboxes.open(run.spawner)
+  end
+end
+
+---@param request execution.Request
+---@return boolean
+local function has_native_tool(request)
+  local agent = request.app.descriptor.agents[request.agent]
+  for _, entry in ipairs(agent and agent.tools or {}) do
+    for _, mode in pairs(entry.runtime or {}) do
+      if mode == "native" then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+--- With no more to ask for, the spawner exits as soon as its sandboxes are cleaned up.
+---@param run cli.Run
+local function release_spawner(run)
+  if run.spawner then
+    run.spawner.channel:close()
+  end
+end
+
+--- Keeps the sandbox that was begun, or swaps it for that of another mode.
+---@param run cli.Run
+---@param request execution.Request
+---@return sandbox.Sandbox
+local function settle_sandbox(run, request)
+  local decisions = require("host.execution.decision")
+  function request.open_sandbox(mode)
+    if mode == "local" then
+      return require("sandbox.local").open()
+    elseif decisions.is_remote(mode) then
+      return require("host.execution.remote.sandbox").open()
+    end
+    return errors.check("sandbox_failed", sandboxes.open(run.spawner))
+  end
+  local mode = decisions.mode(request)
+  local is_swapped = mode == "local" or decisions.is_remote(mode)
+  local keeps_spawner = has_native_tool(request) and not decisions.is_remote(mode)
+  if not is_swapped or keeps_spawner then
+    errors.check("unavailable", run.sandbox, run.unavailable)
+  end
+  if not keeps_spawner then
+    release_spawner(run)
+  end
+  if is_swapped then
+    local unused = run.sandbox
+    run.sandbox = request.open_sandbox(mode)
+    if unused then
+      unused:close()
+    end
+  end
+  return run.sandbox
+end
+
+--- A second Ctrl-C ends the process at once. The handles do not keep the loop running.
+---@param cancel fun()
+local function cancel_on_signals(cancel)
+  for _, name in ipairs({ "sigint", "sigterm", not process.ignores_hangup() and "sighup" or nil }) do
+    local handle = assert(uv.new_signal())
+    handle:start(name, function()
+      handle:stop()
+      cancel()
+    end)
+    handle:unref()
+  end
+end
+
+---@param run cli.Run
+---@param arguments string[]
+---@return execution.Result
+local function execute(run, arguments)
+  local requests = require("cli.run_request")
+  run.options = require("cli.run_options").parse(arguments)
+  if uv.getuid() ~= 0 then
+    begin_sandbox(run, require("base.state").prepare(run.options.state))
+  end
+  if not run.options.app and (run.options.mode or "native") == "native" then
+    errors.check("unavailable", run.sandbox, run.unavailable)
+  end
+  local retention, program =
+    require("host.execution.retention").from_options(run.options), requests.read_program(run.options)
+  cancel_on_signals(function()
+    if run.result then
+      uv.stop() -- only a slow reader of the output is left to wait for
+    elseif run.sandbox and not run.sandbox.ended.values then
+      run.sandbox.handle:stop("cancelled")
+    end
+  end)
+  local request = requests.read(run.options, program)
+  local sandbox = settle_sandbox(run, request)
+  if request.app.id or next(request.app.sources) then
+    run.supervisor = require("host.execution.supervisor").new(request.app)
+  end
+
+  local execution = require("host.execution.execution").new(request, sandbox, run.supervisor)
+  local result = execution:run()
+  if execution.has_evidence then
+    require("host.execution.retention").apply(request.store, retention, execution.evidence)
+  end
+  return result
+end
+
+---@param result execution.Result
+---@return integer
+local function exit_status(result)
+  if result.status == "success" then
+    return 0
+  end
+  local problem = result.error
+  return STATUS_BY_LANE[problem.details.where]
+    or STATUS_BY_CODE[problem.code]
+    or problem.details.limit and STATUS_FOR_LIMIT
+    or result.exit_code --[[@as integer]]
+end
+
+---@param result execution.Result
+---@param out string?
+local function print_summary(result, out)
+  local last_output = result.stderr ~= "" and result.stderr
+    or uv.guess_handle(1) == "tty" and result.stdout
+    or ""
+  local text = require("host.execution.account").of(result, out)
+  local wants_evidence = result.status == "error" and result.error.details.started ~= false
+  for _, artifact in ipairs(result.artifacts) do
+    wants_evidence = wants_evidence or not artifact.delivered
+  end
+  if wants_evidence and type(result.evidence_dir) == "string" then
+    text = text .. "\n  evidence   " .. result.evidence_dir
+  end
+  io.stderr:write((last_output:find("[^\n]", -1) and "\n" or "") .. "airlock: " .. text .. "\n")
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  -- One thread may be held up by a slow reader of the output. More than one other only costs time to start.
+  uv.os_setenv("UV_THREADPOOL_SIZE", "2")
+  local run = {}
+  if uv.getuid() == 0 then
+    begin_sandbox(run)
+  end
+  task.start(function()
+    local result, problem = errors.catch(execute, run, arguments)
+    run.result = result or require("host.execution.result").refusal(problem --[[@as errors.Error]])
+    if run.sandbox then
+      run.sandbox:close()
+    end
+    release_spawner(run)
+    if run.supervisor then
+      run.supervisor:retire()
+    end
+  end)
+  uv.run()
+
+  local result, lost = assert(run.result), process.echo_failure()
+  if require("cli.run_options").wants_json(arguments) then
+    local text = assert(require("base.json").encode(result, { repair = true }))
+    lost = select(2, io.stdout:write(text, "\n")) or select(2, io.stdout:flush())
+  else
+    print_summary(result, run.options and run.options.out)
+  end
+  if lost then
+    io.stderr:write("airlock: cannot write the output: ", lost, "\n")
+  end
+  if run.spawner then
+    process.wait(run.spawner.pid)
+  end
+  return lost and STATUS_BY_LANE["exec.tool.harness"] or exit_status(result)
+end
+
+return M

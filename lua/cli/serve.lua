@@ -1,0 +1,156 @@
+--- `airlock serve`: executions and sessions over HTTP, until SIGTERM.
+local archives = require("host.server.archive")
+local builders = require("host.session.builder")
+local change_services = require("host.changes.service")
+local control = require("host.api.control")
+local deployments = require("host.deployment")
+local errors = require("base.errors")
+local events = require("host.control.events")
+local log = require("base.log")
+local places = require("host.server.places")
+local probe = require("host.session.probe")
+local process = require("native.process")
+local registries = require("host.session.registry")
+local reloaders = require("host.control.reload")
+local routes = require("host.api.routes")
+local servers = require("host.api.server")
+local services = require("host.server.service")
+local subcommand = require("cli.subcommand")
+local supplies = require("host.server.supply")
+local task = require("base.task")
+local uppers = require("host.session.uppers")
+local uv = require("luv")
+
+local M = {}
+
+--- A service manager signals every process at once, and the spawner may react first.
+local SIGNAL_GRACE_S = 0.1
+
+--- Resolves `ending` with the reason to stop, and the exit status.
+---@param spawner sandbox.Spawner?
+---@param ending task.Future
+local function watch_for_the_end(spawner, ending)
+  for _, name in ipairs({ "sigterm", "sigint" }) do
+    local handle = assert(uv.new_signal())
+    handle:start(name, function()
+      handle:stop()
+      ending:resolve("the server is stopping", 0)
+    end)
+  end
+  -- Without privileges the host cannot start another spawner, so it leaves that to whoever started it.
+  task.start(function()
+    if spawner then
+      spawner.gone:wait()
+      task.sleep(SIGNAL_GRACE_S)
+      ending:resolve("the spawner ended unexpectedly", subcommand.EXIT_FAILED)
+    end
+  end)
+end
+
+---@alias cli.OnReady fun(context: api.Context, ending: task.Future)
+
+---@param options cli.ServeOptions
+---@param on_ready cli.OnReady?
+---@return integer status
+local function serve(options, on_ready)
+  local ending, reloader_is_ready = task.future(), task.future()
+  reloaders.on_hangup(reloader_is_ready, function()
+    ending:resolve("the terminal was closed", 0)
+  end)
+  local setup = require("cli.serve_setup").perform(options)
+  local spawner, slot = setup.spawner, deployments.slot(setup.deployment)
+  watch_for_the_end(spawner, ending)
+  slot.current.policies:check_all()
+  local sessions = registries.new({
+    spawner = spawner,
+    builder = spawner and builders.new(spawner, setup.shell_program),
+    deployments = slot,
+    rules = setup.rules,
+    uppers = spawner and setup.upper_root and uppers.new(setup.upper_root, spawner, options.disk_reserve),
+    retained_max_bytes = options.retained_max_bytes,
+    upper_max_bytes = options.upper_max_bytes,
+    max_sessions = options.max_sessions,
+    unavailable = setup.unavailable,
+  })
+  local changes = change_services.start({
+    sessions = sessions,
+    spawner = spawner,
+    notes_directory = setup.commit_notes,
+  })
+  if sessions.retention then
+    sessions.retention:recover_all()
+  end
+  local findings = probe.find_out(sessions, setup.probe_workspace)
+
+  task.on_error(function(problem, traceback)
+    log.error("task_failed", { message = errors.message_of(problem), traceback = traceback })
+  end)
+
+  local executions = services.new({
+    deployments = slot,
+    archive = archives.open(setup.store, options.retention),
+    places = places.new(options.max_executions, options.max_queued),
+    supply = supplies.new(spawner, setup.unavailable, options.pool_size),
+  })
+  local context = {
+    sessions = sessions,
+    changes = changes,
+    diff_max_bytes = options.diff_max_bytes,
+    findings = findings,
+    executions = executions,
+    token = setup.token,
+  }
+  local owner =
+    { sessions = sessions, executions = executions, store = setup.store, events = events.new(executions) }
+  context.events = owner.events
+  owner.reloader = reloaders.new(options.app, owner)
+  reloader_is_ready:resolve(owner.reloader)
+  local all_routes = control.add_routes(owner, routes.all(context))
+  local server = servers.start({ listeners = setup.listeners, routes = all_routes })
+  for _, entry in ipairs(setup.listeners) do
+    log.info("listening", { address = entry.listener.address })
+  end
+
+  local _, problem = errors.catch(on_ready or function() end, context, ending)
+  if problem then
+    ending:resolve("it could not start", subcommand.EXIT_FAILED)
+  end
+
+  local reason, status = ending:wait()
+  log.info("stopping", { reason = reason })
+  executions:stop()
+  owner.events:announce(nil)
+  changes:stop()
+  sessions:stop(reason)
+  server:stop()
+  slot.current:empty_pools()
+  executions.supply:drain()
+  slot.current.policies:stop()
+  if spawner then
+    sessions.builder:stop()
+    spawner.channel:close()
+    process.wait(spawner.pid)
+  end
+  setup.state:close()
+  return problem and error(problem) or status
+end
+
+--- Runs a server until a signal, or until `on_ready` resolves `ending` with a reason and an exit status.
+---@param read_options fun(): cli.ServeOptions
+---@param on_ready cli.OnReady?
+---@return integer status
+function M.host(read_options, on_ready)
+  return subcommand.run_until_done(function()
+    return serve(read_options(), on_ready)
+  end)
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  return M.host(function()
+    return require("cli.serve_options").parse(arguments)
+  end)
+end
+
+return M

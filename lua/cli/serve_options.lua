@@ -1,0 +1,127 @@
+--- The options of `airlock serve`.
+local errors = require("base.errors")
+local limits = require("policy.limits")
+local subcommand = require("cli.subcommand")
+
+local M = {}
+
+---@class cli.ServeOptions: session.RuleOptions
+---@field listen string[]
+---@field app string[]
+---@field show string[]
+---@field allow_workspace string[]
+---@field allow_writable string[]
+---@field state string
+---@field state_lock native.Fd? if it is open and locked already
+---@field shared_state string? a directory above `state` that has the evidence and the store
+---@field kept_records session.UpperRecord[]? whose workspaces can be committed to, wherever they lie
+---@field secrets_are_optional boolean?
+---@field upper_root string
+---@field upper_max_bytes number
+---@field retained_max_bytes number
+---@field disk_reserve number? by default it depends on the disk's size
+---@field diff_max_bytes number
+---@field max_sessions integer
+---@field max_executions integer
+---@field max_queued integer
+---@field retention execution.Retention
+---@field pool_size integer
+---@field uid_range {first: integer, last: integer}?
+---@field allow_root boolean?
+---@field user string?
+
+local HIGHEST_UID = 2 ^ 31 - 1
+--- With fewer, waiting sandboxes could hold the uids that work needs.
+local LEAST_UIDS_FOR_POOL = 1024
+
+local OPTIONS = {
+  { "--listen", "ADDRESS", "HOST:PORT or unix:PATH. Repeatable. Default: 127.0.0.1:44772.", repeats = true },
+  {
+    "--allow-workspace",
+    "DIR",
+    "Workspaces may lie here. Repeatable. Default: /workspace, /data.",
+    repeats = true,
+  },
+  { "--allow-writable", "DIR", "Binds and extra_writable may lie here. Repeatable.", repeats = true },
+  { "--show", "DIR", "Let executions and sessions read this directory. Repeatable.", repeats = true },
+  { "--app", "DIR", "Load this app. Repeatable; the first is the default.", repeats = true },
+  { "--user", "NAME", "Run everything but the spawner as this user." },
+  { "--state", "DIR", "Default: /var/lib/airlock." },
+  { "--upper-root", "DIR", "Where uppers on disk go. Default: uppers in the state directory." },
+  { "--upper-max-bytes", "SIZE", "The most that a session may ask for on disk. Default: 8g." },
+  { "--retained-max-bytes", "SIZE", "Beyond this total of changes, sessions are refused. Default: 20g." },
+  { "--disk-reserve", "SIZE", "What sessions leave free. Default: 1g, or a tenth of a small disk." },
+  { "--diff-max-bytes", "SIZE", "The largest diff, before compression. Default: 4g." },
+  { "--uid-range", "A-B", "The only uids that sessions may have." },
+  { "--max-sessions", "COUNT", "Default: 2048." },
+  { "--max-executions", "COUNT", "How many run at once. Default: 32." },
+  { "--max-queued", "COUNT", "How many more may wait. Default: 256." },
+  { "--evidence-max-days", "DAYS", "How long evidence is kept. Default: 7." },
+  { "--evidence-max-bytes", "SIZE", "How much is kept. Default: 1g." },
+  { "--pool-size", "COUNT", "Most sandboxes built ahead for one profile. Default: 8." },
+}
+
+local EPILOG = [[
+Clients on TCP need the token: AIRLOCK_TOKEN, or else the file "token" in the state directory.
+`session` and `repl` use the socket airlock.sock there. Logs are lines of JSON on standard error.
+SIGHUP reloads the apps.]]
+
+---@param flag string
+---@param like string the limit whose syntax it has
+---@param text string
+---@return number
+local function parse_amount(flag, like, text)
+  local value, message = limits.parse(like, text)
+  message = message and flag .. message:sub(#like + 1):gsub(", or off$", "")
+  return errors.check("usage", value or nil, message or flag .. " cannot be off") --[[@as number]]
+end
+
+---@param text string
+---@return {first: integer, last: integer}
+local function parse_range(text)
+  local first, last = text:match("^(%d+)%-(%d+)$")
+  first, last = tonumber(first), tonumber(last)
+  if not first or first < 1 or last < first or last > HIGHEST_UID then
+    errors.raise(
+      "usage",
+      "--uid-range: '" .. text .. "' is not a range such as 200000-265535, from 1 to 2147483647"
+    )
+  end
+  return { first = first, last = last }
+end
+
+--- With --help, this prints the help and exits.
+---@param arguments string[]
+---@return cli.ServeOptions
+function M.parse(arguments)
+  local parser = subcommand.parser("serve", "Serves executions and isolated sessions over HTTP.")
+  parser:usage("Usage: airlock serve [options]"):epilog(EPILOG)
+  subcommand.add_options(parser, OPTIONS)
+  parser:flag("--allow-root", "Allow uid 0: to a profile with session.allow_root, or in place of idmapping.")
+  local options = subcommand.parse(parser, arguments)
+  options.listen[1] = options.listen[1] or "127.0.0.1:44772"
+  options.allow_workspace = options.allow_workspace[1] and options.allow_workspace
+    or { "/workspace", "/data" }
+  local texts = options --[[@as table<string, string?>]]
+  options.upper_max_bytes = parse_amount("--upper-max-bytes", "max_file_bytes", texts.upper_max_bytes or "8g")
+  options.retained_max_bytes =
+    parse_amount("--retained-max-bytes", "max_file_bytes", texts.retained_max_bytes or "20g")
+  options.disk_reserve = texts.disk_reserve == "0" and 0
+    or texts.disk_reserve and parse_amount("--disk-reserve", "max_file_bytes", texts.disk_reserve)
+  options.diff_max_bytes = parse_amount("--diff-max-bytes", "max_file_bytes", texts.diff_max_bytes or "4g")
+  options.max_sessions = parse_amount("--max-sessions", "max_processes", texts.max_sessions or "2048")
+  options.max_executions = parse_amount("--max-executions", "max_processes", texts.max_executions or "32")
+  options.max_queued = texts.max_queued == "0" and 0
+    or parse_amount("--max-queued", "max_processes", texts.max_queued or "256")
+  options.retention = require("host.execution.retention").from_options(texts)
+  options.uid_range = texts.uid_range and parse_range(texts.uid_range)
+  local range = options.uid_range
+  local has_few_uids = range and range.last - range.first < LEAST_UIDS_FOR_POOL
+  local pool_size = texts.pool_size or has_few_uids and "0" or "8"
+  options.pool_size = pool_size == "0" and 0 or parse_amount("--pool-size", "max_processes", pool_size)
+  options.state = options.state or require("base.state").default_directory()
+  options.upper_root = options.upper_root or options.state .. "/uppers"
+  return options
+end
+
+return M

@@ -1,0 +1,113 @@
+--- `airlock session`: a running server's sessions. Each subcommand is a `cli.SessionCommand` in session/.
+local server_sets = require("cli.session.servers")
+local subcommand = require("cli.subcommand")
+local task = require("base.task")
+
+local M = {}
+
+local SERVER_START_S, RETRY_S = 3, 0.01
+local SUBCOMMANDS = { "open", "list", "exec", "diff", "commit", "undo", "discard", "close" }
+
+---@class cli.SessionCommand
+---@field summary string
+---@field define fun(parser: table) adds its arguments to an argparse parser
+---@field run fun(server: cli.Client, options: table, servers: cli.Servers): integer? its exit status
+---@field takes_command boolean? gets whatever follows "--" as `options.argv`
+
+---@param name string
+---@return cli.SessionCommand
+local function load(name)
+  return require("cli.session." .. name)
+end
+
+---@return string
+local function help()
+  local lines = {
+    "Usage: airlock session COMMAND [options]",
+    "",
+    "Works with the sessions of `airlock serve` and `airlock mcp`.",
+    "",
+  }
+  for _, name in ipairs(SUBCOMMANDS) do
+    lines[#lines + 1] = ("  %-10s %s"):format(name, load(name).summary)
+  end
+  return table.concat(lines, "\n") .. "\n\nairlock session COMMAND --help describes a command.\n"
+end
+
+---@param name string
+---@return cli.SessionCommand
+local function find(name)
+  for _, known in ipairs(SUBCOMMANDS) do
+    if known == name then
+      return load(name)
+    end
+  end
+  local hint = require("policy.suggest").hint(name, SUBCOMMANDS)
+  error({ code = "usage", message = ("unknown command 'session %s'; %s"):format(name, hint) })
+end
+
+--- A script may have started the server just before, in the background.
+---@param given string? the state directory
+local function wait_for_server(given)
+  for _ = 1, SERVER_START_S / RETRY_S do
+    if server_sets.new(given).main:is_listening() then
+      return
+    end
+    task.sleep(RETRY_S)
+  end
+end
+
+--- Removes "--" and what follows it from `arguments`, and returns what followed.
+---@param arguments string[]
+---@return string[]?
+local function take_command(arguments)
+  for index, word in ipairs(arguments) do
+    if word == "--" then
+      local argv = {}
+      for position = index + 1, #arguments do
+        argv[#argv + 1], arguments[position] = arguments[position], nil
+      end
+      arguments[index] = nil
+      return argv
+    end
+  end
+end
+
+---@param name string
+---@param arguments string[]
+---@return integer
+local function run(name, arguments)
+  local command = find(name)
+  local parser = subcommand.parser("session " .. name, command.summary .. "."):help_description_margin(32)
+  command.define(parser)
+  parser
+    :option("--state", "The server's state directory. Default: yours, or else the machine's.")
+    :argname("DIR")
+  local argv = command.takes_command and take_command(arguments) or nil
+  local options = subcommand.parse(parser, arguments, "; see airlock session " .. name .. " --help")
+  options.argv = argv
+  if name == "open" then
+    wait_for_server(options.state)
+  end
+  local servers = server_sets.new(options.state)
+  local ran, status = pcall(function()
+    return command.run(options.id and servers:find(options.id) or servers.main, options, servers)
+  end)
+  servers:release()
+  return ran and (status or 0) or error(status, 0)
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  local name = table.remove(arguments, 1)
+  if not name or name == "--help" or name == "-h" or name == "help" then
+    (name and io.stdout or io.stderr):write(help())
+    return name and 0 or subcommand.EXIT_FAILED
+  end
+  return subcommand.run_until_done(function()
+    return run(name, arguments)
+  end)
+end
+
+return M

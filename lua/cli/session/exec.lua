@@ -1,0 +1,151 @@
+--- `airlock session exec`. Ctrl-C needs no handler: the server stops a run whose client has gone.
+local common = require("cli.session.common")
+local errors = require("base.errors")
+local fd = require("native.fd")
+local json = require("base.json")
+local output = require("cli.output")
+local terminal = require("base.terminal")
+local uv = require("luv")
+
+local M = { summary = "Run a command or shell code in a session", takes_command = true }
+
+local EXIT_TIMEOUT = 124
+local TIMEOUT_TEXT = "context deadline exceeded"
+
+local USAGE = [[
+Usage: airlock session exec [options] ID -- COMMAND [ARG...]
+       airlock session exec [options] ID -c CODE
+       airlock session exec [options] ID < SCRIPT]]
+
+local EPILOG = [[
+Variables, functions and the directory carry over between runs. The run's standard input is empty.
+
+Exit status: the run's own; 124 timeout; 125 Airlock could not run it. Ctrl-C stops the run.]]
+
+--- Kept for good, because collecting one would close it.
+local OUTPUTS = { stdout = fd.adopt(1), stderr = fd.adopt(2) }
+
+---@param parser table
+function M.define(parser)
+  parser:usage(USAGE):epilog(EPILOG)
+  parser:argument("id", common.ID_HELP)
+  parser:option("-c", "Shell code to run."):argname("CODE"):target("code")
+  parser:option("--timeout", "Stop the run after this long."):argname("SECONDS")
+  parser:option("--env", "A variable for this run only. Repeatable."):argname("NAME=VALUE"):count("*")
+  parser:flag("--json", "Print the run's events, one to a line, in place of its output.")
+end
+
+--- Bash's $'...' can spell any byte, including those that JSON cannot carry.
+---@param word string
+---@return string
+local function quote(word)
+  local escaped = word:gsub("[%c'\\\128-\255]", function(byte)
+    return ("\\x%02x"):format(byte:byte())
+  end)
+  return "$'" .. escaped .. "'"
+end
+
+---@param options table
+---@return string
+local function code_to_run(options)
+  if options.argv and options.code then
+    errors.raise("usage", "give either -c or -- and a command, not both")
+  end
+  local words = {}
+  for index, word in ipairs(options.argv or {}) do
+    words[index] = quote(word)
+  end
+  local code = options.argv and table.concat(words, " ")
+    or options.code
+    or uv.guess_handle(0) ~= "tty" and io.stdin:read("*a")
+  if not code or code == "" then
+    errors.raise("usage", "give -- and a command, -c and code, or code on standard input")
+  end
+  return code
+end
+
+---@param assignments string[]
+---@return table<string, string>?
+local function parse_envs(assignments)
+  local envs = {}
+  for _, assignment in ipairs(assignments) do
+    local name, value = assignment:match("^([^=]+)=(.*)$")
+    envs[errors.check("usage", name, ("--env takes NAME=VALUE, not '%s'"):format(assignment))] = value
+  end
+  return next(envs) and envs
+end
+
+--- Gathers neighbouring output of one kind into one write.
+---@class cli.Echo
+---@field kind "stdout"|"stderr"
+---@field pieces string[]
+local Echo = {}
+Echo.__index = Echo
+
+function Echo:flush()
+  local _, problem = OUTPUTS[self.kind]:write(table.concat(self.pieces))
+  self.pieces = {}
+  output.check_written(problem)
+end
+
+---@param kind "stdout"|"stderr"
+---@param text string
+function Echo:add(kind, text)
+  if kind ~= self.kind then
+    self:flush()
+    self.kind = kind
+  end
+  self.pieces[#self.pieces + 1] = text
+end
+
+--- Shows the events as they come, and returns the last.
+---@param response cli.Response
+---@param as_json boolean?
+---@return table
+local function follow(response, as_json)
+  local echo, last = setmetatable({ kind = "stdout", pieces = {} }, Echo), {}
+  local function show(frame)
+    last = assert(json.decode(frame))
+    if as_json then
+      echo:add("stdout", frame .. "\n")
+    elseif OUTPUTS[last.type] then
+      echo:add(last.type, last.partial and last.text or last.text .. "\n")
+    end
+  end
+  response:each_frame(show, function()
+    echo:flush()
+  end)
+  return last
+end
+
+---@param last table
+---@return integer
+local function exit_status(last)
+  local problem = last.error or {}
+  if last.hint then
+    io.stderr:write("airlock: ", terminal.harmless(last.hint), "\n")
+  end
+  if last.type == "execution_complete" then
+    return 0
+  elseif problem.evalue == TIMEOUT_TEXT then
+    io.stderr:write("airlock: the run timed out\n")
+    return EXIT_TIMEOUT
+  end
+  local status = problem.ename == "ExitError" and tonumber(problem.evalue) or nil
+  return errors.check("unavailable", status, problem.evalue or "the run's stream ended without a status")
+end
+
+---@param server cli.Client
+---@param options table
+---@return integer
+function M.run(server, options)
+  local body = {
+    timeout_seconds = common.seconds("--timeout", options.timeout),
+    envs = parse_envs(options.env),
+    code = code_to_run(options),
+  }
+  local response = server:request("POST", common.path(server, options.id) .. "/run", body)
+  return exit_status(follow(response, options.json))
+end
+
+return M

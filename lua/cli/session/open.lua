@@ -1,0 +1,65 @@
+--- `airlock session open`
+local common = require("cli.session.common")
+local errors = require("base.errors")
+local fs = require("base.fs")
+local output = require("cli.output")
+local terminal = require("base.terminal")
+local uv = require("luv")
+
+local M = { summary = "Open a session over a workspace, and print its id" }
+
+---@param parser table
+function M.define(parser)
+  parser:argument("workspace", "A directory that the server allows. Default: the current one."):args("?")
+  parser:option("--mode", "overlay keeps changes aside (the default), rw writes through, ro is read-only.")
+  parser:option("--profile", "Default: strict."):argname("NAME")
+  parser:option("--app", "Whose profiles and policy apply. Default: the server's first app."):argname("ID")
+  parser:mutex(
+    parser:flag("--share-net", "Use the host's network, its private services included."),
+    parser:flag("--no-net", "Leave only a loopback of its own, whatever the profile says.")
+  )
+  parser:flag("--persist", "Keep an overlay's changes even after a DELETE, and let fsync reach the disk.")
+  parser:option("--idle-timeout", "Close the session this long after its last run."):argname("SECONDS")
+  parser:flag("--json", "Print the server's whole answer.")
+end
+
+--- The server would make a workspace that is missing, but here that is far more likely a slip of the hand.
+---@param path string
+---@return string
+local function find_workspace(path)
+  local real, problem, code = uv.fs_realpath(path)
+  -- The server may be able to enter what its client cannot.
+  if code == "EACCES" then
+    return path:match("^/.*") or errors.check("bad_input", uv.cwd()) .. "/" .. path
+  end
+  return errors.check("bad_input", real, problem and fs.describe("find the workspace", path, problem))
+end
+
+---@param server cli.Client
+---@param options table
+function M.run(server, options)
+  local body = {
+    workspace = {
+      path = find_workspace(options.workspace or "."),
+      mode = options.mode,
+      persist = options.persist and { enabled = true },
+    },
+    profile = options.profile,
+    app = options.app,
+    idle_timeout_seconds = common.seconds("--idle-timeout", options.idle_timeout),
+  }
+  if options.share_net or options.no_net then
+    body.share_net = not options.no_net
+  end
+  local created = server:request("POST", "/v1/isolated/session", body):json()
+  if options.json then
+    output.write(output.json_line(created))
+  else
+    output.write(created.session_id .. "\n")
+    for _, warning in ipairs(created.warnings or {}) do
+      io.stderr:write("airlock: ", terminal.harmless(warning), "\n")
+    end
+  end
+end
+
+return M

@@ -1,0 +1,57 @@
+--- The server that `airlock session` starts for the changes that an `airlock mcp` or a REPL has left. Its
+--- arguments are the state directory and the folder in it.
+local serve = require("cli.serve")
+local serve_options = require("cli.serve_options")
+local task = require("base.task")
+local uppers = require("host.session.uppers")
+local uv = require("luv")
+
+local M = {}
+
+local POLL_S = 0.005
+
+--- Its starter holds the other end of standard input. Each command that uses it watches its events.
+---@type cli.OnReady
+local function end_with_the_commands(context, ending)
+  task.start(function()
+    local input = assert(uv.new_pipe(false))
+    input:open(0)
+    task.await(input.read_start, input)
+    input:close()
+    while context.events:has_watchers() do
+      task.sleep(POLL_S)
+    end
+    ending:resolve("the command has ended", 0)
+  end)
+end
+
+--- The apps whose policies judge the commits. Of two with one id, the first counts.
+---@param records session.UpperRecord[]
+---@return string[] directories
+local function apps_of(records)
+  local directories, seen = {}, {}
+  for _, record in ipairs(records) do
+    local directory = record.app_directory
+    if directory and not seen[record.app] and uv.fs_stat(directory) then
+      directories[#directories + 1], seen[record.app] = directory, true
+    end
+  end
+  return directories
+end
+
+---@param arguments string[]
+---@return integer status
+function M.main(arguments)
+  return serve.host(function()
+    local options = serve_options.parse({ "--state", arguments[2] })
+    options.shared_state, options.listen, options.allow_workspace = arguments[1], {}, {}
+    options.kept_records = uppers.records_in(options.upper_root)
+    -- The secrets were in the environment that the agent host gave, and no tool will run.
+    options.app, options.secrets_are_optional = apps_of(options.kept_records), true
+    -- Taking changes must not expire any evidence.
+    options.retention = { max_days = math.huge, max_bytes = false }
+    return options
+  end, end_with_the_commands)
+end
+
+return M

@@ -1,0 +1,259 @@
+--- Runs executions for a long-lived host: a bounded number at once, a bounded queue behind them, and evidence
+--- that is written before the client gets its result.
+local apps = require("app.loader")
+local audits = require("host.server.audit")
+local errors = require("base.errors")
+local executions = require("host.execution.execution")
+local fingerprints = require("host.server.fingerprint")
+local jobs = require("host.server.job")
+local json = require("base.json")
+local log = require("base.log")
+local metrics = require("host.server.metrics")
+local registries = require("host.server.registry")
+local task = require("base.task")
+local uuid = require("base.uuid")
+local uv = require("luv")
+
+local M = {}
+
+local RETRY_AFTER_S = 1
+--- Beyond this many unwritten results, the disk sets the pace.
+local MAX_UNWRITTEN = 64
+
+---@class server.ServiceParts
+---@field deployments deployment.Slot
+---@field supply server.Supply
+---@field archive server.Archive
+---@field places server.Places
+
+---@class server.Service: server.ServiceParts
+---@field registry server.Registry
+---@field metrics server.Metrics
+---@field private audit server.Audit
+---@field private unsettled integer those whose evidence is not complete yet
+---@field private unwritten integer those of them that have a result
+---@field private last_number integer
+---@field private watchers table<server.Watcher, true>
+---@field private evidence_is_failing boolean?
+---@field private drained task.Future? set while stopping
+local Service = {}
+Service.__index = Service
+
+---@alias server.Watcher fun(job: server.Job, event: server.Event)
+
+---@param parts server.ServiceParts
+---@return server.Service
+function M.new(parts)
+  local service = {
+    registry = registries.new(),
+    audit = audits.new(parts.archive.store.records),
+    metrics = metrics.new(),
+    watchers = {},
+  }
+  service.unsettled, service.unwritten, service.last_number = 0, 0, 0
+  for name, part in pairs(parts) do
+    service[name] = part
+  end
+  return setmetatable(service, Service)
+end
+
+---@private
+---@param job server.Job
+---@param watcher server.Watcher
+function Service:subscribe(job, watcher)
+  job:watch(function(event)
+    if self.watchers[watcher] and event.type:find("^tool_") then
+      watcher(job, event)
+    end
+  end)
+end
+
+--- Reports the tool calls and denials of every execution as they happen. `watcher` must not wait.
+---@param watcher server.Watcher
+---@return fun() unwatch
+function Service:watch(watcher)
+  self.watchers[watcher] = true
+  for _, job in ipairs(self.registry:list()) do
+    if job.execution then
+      self:subscribe(job, watcher)
+    end
+  end
+  return function()
+    self.watchers[watcher] = nil
+  end
+end
+
+---@private
+---@param order server.Order
+---@param deployment deployment.Deployment
+---@return execution.Execution
+function Service:new_execution(order, deployment)
+  local served, supply = deployment:find(order.app), self.supply
+  if next(order.references) and not served.hosting then
+    errors.invalid("a hosted input needs an app with 'hosting' in its descriptor")
+  end
+  local request = order --[[@as execution.Request]]
+  local is_named = order.id ~= nil
+  request.id = order.id or uuid.new()
+  request.app, request.hosting, request.store = served.app, served.hosting, self.archive.store
+  request.shown = deployment.policies.shown
+  request.server = {
+    environment = deployment.policies.environment,
+    private_paths = deployment.private_paths,
+    decisions = served.decisions,
+    supply = supply,
+    pool = served.pool,
+    audit = self.audit,
+    -- A client that names an execution may repeat it after a crash, which must find that it has begun.
+    defers_evidence = not self.evidence_is_failing and not is_named,
+    defers_audit = not self.evidence_is_failing,
+    on_event = function(event)
+      self.registry:find(request.id):announce(event)
+    end,
+  }
+  function request.open_sandbox(mode)
+    return supply:open(mode)
+  end
+  function request.on_host_files_read() end
+  return executions.new(request, nil, served.supervisor)
+end
+
+--- The program has run, so its client gets the result even so. Until evidence can be written again,
+--- executions write theirs first, and are refused if they cannot.
+---@private
+---@param execution execution.Execution
+---@param result execution.Result
+---@param result_json string
+function Service:write_evidence(execution, result, result_json)
+  local written, message = execution:settle(result, result_json)
+  if not written then
+    log.error("evidence_failed", { execution_id = execution.id, message = message })
+    self.metrics.evidence_failures = self.metrics.evidence_failures + 1
+  end
+  self.evidence_is_failing = not written
+end
+
+---@private
+---@param job server.Job
+---@param deployment deployment.Deployment
+function Service:conduct(job, deployment)
+  local execution = job.execution --[[@as execution.Execution]]
+  local arrived_ns = uv.hrtime()
+  local has_place = self.places:take(job)
+  local waited_s = (uv.hrtime() - arrived_ns) / 1e9
+  local result = execution:run()
+  local result_json = job:finish(result)
+  self.metrics:count(job.app, result, waited_s, (uv.hrtime() - arrived_ns) / 1e9)
+  deployment:release()
+
+  self.unwritten = self.unwritten + 1
+  local waits_for_disk = self.unwritten > MAX_UNWRITTEN
+  if has_place and not waits_for_disk then
+    self.places:give_up(job)
+  end
+  self:write_evidence(execution, result, result_json)
+  job:publish(result_json)
+  self.archive:note(execution.evidence.bytes)
+  if has_place and waits_for_disk then
+    self.places:give_up(job)
+  end
+  self.registry:retire(job)
+  self.unwritten, self.unsettled = self.unwritten - 1, self.unsettled - 1
+  if self.drained and self.unsettled == 0 then
+    self.drained:resolve()
+  end
+end
+
+---@private
+---@param app string
+function Service:check_room(app)
+  local places = self.places
+  if self.drained then
+    errors.unavailable("the server is stopping")
+  elseif not places:has_room_for(app) then
+    self.metrics.rejected = self.metrics.rejected + 1
+    local message = "the server has %d executions running and %d waiting; try again, "
+      .. "or raise --max-executions or --max-queued"
+    local refusal = errors.new("too_many_requests", message:format(places.running, #places.queue))
+    refusal.headers = { ["Retry-After"] = tostring(RETRY_AFTER_S) }
+    error(refusal)
+  end
+end
+
+--- Looks in the evidence too, and raises the API's 410 for an id that only the audit still has.
+---@param id string as `order.is_id` accepts it
+---@param fingerprint server.Fingerprint? of a request that must repeat the one with this id, or get a 409
+---@return server.Job?
+function Service:find(id, fingerprint)
+  local job = self.registry:find(id)
+  local result_json = not job and self.archive:find_result(id)
+  local owner_of_expired = not job and not result_json and self.archive:find_owner(id)
+  -- It may have arrived while the disk was asked.
+  job = job or self.registry:find(id)
+  if fingerprint and job then
+    fingerprints.check_repeat(job.fingerprint, fingerprint)
+  elseif fingerprint and result_json then
+    fingerprints.check_repeat(self.archive:find_fingerprint(id), fingerprint)
+  elseif fingerprint and owner_of_expired then
+    fingerprints.check_repeat(fingerprints.of_owner(owner_of_expired), fingerprint)
+  end
+  if not job and owner_of_expired then
+    errors.raise("execution_expired", "an execution has had this id, and its evidence has expired")
+  end
+  return job or result_json and jobs.recalled(id, result_json) or nil
+end
+
+--- Starts or queues an execution, unless its id is known. Raises the API's refusals.
+---@param order server.Order which this takes over
+---@return server.Job job, boolean is_repeat
+function Service:submit(order)
+  local is_loaded, served = pcall(self.deployments.current.find, self.deployments.current, order.app)
+  local fingerprint = fingerprints.of_order(order, is_loaded and served.app or nil)
+  local known = order.id and self:find(order.id, fingerprint)
+  if known then
+    return known, true
+  end
+  local deployment = self.deployments.current
+  local execution = self:new_execution(order, deployment)
+  self:check_room(execution.request.app.id or "")
+  self.last_number, self.unsettled = self.last_number + 1, self.unsettled + 1
+  local job = jobs.new(execution, self.last_number)
+  job.fingerprint = fingerprint
+  execution.evidence:add_file(fingerprints.FILE, fingerprints.encode(fingerprint))
+  for each in pairs(self.watchers) do
+    self:subscribe(job, each)
+  end
+  self.registry:add(job)
+  task.start(self.conduct, self, job, deployment:hold())
+  return job, false
+end
+
+---@param app_id string?
+---@param agent string
+---@param context execution.Context
+---@return string json see `supervisor.catalogue`
+function Service:describe_tools(app_id, agent, context)
+  return self.deployments:using(function(deployment)
+    local served = deployment:find(app_id)
+    apps.agent(served.app, agent)
+    apps.pin_identity(served.app, context.request)
+    return served.supervisor and served.supervisor:describe(agent, context)
+      or json.encode({ app = json.null, agent = agent, tools = json.array(), python = "" })
+  end)
+end
+
+--- Cancels every execution, and returns when all evidence is written.
+function Service:stop()
+  self.drained = task.future()
+  local all = self.registry:list()
+  -- Newest first, or a queued one would start in the place of one that was cancelled.
+  for index = #all, 1, -1 do
+    all[index]:cancel()
+  end
+  if self.unsettled > 0 then
+    self.drained:wait()
+  end
+  self.archive:close()
+end
+
+return M

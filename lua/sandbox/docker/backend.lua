@@ -1,0 +1,159 @@
+--- The mode `docker`, as a `sandbox.Remote`. The payload goes to the supervisor container's standard input.
+--- Snapshots and streams are descriptors, passed on a socket whose closing also ends the worker there.
+--- `sandbox.docker.station` is the other end.
+local channel = require("native.channel")
+local errors = require("base.errors")
+local keepers = require("sandbox.keeper")
+local launchers = require("sandbox.docker.launcher")
+local snapshots = require("sandbox.snapshot")
+local task = require("base.task")
+local uv = require("luv")
+
+local M = {}
+
+local CANCEL_PATIENCE_S = 20
+
+---@class docker.Backend: sandbox.Remote
+---@field package order sandbox.Order
+---@field package launcher docker.Launcher
+---@field package done task.Future of whether the worker has written its output, and whether it is overdue
+---@field private channel native.Channel?
+---@field private container docker.Container
+---@field private first_executor task.Future? started beside the supervisor, and not asked for yet
+---@field private output native.Fd
+---@field private end_patience fun()?
+local Backend = { shares_files = true }
+Backend.__index = Backend
+
+function Backend.key() end
+
+function Backend:probe()
+  self.launcher:probe()
+end
+
+---@private
+---@param quota execution.Quota
+---@return task.Future of the descriptors, or of nil and a failure
+function Backend:launch_executor(quota)
+  local launched = task.future()
+  task.start(function()
+    launched:resolve(errors.catch(self.launcher.start_executor, self.launcher, quota))
+  end)
+  return launched
+end
+
+---@private
+---@param question table
+function Backend:provide_executor(question)
+  local quota = {
+    bytes = tonumber(question.bytes),
+    files = tonumber(question.files),
+    input_bytes = tonumber(question.input_bytes),
+  }
+  local launched = self.first_executor or self:launch_executor(quota)
+  self.first_executor = nil
+  local fds, problem = launched:wait()
+  problem = problem or {}
+  if self.channel then
+    self.channel:send({
+      type = "executor",
+      id = question.id,
+      fds = fds,
+      code = problem.code,
+      message = problem.message,
+    })
+  end
+  for _, file in ipairs(fds or {}) do
+    file:close()
+  end
+end
+
+---@private
+---@param message table?
+function Backend:receive(message)
+  if not message then
+    self.done:resolve(false)
+  elseif message.type == "done" then
+    self.done:resolve(true)
+  elseif message.type == "executor" then
+    task.start(self.provide_executor, self, message)
+  end
+end
+
+function Backend:start(payload, input, streams)
+  local order = self.order
+  self.first_executor = not self.is_combined and self:launch_executor(order.quota) or nil
+  self.container = self.launcher:start_supervisor({
+    directories = order.directories,
+    user = uv.getuid() .. ":" .. uv.getgid(),
+    quota = order.quota,
+    is_combined = self.is_combined,
+  }, payload)
+  if self.is_cancelled then
+    return self.container.socket:close()
+  end
+  local opened, problem = channel.open(self.container.socket, function(message)
+    self:receive(message)
+  end)
+  self.container.socket:close()
+  self.channel, self.output =
+    errors.check("sandbox_failed", opened, problem), snapshots.new_file(order.records:path())
+  local fds = { input, self.output, unpack(streams or {}) }
+  fds[#fds + 1] = order.forward_input and keepers.STANDARD_INPUT or nil
+  self.may_have_started = true
+  self.channel:send({ type = "begin", fds = fds, echo = streams ~= nil, forward_input = order.forward_input })
+end
+
+function Backend:cancel()
+  if not self.is_cancelled and self.channel then
+    self.channel:send({ type = "cancel" })
+    self.end_patience = task.after(CANCEL_PATIENCE_S, function()
+      self.done:resolve(false)
+      self.container.ended:resolve()
+    end)
+  end
+  self.is_cancelled = true
+end
+
+function Backend:collect()
+  if not self.channel then
+    return nil
+  end
+  if self.order.patience_s then
+    self.done:wait_at_most(self.order.patience_s, false, true)
+  end
+  local is_done, is_overdue = self.done:wait()
+  if is_done then
+    self.container.ended:wait() -- the last of the program's output may still be on its way
+    return self.output
+  end
+  self.launcher:close()
+  local how = is_overdue and "gave no result in time" or "ended without a result"
+  errors.raise("container_lost", "the supervisor's container " .. how .. self.launcher:last_words())
+end
+
+function Backend:close()
+  if self.end_patience then
+    self.end_patience()
+  end
+  for _, resource in pairs({ self.channel, self.output }) do
+    resource:close()
+  end
+  self.channel, self.is_cancelled = nil, true
+  self.launcher:close()
+  for _, file in ipairs(self.first_executor and self.first_executor:wait() or {}) do
+    file:close()
+  end
+  local output, printed = self.launcher:log_texts()
+  return { ["docker.out.log"] = output, ["docker.err.log"] = printed }
+end
+
+---@param order sandbox.Order
+---@return docker.Backend
+function M.new(order)
+  local backend = { order = order, launcher = launchers.new(order), done = task.future() }
+  backend.is_combined = order.runtime.container_strategy == "combined"
+  return setmetatable(backend, Backend)
+end
+
+return M

@@ -1,0 +1,170 @@
+--- An executor container behind the interface of `sandbox.sandbox`. src/container/main.c is inside.
+local accounts = require("sandbox.accounts")
+local containers = require("sandbox.docker.containers")
+local errors = require("base.errors")
+local filter = require("native.filter")
+local keepers = require("sandbox.keeper")
+local task = require("base.task")
+local uv = require("luv")
+
+local M = {}
+
+local TMPFS = 0x01021994
+
+---@class docker.Executor: sandbox.Keeper
+---@field package launch fun(quota: execution.Quota): native.Fd[]
+---@field package quota execution.Quota
+---@field package filter string
+---@field package usage table the entrypoint's latest
+local Executor = keepers.subclass("the executor's container")
+
+Executor.places = {
+  space = "",
+  guest = containers.SOCKETS,
+  home = accounts.HOME,
+  bridge = containers.SOCKETS .. "/bridge.sock",
+}
+
+local AREAS = { unpack(containers.WORKSPACE_AREAS) }
+for _, area in ipairs(containers.TEMPORARY_AREAS) do
+  table.insert(AREAS, area)
+end
+
+---@param decision script.Decision
+---@param directories string[]
+---@param quota execution.Quota
+function Executor:prepare(decision, directories, quota)
+  local program, problem = filter.compile(decision.filter.rules, decision.filter.newest_call)
+  self.filter = errors.check(
+    "bad_profile",
+    program,
+    problem and "seccomp/" .. decision.profile.seccomp .. ".lua: " .. problem
+  )
+  self.limits, self.quota = decision.limits, quota
+  local control, listener = unpack(self.launch(quota))
+  if self.ended.values then
+    control:close()
+    return listener:close()
+  end
+  self.listener = listener
+  self:connect(control)
+  local announcement = self.announced:wait()
+  if announcement then
+    self.space_directory = announcement.fds[1]
+    self:connect_files(announcement.fds[2])
+    self:make_directories(directories)
+    self.ready:resolve({ uid = containers.UID, controls_missing = {} })
+  end
+end
+
+--- In memory the kernel has the figures, and they include files that are deleted but open.
+---@private
+---@param area string
+---@return table answer as to "measure"
+function Executor:measure_area(area)
+  local usage = uv.fs_statfs(self.space_directory:path() .. area)
+  if usage and usage.type == TMPFS and usage.blocks > 0 and usage.files > 0 then
+    return { bytes = (usage.blocks - usage.bfree) * usage.bsize, files = usage.files - usage.ffree }
+  end
+  return self.files:send({ type = "measure", path = area:sub(2) }):wait()
+end
+
+--- The file worker's root is the container's, so a call on the whole space goes to each writable place.
+---@private
+---@param request table
+---@return table answer
+function Executor:ask_all_areas(request)
+  local total = { type = "done", bytes = 0, files = 0 }
+  for _, area in ipairs(AREAS) do
+    local answer = self.is_closed and { type = "failed", text = "it was closed" }
+      or request.type == "measure" and self:measure_area(area)
+      or self.files:send({ type = request.type, size = request.size, path = area:sub(2) }):wait()
+    if answer.type == "failed" or answer.found then
+      return answer
+    end
+    total.bytes, total.files = total.bytes + (answer.bytes or 0), total.files + (answer.files or 0)
+  end
+  return total
+end
+
+---@param request table
+---@return task.Future
+function Executor:send_to_worker(request)
+  if request.path then
+    return self.files:send(request)
+  end
+  local answer = task.future()
+  task.start(function()
+    answer:resolve(self:ask_all_areas(request))
+  end)
+  return answer
+end
+
+---@return number
+function Executor:unlinked_bytes()
+  return tonumber(self.usage.unlinked_bytes or 0) --[[@as number]]
+end
+
+---@private
+---@return string? stop_reason
+function Executor:limit_reached()
+  local usage, quota, cpu_seconds = self.usage, self.quota, self.limits.max_cpu_seconds
+  if tonumber(usage.oom_kills or 0) > 0 then
+    return "memory"
+  elseif tonumber(usage.refused_forks or 0) > 0 then
+    return "processes"
+  elseif cpu_seconds and tonumber(usage.cpu_us or 0) >= cpu_seconds * 1e6 then
+    return "cpu"
+  end
+  local size = (quota.bytes or quota.files) and self:ask_all_areas({ type = "measure" }) or {}
+  if size.type == "failed" then
+    return "unmeasurable"
+  end
+  return quota.bytes and size.bytes > quota.bytes and "space_bytes"
+    or quota.files and size.files >= quota.files and "space_files"
+    or nil
+end
+
+--- A limit that was hit is named even if the program then exited.
+---@param message table
+function Executor:receive(message)
+  if message.type ~= "usage" and message.type ~= "ended" then
+    return self:finish(message)
+  end
+  self.usage = message
+  task.start(function()
+    local reason = self.output and self:limit_reached()
+    if message.type == "ended" then
+      message.limit = reason
+      self:finish(message)
+    elseif reason then
+      self:stop(reason)
+    end
+  end)
+end
+
+---@param command table
+---@param run table as for a sandbox
+function Executor:start(command, run)
+  command.filter = self.filter
+  self:run(command, run)
+  local timer = assert(uv.new_timer())
+  timer:start(run.monitor_interval_ms, run.monitor_interval_ms, function()
+    self.control:send({ type = "usage" })
+  end)
+  task.start(function()
+    self.ended:wait()
+    timer:close()
+  end)
+end
+
+--- `launch` gives the control socket of a new container, and the bridge's listener.
+---@param launch fun(quota: execution.Quota): native.Fd[]
+---@return docker.Executor
+function M.open(launch)
+  local executor = keepers.new(Executor)
+  executor.launch, executor.usage = launch, {}
+  return executor
+end
+
+return M

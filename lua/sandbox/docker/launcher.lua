@@ -1,0 +1,268 @@
+--- Starts one execution's containers, meets each on a socket, and keeps what they print.
+local containers = require("sandbox.docker.containers")
+local engines = require("sandbox.docker.engine")
+local errands = require("sandbox.errand")
+local errors = require("base.errors")
+local files = require("native.files")
+local json = require("base.json")
+local keepers = require("sandbox.keeper")
+local pathname = require("base.pathname")
+local task = require("base.task")
+local unix = require("native.unix")
+local uv = require("luv")
+local views = require("sandbox.view")
+
+local M = {}
+
+local ERRAND_LABEL = "airlock.errand"
+local MEETING_TIMEOUT_S = 60
+local MAX_LOG_BYTES, SHOWN_LOG_BYTES = 1024 * 1024, 1024
+local OPEN_TO_ALL = tonumber("755", 8)
+local OUT, ERR = 1, 2
+
+---@class docker.Order
+---@field execution_id string
+---@field runtime app.Runtime the agent's over the app's
+---@field decision script.Decision
+---@field private_paths string[]
+---@field records native.Fd the store's folder
+
+---@class docker.Container
+---@field name string
+---@field socket native.Fd the connection that it made
+---@field ended task.Future
+
+---@class docker.Launcher
+---@field setting docker.Setting
+---@field package order docker.Order
+---@field package engine docker.Engine
+---@field package errand errand.Errand?
+---@field package logs {size: integer, [integer]: string}[] standard output and error
+---@field package attachments docker.Attachment[]
+---@field package launches task.Future[]
+---@field package is_closed boolean?
+local Launcher = {}
+Launcher.__index = Launcher
+
+---@private
+---@param stream integer
+---@param text string
+function Launcher:log(stream, text)
+  local log = self.logs[stream] or self.logs[ERR]
+  log.size = log.size + #text
+  log[#log + 1] = log.size <= MAX_LOG_BYTES and text or nil
+end
+
+---@return string output, string errors
+function Launcher:log_texts()
+  return table.concat(self.logs[OUT]), table.concat(self.logs[ERR])
+end
+
+---@return string text to append to a message
+function Launcher:last_words()
+  local words = json.repair(table.concat(self.logs[ERR]):sub(-SHOWN_LOG_BYTES)):match("^%s*(.*%S)")
+  return words and ": " .. words or ""
+end
+
+--- Whatever the umask, a container's user must get in. The errand's own directory keeps others out.
+---@private
+---@param name string
+---@return string path through the errand's descriptor
+function Launcher:make_directory(name)
+  local path = self.errand.directory:path() .. "/" .. name
+  uv.fs_mkdir(path, OPEN_TO_ALL)
+  errors.check("sandbox_failed", uv.fs_chmod(path, OPEN_TO_ALL))
+  return path
+end
+
+---@param listener native.Fd
+---@param ended task.Future
+---@return native.Fd? socket
+local function await_connection(listener, ended)
+  local woken, poll = task.future(), assert(uv.new_poll(listener:number()))
+  local function wake()
+    woken:resolve()
+  end
+  poll:start("r", wake)
+  task.start(function()
+    ended:wait()
+    wake()
+  end)
+  woken:wait_at_most(MEETING_TIMEOUT_S)
+  poll:close()
+  return (unix.accept(listener))
+end
+
+---@private
+---@param name string
+---@param configuration table
+---@param input string?
+---@return docker.Attachment
+function Launcher:run(name, configuration, input)
+  for _, warning in ipairs(self.engine:create(name, configuration)) do
+    self:log(ERR, name .. ": " .. warning .. "\n")
+    if warning:find("discarded") then
+      errors.raise("unavailable", "Docker cannot keep the limits: " .. warning)
+    end
+  end
+  local attachment = self.engine:attach(name, function(stream, text)
+    self:log(stream, text)
+  end)
+  table.insert(self.attachments, attachment)
+  errors.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
+  self.engine:start(name)
+  self:log(OUT, "started " .. name .. " from " .. configuration.Image .. "\n")
+  if input then
+    attachment.give_input(input)
+  end
+  return attachment
+end
+
+--- `close` waits for this, so that nothing is made after the removal.
+---@private
+---@param role string also the name of its directory
+---@param socket_name string
+---@param configure fun(directory: string): table
+---@param input string?
+---@return docker.Container
+function Launcher:launch(role, socket_name, configure, input)
+  errors.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
+  local name, path =
+    "airlock-" .. self.errand.id .. "-" .. role, self:make_directory(role) .. "/" .. socket_name
+  local listener, launched = errors.check("sandbox_failed", unix.listen(path)), task.future()
+  table.insert(self.launches, launched)
+  local attachment, problem =
+    errors.catch(self.run, self, name, configure(self.errand.path .. "/" .. role), input)
+  launched:resolve()
+  local socket = attachment and await_connection(listener, attachment.ended)
+  listener:close()
+  if not self.is_closed then
+    uv.fs_unlink(path)
+  end
+  if problem then
+    self:log(ERR, name .. ": " .. problem.message .. "\n")
+    local is_unmounted = problem.message:find("bind source path does not exist", 1, true)
+    problem.message = problem.message
+      .. (is_unmounted and "; if Airlock is in a container, set runtime.host_paths" or "")
+    error(problem)
+  end
+  errors.check("engine_failed", socket, "the container " .. name .. " did not report" .. self:last_words())
+  return { name = name, socket = socket, ended = attachment.ended }
+end
+
+---@param needs docker.SupervisorNeeds without the `exchange`
+---@param payload string
+---@return docker.Container
+function Launcher:start_supervisor(needs, payload)
+  return self:launch("supervisor", "host.sock", function(directory)
+    needs.exchange = directory
+    return containers.supervisor(self.setting, needs)
+  end, payload)
+end
+
+---@private
+---@param role string
+function Launcher:write_guest(role)
+  local entries = keepers.guest_files(self.setting.decision.profile.python)
+  for index = 1, #entries, 2 do
+    entries[index] = role .. "/" .. entries[index]
+  end
+  local written = task.future()
+  table.insert(self.launches, written)
+  local done, message = task.await(files.write, self.errand.directory, entries)
+  for index = 1, #entries, 2 do
+    local path = entries[index]
+    while path ~= "." do
+      uv.fs_chmod(self.errand.directory:path() .. "/" .. path, OPEN_TO_ALL)
+      path = pathname.parent(path)
+    end
+  end
+  written:resolve()
+  errors.check("sandbox_failed", done, message)
+end
+
+---@param quota execution.Quota
+---@return native.Fd[] fds the entrypoint's control socket, and the bridge's listener
+function Launcher:start_executor(quota)
+  errors.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
+  self.executor_count = (self.executor_count or 0) + 1
+  local role = "executor-" .. self.executor_count
+  local bridge = errors.check("sandbox_failed", unix.listen(self:make_directory(role) .. "/bridge.sock"))
+  self:write_guest(role)
+  local container = self:launch(role, "control.sock", function(directory)
+    return containers.executor(self.setting, quota, directory)
+  end)
+  return { container.socket, bridge }
+end
+
+--- Makes sure that there is an engine with the image. Call it before anything is started.
+function Launcher:probe()
+  self.engine:check_image(self.setting.image)
+  self.errand =
+    errands.open(self.order.records, { remover = "sandbox.docker.launcher", name = self.engine.host })
+  self.setting.labels[ERRAND_LABEL] = self.errand.id
+end
+
+--- Returns once the containers and their volumes are gone.
+function Launcher:close()
+  self.is_closed = true
+  for _, launched in ipairs(self.launches) do
+    launched:wait()
+  end
+  local problem = self.errand and self.errand:close()
+  for _, attachment in ipairs(self.attachments) do
+    attachment.close()
+  end
+  if self.errand then
+    self:log(problem and ERR or OUT, (problem or "removed the containers and their volumes") .. "\n")
+  end
+  self.errand = nil
+end
+
+--- For `sandbox.errand`.
+---@param place errand.Place
+---@param id string
+function M.remove(place, id)
+  local engine, removals = engines.at(place.name), {}
+  for index, container in ipairs(engine:find(ERRAND_LABEL .. "=" .. id)) do
+    removals[index] = task.future()
+    task.start(function()
+      removals[index]:resolve((select(2, errors.catch(engine.remove, engine, container))))
+    end)
+  end
+  for _, removal in ipairs(removals) do
+    if removal:wait() then
+      error(removal:wait())
+    end
+  end
+end
+
+--- It reads the host's files, and starts nothing.
+---@param order docker.Order
+---@return docker.Launcher
+function M.new(order)
+  local settings, hidden_directories = order.runtime.docker or {}, {}
+  local shown =
+    views.of({ system_paths = {}, read_only = order.decision.profile.read_only }, order.private_paths)
+  for _, path in ipairs(shown.masks) do
+    hidden_directories[path] = (uv.fs_stat(path) or {}).type == "directory" or nil
+  end
+  return setmetatable({
+    order = order,
+    engine = engines.at(engines.configured_host()),
+    setting = {
+      image = settings.image or engines.DEFAULT_IMAGE,
+      network = settings.network,
+      labels = { ["airlock.execution"] = order.execution_id },
+      host_paths = order.runtime.host_paths or {},
+      decision = order.decision,
+      shown = shown,
+      hidden_directories = hidden_directories,
+    },
+    logs = { { size = 0 }, { size = 0 } },
+    attachments = {},
+    launches = {},
+  }, Launcher)
+end
+
+return M

@@ -1,0 +1,94 @@
+--- The worker's surroundings in a supervisor container, as a `sandbox.Station`.
+local channel = require("native.channel")
+local containers = require("sandbox.docker.containers")
+local errors = require("base.errors")
+local fs = require("base.fs")
+local task = require("base.task")
+local unix = require("native.unix")
+
+local M = {}
+
+local MAX_PAYLOAD_BYTES = 1024 * 1024 * 1024
+
+---@class docker.Station: sandbox.Station
+---@field package channel native.Channel
+---@field package begun task.Future
+---@field package replies task.Future[]
+---@field private input native.Fd
+---@field private output native.Fd
+---@field private streams native.Fd[] output and error if they are echoed, then input if it is forwarded
+local Station = { scratch = containers.SCRATCH, ids = { uid = containers.UID, gid = containers.GID } }
+Station.__index = Station
+
+--- Without a host nobody wants the result, and the container removes itself once this process has ended.
+---@package
+---@param message table?
+function Station:receive(message)
+  if not message then
+    os.exit(1)
+  elseif message.type == "begin" then
+    self.begun:resolve(message)
+  elseif message.type == "cancel" then
+    self.cancelled:resolve()
+  elseif message.type == "executor" then
+    self.replies[tonumber(message.id)]:resolve(message)
+  end
+end
+
+function Station:fetch_payload()
+  local beginning = self.begun:wait()
+  self.input, self.output = beginning.fds[1], beginning.fds[2]
+  self.streams = { unpack(beginning.fds, 3) }
+  self.echo, self.forward_input = beginning.echo ~= nil, beginning.forward_input ~= nil
+  return errors.check("usage", fs.read("-", MAX_PAYLOAD_BYTES))
+end
+
+--- From here on the standard streams are the program's, and no longer the container's.
+function Station:fetch_input()
+  for index, file in ipairs(self.streams) do
+    unix.replace_standard(self.echo and index <= 2 and index or 0, file)
+    file:close()
+  end
+  return self.input, nil
+end
+
+function Station:launch_executor(quota)
+  local reply = task.future()
+  table.insert(self.replies, reply)
+  self.channel:send({
+    type = "executor",
+    id = #self.replies,
+    bytes = quota.bytes,
+    files = quota.files,
+    input_bytes = quota.input_bytes,
+  })
+  local answer = reply:wait()
+  return errors.check(answer.code, answer.fds, answer.message)
+end
+
+function Station:hand_back(write)
+  write(self.output, nil)
+  self.channel:send({ type = "done" })
+end
+
+function Station:close()
+  self.channel:close()
+end
+
+---@return docker.Station
+function M.open()
+  local socket, problem = unix.connect(containers.EXCHANGE .. "/host.sock")
+  local advice = "; without a payload's id, `airlock worker` runs only in a container that Airlock started"
+  socket = errors.check("usage", socket, tostring(problem) .. advice)
+  local station = setmetatable({ begun = task.future(), cancelled = task.future(), replies = {} }, Station)
+  station.channel = errors.check(
+    "sandbox_failed",
+    channel.open(socket, function(message)
+      station:receive(message)
+    end)
+  )
+  socket:close()
+  return station
+end
+
+return M

@@ -1,0 +1,48 @@
+--- The tools that an agent may call for a context, described for a model.
+local json = require("base.json")
+local narrowing = require("supervisor.narrowing")
+local schemas = require("supervisor.json_schema")
+local stubs = require("supervisor.python_stubs")
+
+local M = {}
+
+---@param app supervisor.App
+---@param agent string
+---@param context execution.Context
+---@return supervisor.Tool[]
+local function allowed_tools(app, agent, context)
+  local inventory, tools = app.inventories[agent], {}
+  local disabled = narrowing.disabled(inventory, context)
+  for id in pairs(inventory.configured) do
+    local denial = app.policy:denial("allowlist", { [id] = true }, disabled, id, context.request)
+    tools[#tools + 1] = not denial and inventory.tools[id] or nil
+  end
+  table.sort(tools, function(a, b)
+    return a.id < b.id
+  end)
+  return tools
+end
+
+---@param app supervisor.App
+---@param agent string
+---@param context execution.Context
+---@return string json of {app, agent, tools, python}
+function M.describe(app, agent, context)
+  local tools, described = allowed_tools(app, agent, context), json.array()
+  for index, tool in ipairs(tools) do
+    described[index] = {
+      id = tool.id,
+      kind = tool.entry.kind,
+      description = tool.description or "",
+      input_schema = schemas.of_tool(tool),
+      grants = json.array({ unpack(tool.grants) }),
+      account = tool.account,
+      cost = tool.cost,
+      timeout_s = tool.timeout_s,
+    }
+  end
+  local catalogue = { app = app.id, agent = agent, tools = described, python = stubs.of(tools) }
+  return assert(json.encode(catalogue, { repair = true, filter = app.filter, max_depth = 200 }))
+end
+
+return M

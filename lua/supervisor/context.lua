@@ -1,0 +1,105 @@
+--- The `ctx` that a Lua tool gets. Most calls use little of it, so each part is made when it is first used.
+local crypto = require("native.crypto")
+local json = require("base.json")
+local runner = require("supervisor.runner")
+local secrets = require("supervisor.secrets")
+
+local M = {}
+
+M.CRYPTO = { sha256 = crypto.sha256, hmac_sha256 = crypto.hmac_sha256 }
+
+--- A tool can be paused anywhere, and another must not find a module half loaded.
+---@param name string
+---@return table
+local function part_module(name)
+  local module = "supervisor.ctx." .. name
+  return type(package.loaded[module]) == "table" and package.loaded[module]
+    or runner.wait(function()
+      return require(module)
+    end)
+end
+
+---@type table<string, fun(execution: supervisor.Execution, call: supervisor.Call): any>
+local PARTS = {}
+
+function PARTS.secret(execution)
+  return function(name)
+    return execution.app.secrets[name] or error("the descriptor has no secret '" .. tostring(name) .. "'", 2)
+  end
+end
+
+function PARTS.with_secrets(execution)
+  return function(text)
+    return secrets.fill(text, execution.app.secrets)
+  end
+end
+
+function PARTS.log(execution, call)
+  return function(value)
+    execution.journal:log(call.tool_id, M.log_text(value))
+  end
+end
+
+function PARTS.emit(execution, call)
+  return function(kind, data)
+    runner.wait(function()
+      execution:side_files():emit(call, kind, data)
+    end)
+  end
+end
+
+function PARTS.delta(execution, call)
+  return function(text, marker)
+    runner.wait(function()
+      execution:side_files():delta(call, text, marker)
+    end)
+  end
+end
+
+function PARTS.http()
+  return part_module("http").new()
+end
+
+function PARTS.smtp()
+  return { send = part_module("smtp").send }
+end
+
+function PARTS.files(execution)
+  return part_module("files").new(execution)
+end
+
+function PARTS.kv(execution)
+  return part_module("kv").new(execution)
+end
+
+function PARTS.storage(execution)
+  local app, storages = execution.app, part_module("storage")
+  app.storage = app.storage or storages.new(app.storage_directory)
+  return app.storage
+end
+
+---@param value any
+---@return string
+function M.log_text(value)
+  return type(value) == "table" and json.encode(value) or tostring(value)
+end
+
+---@param execution supervisor.Execution
+---@param call supervisor.Call
+---@return tools.Context
+function M.new(execution, call)
+  local function make_part(ctx, name)
+    ctx[name] = PARTS[name] and PARTS[name](execution, call)
+    return rawget(ctx, name)
+  end
+  return setmetatable({
+    identity = execution.shown_context.request,
+    app_call = execution.shown_context.app_call,
+    call_id = call.id,
+    config = call.tool.config,
+    crypto = M.CRYPTO,
+    sleep = runner.sleep,
+  }, { __index = make_part })
+end
+
+return M

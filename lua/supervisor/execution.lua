@@ -1,0 +1,263 @@
+--- The supervisor's side of one execution: its bridge, and the calls that come over it.
+local bridge = require("native.bridge")
+local crypto = require("native.crypto")
+local errors = require("base.errors")
+local host = require("supervisor.host")
+local invoke = require("supervisor.invoke")
+local journal = require("supervisor.journal")
+local json = require("base.json")
+local narrowing = require("supervisor.narrowing")
+local pipeline = require("supervisor.pipeline")
+local runner = require("supervisor.runner")
+local task = require("base.task")
+local uv = require("luv")
+
+local M = {}
+
+local MAX_MESSAGE_BYTES = 8 * 1024
+local MAX_ERROR_BYTES = 1024 * 1024
+
+---@param denial policy.Denial
+---@param scrub (fun(text: string): string)?
+---@return string
+local function encode_error(denial, scrub)
+  -- Scrubbed before it is cut, or half a secret could be left.
+  local message = json.repair((scrub or tostring)(denial.message):sub(1, MAX_MESSAGE_BYTES))
+  local text = assert(json.encode({ code = json.repair(denial.code:sub(1, 100)), message = message }))
+  local options = { bytes = true, filter = scrub, max_bytes = MAX_ERROR_BYTES }
+  local details = denial.details --[[@as any]]
+  if denial.rule and json.type(details or {}) == "object" then
+    details = details or {}
+    details.rule, details.rule_at = denial.rule, denial.rule_at
+  end
+  details = details and json.encode(details, options)
+  return details and text:sub(1, -2) .. ',"details":' .. details .. "}" or text
+end
+
+---@class supervisor.Attachment
+---@field execution_id string
+---@field agent string
+---@field uid integer
+---@field token string
+---@field is_direct boolean? the host makes the calls, so the listener is not used
+---@field references string[] the names of the inputs that can be pulled
+---@field is_watched boolean?
+---@field audit_json string the execution's record
+---@field PORTABLE_SPEC_JSON string the context
+---@field COMM_SPEC string an execution.CommSpec
+
+---@class supervisor.Execution
+---@field id string
+---@field agent string
+---@field app supervisor.App
+---@field inventory supervisor.Inventory
+---@field identity execution.Identity what policy sees
+---@field owner store.Owner
+---@field audit_record table
+---@field shown_context execution.Context a copy for tools, so that none can change what policy sees
+---@field disabled table<string, true>
+---@field selected_namespaces policy.Namespaces?
+---@field references string[]
+---@field budget app.Budget
+---@field spent policy.Spent
+---@field journal supervisor.Journal
+---@field bridge native.Bridge
+---@field is_closing boolean?
+---@field package evidence native.Fd
+---@field private on_item fun(kind: string, item: string)?
+---@field package comm_json string
+---@field private emitted supervisor.SideFiles?
+---@field package id_prefix string
+---@field private call_count integer
+---@field private admitting table<task.Future, true>
+---@field private running table<supervisor.Call, runner.Run>
+local Execution = {}
+Execution.__index = Execution
+
+---@return supervisor.SideFiles
+function Execution:side_files()
+  if self.is_closing then
+    error("the execution has ended", 0)
+  end
+  self.emitted = self.emitted
+    or require("supervisor.side_files").open(self.evidence, json.decode(self.comm_json), self.app.scrub)
+  self.emitted.on_item = self.on_item
+  return self.emitted
+end
+
+--- Tells the host of each call as it happens. What tools emit is told too, unless the app has a reducer of
+--- its own, which may be there to hold something back.
+function Execution:watch()
+  function self.journal.on_line(line)
+    host.tell(self.id, nil, line)
+  end
+  if not self.app.policy.overrides.reducer then
+    function self.on_item(kind, item)
+      host.tell(self.id, kind, item)
+    end
+  end
+end
+
+---@private
+---@return supervisor.Call
+function Execution:next_call()
+  self.call_count = self.call_count + 1
+  return pipeline.new_call(self.id_prefix .. self.call_count)
+end
+
+---@private
+---@param slot integer
+---@param call supervisor.Call
+---@param ran boolean
+---@param value_json string?
+---@param denial policy.Denial?
+function Execution:conclude(slot, call, ran, value_json, denial)
+  if not denial then
+    -- The program need not wait for this line. Were it lost, the record would say "outcome unknown".
+    self.bridge:answer(slot, '"ok":true,"value":' .. value_json)
+    return self.journal:conclude(call, ran, call.refusal)
+  end
+  self.journal:conclude(call, ran, denial)
+  self.journal:log(call.tool and call.tool_id or "bridge", denial.code .. ": " .. denial.message)
+  -- A refusal holds only what the program sent. Scrubbing that would confirm a guess at a secret.
+  self.bridge:answer(slot, '"ok":false,"error":' .. encode_error(denial, ran and self.app.scrub or nil))
+end
+
+---@private
+---@param slot integer
+---@param call supervisor.Call
+---@param denial policy.Denial?
+function Execution:run_unless(slot, call, denial)
+  if denial then
+    denial.rule_at = denial.rule and require("supervisor.rule_places").of_denial(self, call, denial)
+    return self:conclude(slot, call, false, nil, denial)
+  end
+  local run = invoke.start(self, call, function(value_json, problem)
+    call.has_ended, self.running[call] = true, nil
+    self:conclude(slot, call, true, value_json, problem)
+  end)
+  self.running[call] = not call.has_ended and run or nil
+end
+
+---@private
+---@param slot integer
+---@param call supervisor.Call
+function Execution:serve_through_store(slot, call)
+  local admitted = task.future()
+  self.admitting[admitted] = true
+  self:run_unless(slot, call, require("supervisor.ledger").admit(self, call))
+  self.admitting[admitted] = nil
+  admitted:resolve()
+end
+
+---@param slot integer
+---@param text string?
+function Execution:serve(slot, text)
+  local call = self:next_call()
+  local denial = pipeline.screen(self, call, text)
+  if not denial and (call.tool.is_guarded or self.budget.per_user_daily or self.is_closing) then
+    return task.start(self.serve_through_store, self, slot, call)
+  end
+  self:run_unless(slot, call, denial or pipeline.admit_without_store(self, call))
+end
+
+---@package
+---@param uid integer of a peer that is not the sandbox
+function Execution:turn_away(uid)
+  local call = self:next_call()
+  self.journal:conclude(call, false, { code = "unauthorized", message = "" })
+  self.journal:log("bridge", string.format("unauthorized: uid %d connected", uid))
+end
+
+--- Call it in a task. Afterwards the record is complete.
+function Execution:close()
+  self.is_closing = true
+  for _, run in pairs(self.running) do
+    runner.finish(run, "abandoned")
+  end
+  while next(self.admitting) do
+    next(self.admitting):wait()
+  end
+  self.bridge:close()
+  self.journal:close()
+  if self.emitted then
+    self.emitted:close()
+  end
+  self.evidence:close()
+end
+
+--- A supervisor that takes over must not hand out the budget again.
+---@param records native.Fd
+---@return policy.Spent
+local function spent_so_far(records)
+  if uv.fs_stat(records:path()).size == 0 then
+    return { calls = 0, cost = 0 }
+  end
+  local calls, problem = require("host.execution.calls").read(records)
+  if problem then
+    errors.raise("supervisor_failed", "cannot read what the execution has spent: " .. problem)
+  end
+  return { calls = calls.admitted, cost = calls.cost }
+end
+
+--- All of an execution that the pipeline's checks look at. It has no bridge and no record.
+---@param app supervisor.App
+---@param agent string
+---@param context_json string
+---@return supervisor.Execution
+function M.unattached(app, agent, context_json)
+  local context, inventory = json.decode(context_json), app.inventories[agent]
+  local identity = context.request
+  return setmetatable({
+    agent = agent,
+    app = app,
+    inventory = inventory,
+    identity = identity,
+    owner = { app = app.id, tenant = identity.tenant, project = identity.project, user = identity.user },
+    disabled = narrowing.disabled(inventory, context),
+    selected_namespaces = (context.client_policy or {}).namespaces,
+    budget = app.descriptor.agents[agent].budget or {},
+    spent = { calls = 0, cost = 0 },
+    call_count = 0,
+    admitting = {},
+    running = {},
+  }, Execution)
+end
+
+---@param app supervisor.App
+---@param attachment supervisor.Attachment
+---@param fds native.Fd[] the bridge's listener, the record, the log and the evidence directory
+---@return supervisor.Execution
+function M.open(app, attachment, fds)
+  local execution = M.unattached(app, attachment.agent, attachment.PORTABLE_SPEC_JSON)
+  execution.id, execution.references = attachment.execution_id, attachment.references
+  execution.audit_record = json.decode(attachment.audit_json)
+  execution.shown_context = json.decode(attachment.PORTABLE_SPEC_JSON)
+  execution.spent, execution.journal = spent_so_far(fds[2]), journal.open(fds[2], fds[3], app)
+  execution.evidence, execution.comm_json = fds[4], attachment.COMM_SPEC
+  -- Random, so that ids stay unique when a new supervisor takes the execution over.
+  execution.id_prefix = crypto.random_hex(8) .. "-"
+
+  if attachment.is_watched then
+    execution:watch()
+  end
+
+  if attachment.is_direct then
+    fds[1]:close()
+    execution.bridge = require("supervisor.direct").bridge()
+    return execution
+  end
+
+  local function on_request(slot, text)
+    execution:serve(slot, text)
+  end
+  local function on_stranger(uid)
+    execution:turn_away(uid)
+  end
+  local opened, message = bridge.open(fds[1], attachment.uid, attachment.token, on_request, on_stranger)
+  fds[1]:close()
+  execution.bridge = errors.check("supervisor_failed", opened, message)
+  return execution
+end
+
+return M

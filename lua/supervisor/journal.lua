@@ -1,0 +1,130 @@
+--- What the supervisor writes into an execution's evidence: a line of JSON as each call begins and ends, and
+--- a log. Lines go straight to the files, so they survive a supervisor that is killed. Every call pays for
+--- two lines, so they are formatted by hand.
+local clock = require("base.clock")
+local json = require("base.json")
+local terminal = require("base.terminal")
+local quote = require("native.json").quote
+local uv = require("luv")
+
+local M = {}
+
+local MAX_RECORD_BYTES = 256 * 1024 * 1024
+local MAX_LOG_BYTES = 8 * 1024 * 1024
+local MAX_LOG_LINE_BYTES = 16 * 1024
+local MAX_PARAMS_BYTES = 2048
+
+local REQUEST = ',"at_ms":%d%s%s%s%s%s'
+local BEGIN = '{"event":"begin","call_id":"%s","cost":%.17g' .. REQUEST .. "}\n"
+local END = '{"event":"end","call_id":"%s","tool_id":%s,"duration_ms":%d.%03d%s}\n'
+local REFUSAL = '{"event":"refusal","call_id":"%s","duration_ms":%d.%03d%s' .. REQUEST .. "}\n"
+
+---@class supervisor.Journal
+---@field on_line fun(line: string)?
+---@field private records native.Fd
+---@field private log_file native.Fd?
+---@field private record_bytes number
+---@field private log_bytes number
+---@field private scrub fun(text: string): string
+---@field private params_options json.EncodeOptions
+local Journal = {}
+Journal.__index = Journal
+
+---@param records native.Fd
+---@param log_file native.Fd
+---@param app supervisor.App
+---@return supervisor.Journal
+function M.open(records, log_file, app)
+  return setmetatable({
+    records = records,
+    log_file = log_file,
+    record_bytes = uv.fs_stat(records:path()).size,
+    log_bytes = uv.fs_stat(log_file:path()).size,
+    scrub = app.scrub,
+    params_options = { bytes = true, filter = app.filter, max_bytes = MAX_PARAMS_BYTES },
+  }, Journal)
+end
+
+---@private
+---@param key string
+---@param text string?
+---@return string
+function Journal:text_member(key, text)
+  return text and ',"' .. key .. '":' .. quote(json.repair(self.scrub(text))) or ""
+end
+
+--- What was asked, to fill in REQUEST. Parameters that are too large are left out.
+---@private
+---@param call supervisor.Call
+---@return any ...
+function Journal:request_members(call)
+  local params = call.params and json.encode(call.params, self.params_options)
+  return clock.now_ms(),
+    call.tool and ',"tool_id":' or "",
+    call.tool and call.tool.id_json or self:text_member("tool_id", call.tool_id),
+    self:text_member("reason", call.reason),
+    params and ',"params":' or call.params and ',"params_omitted":true' or "",
+    params or ""
+end
+
+---@private
+---@param line string
+---@return true? written, string? message
+function Journal:write(line)
+  self.record_bytes = self.record_bytes + #line
+  if self.on_line then
+    self.on_line(line)
+  end
+  return self.records:write(line)
+end
+
+---@param call supervisor.Call
+---@return string line
+function Journal:beginning(call)
+  return BEGIN:format(call.id, call.tool.cost, self:request_members(call))
+end
+
+---@param call supervisor.Call
+---@return true? written, string? message
+function Journal:begin(call)
+  if self.record_bytes > MAX_RECORD_BYTES then
+    return nil, "the record of this execution's calls has reached its limit of 256 MiB"
+  end
+  return self:write(self:beginning(call))
+end
+
+---@param call supervisor.Call
+---@param ran boolean
+---@param denial policy.Denial?
+function Journal:conclude(call, ran, denial)
+  local microseconds = math.floor((uv.hrtime() - call.began_ns) / 1000)
+  local whole, fraction = math.floor(microseconds / 1000), microseconds % 1000
+  local code = denial and self:text_member("code", denial.code:sub(1, 100)) or ""
+  if ran then
+    self:write(END:format(call.id, call.tool.id_json, whole, fraction, code))
+  elseif self.record_bytes <= MAX_RECORD_BYTES then
+    local rule = self:text_member("rule", denial and denial.rule and denial.rule:sub(1, 200))
+      .. self:text_member("rule_at", denial and denial.rule_at)
+    self:write(REFUSAL:format(call.id, whole, fraction, code .. rule, self:request_members(call)))
+  end
+end
+
+---@param source string
+---@param text string
+function Journal:log(source, text)
+  if self.log_bytes > MAX_LOG_BYTES or not self.log_file then
+    return
+  end
+  local safe = terminal.printable_line(self.scrub(text):sub(1, MAX_LOG_LINE_BYTES), " ")
+  local line = string.format("%s %s: %s\n", os.date("!%Y-%m-%dT%H:%M:%SZ"), source, safe)
+  self.log_bytes = self.log_bytes + #line
+  self.log_file:write(self.log_bytes > MAX_LOG_BYTES and "the log is full\n" or line)
+end
+
+function Journal:close()
+  self.records:close()
+  self.log_file:close()
+  self.log_file = nil
+end
+
+return M

@@ -1,0 +1,244 @@
+--- The checks that every call passes before its tool may run, in order. The bridge has checked the peer.
+local json = require("base.json")
+local signature = require("supervisor.signature")
+local suggest = require("policy.suggest")
+local uv = require("luv")
+
+local M = {}
+
+local SHIPPED = {
+  allowlist = require("policy.allowlist"),
+  budget = require("policy.budget"),
+  grants = require("policy.grants"),
+}
+
+local WITH_BYTES = { bytes = true }
+local LONGEST_TEXT = 200
+local SMALL_REQUEST_BYTES = 16 * 1024
+local MAX_HEAP_KIB = 512 * 1024
+
+---@class supervisor.Call
+---@field id string
+---@field began_ns number
+---@field tool_id string?
+---@field reason string?
+---@field params table<string, any>? as they arrived
+---@field tool supervisor.Tool?
+---@field bound table<string, any>? as the tool gets them
+---@field has_ended boolean?
+---@field refusal policy.Denial? one that the tool returns as its value, for the record
+---@field event_count integer?
+---@field chunk_count integer?
+
+---@alias pipeline.Step fun(execution: supervisor.Execution, call: supervisor.Call): policy.Denial?
+
+--- Decoded JSON can take thirty times its text, and the bridge counts only the text.
+---@return boolean
+local function is_short_of_memory()
+  if collectgarbage("count") > MAX_HEAP_KIB then
+    collectgarbage()
+  end
+  return collectgarbage("count") > MAX_HEAP_KIB
+end
+
+---@param execution supervisor.Execution
+---@param call supervisor.Call
+---@param text string?
+---@return policy.Denial?
+local function read_request(execution, call, text)
+  if not text then
+    return { code = "request_too_large", message = "a request may take at most 16 MiB; pass less at a time" }
+  end
+  if #text > SMALL_REQUEST_BYTES and is_short_of_memory() then
+    return {
+      code = "request_too_large",
+      message = "the calls in flight hold too much data; send fewer at once",
+    }
+  end
+  local request, problem = json.decode(text, WITH_BYTES)
+  if json.type(request) ~= "object" then
+    return {
+      code = "bad_request",
+      message = "the request is not a JSON object: " .. (problem or "wrong type"),
+    }
+  elseif type(request.token) ~= "string" or not execution.bridge:token_matches(request.token) then
+    return { code = "unauthorized", message = "the token is not this execution's" }
+  end
+  local params = (request.params == nil or request.params == json.null) and {} or request.params
+  if type(request.tool) ~= "string" or json.type(params) ~= "object" then
+    return { code = "bad_request", message = "a request needs 'tool' as a string and 'params' as an object" }
+  end
+  call.tool_id, call.params = json.repair(request.tool:sub(1, LONGEST_TEXT)), params
+  call.reason = type(request.reason) == "string" and json.repair(request.reason:sub(1, LONGEST_TEXT)) or nil
+end
+
+---@type pipeline.Step
+local function resolve(execution, call)
+  call.tool = execution.inventory.tools[call.tool_id]
+  if not call.tool then
+    local hint = suggest.hint(call.tool_id, execution.inventory.configured)
+    return { code = "unknown_tool", message = "there is no tool '" .. call.tool_id .. "'; " .. hint }
+  end
+  call.tool_id = call.tool.id
+end
+
+---@type pipeline.Step
+local function check_signature(_, call)
+  local denial
+  call.bound, denial = signature.bind(call.tool, call.params)
+  return denial
+end
+
+--- Only the app's own policy needs confining, and crossing into that state copies every argument.
+---@param policy script.Policy
+---@param module string
+---@param ... any
+---@return policy.Denial?
+local function ask(policy, module, ...)
+  if policy.overrides[module] then
+    return policy:denial(module, ...)
+  end
+  return (select(2, SHIPPED[module].check(...)))
+end
+
+---@type pipeline.Step
+local function check_allowlist(execution, call)
+  local policy, configured = execution.app.policy, execution.inventory.configured
+  return ask(policy, "allowlist", configured, execution.disabled, call.tool_id, execution.identity)
+end
+
+--- Without the field, the tool would fall back on its default or on nobody.
+---@type pipeline.Step
+local function bind_identity(execution, call)
+  for name, field in pairs(call.tool.bind) do
+    call.bound[name] = execution.identity[field]
+    if (call.bound[name] or "") == "" then
+      return {
+        code = "policy_error",
+        message = call.tool_id .. " needs request." .. field .. " in the context",
+        rule = "bind",
+      }
+    end
+  end
+end
+
+--- With every field in place, so that the table never has to grow.
+---@param id string
+---@return supervisor.Call
+function M.new_call(id)
+  return {
+    id = id,
+    began_ns = uv.hrtime(),
+    tool_id = nil,
+    params = nil,
+    tool = nil,
+    bound = nil,
+    has_ended = nil,
+  }
+end
+
+--- Those of the checks in `screen` that concern who is asking.
+---@type pipeline.Step
+function M.permit(execution, call)
+  return check_allowlist(execution, call)
+    or call.tool.screen and call.tool.screen(execution, call)
+    or bind_identity(execution, call)
+end
+
+--- The checks that need no store. Fills in `call` as far as it gets.
+---@param execution supervisor.Execution
+---@param call supervisor.Call
+---@param text string? nil if the request was too large to read
+---@return policy.Denial?
+function M.screen(execution, call, text)
+  return read_request(execution, call, text)
+    or resolve(execution, call)
+    or check_signature(execution, call)
+    or M.permit(execution, call)
+end
+
+--- The same for a call from a record, which lacks parameters that were large. Then no check of them is made.
+---@type pipeline.Step
+function M.screen_recorded(execution, call)
+  call.bound = {}
+  return resolve(execution, call)
+    or call.params and check_signature(execution, call)
+    or check_allowlist(execution, call)
+    or call.params and call.tool.screen and call.tool.screen(execution, call)
+    or bind_identity(execution, call)
+end
+
+---@param execution supervisor.Execution
+---@param call supervisor.Call
+---@param granted string[]?
+---@param accounts table<string, string[]>?
+---@return policy.Denial?
+function M.check_grants(execution, call, granted, accounts)
+  local policy = execution.app.policy
+  if not granted and not policy.overrides.grants then
+    return nil
+  end
+  local denial = ask(policy, "grants", {
+    tool_id = call.tool_id,
+    needed = call.tool.grants,
+    account = call.tool.account,
+    identity = execution.identity,
+    granted = granted,
+    accounts = accounts,
+    consent_url = execution.app.descriptor.consent_url,
+  })
+  local consent = denial and type(denial.details) == "table" and denial.details.consent
+  if type(consent) == "table" and type(consent.claims) == "table" then
+    -- Policy has no way to write null, or an empty list.
+    consent.claims, consent.url = json.array(consent.claims), consent.url or json.null
+  end
+  return denial
+end
+
+--- Asks and spends without waiting in between, so that calls in flight cannot share the last of a budget.
+---@param execution supervisor.Execution
+---@param call supervisor.Call
+---@param today policy.Spent?
+---@return policy.Denial?
+function M.reserve(execution, call, today)
+  local policy, spent = execution.app.policy, execution.spent
+  local denial = ask(policy, "budget", {
+    tool_id = call.tool_id,
+    cost = call.tool.cost,
+    budget = execution.budget,
+    identity = execution.identity,
+    execution = spent,
+    today = today,
+  })
+  if not denial then
+    spent.calls, spent.cost = spent.calls + 1, spent.cost + call.tool.cost
+  end
+  return denial
+end
+
+---@type pipeline.Step
+function M.refund(execution, call)
+  local spent = execution.spent
+  spent.calls, spent.cost = spent.calls - 1, spent.cost - call.tool.cost
+end
+
+---@param cause string
+---@return policy.Denial
+function M.unrecorded(cause)
+  return { code = "budget_exceeded", message = "the call cannot be recorded: " .. cause }
+end
+
+--- No tool runs without a record of it.
+---@type pipeline.Step
+function M.record_beginning(execution, call)
+  local written, message = execution.journal:begin(call)
+  return not written and M.unrecorded(message --[[@as string]]) or nil
+end
+
+--- The rest of the checks, for a call that `supervisor.ledger` need not see.
+---@type pipeline.Step
+function M.admit_without_store(execution, call)
+  return M.check_grants(execution, call) or M.reserve(execution, call) or M.record_beginning(execution, call)
+end
+
+return M

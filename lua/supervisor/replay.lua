@@ -1,0 +1,78 @@
+--- Puts an execution's recorded calls through the checks again. No tool runs, and nothing is charged or
+--- recorded.
+local executions = require("supervisor.execution")
+local json = require("base.json")
+local lines = require("base.lines")
+local pipeline = require("supervisor.pipeline")
+
+local M = {}
+
+local MAX_LISTED = 10000
+local RECORD = { bytes = true, max_depth = 100 }
+
+---@class supervisor.ReplayQuestion
+---@field app string whose grants apply
+---@field agent string
+---@field context_json string
+
+--- What else the user spent on that day is not on record, so a daily budget sees this execution alone.
+---@param execution supervisor.Execution
+---@return pipeline.Step
+local function admitter(execution)
+  local granted, accounts
+  return function(_, call)
+    local needs_grants, spent = #call.tool.grants > 0 or call.tool.account, execution.spent
+    if needs_grants and not granted then
+      local database = require("supervisor.ledger").database(execution.app)
+      granted, accounts = require("store.grants").held(database, execution.owner, execution.agent)
+    end
+    local today = execution.budget.per_user_daily and { calls = spent.calls, cost = spent.cost }
+    return pipeline.check_grants(
+      execution,
+      call,
+      needs_grants and granted or nil,
+      needs_grants and accounts or nil
+    ) or pipeline.reserve(execution, call, today)
+  end
+end
+
+---@param execution supervisor.Execution
+---@param admit pipeline.Step
+---@param record table
+---@return table
+local function replay_one(execution, admit, record)
+  local call = pipeline.new_call(record.call_id)
+  call.tool_id, call.params = record.tool_id, record.params
+  local denial = pipeline.screen_recorded(execution, call) or admit(execution, call)
+  local row = { call_id = record.call_id, tool_id = record.tool_id, params = record.params }
+  row.was, row.now = record.event == "begin" and "allowed" or record.code, denial and denial.code or "allowed"
+  row.changed, row.params_omitted = row.was ~= row.now, record.params_omitted
+  if denial then
+    row.message, row.rule = denial.message, denial.rule
+    row.rule_at = denial.rule and require("supervisor.rule_places").of_denial(execution, call, denial)
+  end
+  return row
+end
+
+---@param app supervisor.App
+---@param question supervisor.ReplayQuestion
+---@param records native.Fd
+---@return string json of {calls, count, changed}
+function M.run(app, question, records)
+  local execution = executions.unattached(app, question.agent, question.context_json)
+  execution.owner.app = question.app
+  local admit, replayed = admitter(execution), { calls = json.array(), count = 0, changed = 0 }
+  lines.each_batch(records:path(), 0, function(batch)
+    for _, line in ipairs(batch) do
+      local record = json.decode(line, RECORD)
+      if type(record) == "table" and record.event ~= "end" and record.tool_id then
+        local row = replay_one(execution, admit, record)
+        replayed.count, replayed.changed = replayed.count + 1, replayed.changed + (row.changed and 1 or 0)
+        replayed.calls[replayed.count] = replayed.count <= MAX_LISTED and row or nil
+      end
+    end
+  end)
+  return assert(json.encode(replayed, { bytes = true, repair = true, filter = app.filter, max_depth = 200 }))
+end
+
+return M

@@ -1,0 +1,93 @@
+--- Checks a profile: its files, and then whether a sandbox could be built from it on this machine.
+local calls = require("workbench.explain.calls")
+local errors = require("base.errors")
+local native = require("native.filter")
+local risks = require("workbench.check.profile_risks")
+local subjects = require("workbench.explain.subject")
+local views = require("sandbox.view")
+
+local M = {}
+
+--- Takes the paths that are at fault out of the profile, so that the rest can be checked.
+---@param findings checking.Findings
+---@param decision script.Decision
+---@param private_paths string[]
+local function check_paths(findings, decision, private_paths)
+  for _, key in ipairs({ "read_only", "system_paths" }) do
+    local sound = {}
+    for index, path in ipairs(decision.profile[key]) do
+      local alone = { read_only = {}, system_paths = {} }
+      alone[key][1] = path
+      local _, problem = errors.catch(views.of, alone, private_paths)
+      if problem then
+        local advice = problem.message:find("cannot find")
+            and "correct it, or move it to system_paths if it is optional"
+          or "name a narrower path"
+        local message = problem.message:gsub("^read_only: ", "")
+        findings:error(decision.places[key .. "[" .. index .. "]"], "%s; %s", message, advice)
+      else
+        sound[#sound + 1] = path
+      end
+    end
+    decision.profile[key] = sound
+  end
+end
+
+---@param findings checking.Findings
+---@param decision script.Decision
+local function check_filter(findings, decision)
+  for index, rule in ipairs(decision.filter.rules) do
+    local place = decision.places["filter.rules[" .. index .. "]"] or decision.places.seccomp
+    if not native.number_of(rule.call) then
+      findings:error(place, "there is no system call '%s'; %s", rule.call, calls.hint(rule.call))
+    elseif not place:find("^shipped:") then
+      local _, message = native.compile({ rule }, decision.filter.newest_call)
+      if message then
+        findings:error(place, "%s; a rule takes an error such as EPERM, and an argument from 0 to 5", message)
+      end
+    end
+  end
+end
+
+---@param findings checking.Findings
+---@param request explain.Request
+---@param decision script.Decision
+local function check_python(findings, request, decision)
+  local place = decision.places.python
+  if place and not place:find("^shipped:") then
+    local subject = subjects.of_decision(request, "execution", decision)
+    local answer = subject.mode == "native" and subject:read(decision.profile.python)
+    if answer and not answer.allowed then
+      local advice = answer.fix and "add its directory to read_only" or "correct the path, or read_only"
+      findings:error(place, "programs cannot reach this interpreter: %s; %s", answer.reason, advice)
+    end
+  end
+end
+
+--- A profile that is a function is checked for this one request.
+---@param findings checking.Findings
+---@param request explain.Request
+---@param kind "execution"|"session"
+---@return script.Decision? decision
+function M.check(findings, request, kind)
+  local question = subjects.question(request, kind)
+  local inspection = request.supervisor:rehearse("inspect", { plan = question })
+  local decision, file = inspection.decision, question.profile
+  file = file:find("/") and file or "profiles/" .. file .. ".lua"
+  for _, fault in ipairs(inspection.faults) do
+    findings:add("error", fault, request.app.sources[file] and file .. ":1")
+  end
+  if not decision then
+    return nil
+  end
+  local is_here = kind == "session" or subjects.of_decision(request, kind, decision).mode == "native"
+  risks.all(findings, decision)
+  if is_here then
+    check_paths(findings, decision, request.rules.private_paths)
+    check_python(findings, request, decision)
+  end
+  check_filter(findings, decision)
+  return decision
+end
+
+return M

@@ -1,0 +1,351 @@
+--- What `airlock explain` asks its questions of: the sandbox and the tools that one request would get. It
+--- asks the policy and the pipeline that enforce, builds nothing, and needs no privilege. Call everything in
+--- a task; what cannot be answered raises a failure. `workbench.explain.text` words the answers.
+local apps = require("app.loader")
+local command = require("host.execution.command")
+local contexts = require("host.execution.context")
+local decisions = require("host.execution.decision")
+local errors = require("base.errors")
+local json = require("base.json")
+local layout = require("host.execution.layout")
+local shipped = require("app.confined.shipped")
+local uv = require("luv")
+
+local M = {}
+
+local SOME_UID = 2 ^ 31 - 2
+
+---@class explain.Request
+---@field app app.App `none` of the loader, without one
+---@field supervisor execution.Supervisor the app's
+---@field kind ("execution"|"session")? default: a session with a `workspace`, or if `profile` extends strict
+---@field agent string? default "main"
+---@field profile string? default: what the agent, or a session, gets
+---@field context execution.Context?
+---@field rules session.Rules what a server keeps from sandboxes; see `host.session.rules`
+---@field workspace {path: string, mode: string?}? a session's
+---@field blueprint session.Blueprint? of a live session, to ask about that very sandbox
+---@field store native.Fd? where grants and spending are; without it there are none
+---@field is_unbounded boolean? the profile is only looked at, so no ceiling keeps it from being chosen
+
+---@class explain.Answer
+---@field question string?
+---@field allowed boolean
+---@field reason string
+---@field rule string? the setting that decided
+---@field rule_at string? where it is written, as "file:line"
+---@field line string? the text there
+---@field fix string?
+---@field code string? of a tool call's denial
+---@field details table?
+---@field checks rehearsal.Check[]? further rules that bear on it
+
+---@class explain.Subject: explain.Request
+---@field kind "execution"|"session"
+---@field agent string
+---@field context execution.Context
+---@field mode string
+---@field name string the profile's
+---@field decision script.Decision
+---@field private_paths string[]
+---@field package question script.PlanQuestion
+local Subject = {}
+Subject.__index = Subject
+
+--- The question that a real request would put to the policy.
+---@param request explain.Request
+---@param kind "execution"|"session"
+---@return script.PlanQuestion
+function M.question(request, kind)
+  local app, agent = request.app, request.agent or "main"
+  local question
+  if kind == "session" then
+    local environment = command.caller_environment(app)
+    local profile, passed =
+      request.profile or "strict", request.blueprint and request.blueprint.spec.env_passthrough
+    question = require("host.session.policies").question(profile, app.id, environment, passed)
+  else
+    local asked = { app = app, agent = agent, profile = request.profile, limits = {}, mode = "native" }
+    asked.context = request.context or contexts.empty()
+    question = decisions.question(asked --[[@as execution.Request]], apps.agent(app, agent))
+  end
+  question.is_traced, question.mode, question.shown = true, nil, request.rules.shown
+  question.default_profile = not request.is_unbounded and question.default_profile or nil
+  return question
+end
+
+--- Tools are loaded only for a question about them.
+---@param supervisor execution.Supervisor
+---@param question script.PlanQuestion
+---@return script.Decision
+local function decide(supervisor, question)
+  return supervisor:rehearse("plan", { plan = question })
+end
+
+---@param decision script.Decision
+---@return boolean
+function M.is_for_sessions(decision)
+  for _, file in ipairs(decision.files) do
+    if file == shipped.PREFIX .. "profiles/strict.lua" then
+      return true
+    end
+  end
+  return false
+end
+
+---@param request explain.Request
+---@param kind "execution"|"session"
+---@param decision script.Decision the answer to its `question`
+---@return explain.Subject
+function M.of_decision(request, kind, decision)
+  local subject = { kind = kind, decision = decision, question = M.question(request, kind) }
+  for _, key in ipairs({ "app", "supervisor", "rules", "workspace", "store", "blueprint" }) do
+    subject[key] = request[key]
+  end
+  subject.agent, subject.context = request.agent or "main", request.context or contexts.empty()
+  subject.name, subject.private_paths = subject.question.profile, request.rules.private_paths
+  subject.mode = kind == "session" and "native" or decisions.mode(subject --[[@as execution.Request]])
+  return setmetatable(subject, Subject)
+end
+
+---@param request explain.Request
+---@return "execution"|"session"
+local function kind_of(request)
+  if request.workspace or not request.profile then
+    return request.workspace and "session" or "execution"
+  end
+  local question = M.question(request, "session")
+  question.default_profile = nil
+  local decision = errors.catch(decide, request.supervisor, question)
+  return decision and M.is_for_sessions(decision) and "session" or "execution"
+end
+
+---@param request explain.Request
+---@return explain.Subject
+function M.open(request)
+  local kind = request.kind or kind_of(request)
+  return M.of_decision(request, kind, decide(request.supervisor, M.question(request, kind)))
+end
+
+--- The file to change, for advice.
+---@return string
+function Subject:own_file()
+  local file = self.decision.files[1]
+  return file:find("^" .. shipped.PREFIX) and "a profile of your own" or file
+end
+
+---@param key string
+---@return string?
+function Subject:place_of_limit(key)
+  local app = self.kind == "execution" and self.app or apps.none()
+  local agent = self.kind == "execution" and self.agent or "main"
+  return decisions.place_of_limit({ app = app, agent = agent, limits = {} }, self.decision, key)
+end
+
+---@private
+---@return session.Blueprint
+function Subject:design()
+  if self.blueprint then
+    return self.blueprint
+  elseif not self.workspace then
+    local view = require("host.session.view").of(self.decision.profile, {}, self.rules)
+    return {
+      spec = {} --[[@as any]],
+      decision = self.decision,
+      shares = {},
+      view = view,
+    }
+  end
+  local policies = {
+    decide = function()
+      return self.decision
+    end,
+  }
+  local ok, blueprint = pcall(function()
+    local spec = require("host.session.spec").parse({ workspace = self.workspace })
+    return require("host.session.builder").design(spec, self.rules, policies --[[@as any]])
+  end)
+  return errors.check(
+    "bad_input",
+    ok and blueprint or nil,
+    not ok and require("base.errors").message_of(blueprint)
+  )
+end
+
+---@return explain.Filesystem
+function Subject:filesystem()
+  local plan
+  if self.kind == "session" then
+    local plans, blueprint = require("host.session.plan"), self:design()
+    local whole_root = self.decision.profile.session.root == "host"
+    plan = plans.complete(plans.first(plans.common(blueprint), blueprint), whole_root, SOME_UID)
+  else
+    plan = require("sandbox.plan").build(self.decision, {
+      uid = SOME_UID,
+      directories = { layout.WORK, layout.OUT, layout.LOGS },
+      private_paths = self.private_paths,
+      space_bytes = false,
+      space_files = false,
+    })
+  end
+  return require("workbench.explain.filesystem").of(plan)
+end
+
+---@return native.FilterRule[]
+function Subject:filter_rules()
+  local writes_through = self.workspace and self:design().shares[1].mode == "rw"
+  local shares_tmp = self.kind == "session" and self.decision.profile.session.tmp == "host"
+  local filters, filter = require("host.session.filter"), self.decision.filter
+  local has_upper = self.workspace and self:design().shares[1].mode == "overlay"
+  return filters.rules(
+    has_upper and filters.without_preallocation(filter) or filter,
+    writes_through or shares_tmp
+  )
+end
+
+--- If the caller's variable had this value: what the policy would choose, and what the sandbox would get.
+---@param name string
+---@param value string
+---@return string? chosen, string? inside
+function Subject:environment_with(name, value)
+  local offered = self.question.caller_environment
+  local kept = offered[name]
+  offered[name] = value
+  local decision = decide(self.supervisor, self.question)
+  offered[name] = kept
+  local inside = self.kind == "session" and require("host.session.builder").environment(decision)
+    or command.sample_environment(decision)
+  return decision.environment[name], inside[name]
+end
+
+--- The text at a place.
+---@param place string?
+---@return string?
+function Subject:line_at(place)
+  local file, number = (place or ""):match("^(.*):(%d+)$")
+  local text = file and (self.app.sources[file] or shipped.text(file:sub(#shipped.PREFIX + 1)))
+  text = text or file and file == self.app.file:match("[^/]*$") and self.app.descriptor_text
+  local index = 0
+  for line in ((text or "") .. "\n"):gmatch("([^\n]*)\n") do
+    index = index + 1
+    if text and index == tonumber(number) then
+      return line:match("^%s*(.-)%s*$")
+    end
+  end
+end
+
+---@private
+---@param question string
+---@param answer explain.Answer
+---@return explain.Answer
+function Subject:finish(question, answer)
+  answer.question, answer.line = question, self:line_at(answer.rule_at)
+  return answer
+end
+
+--- The answer where the mode, and not the profile, decides.
+---@private
+---@param allowed boolean in the mode local
+---@return explain.Answer?
+function Subject:by_mode(allowed)
+  if self.mode == "native" then
+    return nil
+  end
+  local runtime = self.app.descriptor.agents[self.agent].runtime.mode and "agents." .. self.agent
+    or "execution"
+  local place = require("app.lines").place(self.app, "config." .. runtime .. ".runtime.mode")
+  if self.mode ~= "local" then
+    local message = "%s: in the mode %s, that depends on the image or machine that runs the program"
+    errors.raise("unavailable", message:format(place, self.mode))
+  end
+  local reason = "the mode local does not isolate, so the program has your own rights"
+  return { allowed = allowed, reason = reason, rule = "mode", rule_at = place }
+end
+
+---@private
+---@param path string as the sandbox names it
+---@param is_writing boolean
+---@return explain.Answer
+function Subject:access(path, is_writing)
+  if not path:find("^/%Z*$") then
+    errors.raise(
+      "bad_input",
+      "'" .. path .. "' is not an absolute path; write it as the sandbox would see it"
+    )
+  end
+  path = path:gsub("/+", "/"):gsub("(.)/$", "%1")
+  local existing = path
+  while is_writing and not uv.fs_lstat(existing) and existing ~= "/" do
+    existing = require("base.pathname").parent(existing)
+  end
+  local answer = self:by_mode(uv.fs_access(existing, is_writing and "W" or "R") == true)
+    or require("workbench.explain.paths").answer(self, path, is_writing)
+  return self:finish(("Can %s be %s?"):format(path, is_writing and "written" or "read"), answer)
+end
+
+---@param path string
+---@return explain.Answer
+function Subject:read(path)
+  return self:access(path, false)
+end
+
+---@param path string
+---@return explain.Answer
+function Subject:write(path)
+  return self:access(path, true)
+end
+
+---@param name string
+---@return explain.Answer
+function Subject:env(name)
+  if not name:find("^[^=%z$]+$") then
+    errors.raise("bad_input", "'" .. name .. "' is not the name of a variable; write it without '$' or '='")
+  end
+  return self:finish("Does " .. name .. " pass?", require("workbench.explain.variables").answer(self, name))
+end
+
+---@param name string
+---@param ... number its first arguments
+---@return explain.Answer
+function Subject:syscall(name, ...)
+  local answer = require("workbench.explain.calls").answer(self, name, { ... })
+  local call = name .. (... and "(" .. table.concat({ ... }, ", ") .. ")" or "")
+  return self:finish("Is " .. call .. " allowed?", self.mode == "local" and self:by_mode(true) or answer)
+end
+
+--- As the first call of an execution.
+---@param tool_id string
+---@param params table? without them, they are not checked
+---@return explain.Answer
+function Subject:call(tool_id, params)
+  local verdict = self.supervisor:rehearse("judge", {
+    agent = self.agent,
+    context_json = assert(json.encode(self.context)),
+    tool_id = tool_id,
+    params_json = params and errors.check("bad_input", json.encode(params, { bytes = true })),
+  }, { self.store })
+  local user, denial = self.context.request.user, verdict.denial
+  local deciding = denial or table.remove(verdict.passed, 1)
+  return self:finish(("May %s call %s?"):format(user or "a caller without a user", tool_id), {
+    allowed = not denial,
+    reason = deciding.message,
+    rule = deciding.rule,
+    rule_at = deciding.rule_at,
+    code = deciding.code,
+    details = verdict.details_json and json.decode(verdict.details_json),
+    checks = verdict.passed[1] and verdict.passed,
+  })
+end
+
+---@return explain.Setting[]
+function Subject:settings()
+  return require("workbench.explain.settings").of(self)
+end
+
+---@param other explain.Subject
+---@return explain.Change[]
+function Subject:difference(other)
+  return require("workbench.explain.settings").difference(self, other)
+end
+
+return M
