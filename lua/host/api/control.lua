@@ -58,17 +58,17 @@ end
 ---@param session session.Session
 ---@return table
 local function summarize(session)
-  local spec = session.spec
+  local request = session.request
   return {
     id = session.id,
     status = session.dead_reason and "dead" or session.busy and "busy" or "idle",
     dead_reason = session.dead_reason,
     app = session.origin.app,
-    profile = spec.profile,
+    profile = request.profile,
     generation = session.deployment.number,
-    workspace = spec.workspaces[1].path,
-    mode = spec.workspaces[1].mode,
-    share_net = spec.share_net,
+    workspace = request.workspaces[1].path,
+    mode = request.workspaces[1].mode,
+    share_net = request.share_net,
     controls_missing = json.array({ unpack(session.controls_missing) }),
     created_at = clock.rfc3339(session.created_at_ms),
     last_run_at = clock.rfc3339(session.last_run_at_ms),

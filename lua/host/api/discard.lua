@@ -66,7 +66,7 @@ function M.routes(context)
       discard_in(request, fields.workspace, fields.paths or {}, answer)
     elseif session and not session.dead_reason then
       overlays.find(sessions, session.id) -- refuses a session that has no overlay
-      for _, workspace in ipairs(overlays.kept_by(session.spec)) do
+      for _, workspace in ipairs(overlays.kept_by(session.request)) do
         discard_in(request, workspace.path, {}, answer)
       end
     else

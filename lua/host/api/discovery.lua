@@ -1,7 +1,7 @@
 --- The routes by which a client finds the server and learns what it can do.
 local json = require("base.json")
 local registries = require("host.session.registry")
-local specs = require("host.session.spec")
+local session_requests = require("host.session.request")
 
 local M = {}
 
@@ -12,7 +12,7 @@ local function capabilities(context)
   if sessions.probe_again then
     sessions.probe_again()
   end
-  local available, is_root = sessions.unavailable == nil, specs.uid_mode() == "setpriv"
+  local available, is_root = sessions.unavailable == nil, session_requests.uid_mode() == "setpriv"
   return {
     available = available,
     message = sessions.unavailable,
@@ -34,7 +34,7 @@ local function capabilities(context)
       available = available and sessions.uppers ~= nil,
       max_size_bytes_default = math.min(registries.DEFAULT_UPPER_BYTES, sessions.upper_max_bytes),
       max_size_bytes_limit = sessions.upper_max_bytes,
-      retain_seconds_default = specs.DEFAULT_RETAIN_S,
+      retain_seconds_default = session_requests.DEFAULT_RETAIN_S,
       retained_bytes = sessions:kept_bytes(),
       retained_bytes_limit = sessions.retained_max_bytes,
       disk_reserve_bytes = sessions.uppers and sessions.uppers.disk.reserve_bytes,

@@ -3,7 +3,7 @@ local clock = require("base.clock")
 local errors = require("base.errors")
 local json = require("base.json")
 local overlays = require("host.changes.overlay")
-local specs = require("host.session.spec")
+local session_requests = require("host.session.request")
 local uppers = require("host.session.uppers")
 
 local M = {}
@@ -27,13 +27,13 @@ local function status_of(session)
   }
 end
 
----@param spec session.Spec
+---@param request session.Request
 ---@return table
-local function main_workspace(spec)
-  local persist = spec.persist
+local function main_workspace(request)
+  local persist = request.persist
   return {
-    path = spec.workspaces[1].path,
-    mode = spec.workspaces[1].mode,
+    path = request.workspaces[1].path,
+    mode = request.workspaces[1].mode,
     persist = persist and {
       enabled = true,
       retain_seconds = persist.retain_seconds,
@@ -45,20 +45,21 @@ end
 ---@param session session.Session
 ---@return table
 local function state_of(session)
-  local spec, state, further = session.spec, status_of(session), {}
-  for index, overlay in ipairs(spec.overlays) do
+  local request, state, further = session.request, status_of(session), {}
+  for index, overlay in ipairs(request.overlays) do
     further[index] = { path = overlay.path, mode = overlay.mode }
     if overlay.mode == "overlay" then
       further[index].persist = overlay.is_kept and overlay.upper ~= nil
     end
   end
-  local passthrough = spec.env_passthrough --[[@as policy.Passthrough]]
-  state.profile, state.app, state.workspace = spec.profile, spec.app, main_workspace(spec)
-  state.share_net, state.uid_mode, state.uid, state.gid = spec.share_net, specs.uid_mode(), spec.uid, spec.gid
+  local passthrough = request.env_passthrough --[[@as policy.Passthrough]]
+  state.profile, state.app, state.workspace = request.profile, request.app, main_workspace(request)
+  state.share_net, state.uid_mode, state.uid, state.gid =
+    request.share_net, session_requests.uid_mode(), request.uid, request.gid
   state.env_passthrough = { mode = passthrough.mode, keys = if_any(passthrough.keys) }
-  state.idle_timeout_seconds = spec.idle_timeout_s
+  state.idle_timeout_seconds = request.idle_timeout_s
   state.binds, state.extra_writable, state.overlays =
-    if_any(spec.binds), if_any(spec.extra_writable), if_any(further)
+    if_any(request.binds), if_any(request.extra_writable), if_any(further)
   state.controls_missing, state.dead_reason = if_any(session.controls_missing), session.dead_reason
   state.progress = session.progress
   state.retain_seconds = session.record and session.record.retain_seconds
@@ -71,7 +72,7 @@ end
 local function artifacts_of(session, can_commit)
   local path = BASE .. "/session/" .. session.id
   local urls = { diff_url = path .. "/diff", commit_url = can_commit and path .. "/commit" or nil }
-  return #overlays.kept_by(session.spec) > 0 and urls or json.null
+  return #overlays.kept_by(session.request) > 0 and urls or json.null
 end
 
 --- A session that is gone, but whose changes can still be diffed and committed, or whose commit undone.
@@ -105,7 +106,7 @@ function M.routes(context)
   local sessions = context.sessions
 
   local function create(request)
-    local session = sessions:create(specs.parse(request:json()))
+    local session = sessions:create(session_requests.parse(request:json()))
     -- A client that has left could never learn the id, or delete the session.
     if request.gone.values then
       return sessions:delete(session.id, "its client left")
@@ -114,7 +115,7 @@ function M.routes(context)
     request:reply(201, {
       session_id = session.id,
       created_at = clock.rfc3339(session.created_at_ms),
-      isolation = { profile = session.spec.profile, workspace = main_workspace(session.spec) },
+      isolation = { profile = session.request.profile, workspace = main_workspace(session.request) },
       artifacts = artifacts_of(session, not context.changes.cannot_commit),
       controls_missing = if_any(session.controls_missing),
       warnings = if_any(session.warnings),
@@ -128,7 +129,7 @@ function M.routes(context)
     end
     for index, session in ipairs(sessions:list()) do
       rows[index] = status_of(session)
-      rows[index].session_id, rows[index].workspace = session.id, main_workspace(session.spec)
+      rows[index].session_id, rows[index].workspace = session.id, main_workspace(session.request)
     end
     request:reply(200, { sessions = rows, retained = if_any(retained) })
   end

@@ -44,11 +44,11 @@ local function choose(workspaces, wanted)
   return errors.raise("session_not_found", message) --[[@as session.Workspace]]
 end
 
----@param spec session.Spec
+---@param request session.Request
 ---@return session.Workspace[] overlays
-function M.kept_by(spec)
+function M.kept_by(request)
   local kept = {}
-  for _, workspace in ipairs(spec.workspaces) do
+  for _, workspace in ipairs(request.workspaces) do
     kept[#kept + 1] = workspace.mode == "overlay" and workspace or nil
   end
   return kept
@@ -96,7 +96,7 @@ function M.find(registry, id, wanted)
     return M.of_record(registry, record, choose(record.workspaces, wanted))
   end
   local session = registry:get(id)
-  return new(registry, id, session.origin, choose(M.kept_by(session.spec), wanted), session)
+  return new(registry, id, session.origin, choose(M.kept_by(session.request), wanted), session)
 end
 
 --- For after a commit, an undo or a discard, and outside `hold`. An ended session with nothing left goes.

@@ -340,7 +340,7 @@ end
 ---@param session session.Session
 function Service:open(session)
   local inventories_ready = {}
-  for index, workspace in ipairs(overlays.kept_by(session.spec)) do
+  for index, workspace in ipairs(overlays.kept_by(session.request)) do
     inventories_ready[index] =
       inventories.start(self.spawner, overlays.find(self.sessions, session.id, workspace.path))
   end

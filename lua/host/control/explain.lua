@@ -53,14 +53,14 @@ function M.ask(question, served, server, session)
     supervisor = served.supervisor or supervisors.new(served.app),
     kind = session and "session" or question.kind == "call" and "execution" or nil,
     agent = question.agent,
-    profile = session and session.spec.profile or question.profile,
+    profile = session and session.request.profile or question.profile,
     context = errors.check(
       "bad_input",
       contexts.parse(assert(json.encode(question.context or {})), "context")
     ),
     rules = server.rules,
     store = server.store,
-    workspace = session and session.spec.workspaces[1],
+    workspace = session and session.request.workspaces[1],
     blueprint = session and session.blueprint,
     is_unbounded = question.kind == nil or question.kind == "diff",
   }

@@ -47,7 +47,7 @@ M.session = {}
 
 function M.session.plan(session)
   local decision = session.blueprint.decision
-  return plan_of(session.spec.profile, decision.profile, decision.limits)
+  return plan_of(session.request.profile, decision.profile, decision.limits)
 end
 
 function M.session.environment(session)

@@ -79,10 +79,10 @@ local function refuse_movable_secrets(source, rules)
   end
 end
 
----@param spec session.Spec
+---@param request session.Request
 ---@param rules session.Rules
 ---@return session.Share[]
-function M.shares(spec, rules)
+function M.shares(request, rules)
   local shares, targets = {}, {}
   local function add(path, target, mode, workspace)
     if targets[target] then
@@ -97,23 +97,23 @@ function M.shares(spec, rules)
       { source = source, target = target, mode = mode, workspace = workspace, is_bind = not workspace }
     return source
   end
-  for _, workspace in ipairs(spec.workspaces) do
+  for _, workspace in ipairs(request.workspaces) do
     workspace.source = add(workspace.path, workspace.path, workspace.mode, workspace)
   end
-  for _, path in ipairs(spec.extra_writable) do
+  for _, path in ipairs(request.extra_writable) do
     add(path, path, "rw")
   end
-  for _, bind in ipairs(spec.binds) do
+  for _, bind in ipairs(request.binds) do
     add(bind.source, bind.dest, bind.readonly and "ro" or "rw")
   end
   return shares
 end
 
----@param spec session.Spec
+---@param request session.Request
 ---@param profile policy.Profile
 ---@param rules session.Rules
-function M.check_ids(spec, profile, rules)
-  for name, id in pairs({ uid = spec.uid, gid = spec.gid }) do
+function M.check_ids(request, profile, rules)
+  for name, id in pairs({ uid = request.uid, gid = request.gid }) do
     if id == 0 and not (profile.session.allow_root and rules.allow_root) then
       errors.invalid(name .. " 0 needs both session.allow_root in the profile and the server's --allow-root")
     elseif id ~= 0 and (id < rules.first_pin or id > rules.last_pin) then
@@ -131,8 +131,8 @@ end
 ---@param rules session.Rules
 ---@return string? warning
 function M.adopt_owner(blueprint, rules)
-  local spec, source = blueprint.spec, blueprint.shares[1].source
-  if not rules.lacks_idmap or spec.uid or blueprint.decision.profile.ceiling.pin_ids == false then
+  local request, source = blueprint.request, blueprint.shares[1].source
+  if not rules.lacks_idmap or request.uid or blueprint.decision.profile.ceiling.pin_ids == false then
     return nil
   end
   local owner
@@ -152,7 +152,7 @@ function M.adopt_owner(blueprint, rules)
       owner.uid == 0 and ", or start the server with --allow-root" or ""
     )
   end
-  spec.uid, spec.gid = owner.uid, spec.gid or may_pin(owner.gid) and owner.gid or nil
+  request.uid, request.gid = owner.uid, request.gid or may_pin(owner.gid) and owner.gid or nil
 end
 
 --- A linked git worktree keeps its repository elsewhere, and git fails in a session that cannot write there.
@@ -176,7 +176,7 @@ end
 ---@param blueprint session.Blueprint
 ---@return string[]
 function M.warnings(blueprint)
-  local warnings = { unpack(blueprint.spec.warnings) }
+  local warnings = { unpack(blueprint.request.warnings) }
   warnings[#warnings + 1] = check_worktree(blueprint.shares)
   if blueprint.decision.profile.session.tmp == "host" and not blueprint.view.has_host_tmp then
     warnings[#warnings + 1] =

@@ -65,31 +65,31 @@ function M.new(spawner, shell_program)
   return setmetatable({ spawner = spawner, shell_program = shell_program }, Builder)
 end
 
---- Fills in the spec's defaults from the profile. Changes nothing outside.
----@param spec session.Spec
+--- Fills in the request's defaults from the profile. Changes nothing outside.
+---@param request session.Request
 ---@param rules session.Rules
 ---@param policies session.Policies
 ---@return session.Blueprint
-function M.design(spec, rules, policies)
-  local decision = policies:decide(spec.profile, spec.app, spec.env_passthrough)
-  ceiling.check_request(spec, decision)
-  local settings, main = decision.profile.session, spec.workspaces[1]
-  main.mode, spec.env_passthrough = main.mode or settings.workspace_mode, decision.passthrough
-  if spec.share_net == nil then
-    spec.share_net = settings.share_net
+function M.design(request, rules, policies)
+  local decision = policies:decide(request.profile, request.app, request.env_passthrough)
+  ceiling.check_request(request, decision)
+  local settings, main = decision.profile.session, request.workspaces[1]
+  main.mode, request.env_passthrough = main.mode or settings.workspace_mode, decision.passthrough
+  if request.share_net == nil then
+    request.share_net = settings.share_net
   end
-  if spec.persist and main.mode ~= "overlay" then
+  if request.persist and main.mode ~= "overlay" then
     errors.invalid("workspace.persist is only for the mode overlay")
   end
-  admission.check_ids(spec, decision.profile, rules)
-  local shares = admission.shares(spec, rules)
-  ceiling.check_shares(spec.is_probe and {} or shares, decision)
-  submounts.add(shares, spec, rules)
+  admission.check_ids(request, decision.profile, rules)
+  local shares = admission.shares(request, rules)
+  ceiling.check_shares(request.is_probe and {} or shares, decision)
+  submounts.add(shares, request, rules)
   return {
-    spec = spec,
+    request = request,
     decision = decision,
     shares = shares,
-    view = views.of(decision.profile, shares, rules, spec.share_net),
+    view = views.of(decision.profile, shares, rules, request.share_net),
   }
 end
 
@@ -107,7 +107,7 @@ end
 ---@param blueprint session.Blueprint whose uppers have their names
 ---@return policy.Filter
 function M.filter(blueprint)
-  for _, workspace in ipairs(blueprint.spec.workspaces) do
+  for _, workspace in ipairs(blueprint.request.workspaces) do
     if workspace.upper then
       return filters.without_preallocation(blueprint.decision.filter)
     end
@@ -125,7 +125,7 @@ local function recipe_for(blueprint)
   return {
     plan = plans.common(blueprint),
     whole_root = decision.profile.session.root == "host",
-    share_net = blueprint.spec.share_net --[[@as boolean]],
+    share_net = blueprint.request.share_net --[[@as boolean]],
     filter = filters.compile(M.filter(blueprint)),
     writes_through = writes_through,
     environment = M.environment(decision),
@@ -173,7 +173,7 @@ end
 ---@param blueprint session.Blueprint
 ---@return session.Sandbox?
 function Builder:take_spare(recipe, blueprint)
-  if not self.spares or blueprint.spec.uid or blueprint.spec.gid then
+  if not self.spares or blueprint.request.uid or blueprint.request.gid then
     return nil
   end
   for _, share in ipairs(blueprint.shares) do

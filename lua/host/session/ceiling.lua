@@ -18,17 +18,18 @@ function M.refuse_if(denial, decision)
 end
 
 --- Also lowers to the ceiling the times that the request left to their defaults.
----@param spec session.Spec
+---@param request session.Request
 ---@param decision script.Decision
-function M.check_request(spec, decision)
-  local ceiling, retention = decision.profile.ceiling, spec.retention
-  local asked = { share_net = spec.share_net, uid = spec.uid, gid = spec.gid }
-  asked.idle_timeout_s, asked.retain_s = spec.asked_idle_timeout_s, retention.asked_retain_s
+function M.check_request(request, decision)
+  local ceiling, retention = decision.profile.ceiling, request.retention
+  local asked = { share_net = request.share_net, uid = request.uid, gid = request.gid }
+  asked.idle_timeout_s, asked.retain_s = request.asked_idle_timeout_s, retention.asked_retain_s
   M.refuse_if(ceilings.check_session(ceiling, asked), decision)
   if
-    ceiling.idle_timeout_s and (spec.idle_timeout_s == 0 or spec.idle_timeout_s > ceiling.idle_timeout_s)
+    ceiling.idle_timeout_s
+    and (request.idle_timeout_s == 0 or request.idle_timeout_s > ceiling.idle_timeout_s)
   then
-    spec.idle_timeout_s = ceiling.idle_timeout_s
+    request.idle_timeout_s = ceiling.idle_timeout_s
   end
   if ceiling.retain_s then
     retention.retain_seconds = math.min(retention.retain_seconds, ceiling.retain_s)

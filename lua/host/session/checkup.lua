@@ -9,7 +9,7 @@ local process = require("native.process")
 local remedies = require("sandbox.remedies")
 local sessions = require("host.session.session")
 local spawners = require("sandbox.spawner")
-local specs = require("host.session.spec")
+local session_requests = require("host.session.request")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -161,8 +161,8 @@ end
 local function open_session(builder, workspace, mode)
   local rules =
     { workspace_roots = { workspace }, private_paths = { pathname.parent(workspace) }, closed_paths = {} }
-  local spec = specs.parse({ workspace = { path = workspace, mode = mode }, share_net = false })
-  local blueprint = builders.design(spec, rules --[[@as session.Rules]], lenient_policies())
+  local request = session_requests.parse({ workspace = { path = workspace, mode = mode }, share_net = false })
+  local blueprint = builders.design(request, rules --[[@as session.Rules]], lenient_policies())
   return sessions.start("doctor", blueprint, builder:build(blueprint))
 end
 

@@ -15,7 +15,7 @@ local ACCOUNT_FILES = { "/etc/passwd", "/etc/group", "/etc/hosts" }
 local SYSTEM = { "/bin", "/etc", "/lib", "/lib64", "/usr" }
 
 ---@class session.Blueprint
----@field spec session.Spec
+---@field request session.Request
 ---@field decision script.Decision
 ---@field shares session.Share[]
 ---@field view session.View
@@ -39,9 +39,9 @@ end
 ---@param blueprint session.Blueprint
 ---@return table
 function M.common(blueprint)
-  local spec, profile, limits = blueprint.spec, blueprint.decision.profile, blueprint.decision.limits
+  local request, profile, limits = blueprint.request, blueprint.decision.profile, blueprint.decision.limits
   local plan = plans.new(blueprint.decision, blueprint.view)
-  plan.uid, plan.gid = spec.uid, spec.gid
+  plan.uid, plan.gid = request.uid, request.gid
   plan.space_bytes, plan.space_files = limits.max_exec_workspace_delta_bytes, limits.max_files
   plan.cpu_ms = nil -- it bounds each run, and not the shell's whole life
   plan.upper_bytes = profile.session.upper_bytes
@@ -50,7 +50,7 @@ function M.common(blueprint)
     plans.add(plan, "directory", directory)
   end
   local is_whole = profile.session.root == "host"
-  local hosts = (is_whole or spec.share_net) and of_host("/etc/hosts") or nil
+  local hosts = (is_whole or request.share_net) and of_host("/etc/hosts") or nil
   if not is_whole then
     plans.add_name_service(plan, hosts)
   elseif hosts then
@@ -68,7 +68,7 @@ end
 ---@param plan table
 ---@param blueprint session.Blueprint
 local function add_shares(plan, blueprint)
-  plan.volatile_uppers = not blueprint.spec.persist
+  plan.volatile_uppers = not blueprint.request.persist
   for _, share in ipairs(blueprint.shares) do
     local upper = share.workspace and share.workspace.upper
     plans.add(plan, KINDS[share.mode], share.target, share.source .. (upper and "\0" .. upper or ""))

@@ -7,7 +7,7 @@ local log = require("base.log")
 local semaphore = require("base.semaphore")
 local sessions = require("host.session.session")
 local spawners = require("sandbox.spawner")
-local specs = require("host.session.spec")
+local session_requests = require("host.session.request")
 local uuid = require("base.uuid")
 
 local M = {}
@@ -27,10 +27,10 @@ local function run(registry, workspace, upper)
     { __index = registry.rules }
   )
   local worked, findings = pcall(function()
-    local spec = specs.parse({ workspace = { path = workspace }, share_net = false })
-    spec.is_probe = true
-    local blueprint = builders.design(spec, rules, registry.deployments.current.policies)
-    blueprint.spec.workspaces[1].upper = upper
+    local request = session_requests.parse({ workspace = { path = workspace }, share_net = false })
+    request.is_probe = true
+    local blueprint = builders.design(request, rules, registry.deployments.current.policies)
+    blueprint.request.workspaces[1].upper = upper
     local session = sessions.start("probe", blueprint, registry.builder:build(blueprint))
     local answer = session:file_call({ type = "directory", path = workspace:sub(2) .. "/written" })
     local problem = session.dead_reason

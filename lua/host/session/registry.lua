@@ -120,18 +120,18 @@ end
 --- Names the uppers that go on disk. Without an upper root, they stay in memory unless they must persist.
 ---@private
 ---@param id string
----@param spec session.Spec
+---@param request session.Request
 ---@param origin session.Origin
 ---@return session.UpperRecord? record if any is on disk
-function Registry:name_uppers(id, spec, origin)
-  if spec.persist and not self.uppers then
+function Registry:name_uppers(id, request, origin)
+  if request.persist and not self.uppers then
     errors.invalid("workspace.persist needs a usable upper root; see the server's --upper-root")
-  elseif (spec.retention.max_size_bytes or 0) > self.upper_max_bytes then
+  elseif (request.retention.max_size_bytes or 0) > self.upper_max_bytes then
     local most = limits.format_size(self.upper_max_bytes)
     errors.invalid("workspace.persist.max_size_bytes is above the server's --upper-max-bytes of " .. most)
   end
   local on_disk = {}
-  for index, workspace in ipairs(spec.workspaces) do
+  for index, workspace in ipairs(request.workspaces) do
     if self.uppers and workspace.mode == "overlay" and (workspace.is_kept or self.memory_lacks_marks) then
       workspace.upper = "/" .. id .. "/" .. index
       local listed = { path = workspace.path, source = workspace.source, upper = workspace.upper:sub(2) }
@@ -144,7 +144,7 @@ function Registry:name_uppers(id, spec, origin)
       session_id = id,
       workspaces = on_disk,
       created_at_ms = clock.now_ms(),
-      retain_seconds = spec.retention.retain_seconds,
+      retain_seconds = request.retention.retain_seconds,
       boot_id = retentions.BOOT_ID,
       since = origin.since,
       app = origin.app,
@@ -156,8 +156,8 @@ end
 ---@param session session.Session
 ---@return number bytes, string setting
 function Registry:disk_limit(session)
-  local wanted = session.spec.retention.max_size_bytes
-  if session.spec.persist then
+  local wanted = session.request.retention.max_size_bytes
+  if session.request.persist then
     return wanted or math.min(M.DEFAULT_UPPER_BYTES, self.upper_max_bytes), "persist.max_size_bytes"
   end
   local of_profile = tonumber(session.blueprint.decision.profile.session.upper_bytes) or math.huge
@@ -171,10 +171,10 @@ end
 
 --- Whether the session would keep changes, but the server has no disk for them.
 ---@private
----@param spec session.Spec
+---@param request session.Request
 ---@return boolean
-function Registry:keeps_in_memory(spec)
-  for _, workspace in ipairs(self.uppers and {} or overlays.kept_by(spec)) do
+function Registry:keeps_in_memory(request)
+  for _, workspace in ipairs(self.uppers and {} or overlays.kept_by(request)) do
     if workspace.is_kept then
       return true
     end
@@ -200,7 +200,7 @@ function Registry:build(blueprint, record)
     return self.builder:build(blueprint)
   end
   self:check_room()
-  local id, recording = record.session_id, self.uppers:begin(record, blueprint.spec.persist ~= nil)
+  local id, recording = record.session_id, self.uppers:begin(record, blueprint.request.persist ~= nil)
   local built, sandbox = pcall(self.builder.build, self.builder, blueprint, function()
     self.uppers:clear(id)
   end)
@@ -217,23 +217,23 @@ end
 
 ---@private
 ---@param id string
----@param spec session.Spec
+---@param request session.Request
 ---@param deployment deployment.Deployment
 ---@return session.Session
-function Registry:start(id, spec, deployment)
-  local blueprint = builders.design(spec, self.rules, deployment.policies)
-  local since = #overlays.kept_by(spec) > 0 and file_time.next() or process.file_time()
-  local origin = { since = since, app = deployment.policies:app_id(spec.app), mounts = {} }
+function Registry:start(id, request, deployment)
+  local blueprint = builders.design(request, self.rules, deployment.policies)
+  local since = #overlays.kept_by(request) > 0 and file_time.next() or process.file_time()
+  local origin = { since = since, app = deployment.policies:app_id(request.app), mounts = {} }
   for index, share in ipairs(blueprint.shares) do
     origin.mounts[index] = share.target
   end
-  local record = self:name_uppers(id, spec, origin)
+  local record = self:name_uppers(id, request, origin)
   if record and origin.app then
     record.app_directory = deployment:find(origin.app).app.directory
   end
   local warnings = admission.warnings(blueprint)
   warnings[#warnings + 1] = admission.adopt_owner(blueprint, self.rules)
-  warnings[#warnings + 1] = self:keeps_in_memory(spec) and IN_MEMORY or nil
+  warnings[#warnings + 1] = self:keeps_in_memory(request) and IN_MEMORY or nil
   local session = sessions.start(id, blueprint, self:build(blueprint, record), function()
     self:close(id, "it was idle")
   end)
@@ -244,9 +244,9 @@ function Registry:start(id, spec, deployment)
   return session
 end
 
----@param spec session.Spec
+---@param request session.Request
 ---@return session.Session
-function Registry:create(spec)
+function Registry:create(request)
   if self.probe_again then
     self.probe_again()
   end
@@ -262,7 +262,7 @@ function Registry:create(spec)
   descriptors.need(KEPT_FOR_WORK + (self.starting + 1) * PER_SESSION)
   self.count, self.starting = self.count + 1, self.starting + 1
   local deployment = self.deployments:take()
-  local started, session = pcall(self.start, self, uuid.random(), spec, deployment)
+  local started, session = pcall(self.start, self, uuid.random(), request, deployment)
   self.starting = self.starting - 1
   if not started then
     deployment:release()
@@ -271,8 +271,8 @@ function Registry:create(spec)
   end
   log.info("session_created", {
     session_id = session.id,
-    profile = spec.profile,
-    workspace = spec.workspaces[1].path,
+    profile = request.profile,
+    workspace = request.workspaces[1].path,
   })
   if self.unavailable then
     self:delete(session.id, self.unavailable)
@@ -317,7 +317,7 @@ end
 ---@return session.UpperRecord? retained
 function Registry:delete(id, reason)
   local session = self:get(id)
-  return self:finish(session, reason, session.spec.persist ~= nil)
+  return self:finish(session, reason, session.request.persist ~= nil)
 end
 
 --- Ends a session and keeps its changes. If those can only be in memory, it stays for them, as dead.
@@ -326,13 +326,13 @@ end
 ---@return session.UpperRecord? retained
 function Registry:close(id, reason)
   local session = self:get(id)
-  if self:keeps_in_memory(session.spec) and not self.unavailable then
+  if self:keeps_in_memory(session.request) and not self.unavailable then
     session:stop(reason)
     session.gone:wait()
-    for _, workspace in ipairs(overlays.kept_by(session.spec)) do
+    for _, workspace in ipairs(overlays.kept_by(session.request)) do
       session:check_exists()
       if workspace.is_kept and pending.has_changes(overlays.find(self, id, workspace.path), self.spawner) then
-        task.after(session.spec.retention.retain_seconds, function()
+        task.after(session.request.retention.retain_seconds, function()
           if self.by_id[id] then
             self:delete(id, reason)
           end

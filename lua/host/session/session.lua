@@ -21,7 +21,7 @@ local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes
 
 ---@class session.Session
 ---@field id string
----@field spec session.Spec with every default filled in
+---@field request session.Request with every default filled in
 ---@field blueprint session.Blueprint
 ---@field workspaces session.Workspace[]
 ---@field default_run_timeout_s integer
@@ -70,14 +70,14 @@ end
 function Session:set_busy(busy)
   self.busy, self.idle_since_ns = busy, uv.hrtime()
   self:stop_idle_timer()
-  if not busy and self.on_idle and self.spec.idle_timeout_s > 0 then
-    self.cancel_idle_timer = task.after(self.spec.idle_timeout_s, self.on_idle)
+  if not busy and self.on_idle and self.request.idle_timeout_s > 0 then
+    self.cancel_idle_timer = task.after(self.request.idle_timeout_s, self.on_idle)
   end
 end
 
 ---@return integer? seconds nil without a timeout
 function Session:idle_remaining_s()
-  local timeout_s = self.spec.idle_timeout_s
+  local timeout_s = self.request.idle_timeout_s
   local idle_s = self.busy and 0 or (uv.hrtime() - self.idle_since_ns) / 1e9
   return timeout_s > 0 and math.max(0, math.ceil(timeout_s - idle_s)) or nil
 end
@@ -153,7 +153,7 @@ function Session:settle_shell()
   self.shell:settle({
     directory = self.workspaces[1].path,
     decision = self.blueprint.decision,
-    has_network = self.spec.share_net,
+    has_network = self.request.share_net,
     on_busy = function(busy)
       self.last_run_at_ms = clock.now_ms()
       self:set_busy(busy)
@@ -181,10 +181,10 @@ function M.start(id, blueprint, sandbox, on_idle)
   local now_ms = clock.now_ms()
   local session = setmetatable({
     id = id,
-    spec = blueprint.spec,
+    request = blueprint.request,
     blueprint = blueprint,
-    workspaces = blueprint.spec.workspaces,
-    default_run_timeout_s = blueprint.spec.run_timeout_s,
+    workspaces = blueprint.request.workspaces,
+    default_run_timeout_s = blueprint.request.run_timeout_s,
     controls_missing = sandbox.ready:wait().controls_missing,
     created_at_ms = now_ms,
     last_run_at_ms = now_ms,

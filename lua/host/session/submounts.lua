@@ -59,9 +59,9 @@ end
 
 --- Adds a share for each. Raises the API's 400 if that is not possible.
 ---@param shares session.Share[]
----@param spec session.Spec gets a warning for each
+---@param request session.Request gets a warning for each
 ---@param rules session.Rules
-function M.add(shares, spec, rules)
+function M.add(shares, request, rules)
   local mounts
   for _, overlay in ipairs({ unpack(shares) }) do
     if overlay.mode == "overlay" and not mounts then
@@ -79,7 +79,7 @@ function M.add(shares, spec, rules)
         errors.invalid(REFUSED:format(path, "a session can have at most " .. MAX_SHARES .. " mounts"))
       elseif target then
         table.insert(shares, { source = path, target = target, mode = "ro" })
-        table.insert(spec.warnings, SHOWN:format(path))
+        table.insert(request.warnings, SHOWN:format(path))
       end
     end
   end

@@ -62,7 +62,7 @@ function M.question(request, kind)
   if kind == "session" then
     local environment = command.caller_environment(app)
     local profile, passed =
-      request.profile or "strict", request.blueprint and request.blueprint.spec.env_passthrough
+      request.profile or "strict", request.blueprint and request.blueprint.request.env_passthrough
     question = require("host.session.policies").question(profile, app.id, environment, passed)
   else
     local asked = { app = app, agent = agent, profile = request.profile, limits = {}, mode = "native" }
@@ -150,7 +150,7 @@ function Subject:design()
   elseif not self.workspace then
     local view = require("host.session.view").of(self.decision.profile, {}, self.rules)
     return {
-      spec = {} --[[@as any]],
+      request = {} --[[@as any]],
       decision = self.decision,
       shares = {},
       view = view,
@@ -162,8 +162,8 @@ function Subject:design()
     end,
   }
   local ok, blueprint = pcall(function()
-    local spec = require("host.session.spec").parse({ workspace = self.workspace })
-    return require("host.session.builder").design(spec, self.rules, policies --[[@as any]])
+    local request = require("host.session.request").parse({ workspace = self.workspace })
+    return require("host.session.builder").design(request, self.rules, policies --[[@as any]])
   end)
   return errors.check(
     "bad_input",

@@ -10,7 +10,7 @@ local multipart = require("host.api.multipart")
 local order = require("host.server.order")
 local redis = require("native.redis")
 local run_request = require("host.api.run_request")
-local session_spec = require("host.session.spec")
+local session_requests = require("host.session.request")
 local target = require("host.api.target")
 local wire = require("relay.wire")
 local with_json = dofile("tests/fuzz/with_json.lua")
@@ -98,7 +98,7 @@ M.session_body = with_json({
     "extra_writable": ["/c"], "env_passthrough": {"mode": "allow", "keys": ["A"]}, "share_net": false,
     "profile": "strict", "app": "a", "idle_timeout_seconds": 1}]],
   '{"isolation": {"workspace": {"path": "/w/a"}, "profile": "balanced"}}',
-}, session_spec.parse)
+}, session_requests.parse)
 
 M.run_body = with_json(
   { '{"code": "ls", "envs": {"A": "b"}, "timeout_seconds": 1.5, "background": true}' },

@@ -53,7 +53,7 @@ end
 ---@field asked_retain_s integer? unless it is the default
 ---@field max_size_bytes integer?
 
----@class session.Spec
+---@class session.Request
 ---@field nested boolean
 ---@field is_probe boolean? the server's own, whose workspace no ceiling bounds
 ---@field profile string
@@ -246,32 +246,32 @@ local function read_passthrough(body)
   }
 end
 
----@param spec session.Spec
+---@param request session.Request
 ---@param body table
-local function read_workspaces(spec, body)
+local function read_workspaces(request, body)
   local main = field(body, "workspace", "object", "")
   local retention, is_enabled = read_persistence(main or {})
-  spec.retention, spec.persist = retention, is_enabled and retention or nil
+  request.retention, request.persist = retention, is_enabled and retention or nil
   if main then
-    spec.workspaces[1] = {
+    request.workspaces[1] = {
       path = path_field(main, "path", "workspace."),
-      mode = choice_field(main, "mode", MODES, "workspace.") or not spec.nested and "overlay" or nil,
+      mode = choice_field(main, "mode", MODES, "workspace.") or not request.nested and "overlay" or nil,
       is_kept = is_enabled ~= false,
     }
   end
-  for _, overlay in ipairs(spec.overlays) do
-    table.insert(spec.workspaces, overlay)
+  for _, overlay in ipairs(request.overlays) do
+    table.insert(request.workspaces, overlay)
   end
-  if #spec.workspaces == 0 then
+  if #request.workspaces == 0 then
     errors.invalid("workspace.path is required")
-  elseif #spec.workspaces + #spec.binds + #spec.extra_writable > MAX_MOUNTS then
+  elseif #request.workspaces + #request.binds + #request.extra_writable > MAX_MOUNTS then
     errors.invalid("a session can have at most " .. MAX_MOUNTS .. " workspaces, binds and writable paths")
   end
 end
 
 --- Raises the API's error for a body that is wrong in itself.
 ---@param document any
----@return session.Spec
+---@return session.Request
 function M.parse(document)
   if json.type(document) ~= "object" then
     errors.invalid("the body must be a JSON object")
@@ -283,7 +283,7 @@ function M.parse(document)
     errors.invalid("profile must be the name of a loaded profile")
   end
   local idle_timeout_s = number_field(body, "idle_timeout_seconds", 0, LONGEST_S, "")
-  local spec = {
+  local request = {
     nested = nested ~= nil,
     warnings = unknown_fields.check(document, nested and { isolation = FIELDS } or FLAT_FIELDS),
     profile = profile == "" and "strict" or profile,
@@ -300,12 +300,12 @@ function M.parse(document)
     asked_idle_timeout_s = idle_timeout_s,
     run_timeout_s = nested and NESTED_RUN_TIMEOUT_S or 0,
   }
-  read_workspaces(spec, body)
+  read_workspaces(request, body)
   local uid_mode = choice_field(body, "uid_mode", { "setpriv", "userns" }, "")
   if uid_mode and uid_mode ~= M.uid_mode() then
     errors.raise("not_supported", ("the uid_mode %s is not available; use %s"):format(uid_mode, M.uid_mode()))
   end
-  return spec
+  return request
 end
 
 return M
