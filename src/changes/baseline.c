@@ -30,12 +30,16 @@ static void judge_directory(const struct baseline *baseline, const struct histor
     history->changed = node->base.changed;
     history->is_just_altered = changed_since(&node->base, node->since);
     history->is_altered = node->is_altered = was_altered || history->is_just_altered;
+    const struct inventory *inventory = &baseline->inventory;
+    /* No time shows that a directory above the workspace was moved. */
     if (!node->path[0])
-        return;
-    history->may_be_swapped |=
-        history->is_inventoried ? changed_since(&node->base, opened) : node->is_altered && above->is_altered;
+        history->may_be_swapped =
+            inventory->mapping && !inventory_has(inventory, FACT_IDENTITY, "", &node->base);
+    else if (history->is_inventoried ? changed_since(&node->base, opened)
+                                     : node->is_altered && above->is_altered)
+        history->may_be_swapped = true;
     history->is_swapped = history->may_be_swapped && node->base.born < opened &&
-                          !inventory_has(&baseline->inventory, FACT_IDENTITY, node->path, &node->base);
+                          !inventory_has(inventory, FACT_IDENTITY, node->path, &node->base);
 }
 
 static bool is_another_file(const struct history *above, const struct ledger_entry *entry,
@@ -105,8 +109,8 @@ static bool was_deleted(const struct baseline *baseline, const struct history *a
 }
 
 /* Whether the session has edited a file that came and went after the inventory. One that it merely renamed
- * has an origin too, but that is still there and unchanged. Where it cannot be found, a rename shows in
- * the old modification time. */
+ * has an origin too, but that is still there, and unchanged since the last commit. Where it cannot be found,
+ * a rename shows in the old modification time. */
 static bool has_lost_origin(const struct baseline *baseline, const struct history *above,
                             const struct node *node)
 {
@@ -120,7 +124,7 @@ static bool has_lost_origin(const struct baseline *baseline, const struct histor
     case ORIGIN_UNKNOWN:
         return node->view.modified >= MAX(baseline->scan->since, baseline->last_commit);
     case ORIGIN_FOUND:
-        return changed_since(&origin, node->since);
+        return changed_since(&origin, MAX(node->since, baseline->last_commit));
     default:
         return true;
     }

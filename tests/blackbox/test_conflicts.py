@@ -126,6 +126,15 @@ class TestASwappedDirectory:
         on_host(session.workspace, theirs)
         assert conflicts(session) == ["d/e/f"]
 
+    @pytest.mark.parametrize("theirs", ["mv a/w old; mv b/w a/w", "mv a old; mv b a"])
+    def test_the_workspace_itself(self, server: Server, theirs: str) -> None:
+        files = {"a/w/f": "1", "a/w/d/f": "1", "b/w/f": "precious", "b/w/d/f": "precious"}
+        above = fill(server.new_workspace(), files)
+        session = server.session(above / "a/w")
+        session.output("echo ours | tee f d/f new")
+        on_host(above, theirs)
+        assert conflicts(session) == ["d/f", "f"]
+
     def test_a_commit_after_the_swap_does_not_excuse_it(self, server: Server) -> None:
         session = session_over(server, {"d/f": "1", "other/f": "precious"})
         session.output("cat d/f; touch d/new")
@@ -154,6 +163,15 @@ class TestNoFalseConflict:
         session.output("mv a b")
         fill(session.workspace, {"theirs": ""})
         assert applied_by_commit(session) == ["a", "b"]
+
+    @pytest.mark.parametrize("made", ["echo 1 >a", "mkdir a; echo 1 >a/f"])
+    def test_a_rename_of_what_the_session_has_committed(self, server: Server, made: str) -> None:
+        session = server.session()
+        session.output(made)
+        applied_by_commit(session)
+        fill(session.workspace, {"theirs": ""})
+        session.output("mv a b")
+        assert {"a", "b"} <= set(applied_by_commit(session))
 
     def test_another_name_of_a_replaced_file(self, server: Server) -> None:
         workspace = fill(server.new_workspace(), {"a": "1"})
