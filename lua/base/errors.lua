@@ -113,4 +113,25 @@ function M.catch(body, ...)
   return nil, value
 end
 
+---@param cleanup fun()
+---@param ok boolean
+---@param ... any
+---@return any ...
+local function finish(cleanup, ok, ...)
+  cleanup()
+  if not ok then
+    error((...), 0)
+  end
+  return ...
+end
+
+--- Calls `cleanup` after `body`, also if that raises.
+---@param cleanup fun()
+---@param body function
+---@param ... any
+---@return any ... what `body` returns
+function M.finally(cleanup, body, ...)
+  return finish(cleanup, pcall(body, ...))
+end
+
 return M
