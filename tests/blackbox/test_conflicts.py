@@ -347,6 +347,44 @@ class TestGitOnBothSides:
         on_host(session.workspace, "touch -d 2001-01-01 b; git status")
         assert ".git/index" in applied_by_commit(session)
 
+    @pytest.mark.parametrize("restarts", [False, True])
+    @pytest.mark.parametrize(
+        ("ours", "theirs", "log"),
+        [
+            (f"{GIT} commit -qam ours", "touch -d 2001-01-01 b; git status", "ours"),
+            ("git status", f"echo theirs >>b; {GIT} commit -qam theirs", "theirs"),
+        ],
+    )
+    def test_a_look_is_no_conflict_after_the_sessions_end(
+        self, start_server: Callable[..., Server], ours: str, theirs: str, log: str, restarts: bool
+    ) -> None:
+        session = Repository(start_server, "loose").session
+        session.output(f"echo ours >>a; {ours}")
+        assert session.request("DELETE", "", query={"keep": "true"}).status == 200
+        if restarts:
+            assert session.server.stop() == 0
+            session.server = start_server()
+        on_host(session.workspace, theirs)
+        assert "a" in applied_by_commit(session)
+        assert on_host(session.workspace, "git diff --cached; git log -1 --format=%s") == log
+
+    def test_a_look_is_no_work_to_keep(self, session: Session) -> None:
+        session.output("touch a; git status")
+        on_host(session.workspace, "echo theirs >>b; git add b")
+        assert session.request("DELETE", "", query={"keep": "true"}).json == {}
+
+    @pytest.mark.parametrize("has_staged", [False, True])
+    def test_a_look_after_an_undo(self, session: Session, has_staged: bool) -> None:
+        session.output("echo ours >>a; git add a")
+        if has_staged:
+            on_host(session.workspace, "echo theirs >>b; git add b")
+        commit(session, strategy="overwrite")
+        assert session.request("POST", "/undo").status == 200
+        on_host(session.workspace, "touch -d 2001-01-01 b; git status")
+        assert (
+            conflicts(session) == [".git/index"] if has_staged else ".git/index" in applied_by_commit(session)
+        )
+
     def test_commits_on_both_sides_at_once(self, session: Session) -> None:
         applied_by_commit(session)
         session.output(f"echo ours >>a; {GIT} commit -qam ours")

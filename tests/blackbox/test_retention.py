@@ -173,6 +173,8 @@ class TestHowLong:
         commit(session)
         after = retained(server)[session.id]
         assert after["expires_at"] > before["expires_at"] and not after["has_changes"]
+        assert session.request("POST", "/undo").status == 200
+        assert retained(server)[session.id]["expires_at"] > after["expires_at"]
 
 
 class TestDiscarding:

@@ -6,12 +6,15 @@ local selection = require("host.changes.selection")
 
 local M = {}
 
+--- The one whose base is also in the record of a session that has ended.
+M.MAIN = ".git/index"
+
 local HEADER_BYTES, SHA1_BYTES, SHA256_BYTES = 12, 20, 32
 local MODE_AT, ID_AT = 24, 40
 local EXTENDED, LONGEST_LENGTH = 0x4000, 0xFFF
 
 --- For each session, the last version of every index that both sides had: its digest, or else its text.
----@type table<session.Session, table<string, {digest: string?, text: string?}>>
+---@type table<session.Origin, table<string, {digest: string?, text: string?}>>
 local bases = setmetatable({}, { __mode = "k" })
 
 ---@param text string
@@ -70,18 +73,16 @@ end
 ---@param path string
 ---@param base {digest: string?, text: string?}? the text is digested only if it is ever needed
 function M.set_base(overlay, path, base)
-  local session = overlay.session
-  if session then
-    bases[session] = bases[session] or {}
-    bases[session][overlay.path .. "/" .. path] = base
-  end
+  bases[overlay.origin] = bases[overlay.origin] or {}
+  bases[overlay.origin][overlay.path .. "/" .. path] = base or {}
 end
 
 ---@param overlay changes.Overlay
 ---@param path string
 ---@return string? digest
 function M.base_of(overlay, path)
-  local base = (bases[overlay.session] or {})[overlay.path .. "/" .. path] or {}
+  local base = (bases[overlay.origin] or {})[overlay.path .. "/" .. path]
+    or { digest = path == M.MAIN and overlay.recorded_git_index or nil }
   base.digest, base.text = base.digest or M.digest(base.text), nil
   return base.digest
 end

@@ -11,7 +11,6 @@ local M = {}
 
 --- For the worker to start, and then for its work.
 local MAX_START_S, MAX_WAIT_S = 1, 0.1
-local GIT_INDEX = ".git/index"
 
 ---@param seconds number
 ---@return number file_time a little before a timer for that long can fire
@@ -24,9 +23,9 @@ end
 ---@param latest number a file time by which `ready` has not resolved
 ---@param ready task.Future
 local function take(worker, overlay, latest, ready)
-  local index = worker:call({ type = "peek", path = GIT_INDEX }).workspace
+  local index = worker:call({ type = "peek", path = git_index.MAIN }).workspace
   if index and not ready.values then
-    git_index.set_base(overlay, GIT_INDEX, { text = index })
+    git_index.set_base(overlay, git_index.MAIN, { text = index })
   end
   local deadline = ("%.0f"):format(math.min(latest, deadline_in(MAX_WAIT_S)))
   task.start(ready.wait_at_most, ready, MAX_WAIT_S)

@@ -9,7 +9,8 @@ local M = {}
 ---@field session_id string
 ---@field path string where the session sees it
 ---@field app string?
----@field since string when the session opened, as a file time
+---@field origin session.Origin the same table before and after the session's end
+---@field recorded_git_index string? see `host.changes.git_index`
 ---@field mounts string[] relative
 ---@field private_paths string[] relative
 ---@field session session.Session?
@@ -57,7 +58,7 @@ end
 ---@param registry session.Registry
 ---@param id string
 ---@param origin session.Origin
----@param workspace session.Workspace
+---@param workspace session.Workspace|{git_index: string?}
 ---@param session session.Session?
 ---@return changes.Overlay
 local function new(registry, id, origin, workspace, session)
@@ -68,7 +69,8 @@ local function new(registry, id, origin, workspace, session)
     upper = workspace.upper and "/" .. workspace.upper:gsub("^/", ""),
     memory = session and session.memory_uppers[workspace.path],
     app = origin.app,
-    since = origin.since,
+    origin = origin,
+    recorded_git_index = workspace.git_index,
     mounts = relative_beneath(origin.mounts, workspace.path),
     private_paths = relative_beneath(registry.rules.private_paths, workspace.source),
     session = session,
@@ -100,9 +102,9 @@ function M.find(registry, id, wanted)
 end
 
 --- For after a commit, an undo or a discard, and outside `hold`. An ended session with nothing left goes.
----@param was_commit boolean? so its time to be undone begins
-function Overlay:note_change(was_commit)
-  self.registry:note_change(self.session_id, was_commit)
+---@param renews boolean? whether the time for which it is kept begins again
+function Overlay:note_change(renews)
+  self.registry:note_change(self.session_id, renews)
 end
 
 --- Raises a 507 if copying renamed directories into the upper would take from the disk's reserve.
@@ -140,7 +142,7 @@ function Overlay:scan_request(format)
   return {
     type = "scan",
     format = format,
-    since = self.since,
+    since = self.origin.since,
     mount = self.mounts,
     private = self.private_paths,
   }

@@ -4,15 +4,18 @@ local workers = require("host.changes.worker")
 
 local M = {}
 
---- Even `git status` rewrites the index, so one that stages the same as the workspace's is nobody's work.
+--- Even `git status` rewrites the index, which is nobody's work unless it stages something new.
 ---@param worker changes.Worker
+---@param overlay changes.Overlay
 ---@param path string
 ---@param index string
 ---@return boolean
-local function is_refreshed_index(worker, path, index)
+local function is_refreshed_index(worker, overlay, path, index)
   local sides = ("/" .. path):find("/%.git/index$") and worker:try({ type = "read", index = index })
   local digest = sides and git_index.digest(sides.new)
-  return digest ~= nil and sides ~= nil and digest == git_index.digest(sides.old)
+  return digest ~= nil
+    and sides ~= nil
+    and (digest == git_index.digest(sides.old) or digest == git_index.base_of(overlay, path))
 end
 
 ---@param worker changes.Worker
@@ -24,7 +27,7 @@ local function finds_work(worker, overlay)
   while from do
     local batch = worker:call({ type = "list", from = from })
     for row, path in ipairs(batch["path[]"] or {}) do
-      if not is_refreshed_index(worker, path, batch["index[]"][row]) then
+      if not is_refreshed_index(worker, overlay, path, batch["index[]"][row]) then
         return true
       end
     end

@@ -272,7 +272,7 @@ function Service:write(overlay, options, abandoned, run)
     local counts = answer.counts --[[@as table]]
     counts.session_id, counts.workspace = overlay.session_id, overlay.source
     log.info(run == undos.run and "commit_undone" or "committed", counts)
-    overlay:note_change(run == commits.run)
+    overlay:note_change(true)
   end
   return answer
 end

@@ -19,6 +19,7 @@ local GIT_ROOTS = { "HEAD", "logs", "packed-refs", "refs", "reftable", "worktree
 ---@field path string
 ---@field existed boolean before the commit
 ---@field changed boolean since the commit
+---@field overwrote boolean the commit replaced someone else's edit
 ---@field extras string[]? what someone has put into this directory since
 ---@field stays boolean? it is not taken back
 
@@ -29,8 +30,11 @@ local function list_steps(worker)
   while from do
     local batch = worker:call({ type = "undo_list", from = from })
     for row, path in ipairs(batch["path[]"] or {}) do
-      local existed, changed = batch["existed[]"][row] == "1", batch["changed[]"][row] == "1"
-      steps[#steps + 1] = { index = #steps, path = path, existed = existed, changed = changed }
+      local step = { index = #steps, path = path }
+      for _, flag in ipairs({ "existed", "changed", "overwrote" }) do
+        step[flag] = batch[flag .. "[]"][row] == "1"
+      end
+      steps[#steps + 1] = step
     end
     for row, path in ipairs(batch["extra[]"] or {}) do
       local step = steps[batch["extra_in[]"][row] + 1]
@@ -119,13 +123,18 @@ local function open_last_commit(worker)
   return clock.rfc3339(tonumber(answer.committed_ms) --[[@as integer]])
 end
 
---- The two sides no longer have the committed index in common.
----@param overlay changes.Overlay
+--- The two sides no longer have the committed index in common, but the one that comes back, unless the commit
+--- overwrote that.
+---@param commit changes.Commit
 ---@param steps changes.Step[]
-local function forget_git_indexes(overlay, steps)
+---@param is_undone boolean
+local function rebase_git_indexes(commit, steps, is_undone)
   for _, step in paced.forwards(steps) do
     if step.path:sub(-6) == "/index" then
-      git_index.set_base(overlay, step.path, nil)
+      local sides = is_undone
+        and not step.overwrote
+        and commit.worker:try({ type = "peek", path = step.path })
+      git_index.set_base(commit.overlay, step.path, { digest = git_index.digest(sides and sides.workspace) })
     end
   end
 end
@@ -163,8 +172,9 @@ function M.run(commit)
     undone[#undone + 1] = not step.stays and quote(json.repair(step.path)) or nil
   end
   if not commit.options.dry_run then
-    forget_git_indexes(commit.overlay, steps)
+    rebase_git_indexes(commit, steps, false)
     apply(commit, table.concat(marks))
+    rebase_git_indexes(commit, steps, true)
   end
   return {
     text = ('{"undone":[%s],"committed_at":"%s"}'):format(table.concat(undone, ","), committed_at),

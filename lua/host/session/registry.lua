@@ -239,7 +239,7 @@ function Registry:start(id, request, deployment)
   end)
   self.last_number = self.last_number + 1
   session.warnings, session.number, self.by_id[id] = warnings, self.last_number, session
-  session.origin, session.deployment, session.record = origin, deployment, record
+  session.origin, session.deployment, session.record = record or origin, deployment, record
   session.monitor = record and monitor.new(session, self.uppers, self:disk_limit(session))
   return session
 end
@@ -347,13 +347,13 @@ end
 
 --- For after a commit, an undo or a discard.
 ---@param id string
----@param was_commit boolean?
-function Registry:note_change(id, was_commit)
+---@param renews boolean?
+function Registry:note_change(id, renews)
   local session, record = self.by_id[id], self:find_retained(id)
   if session and session.monitor then
     task.start(session.monitor.measure_again, session.monitor)
   elseif record then
-    record.committed_at_ms = was_commit and clock.now_ms() or record.committed_at_ms
+    record.committed_at_ms = renews and clock.now_ms() or record.committed_at_ms
     self.retention:consider(record)
   end
 end

@@ -3,6 +3,7 @@ local clock = require("base.clock")
 local durable = require("base.durable")
 local errors = require("base.errors")
 local fs = require("base.fs")
+local git_index = require("host.changes.git_index")
 local log = require("base.log")
 local overlays = require("host.changes.overlay")
 local pending = require("host.changes.pending")
@@ -174,6 +175,10 @@ function Retention:examine_and_save(record)
   record.workspaces = kept
   if not kept[1] or uppers.expiry_ms(record) <= clock.now_ms() or not self:examine(record) then
     return false
+  end
+  for _, workspace in ipairs(kept) do
+    workspace.git_index =
+      git_index.base_of(overlays.of_record(self.registry, record, workspace), git_index.MAIN)
   end
   local saved, problem = self.uppers:save(record)
   if not saved then

@@ -107,6 +107,7 @@ static int describe(size_t index, struct message *answer)
                        (!look->mode && has_lost_directory(entry->path));
     message_add_text(answer, "path[]", entry->path);
     message_add_number(answer, "existed[]", entry->existed);
+    message_add_number(answer, "overwrote[]", entry->overwrote);
     message_add_number(answer, "changed[]", has_changed);
     return !has_changed && S_ISDIR(look->mode) && !S_ISDIR(old.mode) ? list_extras(index, answer) : 0;
 }
