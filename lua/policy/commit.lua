@@ -243,7 +243,7 @@ end
 ---@return policy.Verdict
 local function judge(workspace, change)
   local is_gone = change.change == "deleted" or change.type == "directory"
-  if change.removes_repository or is_gone and change.path == ".git" and change.type ~= "directory" then
+  if change.removes_repository then
     return { withhold = "removing a git repository would delete its history; do that in the workspace" }
   elseif is_gone then
     return not change.is_git_configuration or { withhold = "git's configuration is not removed" }

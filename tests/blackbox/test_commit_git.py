@@ -9,6 +9,10 @@ pytestmark = [pytest.mark.unprivileged, pytest.mark.sanitized]
 
 NEW_GIT = pytest.mark.needs_root("conda-forge's git lies in the checkout, which may be closed to others")
 HOOK = "printf '#!/bin/sh\\ntouch ran\\n' >{0}; chmod +x {0}"
+SHALLOW = """
+git clone -q --bare . up.git; rm -rf .git; git clone -q --depth 1 file://$PWD/up.git new
+mv new/.git .; rm -r new; git config user.name A; git config user.email a@example.test
+"""
 
 
 def summary(repository):
@@ -178,6 +182,51 @@ def test_the_locks_of_an_interrupted_git_stay_behind(start_server):
     repository.inside("touch .git/index.lock .git/refs/heads/main.lock")
     assert commit(repository.session)["withheld"] == [".git/index.lock", ".git/refs/heads/main.lock"]
     repository.host("git commit -q --allow-empty -m third")
+
+
+@pytest.mark.parametrize(
+    "code", ["rm .git/shallow", ": >.git/shallow", "rm -rf .git; git init -qb main; git config user.name B"]
+)
+def test_a_shallow_clone_stays_whole(start_server, code):
+    repository = Repository(start_server, prepare=SHALLOW)
+    before = repository.commits(), repository.host("git for-each-ref; git config user.name")
+    repository.inside(code)
+    assert commit(repository.session)["applied"] == []
+    assert (repository.commits(), repository.host("git for-each-ref; git config user.name")) == before
+
+
+@pytest.mark.parametrize("how", ["--unshallow", "--deepen 1", "--depth 1 origin side:side"])
+def test_a_shallow_clone_can_fetch(start_server, how):
+    repository = Repository(start_server, prepare=SHALLOW)
+    repository.inside(f"git fetch -q {how}; git commit -q --allow-empty -m ours")
+    assert commit(repository.session)["withheld"] == []
+    assert len(repository.commits()) == 3
+
+
+@pytest.mark.parametrize("link", ["echo 'gitdir: store.git' >.git", "ln -s store.git .git"])
+@pytest.mark.parametrize("code", ["true", "git init -q", "git init -q new; echo 'gitdir: new/.git' >.git"])
+def test_a_workspace_keeps_the_link_to_its_repository(start_server, link, code):
+    repository = Repository(start_server, prepare=f"mv .git store.git; {link}")
+    repository.inside(f"rm .git; {code}")
+    assert "removing a git repository" in commit(repository.session)["reasons"][".git"]
+    assert repository.host("git log -1 --format=%s") == "second"
+
+
+def test_a_worktree_that_the_session_cannot_see_is_not_pruned(start_server, public_directory):
+    tree = public_directory / "tree"
+    prepare = f"git worktree add -q {tree}; cd {tree}; echo n >n; git add n"
+    repository = Repository(start_server, prepare=prepare)
+    repository.inside("git worktree prune; git commit -q --allow-empty -m ours")
+    assert "outside the workspace" in commit(repository.session)["reasons"][".git/worktrees/tree/index"]
+    assert repository.host(f"git log -1 --format=%s; git -C {tree} status -s").split() == ["ours", "A", "n"]
+
+
+def test_squashing_the_whole_history_does_not_count_as_replacing_the_repository(start_server):
+    repository = Repository(start_server, prepare="git tag -d v1; git branch -D side")
+    old = repository.host("git rev-parse HEAD")
+    repository.inside("git reset -q --soft HEAD~; git commit -q --amend -m squashed; git gc -q")
+    commit(repository.session)
+    assert repository.host("git log --format=%s") == "squashed" and kept_refs(repository) == [old]
 
 
 def test_a_repository_within_a_removed_directory_stays(start_server):

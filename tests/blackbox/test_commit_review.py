@@ -166,6 +166,13 @@ class TestRevision:
         repository.host("touch -d 2002-01-01 .git/index")
         assert ".git/index" in commit(repository.session, revision=shown, strategy="overwrite")["applied"]
 
+    def test_what_it_called_withheld_is_not_applied_later(self, start_server):
+        repository = Repository(start_server)
+        repository.inside("git branch -qD side; git rev-parse HEAD >.git/info/grafts")
+        shown = revision(repository.session)
+        repository.inside("rm .git/info/grafts")
+        assert ".git/refs/heads/side" in unseen(repository.session, revision=shown)
+
     def test_a_diff_of_some_paths_shows_only_those(self, server):
         session = session_over(server, {"d/x": "1", "d/y": "1"})
         session.output("rm -r d; mkdir -p n/m; echo 1 >n/m/a; echo 1 >n/b")

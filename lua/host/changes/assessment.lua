@@ -37,7 +37,7 @@ function M.run(assessor, changes)
     { workspace = workspace, worker = worker, ask = assessor.ask, only_looks = assessor.only_looks },
     changes
   )
-  git_history.guard(layout.repositories, changes, assessor.survey)
+  git_history.guard(layout.repositories, changes, assessor)
   selection.close_over_dependencies(changes)
   return {
     repositories = layout.repositories,

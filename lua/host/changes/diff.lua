@@ -131,7 +131,8 @@ local function as_comments(shown, summary)
   return text
 end
 
---- Looking closer at some paths does not take back what the same reviewer has seen of the others.
+--- Looking closer at some paths does not take back what the same reviewer has seen of the others. What the
+--- diff says would stay behind has not been shown as something that is applied.
 ---@param diff changes.Diff
 ---@param survey changes.Survey
 ---@param shown changes.Change[]
@@ -142,7 +143,7 @@ local function take_fingerprints(diff, survey, shown, options)
   local fingerprints = survey:fingerprints(changes)
   for _, change in paced.forwards(changes) do
     local fingerprint = fingerprints[change.path]
-    if change.is_shown or earlier and earlier[fingerprint] then
+    if change.is_shown and selection.is_written(change) or earlier and earlier[fingerprint] then
       table.insert(diff.seen, { index = change.index, fingerprint = fingerprint })
     end
   end

@@ -2,6 +2,7 @@
 --- added. A repository's refs cross together, and only if git can use the result. What they would abandon
 --- gets a ref of its own first.
 local crypto = require("native.crypto")
+local git_layout = require("policy.git_layout")
 local json = require("base.json")
 local paced = require("host.changes.paced")
 local selection = require("host.changes.selection")
@@ -11,11 +12,12 @@ local M = {}
 M.KEPT_PREFIX = "refs/airlock/kept/"
 
 local TABLE_LIST = "reftable/tables.list"
-local REF_STORES = { HEAD = true, ["packed-refs"] = true, refs = true, reftable = true, logs = true }
+local REF_STORES =
+  { HEAD = true, ["packed-refs"] = true, refs = true, reftable = true, logs = true, shallow = true }
 local PACK_PARTS =
   { pack = true, idx = true, rev = true, bitmap = true, mtimes = true, promisor = true, keep = true }
---- These make git see other parents than a commit names.
-local CUTS_HISTORY = { shallow = true, ["info/grafts"] = true }
+--- This makes git see other parents than a commit names.
+local GRAFTS = "info/grafts"
 
 ---@class changes.RefMove
 ---@field name string
@@ -84,7 +86,7 @@ end
 ---@param why string
 local function withhold_refs(repository, why)
   withhold(repository, "git's refs stay as they are: " .. why, function(path)
-    return M.stores_refs(path) or CUTS_HISTORY[path] or path == "index" or path:find("^worktrees/")
+    return M.stores_refs(path) or path == GRAFTS or path == "index" or path:find("^worktrees/")
   end)
 end
 
@@ -103,11 +105,11 @@ local function gather(repository)
     facts.removes_objects = facts.removes_objects
       or change.change == "deleted" and path:find("^objects/") ~= nil
     if not selection.is_written(change) then
-      leaves_objects = leaves_objects or is_new_object(change)
+      leaves_objects = leaves_objects or is_new_object(change) or path == "shallow"
     else
       facts.moves_refs = facts.moves_refs or M.stores_refs(path)
       facts.table_list = path == TABLE_LIST and change or facts.table_list
-      if CUTS_HISTORY[path] and change.change ~= "deleted" and not repository.is_new then
+      if path == GRAFTS and change.change ~= "deleted" and not repository.is_new then
         facts.problem = ("'%s' would cut the workspace's history short"):format(path)
       end
     end
@@ -167,14 +169,14 @@ local function check_refs(repository, compare)
     return
   end
   local answer = compare(repository)
-  if answer.broken then
-    withhold_refs(repository, answer.broken)
-  elseif answer.loses_root and facts.removes_objects then
+  if answer.loses_root and facts.removes_objects then
     withhold(
       repository,
       "the session has replaced this git repository by another, without its history",
       tostring
     )
+  elseif answer.broken then
+    withhold_refs(repository, answer.broken)
   elseif adds_replacement(answer) and not repository.is_new then
     withhold_refs(repository, "refs/replace would make git show another history than the workspace has")
   elseif answer.table and not facts.table_list then
@@ -184,17 +186,35 @@ local function check_refs(repository, compare)
   end
 end
 
+--- The session cannot see a worktree outside the workspace, so its git takes that for deleted and prunes it.
+---@param change changes.Change
+---@param assessor changes.Assessor
+local function keep_unseen_worktree(change, assessor)
+  local worktree = change.change == "deleted" and change.git_path:match("^(worktrees/[^/]+)/gitdir$")
+  local workspace = assessor.overlay.source
+  local pointer = worktree and assessor.worker:call({ type = "read_host", path = change.path }).text
+  local target = pointer and git_layout.resolve((workspace .. "/" .. change.path):match("^(.*)/"), pointer)
+  if target and not git_layout.contains(workspace, target) then
+    withhold(change.repository, "this worktree is outside the workspace; remove it there", function(path)
+      return git_layout.contains(worktree, path)
+    end)
+  end
+end
+
 --- After the policy, which alone decides about a repository that is removed as a whole.
 ---@param repositories changes.Repository[]
 ---@param changes changes.Change[]
----@param survey fun(): changes.Survey
-function M.guard(repositories, changes, survey)
+---@param assessor changes.Assessor
+function M.guard(repositories, changes, assessor)
+  local survey = assessor.survey
   for _, change in paced.forwards(repositories[1] and changes or {}) do
     local repository = change.repository
     local is_guarded = repository and not repository.is_new and not repository.is_removed
     local reason = is_guarded and selection.is_written(change) and objection(change)
     if reason then
       selection.set_aside(change, "withheld", reason)
+    elseif is_guarded then
+      keep_unseen_worktree(change, assessor)
     end
   end
   selection.close_over_dependencies(changes)

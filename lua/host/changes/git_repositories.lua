@@ -36,6 +36,9 @@ local function add_new(changes, found, checkouts)
       if counts[directory] == 3 then
         found[directory] = { path = directory, is_new = true, changes = {} }
       end
+    elseif change.path == ".git" and (change.old_type or "directory") ~= "directory" then
+      -- In a worktree or a submodule, this file is all that the workspace has of its repository.
+      change.removes_repository = true
     elseif change.change == "added" and name == ".git" then
       checkouts[#checkouts + 1] = directory
     end
@@ -82,8 +85,9 @@ function M.find(worker, changes)
     end
   end
   for _, change in paced.forwards(changes) do
-    local itself = found[change.path]
-    change.removes_repository = (change.repository or {}).is_removed or itself and itself.is_removed or nil
+    if (change.repository or {}).is_removed or (found[change.path] or {}).is_removed then
+      change.removes_repository = true
+    end
   end
   return { repositories = repositories, checkouts = checkouts }
 end

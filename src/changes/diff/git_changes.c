@@ -71,6 +71,57 @@ static int check_result(struct comparison *comparison, struct error *err)
     return 0;
 }
 
+static bool cuts_nothing(struct comparison *comparison, const char *id)
+{
+    const struct git_commit *commit = git_history_get(&comparison->history, id);
+    for (size_t at = 0; at < commit->parents.length; at += GIT_ID_SIZE)
+        if (git_history_get(&comparison->history, commit->parents.data + at)->kind != KIND_MISSING)
+            return false;
+    return commit->kind == KIND_COMMIT && !comparison->has_alternates;
+}
+
+static bool has_its_parents(struct comparison *comparison, const char *id)
+{
+    const struct git_commit *commit = git_history_get(&comparison->history, id);
+    for (size_t at = 0; at < commit->parents.length; at += GIT_ID_SIZE)
+        if (git_history_get(&comparison->history, commit->parents.data + at)->kind != KIND_COMMIT)
+            return false;
+    return true;
+}
+
+/* Whether each line of `list` is an id that is in `other` too, or passes `test`. */
+static bool others_pass(struct comparison *comparison, const char *list, const char *other,
+                        bool (*test)(struct comparison *comparison, const char *id))
+{
+    for (size_t length; list && *list; list += length + 1) {
+        char id[GIT_ID_SIZE] = "";
+        length = git_id_length(list);
+        if (!length || list[length] != '\n')
+            return false;
+        memcpy(id, list, length);
+        if (!(other && strstr(other, id)) && !test(comparison, id))
+            return false;
+    }
+    return true;
+}
+
+/* "shallow" lists the commits whose parents git does not look for, so it has to match the objects. */
+static int check_shallow(struct comparison *comparison, const struct git_files *before,
+                         const struct git_files *after, struct error *err)
+{
+    auto_buffer struct buffer old = {0};
+    auto_buffer struct buffer new = {0};
+    if (!git_files_change(after, "shallow") || !git_refs_value(&comparison->before, "HEAD")[0])
+        return 0;
+    if (git_files_read(before, "shallow", &old) < 0 || git_files_read(after, "shallow", &new) < 0)
+        return error_errno(err, "read 'shallow'");
+    if (!others_pass(comparison, new.data, old.data, cuts_nothing))
+        return error_set(err, EPROTO, "'shallow' would cut the workspace's history short");
+    if (!others_pass(comparison, old.data, new.data, has_its_parents))
+        return error_set(err, EPROTO, "'shallow' would make git look for commits that are missing");
+    return 0;
+}
+
 static void exclude_all(struct git_history *history, const struct git_refs *refs)
 {
     for (size_t i = 0; i < git_refs_count(&refs->refs); i++)
@@ -144,6 +195,15 @@ static int make_table(const struct comparison *comparison, const struct names *k
     return table->failed ? -1 : 0;
 }
 
+/* A repository that has taken another's place does not know where the refs were. */
+static bool logs_an_old_tip(const struct comparison *comparison)
+{
+    for (size_t i = 0; i < move_count(comparison); i++)
+        if (git_refs_have_logged(&comparison->after, first_move(comparison)[i].old))
+            return true;
+    return false;
+}
+
 static int add_kept(struct comparison *comparison, struct message *answer, struct error *err)
 {
     auto_names struct names kept = {0};
@@ -152,6 +212,7 @@ static int add_kept(struct comparison *comparison, struct message *answer, struc
     for (size_t i = 0; i < git_history_count(&comparison->history); i++) {
         const struct git_commit *commit = git_history_found(&comparison->history, i);
         loses_root |= commit->kind == KIND_COMMIT && commit->parents.length == 0;
+        loses_root |= commit->kind == KIND_MISSING && commit->is_parent; /* of a shallow clone */
         if (!commit->is_parent && leads_to_lost_commit(comparison, commit)) {
             buffer_append(&kept.text, commit->id, strlen(commit->id) + 1);
             kept.count++;
@@ -170,7 +231,7 @@ static int add_kept(struct comparison *comparison, struct message *answer, struc
         message_add(answer, "table", table.data, table.length);
         message_add_number(answer, "update", comparison->after.last_update + 1);
     }
-    if (loses_root)
+    if (loses_root && !logs_an_old_tip(comparison))
         message_add_text(answer, "loses_root", "");
     return 0;
 }
@@ -246,7 +307,8 @@ int git_changes_describe(const struct scan *scan, const char *marks, const char 
     find_moves(&comparison);
     if (comparison.moves.failed)
         return error_set(err, ENOMEM, "there is no memory for the refs of '%s'", repository);
-    if (check_result(&comparison, &reason) < 0 || add_kept(&comparison, answer, &reason) < 0) {
+    if (check_result(&comparison, &reason) < 0 || add_kept(&comparison, answer, &reason) < 0 ||
+        check_shallow(&comparison, &before, &after, &reason) < 0) {
         message_add_text(answer, "broken", reason.text);
         return 0;
     }
