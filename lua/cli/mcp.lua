@@ -150,28 +150,47 @@ local function converse(tools, ending)
   ending:resolve("the input has ended", 0)
 end
 
+---@param server cli.Server
+---@param given table
+---@param options cli.ServeOptions
+---@param context execution.Context
+---@return mcp.Tool[]
+local function tools_of(server, given, options, context)
+  local executions = server.context.executions
+  check_start(executions.deployments.current, given, context)
+  local tools = require("host.mcp.shell").tools(clients.new(options.state), {
+    workspaces = options.allow_workspace,
+    profile = given.session_profile,
+    share_net = given.allow_network or false,
+    allow_commit = given.allow_commit or false,
+  })
+  local caller = { agent = given.agent, profile = given.profile, context_json = assert(json.encode(context)) }
+  table.insert(tools, 1, require("host.mcp.python").tool(executions, caller))
+  return tools
+end
+
+---@param arguments string[]
+---@return integer status
+local function offer(arguments)
+  local given = parse(arguments)
+  given.agent = given.agent or "main"
+  local context, options = contexts.read(given.context), as_serve_options(given)
+  local server = serve.start(options) -- drops this process's capabilities
+  local tools, problem = errors.catch(tools_of, server, given, options, context)
+  if tools then
+    task.start(converse, tools, server.ending)
+  else
+    server.ending:resolve("it could not start", subcommand.EXIT_FAILED)
+  end
+  local status = server:run()
+  return problem and error(problem) or status
+end
+
 ---@param arguments string[]
 ---@return integer status
 function M.main(arguments)
-  local given, portable, options
-  local function read_options()
-    given = parse(arguments)
-    given.agent, portable = given.agent or "main", contexts.read(given.context)
-    options = as_serve_options(given)
-    return options
-  end
-  return serve.host(read_options, function(context, ending)
-    check_start(context.executions.deployments.current, given, portable)
-    local tools = require("host.mcp.shell").tools(clients.new(options.state), {
-      workspaces = options.allow_workspace,
-      profile = given.session_profile,
-      share_net = given.allow_network or false,
-      allow_commit = given.allow_commit or false,
-    })
-    local caller =
-      { agent = given.agent, profile = given.profile, context_json = assert(json.encode(portable)) }
-    table.insert(tools, 1, require("host.mcp.python").tool(context.executions, caller))
-    task.start(converse, tools, ending)
+  return subcommand.run_until_done(function()
+    return offer(arguments)
   end)
 end
 

@@ -14,6 +14,7 @@ local registries = require("host.session.registry")
 local reloaders = require("host.control.reload")
 local routes = require("host.api.routes")
 local servers = require("host.api.server")
+local setups = require("cli.serve_setup")
 local services = require("host.server.service")
 local subcommand = require("cli.subcommand")
 local supplies = require("host.server.supply")
@@ -47,17 +48,35 @@ local function watch_for_the_end(spawner, ending)
   end)
 end
 
----@alias cli.OnReady fun(context: api.Context, ending: task.Future)
+---@param user {name: string, uid: integer, gid: integer}? to become as well
+local function drop_capabilities(user)
+  if user then
+    errors.check("unavailable", process.become_user(user.name, user.uid, user.gid))
+  else
+    errors.check("unavailable", process.drop_privileges())
+  end
+end
 
+---@class cli.Server
+---@field context api.Context
+---@field ending task.Future resolve it with a reason and an exit status to stop the server
+---@field package setup cli.Setup
+---@field package http api.Server
+local Server = {}
+Server.__index = Server
+
+--- Returns once the server is listening. By then this process has no capabilities, so read the caller's files
+--- first. Call it in a task, before any thread has started.
 ---@param options cli.ServeOptions
----@param on_ready cli.OnReady?
----@return integer status
-local function serve(options, on_ready)
+---@return cli.Server
+function M.start(options)
   local ending, reloader_is_ready = task.future(), task.future()
   reloaders.on_hangup(reloader_is_ready, function()
     ending:resolve("the terminal was closed", 0)
   end)
-  local setup = require("cli.serve_setup").perform(options)
+  local setup = setups.perform(options)
+  drop_capabilities(setup.user)
+
   local spawner, slot = setup.spawner, deployments.slot(setup.deployment)
   watch_for_the_end(spawner, ending)
   slot.current.policies:check_all()
@@ -106,50 +125,42 @@ local function serve(options, on_ready)
   owner.reloader = reloaders.new(options.app, owner)
   reloader_is_ready:resolve(owner.reloader)
   local all_routes = control.add_routes(owner, routes.all(context))
-  local server = servers.start({ listeners = setup.listeners, routes = all_routes })
+  local http = servers.start({ listeners = setup.listeners, routes = all_routes })
   for _, entry in ipairs(setup.listeners) do
     log.info("listening", { address = entry.listener.address })
   end
+  return setmetatable({ context = context, ending = ending, setup = setup, http = http }, Server)
+end
 
-  local _, problem = errors.catch(on_ready or function() end, context, ending)
-  if problem then
-    ending:resolve("it could not start", subcommand.EXIT_FAILED)
-  end
-
-  local reason, status = ending:wait()
+--- Serves until `ending` is resolved, and then stops everything.
+---@return integer status
+function Server:run()
+  local reason, status = self.ending:wait()
+  local context, spawner = self.context, self.setup.spawner
+  local executions, sessions = context.executions, context.sessions
   log.info("stopping", { reason = reason })
   executions:stop()
-  owner.events:announce(nil)
-  changes:stop()
+  context.events:announce(nil)
+  context.changes:stop()
   sessions:stop(reason)
-  server:stop()
-  slot.current:empty_pools()
+  self.http:stop()
+  executions.deployments.current:empty_pools()
   executions.supply:drain()
-  slot.current.policies:stop()
+  executions.deployments.current.policies:stop()
   if spawner then
     sessions.builder:stop()
     spawner.channel:close()
     process.wait(spawner.pid)
   end
-  setup.state:close()
-  return problem and error(problem) or status
-end
-
---- Runs a server until a signal, or until `on_ready` resolves `ending` with a reason and an exit status.
----@param read_options fun(): cli.ServeOptions
----@param on_ready cli.OnReady?
----@return integer status
-function M.host(read_options, on_ready)
-  return subcommand.run_until_done(function()
-    return serve(read_options(), on_ready)
-  end)
+  self.setup.state:close()
+  return status
 end
 
 ---@param arguments string[]
 ---@return integer status
 function M.main(arguments)
-  return M.host(function()
-    return require("cli.serve_options").parse(arguments)
+  return subcommand.run_until_done(function()
+    return M.start(require("cli.serve_options").parse(arguments)):run()
   end)
 end
 

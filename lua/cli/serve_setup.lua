@@ -1,5 +1,4 @@
---- Everything that `airlock serve` does while it still has the caller's privileges. It ends by giving them
---- up.
+--- Everything that `airlock serve` does while it still has the caller's privileges.
 local crypto = require("native.crypto")
 local deployments = require("host.deployment")
 local errors = require("base.errors")
@@ -29,6 +28,7 @@ local SEARCHABLE = tonumber("011", 8)
 ---@field listeners table[]
 ---@field rules session.Rules
 ---@field probe_workspace string
+---@field user {name: string, uid: integer, gid: integer}? whom --user names
 ---@field state native.Fd locked, so that only one server uses it
 ---@field upper_root native.Fd? locked too
 ---@field commit_notes native.Fd?
@@ -152,17 +152,15 @@ function M.perform(options)
   if options.user then
     uid, gid = process.find_user(options.user) --[[@as integer]]
     errors.check("usage", uid, "--user: there is no user '" .. options.user .. "'")
-  end
-  if options.user then
     sudo.forbid_launcher()
   elseif options.app[1] then
     sudo.start_launcher() -- a reload may bring an app's first Python tool
   end
-  local setup = { listeners = {} }
+  local setup = { listeners = {}, user = options.user and { name = options.user, uid = uid, gid = gid } }
   setup.state = options.state_lock
     or errors.check("unavailable", when_there_is_room(options, open_locked, options.state))
-  local owner = options.user and { uid = uid, gid = gid }
-  setup.store = when_there_is_room(options, evidence.open_store, options.shared_state or options.state, owner)
+  setup.store =
+    when_there_is_room(options, evidence.open_store, options.shared_state or options.state, setup.user)
   options.show = shown.resolve(options.show, options.shared_state or options.state)
   setup.deployment =
     deployments.load(options.app, setup.store, nil, options.show, options.secrets_are_optional)
@@ -184,12 +182,8 @@ function M.perform(options)
   setup.rules = session_rules.of(options, setup.deployment.apps, uid)
   setup.probe_workspace = fs.absolute(options.state) .. "/probe"
   start_spawner(setup, options)
-
   if options.user then
     hand_over_state(setup, options, uid, gid)
-    errors.check("unavailable", process.become_user(options.user, uid, gid))
-  else
-    errors.check("unavailable", process.drop_privileges())
   end
   return setup
 end

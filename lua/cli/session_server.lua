@@ -2,6 +2,7 @@
 --- arguments are the state directory and the folder in it.
 local serve = require("cli.serve")
 local serve_options = require("cli.serve_options")
+local subcommand = require("cli.subcommand")
 local task = require("base.task")
 local uppers = require("host.session.uppers")
 local uv = require("luv")
@@ -11,18 +12,16 @@ local M = {}
 local POLL_S = 0.005
 
 --- Its starter holds the other end of standard input. Each command that uses it watches its events.
----@type cli.OnReady
-local function end_with_the_commands(context, ending)
-  task.start(function()
-    local input = assert(uv.new_pipe(false))
-    input:open(0)
-    task.await(input.read_start, input)
-    input:close()
-    while context.events:has_watchers() do
-      task.sleep(POLL_S)
-    end
-    ending:resolve("the command has ended", 0)
-  end)
+---@param server cli.Server
+local function end_with_the_commands(server)
+  local input = assert(uv.new_pipe(false))
+  input:open(0)
+  task.await(input.read_start, input)
+  input:close()
+  while server.context.events:has_watchers() do
+    task.sleep(POLL_S)
+  end
+  server.ending:resolve("the command has ended", 0)
 end
 
 --- The apps whose policies judge the commits. Of two with one id, the first counts.
@@ -42,7 +41,7 @@ end
 ---@param arguments string[]
 ---@return integer status
 function M.main(arguments)
-  return serve.host(function()
+  return subcommand.run_until_done(function()
     local options = serve_options.parse({ "--state", arguments[2] })
     options.shared_state, options.listen, options.allow_workspace = arguments[1], {}, {}
     options.kept_records = uppers.records_in(options.upper_root)
@@ -50,8 +49,10 @@ function M.main(arguments)
     options.app, options.secrets_are_optional = apps_of(options.kept_records), true
     -- Taking changes must not expire any evidence.
     options.retention = { max_days = math.huge, max_bytes = false }
-    return options
-  end, end_with_the_commands)
+    local server = serve.start(options)
+    task.start(end_with_the_commands, server)
+    return server:run()
+  end)
 end
 
 return M
