@@ -38,8 +38,8 @@ describe("the live monitor", function()
 
   local function stop_reason(measured)
     local reason
-    local sandbox = { ended = task.future(), handle = {} }
-    function sandbox.handle.stop(_, given)
+    local sandbox = { ended = task.future() }
+    function sandbox.stop(_, given)
       reason = given
     end
     function sandbox.send_to_worker()

@@ -2,7 +2,7 @@ local allowance = require("store.allowance")
 local containers = require("sandbox.docker.containers")
 local descriptor = require("app.descriptor")
 local presign = require("sandbox.external.presign")
-local wire = require("host.execution.remote.wire")
+local wire = require("host.remote.wire")
 
 describe("host paths", function()
   local paths = { ["/data"] = "/mnt/a", ["/data/apps/"] = "/mnt/b/" }

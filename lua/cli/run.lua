@@ -1,7 +1,7 @@
 --- `airlock run`: one execution, with no daemon.
 local errors = require("base.errors")
 local process = require("native.process")
-local sandboxes = require("sandbox.sandbox")
+local sandboxes = require("sandbox.native")
 local spawners = require("sandbox.spawner")
 local task = require("base.task")
 local uv = require("luv")
@@ -12,11 +12,9 @@ local STATUS_BY_LANE = { ["exec.tool.harness"] = 125, ["exec.tool.output"] = 123
 local STATUS_BY_CODE = { timeout = 124, cancelled = 130 }
 local STATUS_FOR_LIMIT = 137
 
----@class cli.Run
----@field spawner sandbox.Spawner?
+---@class cli.Run: modes.Source
 ---@field sandbox sandbox.Sandbox?
 ---@field supervisor execution.Supervisor?
----@field unavailable string? why there is no sandbox
 ---@field options cli.RunOptions?
 ---@field result execution.Result?
 
@@ -60,13 +58,8 @@ end
 ---@return sandbox.Sandbox
 local function settle_sandbox(run, request)
   local decisions = require("host.execution.decision")
-  function request.open_sandbox(mode)
-    if mode == "local" then
-      return require("sandbox.local").open()
-    elseif decisions.is_remote(mode) then
-      return require("host.execution.remote.sandbox").open()
-    end
-    return errors.check("sandbox_failed", sandboxes.open(run.spawner))
+  function request.open_sandbox(mode, tool)
+    return require("host.modes").open(run, mode, tool)
   end
   local mode = decisions.mode(request)
   local is_swapped = mode == "local" or decisions.is_remote(mode)
@@ -117,8 +110,8 @@ local function execute(run, arguments)
   cancel_on_signals(function()
     if run.result then
       uv.stop() -- only a slow reader of the output is left to wait for
-    elseif run.sandbox and not run.sandbox.ended.values then
-      run.sandbox.handle:stop("cancelled")
+    elseif run.sandbox then
+      run.sandbox:stop("cancelled")
     end
   end)
   local request = requests.read(run.options, program)

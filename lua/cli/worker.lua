@@ -1,7 +1,7 @@
 --- `airlock worker`: the far end of the modes `docker` and `external`.
 local errors = require("base.errors")
+local modes = require("host.modes")
 local process = require("native.process")
-local sandboxes = require("sandbox.sandbox")
 local spawners = require("sandbox.spawner")
 local subcommand = require("cli.subcommand")
 local task = require("base.task")
@@ -17,9 +17,8 @@ local EXITS_BY_REASON = {
   repeated = terms.EXIT_REPEATED,
 }
 
----@class cli.Worker
+---@class cli.Worker: modes.Source
 ---@field station sandbox.Station?
----@field spawner sandbox.Spawner?
 ---@field far_end remote.FarEnd?
 
 ---@param arguments string[]
@@ -40,24 +39,16 @@ end
 
 ---@param worker cli.Worker
 ---@param has_privilege boolean
----@return fun(): sandbox.Sandbox
 local function start_spawner(worker, has_privilege)
-  local ids = worker.station.ids or {}
-  ---@type string?
-  local problem = "this container has no privilege to build a sandbox"
-  if has_privilege then
-    local directory = uv.getuid() ~= 0 and worker.station.scratch or nil
-    worker.spawner, problem = spawners.start(
-      { "/" },
-      { first_pin = ids.gid, last_pin = ids.uid, user_directory = directory }
-    )
+  if not has_privilege then
+    worker.unavailable = "this container has no privilege to build a sandbox"
+    return
   end
-  return function()
-    return errors.check(
-      "sandbox_failed",
-      sandboxes.open(errors.check("unavailable", worker.spawner, problem))
-    )
-  end
+  local ids, directory = worker.station.ids or {}, uv.getuid() ~= 0 and worker.station.scratch or nil
+  worker.spawner, worker.unavailable = spawners.start(
+    { "/" },
+    { first_pin = ids.gid, last_pin = ids.uid, user_directory = directory }
+  )
 end
 
 ---@param worker cli.Worker
@@ -74,9 +65,15 @@ local function work(worker, arguments)
     end)
     handle:unref()
   end
-  local open_native = start_spawner(worker, options.id ~= nil or options.combined)
+  worker.launch_executor = station.launch_executor
+    and function(quota)
+      return station:launch_executor(quota)
+    end
+  start_spawner(worker, options.id ~= nil or options.combined)
   errors.check("sandbox_failed", process.drop_privileges())
-  worker.far_end = require("host.execution.remote.far_end").new(station, open_native)
+  worker.far_end = require("host.remote.worker").new(station, function(mode, tool)
+    return modes.open(worker, mode, tool)
+  end)
   worker.far_end:run()
 end
 

@@ -3,8 +3,9 @@
 local errors = require("base.errors")
 local files = require("native.files")
 local helpers = require("sandbox.helper")
-local keepers = require("sandbox.keeper")
 local plans = require("sandbox.plan")
+local sandboxes = require("sandbox.sandbox")
+local shims = require("sandbox.shim")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -12,22 +13,21 @@ local M = {}
 
 local STANDARD_ERROR = 2
 
----@class sandbox.Local: sandbox.Keeper
+---@class sandbox.Local: sandbox.Shim
 ---@field package directory native.Fd? holds `space`, the guest's files and the bridge
 ---@field package launcher native.Fd? if it runs a tool as the user who called sudo
 ---@field package guest_files string[]
-local Local = keepers.subclass("airlock-local")
+local Local = sandboxes.class(shims.class)
+Local.name = "airlock-local"
 
---- Stands in for `build`. It starts no thread, so that the host can still drop its capabilities.
----@param decision script.Decision
----@param directories string[] to make in the writable space
-function Local:prepare(decision, directories)
+---@param setup sandbox.Setup
+function Local:prepare(setup)
   local announcement = self.announced:wait()
   if not announcement then
     return
   end
   local root, space = announcement.path, announcement.path .. "/space"
-  self.places = {
+  self.paths = {
     space = space,
     guest = root,
     home = space .. "/home",
@@ -35,14 +35,14 @@ function Local:prepare(decision, directories)
     bridge = root .. "/bridge.sock",
   }
   self.directory, self.space_directory, self.listener = unpack(announcement.fds)
-  self.limits, self.guest_files = decision.limits, keepers.guest_files(decision.profile.python)
-  self:make_directories({ "/home", "/tmp", unpack(directories) })
+  self.limits, self.guest_files = setup.decision.limits, shims.guest_files(setup.decision.profile.python)
+  self:make_directories({ "/home", "/tmp", unpack(setup.directories) })
   -- Resource limits bind each process alone, and none counts processes.
   self.ready:resolve({ uid = uv.getuid(), controls_missing = { "isolation", "memory", "processes", "cpu" } })
 end
 
 ---@param command table
----@param run table as for a sandbox
+---@param run sandbox.Run
 function Local:start(command, run)
   -- A tool needs none of these, and that user's directory is closed to the host.
   if not self.launcher then
@@ -60,11 +60,11 @@ function Local:close()
   if self.directory then
     self.directory:close()
   end
-  keepers.close(self)
+  shims.class.close(self)
 end
 
 ---@package
-function Local:start_keeper()
+function Local:start_shim()
   local sockets = self.launcher and helpers.start_through(self.launcher, "airlock-local", "sandbox_failed")
     or helpers.start_with_sockets("airlock-local", 2, { STANDARD_ERROR }, "sandbox_failed")
   local control, calls = unpack(sockets)
@@ -75,9 +75,8 @@ end
 ---@param launcher native.Fd? see `sandbox.sudo`
 ---@return sandbox.Local
 function M.open(launcher)
-  local sandbox = keepers.new(Local)
-  sandbox.launcher = launcher
-  sandbox:start_keeper()
+  local sandbox = sandboxes.new(Local, { announced = task.future(), launcher = launcher })
+  sandbox:start_shim()
   return sandbox
 end
 

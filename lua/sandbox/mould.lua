@@ -3,7 +3,7 @@
 local log = require("base.log")
 local spawners = require("sandbox.spawner")
 local task = require("base.task")
-local workers = require("sandbox.worker")
+local workers = require("sandbox.file_worker")
 
 local M = {}
 

@@ -1,124 +1,144 @@
---- A native sandbox and its file worker, for a task to wait on.
+--- The interface of a sandbox in every mode, and what its implementations share. Its life is `prepare`, then
+--- `ready`, `start`, `ended` and `close`. `host.modes` opens one for a mode.
 local errors = require("base.errors")
-local filter = require("native.filter")
-local native = require("native.sandbox")
-local spawners = require("sandbox.spawner")
 local task = require("base.task")
 local uv = require("luv")
-local workers = require("sandbox.worker")
 
 local M = {}
 
-local EPERM, EUSERS = 1, 87
+local NO_OUTPUT = { head = "", tail = "", total = 0 }
 
+--- Where things are, as the program sees them.
+---@class sandbox.Paths
+---@field space string what comes before a path in the writable space
+---@field guest string what comes before a path of the guest's files
+---@field home string
+---@field tmp string?
+---@field bridge string
+
+---@type sandbox.Paths
+M.NATIVE_PATHS = {
+  space = "",
+  guest = "",
+  home = require("sandbox.accounts").HOME,
+  bridge = "/supervisor-socket/bridge.sock",
+}
+
+--- What `prepare` is to build.
+---@class sandbox.Setup
+---@field decision script.Decision
+---@field directories string[] to make in the writable space
+---@field private_paths string[] which the sandbox may not see
+---@field quota execution.Quota
+
+--- How `start` is to run a command.
+---@class sandbox.Run
+---@field timeout_ms integer?
+---@field cpu_limit_ms integer?
+---@field monitor_interval_ms integer?
+---@field output_limit number|false
+---@field echo boolean? show the output as it happens
+---@field forward_input boolean?
+---@field with_report boolean? the program gets a third stream, on descriptor 3
+
+--- `prepare` starts no thread, so that the host can still drop its capabilities.
 ---@class sandbox.Sandbox
----@field handle native.Sandbox
----@field leased task.Future of {uid}, or of nil if the sandbox ended first
 ---@field ready task.Future of a native.Readiness, or of nil if the sandbox ended first
----@field warm task.Future of {text}, once a program that was started ahead is; or of nil likewise
----@field resized task.Future of nil likewise
----@field gone task.Future once not even an init that lingers is left
 ---@field ended task.Future of a native.Outcome
----@field on_exceeded fun(limit: "memory"|"processes")? for a session whose limits are watched
+---@field paths sandbox.Paths known once it is ready
 ---@field is_warm boolean? its Python is running, and waits for the job's variables
----@field cargo {folders: string[], files: string[]?}? for init to place; see src/init/place.h
----@field prepare function? what a sandbox that is not the spawner's has in place of `build`
----@field places execution.Places? if they are not a native one's
----@field pinned_ids {uid: integer, gid: integer}? for an execution, in place of the leased uid
----@field worker_in_root boolean? whether the file worker sees the whole view, or only the writable space
----@field private worker sandbox.Worker?
-local Sandbox = {}
-Sandbox.__index = Sandbox
+---@field init_files {folders: string[], files: string[]?}? for init to place; see src/init/place.h
+---@field prepare fun(self: sandbox.Sandbox, setup: sandbox.Setup)
+---@field start fun(self: sandbox.Sandbox, command: table?, run: sandbox.Run?) a remote one needs neither
+---@field stop fun(self: sandbox.Sandbox, reason: string) safe at any moment; the first reason counts
+---@field close fun(self: sandbox.Sandbox) destroys the sandbox and every file in it; safe to repeat
+---@field send_to_worker fun(self: sandbox.Sandbox, request: table): task.Future of "done" or "failed"
+---@field space fun(self: sandbox.Sandbox): native.Fd?, string? the writable space, if it is on this machine
+---@field bridge_listener fun(self: sandbox.Sandbox): native.Fd?, string? likewise
+---@field protected output native.Output?
+---@field protected began_ns number?
+local Sandbox = { paths = M.NATIVE_PATHS }
 
----@param outcome native.Outcome
----@return string?
-local function with_remedy(outcome)
-  local remedies, fix = require("sandbox.remedies"), nil
-  if outcome.errno == EUSERS then
-    fix = remedies.user_namespaces()
-  elseif outcome.errno == EPERM and not spawners.is_rootless then
-    fix = remedies.capability()
-  end
-  return remedies.join(outcome.failure, fix)
+--- The outcome of a program that has printed and used nothing.
+---@param stop_reason string?
+---@param started boolean?
+---@return native.Outcome
+function M.empty_outcome(stop_reason, started)
+  local outcome =
+    { started = started or false, stop_reason = stop_reason, wall_us = 0, cpu_us = 0, peak_memory_bytes = 0 }
+  outcome.stdout, outcome.stderr, outcome.report = NO_OUTPUT, NO_OUTPUT, NO_OUTPUT
+  return outcome
 end
 
----@class sandbox.SandboxOptions
----@field share_net boolean?
----@field awaited boolean? the host has little else to do meanwhile, so init may take its core
----@field awaits_writable boolean? its second plan will bring a writable share
----@field template integer? the uid of a template's sandbox to nest it in
----@field mould integer? the id of one to start from
-
---- The namespaces are made while the caller works out the plan.
----@param spawner sandbox.Spawner
----@param options sandbox.SandboxOptions?
----@return sandbox.Sandbox? sandbox, string? message
-function M.open(spawner, options)
-  local request = { type = "open" }
-  for name, value in pairs(options or {}) do
-    request[name] = value
-  end
-  local sandbox = setmetatable({}, Sandbox)
-  sandbox.leased, sandbox.ready, sandbox.ended = task.future(), task.future(), task.future()
-  sandbox.warm, sandbox.resized, sandbox.gone = task.future(), task.future(), task.future()
-  local handle, message = native.open(spawner.channel, function(event, details)
-    if event == "exceeded" then
-      if sandbox.on_exceeded then
-        sandbox.on_exceeded(details.limit)
-      end
-      return
-    elseif event == "ready" and spawners.is_rootless then
-      details.uid = uv.getuid()
-    elseif event == "ready" and sandbox.pinned_ids then
-      details.uid = sandbox.pinned_ids.uid
-    elseif event == "ended" and details.failure then
-      details.failure = with_remedy(details)
-    end
-    sandbox[event]:resolve(details)
-    if event == "ended" then
-      sandbox.leased:resolve(nil)
-      sandbox.ready:resolve(nil)
-      sandbox.warm:resolve(nil)
-      sandbox.resized:resolve(nil)
-    end
-  end, request)
-  if not handle then
-    return nil, message
-  end
-  sandbox.handle = handle
-  return sandbox
+--- Starts capturing output, and the clock.
+---@protected
+---@param limit number|false
+---@param echo boolean?
+---@return native.Fd[] writers for standard output, standard error and the report, which the caller closes
+function Sandbox:open_output(limit, echo)
+  local output, writers = require("native.output").open(limit, echo)
+  self.output, self.began_ns = errors.check("sandbox_failed", output, writers), uv.hrtime()
+  return writers --[[@as native.Fd[] ]]
 end
 
----@param plan table
----@param rules policy.Filter
----@param rules_name string
-function Sandbox:build(plan, rules, rules_name)
-  self.handle:build(plan)
-  local program, problem = filter.compile(rules.rules, rules.newest_call)
-  self.handle:set_filter(
-    errors.check("bad_profile", program, problem and "seccomp/" .. rules_name .. ".lua: " .. problem)
-  )
+--- What the program has printed and used so far.
+---@return native.Outcome
+function Sandbox:progress()
+  local progress = M.empty_outcome()
+  if self.output then
+    progress.wall_us = math.floor((uv.hrtime() - self.began_ns) / 1000)
+    progress.stdout, progress.stderr = self.output:captures()
+  end
+  return progress
 end
 
---- Sends a request to the file worker, which the first one starts. A session's is replaced if it has ended.
----@param request table
----@return task.Future answer of type "done" or "failed"
-function Sandbox:send_to_worker(request)
-  if self.worker_in_root and self.worker and self.worker.gone.values then
-    self.worker:close()
-    self.worker = nil
-  end
-  self.worker = self.worker
-    or workers.connect(errors.check("sandbox_failed", self.handle:start_worker(self.worker_in_root)))
-  return self.worker:send(request)
+---@param tap fun(stream: "stdout"|"stderr", bytes: string)
+function Sandbox:tap_output(tap)
+  return self.output and self.output:tap(tap)
 end
 
---- Destroys the sandbox and every file in it.
-function Sandbox:close()
-  if self.worker then
-    self.worker:close()
-  end
-  self.handle:close()
+--- While its output is held, a program that writes has to wait.
+---@param held boolean
+function Sandbox:hold_output(held)
+  return self.output and self.output:hold(held)
+end
+
+--- The sandbox's whole view, if the host can look into it.
+---@return native.Fd?
+function Sandbox:root() end -- luacheck: ignore self
+
+--- The size of the files that are deleted but still open, where that is known.
+---@return number
+function Sandbox:unlinked_bytes() -- luacheck: ignore self
+  return 0
+end
+
+--- After `ended`: takes in what the sandbox recorded elsewhere, and raises what went wrong there.
+function Sandbox:merge_results() end -- luacheck: ignore self
+
+---@param parent table? another implementation to build on
+---@return any class
+function M.class(parent)
+  local class = setmetatable({}, { __index = parent or Sandbox })
+  class.__index = class
+  return class
+end
+
+---@param class table
+---@param fields table
+---@return any sandbox
+function M.new(class, fields)
+  fields.ready, fields.ended = task.future(), task.future()
+  return setmetatable(fields, class)
+end
+
+---@param decision script.Decision
+---@return string program
+function M.compile_filter(decision)
+  local program, problem =
+    require("native.filter").compile(decision.filter.rules, decision.filter.newest_call)
+  local message = problem and "seccomp/" .. decision.profile.seccomp .. ".lua: " .. problem
+  return errors.check("bad_profile", program, message)
 end
 
 return M

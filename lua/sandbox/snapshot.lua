@@ -3,7 +3,7 @@ local errors = require("base.errors")
 local fd = require("native.fd")
 local helpers = require("sandbox.helper")
 local uv = require("luv")
-local workers = require("sandbox.worker")
+local workers = require("sandbox.file_worker")
 
 local M = {}
 
@@ -13,7 +13,7 @@ local M = {}
 ---@field allows_links boolean?
 
 ---@class snapshot.Packer
----@field worker sandbox.Worker
+---@field worker sandbox.FileWorker
 local Packer = {}
 Packer.__index = Packer
 

@@ -29,8 +29,7 @@
 ---@field inputs execution.Input[]
 ---@field references table<string, string>? a key in the hosting for each input that can be pulled
 ---@field hosting execution.Hosting?
----@field open_sandbox fun(mode: string): sandbox.Sandbox for a call of an isolated tool
----@field open_container (fun(): sandbox.Sandbox)? likewise, where this process cannot reach Docker
+---@field open_sandbox fun(mode: string, tool: docker.Job?): sandbox.Sandbox see `host.modes`
 ---@field contract execution.Declared[]
 ---@field keeps_from_work (fun(name: string): boolean)? undeclared files of the current directory to keep
 ---@field out {directory: native.Fd, owner: {uid: integer, gid: integer}?}?

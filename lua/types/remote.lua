@@ -3,7 +3,7 @@
 --- What the modes `docker` and `external` are made of. The host has a `sandbox.Remote`, and `airlock worker`
 --- a `sandbox.Station`. Every method may wait, and raises a failure.
 
----@class sandbox.Order: docker.Order
+---@class sandbox.Order: docker.Job
 ---@field secrets table<string, string>
 ---@field quota execution.Quota
 ---@field directories string[] the app's, and its storage

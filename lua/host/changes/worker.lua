@@ -5,7 +5,7 @@ local errors = require("base.errors")
 local fd = require("native.fd")
 local task = require("base.task")
 local uv = require("luv")
-local workers = require("sandbox.worker")
+local workers = require("sandbox.file_worker")
 
 local M = {}
 
@@ -26,7 +26,7 @@ local REFUSALS = {
 ---@field memory native.Fd? or the upper itself
 
 ---@class changes.Worker
----@field private connection sandbox.Worker
+---@field private connection sandbox.FileWorker
 local Worker = {}
 Worker.__index = Worker
 

@@ -11,7 +11,7 @@ local M = {}
 ---@param look fun(root: native.Fd): table[]
 ---@return table[]
 local function through_root(sandbox, look)
-  local root = sandbox and not sandbox.ended.values and sandbox.handle.root and sandbox.handle:root()
+  local root = sandbox and not sandbox.ended.values and sandbox:root()
   if not root then
     errors.raise("not_running", "it has no sandbox at present; it has ended, is queued, or is not native")
   end
@@ -82,7 +82,7 @@ function M.session.usage(session)
     usage.cpu_ms = usage.cpu_ms + process.cpu_ms + process.ended_children_cpu_ms
     usage.memory_bytes = usage.memory_bytes + process.memory_bytes
   end
-  local space = not session.sandbox.ended.values and session.sandbox.handle:space() or nil
+  local space = not session.sandbox.ended.values and session.sandbox:space() or nil
   usage.scratch_bytes = used_bytes(space)
   if space then
     space:close()

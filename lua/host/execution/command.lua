@@ -3,7 +3,7 @@ local accounts = require("sandbox.accounts")
 local json = require("base.json")
 local layout = require("host.execution.layout")
 local plans = require("sandbox.plan")
-local provision = require("host.execution.provision")
+local sandboxes = require("sandbox.sandbox")
 local uv = require("luv")
 
 local M = {}
@@ -46,20 +46,20 @@ local OF_THE_JOB = {
 
 --- Those that every execution with this decision has.
 ---@param decision script.Decision
----@param places execution.Places? by default those of a native sandbox
+---@param paths sandbox.Paths? by default those of a native sandbox
 ---@return string[]
-function M.common_variables(decision, places)
-  places = places or provision.places()
-  local chosen, guest_bin, variables = decision.environment, places.guest .. plans.GUEST_BIN, {}
+function M.common_variables(decision, paths)
+  paths = paths or sandboxes.NATIVE_PATHS
+  local chosen, guest_bin, variables = decision.environment, paths.guest .. plans.GUEST_BIN, {}
   local own = {
-    HOME = places.home,
-    TMPDIR = places.tmp,
+    HOME = paths.home,
+    TMPDIR = paths.tmp,
     USER = accounts.USER,
     LOGNAME = accounts.USER,
     PATH = chosen.PATH and chosen.PATH .. ":" .. guest_bin or guest_bin,
-    PYTHONPATH = search_path(places.guest .. plans.GUEST_PYTHON_PATH, chosen.PYTHONPATH),
-    WORKDIR = places.space .. layout.WORK,
-    OUTPUT_DIR = places.space .. layout.OUT,
+    PYTHONPATH = search_path(paths.guest .. plans.GUEST_PYTHON_PATH, chosen.PYTHONPATH),
+    WORKDIR = paths.space .. layout.WORK,
+    OUTPUT_DIR = paths.space .. layout.OUT,
   }
   for name, value in pairs(own) do
     variables[#variables + 1] = name .. "=" .. value
@@ -73,17 +73,17 @@ end
 
 ---@param variables string[]
 ---@param execution execution.Execution
----@param places execution.Places
-local function add_job_variables(variables, execution, places)
+---@param paths sandbox.Paths
+local function add_job_variables(variables, execution, paths)
   local aliases, token = {}, execution.tools and execution.tools.token
   for index, entry in ipairs(execution.agent.tools) do
     aliases[index] = entry.alias
   end
-  table.insert(variables, "FILES_DIR=" .. places.space .. layout.OUT .. "/" .. execution.files_folder)
+  table.insert(variables, "FILES_DIR=" .. paths.space .. layout.OUT .. "/" .. execution.files_folder)
   table.insert(variables, "EXECUTION_ID=" .. execution.id)
   table.insert(variables, "AIRLOCK_CONTRACT=" .. json.encode(execution.request.contract))
   table.insert(variables, "AIRLOCK_TOOL_ALIASES=" .. table.concat(aliases, ","))
-  variables[#variables + 1] = token and "AIRLOCK_BRIDGE_SOCKET=" .. places.bridge
+  variables[#variables + 1] = token and "AIRLOCK_BRIDGE_SOCKET=" .. paths.bridge
   variables[#variables + 1] = token and "AIRLOCK_BRIDGE_TOKEN=" .. token
   variables[#variables + 1] = execution.request.program and "AIRLOCK_REPORT_FD=3"
 end
@@ -92,17 +92,17 @@ end
 ---@return table message see src/init/init.h
 function M.of(execution)
   local sandbox, decision = execution.sandbox, execution.decision
-  local places, cargo = provision.places(sandbox), sandbox.cargo
-  local variables = sandbox.is_warm and {} or M.common_variables(decision, places)
-  local work = places.space .. layout.WORK
-  add_job_variables(variables, execution, places)
+  local paths, init_files = sandbox.paths, sandbox.init_files
+  local variables = sandbox.is_warm and {} or M.common_variables(decision, paths)
+  local work = paths.space .. layout.WORK
+  add_job_variables(variables, execution, paths)
   return {
     type = "run",
     argument = execution.request.argv or { decision.profile.python, work .. "/main.py" },
     variable = variables,
     directory = work,
-    folder = cargo and cargo.folders,
-    file = cargo and cargo.files,
+    folder = init_files and init_files.folders,
+    file = init_files and init_files.files,
   }
 end
 
@@ -110,8 +110,8 @@ end
 ---@param decision script.Decision
 ---@return table<string, string>
 function M.sample_environment(decision)
-  local sample =
-    { id = "ID", decision = decision, sandbox = {}, agent = { tools = {} }, files_folder = "files" }
+  local sample = { id = "ID", decision = decision, agent = { tools = {} }, files_folder = "files" }
+  sample.sandbox = { paths = sandboxes.NATIVE_PATHS }
   sample.request = { argv = {}, contract = {} }
   local environment = {}
   for _, variable in

@@ -79,12 +79,12 @@ function Execution:launch(readiness)
   local limits, missing = self.decision.limits, json.array(readiness.controls_missing)
   missing[#missing + 1] = preparation.is_on_disk(self) and "hard_quota" or nil
   self.profile.controls_missing = missing
-  self.space = errors.check("sandbox_failed", self.sandbox.handle:space())
+  self.space = errors.check("sandbox_failed", self.sandbox:space())
   if self.request.app.id then
     self.tools = require("host.execution.tools").new(self)
     self.tools:open(readiness.uid)
   end
-  self.sandbox.handle:start(command.of(self), {
+  self.sandbox:start(command.of(self), {
     timeout_ms = plans.thousandths(limits.timeout_s),
     cpu_limit_ms = plans.thousandths(limits.max_cpu_seconds),
     monitor_interval_ms = plans.thousandths(limits.workspace_monitor_interval_s),
@@ -105,7 +105,7 @@ function Execution:watch()
   self.is_watched = true
   if self.is_launched and not self.end_of_output and not self.outcome and not self.failure then
     local live = require("host.execution.live")
-    self.end_of_output = live.report_output(self.sandbox.handle, self.request.server.on_event)
+    self.end_of_output = live.report_output(self.sandbox, self.request.server.on_event)
     if self.tools then
       self.tools:watch()
     end
@@ -116,15 +116,15 @@ end
 ---@param held boolean
 function Execution:hold_output(held)
   if self.is_launched and not self.outcome and not self.failure then
-    self.sandbox.handle:hold_output(held)
+    self.sandbox:hold_output(held)
   end
 end
 
 --- Safe at any moment.
 function Execution:cancel()
   self.is_cancelled = true
-  if self.sandbox and not self.sandbox.ended.values and not self.failure then
-    self.sandbox.handle:stop("cancelled")
+  if self.sandbox and not self.failure then
+    self.sandbox:stop("cancelled")
   end
 end
 
@@ -142,16 +142,15 @@ end
 
 ---@private
 function Execution:perform_remotely()
-  local remote = self.sandbox --[[@as remote.Sandbox]]
-  if not remote.ended.values then
-    remote:dispatch()
+  if not self.sandbox.ended.values then
+    self.sandbox:start()
     self.is_launched = true
     if self.is_watched then
       self:watch()
     end
   end
   self:await_end()
-  remote:merge()
+  self.sandbox:merge_results()
 end
 
 --- Raises if the sandbox failed, and adds the reasons to stop that only the host can know.
@@ -201,7 +200,8 @@ function Execution:perform()
     recording.start(self)
     return self:perform_remotely()
   end
-  local server, carries_programs = self.request.server, self.sandbox.cargo and self.sandbox.cargo.files
+  local server, carries_programs =
+    self.request.server, self.sandbox.init_files and self.sandbox.init_files.files
   local is_waiting = self.sandbox.ready.values and not self.sandbox.ended.values
   -- What is only written later can be drawn up while the program starts.
   local starts_first = carries_programs and is_waiting and server and server.defers_evidence

@@ -41,16 +41,16 @@ local function files_for(app, call)
 end
 
 ---@param decision script.Decision
----@param places execution.Places
+---@param paths sandbox.Paths
 ---@param call execution.IsolatedCall
 ---@return table
-local function command_for(decision, places, call)
-  local work, variables = places.space .. layout.WORK, {}
+local function command_for(decision, paths, call)
+  local work, variables = paths.space .. layout.WORK, {}
   for name, value in pairs(decision.environment) do
     variables[#variables + 1] = name .. "=" .. value
   end
-  variables[#variables + 1] = "HOME=" .. places.home
-  variables[#variables + 1] = places.tmp and "TMPDIR=" .. places.tmp
+  variables[#variables + 1] = "HOME=" .. paths.home
+  variables[#variables + 1] = paths.tmp and "TMPDIR=" .. paths.tmp
   local argv = call.bootstrap
       and { call.python or decision.profile.python, "-B", "-c", call.bootstrap, REQUESTS_FILE }
     or { work .. "/airlock", "isolated_call", REQUESTS_FILE }
@@ -82,7 +82,7 @@ function M.run(execution, sandbox, call)
     inputs.place(sandbox, files)
   end
   if not sandbox.ended.values then
-    sandbox.handle:start(command_for(decision, provision.places(sandbox), call), {
+    sandbox:start(command_for(decision, sandbox.paths, call), {
       timeout_ms = plans.thousandths(limits.timeout_s),
       cpu_limit_ms = plans.thousandths(limits.max_cpu_seconds),
       monitor_interval_ms = plans.thousandths(limits.workspace_monitor_interval_s),

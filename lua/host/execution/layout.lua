@@ -4,7 +4,6 @@ local M = {}
 M.WORK = "/workspace/work"
 M.OUT = "/workspace/out"
 M.LOGS = "/workspace/logs/executor"
-M.BRIDGE = "/supervisor-socket/bridge.sock"
 
 --- The side files are in the evidence, where no program can reach them.
 M.EVENTS_FILE = "comm_recorded_events.json"

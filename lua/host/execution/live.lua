@@ -16,17 +16,17 @@ local function split_unfinished(bytes)
 end
 
 --- Reports a started program's output from here on. Returns a function to call once it has ended.
----@param handle native.Sandbox
+---@param sandbox sandbox.Sandbox
 ---@param on_event fun(event: server.Event)
 ---@return fun()
-function M.report_output(handle, on_event)
+function M.report_output(sandbox, on_event)
   local held = { stdout = "", stderr = "" }
   local function report(stream, bytes)
     if bytes ~= "" then
       on_event({ type = stream, text = json.repair(bytes) })
     end
   end
-  handle:tap_output(function(stream, bytes)
+  sandbox:tap_output(function(stream, bytes)
     bytes, held[stream] = split_unfinished(held[stream] .. bytes)
     report(stream, bytes)
   end)
@@ -43,7 +43,7 @@ function M.progress(execution)
   if execution.outcome then
     return execution.outcome.started and execution.outcome or nil
   end
-  return execution.is_launched and not execution.failure and execution.sandbox.handle:progress() or nil
+  return execution.is_launched and not execution.failure and execution.sandbox:progress() or nil
 end
 
 ---@param execution execution.Execution

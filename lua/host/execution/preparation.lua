@@ -57,7 +57,7 @@ function M.build(execution)
   local quota, server = execution.quota, execution.request.server
   if quota.bytes and quota.input_bytes > quota.bytes then
     execution.sandbox = execution.sandbox or execution.request.open_sandbox(execution.mode)
-    execution.sandbox.handle:stop("space_bytes")
+    execution.sandbox:stop("space_bytes")
   elseif server then
     server.supply:provide(execution)
   else

@@ -1,25 +1,10 @@
---- Makes a sandbox of any mode ready for a program, and says where things are in it.
-local accounts = require("sandbox.accounts")
+--- Tells a sandbox of any mode what to build for an execution.
 local layout = require("host.execution.layout")
-local plans = require("sandbox.plan")
-local task = require("base.task")
 
 local M = {}
 
----@class execution.Places
----@field space string what comes before a path of `host.execution.layout`
----@field guest string what comes before a path of the guest's files
----@field home string
----@field tmp string?
----@field bridge string
-
-local NATIVE = { space = "", guest = "", home = accounts.HOME, bridge = layout.BRIDGE }
-
----@param sandbox sandbox.Sandbox? nil for any native one
----@return execution.Places
-function M.places(sandbox)
-  return sandbox and sandbox.places or NATIVE
-end
+---@class execution.Setup: sandbox.Setup
+---@field execution execution.Execution which a remote sandbox takes along
 
 --- Adds what no sandbox may see of an app.
 ---@param app app.App
@@ -45,34 +30,43 @@ function M.private_paths(request)
   return paths
 end
 
+--- The agent's settings over the app's.
+---@param execution execution.Execution
+---@return app.Runtime
+function M.runtime(execution)
+  local runtime = {}
+  for _, level in ipairs({ execution.request.app.descriptor.runtime, execution.agent.runtime }) do
+    for key, value in pairs(level) do
+      runtime[key] = value
+    end
+  end
+  return runtime
+end
+
+--- What containers and cluster jobs need to know of an execution.
+---@param execution execution.Execution
+---@return docker.Job
+function M.job(execution)
+  return {
+    execution_id = execution.id,
+    runtime = M.runtime(execution),
+    decision = execution.decision,
+    private_paths = M.private_paths(execution.request),
+    records = execution.request.store.records,
+  }
+end
+
 ---@param sandbox sandbox.Sandbox
 ---@param execution execution.Execution whose request and decision apply
 ---@param quota execution.Quota
 function M.build(sandbox, execution, quota)
-  local decision = execution.decision
-  local directories = { layout.WORK, layout.OUT .. "/" .. execution.files_folder, layout.LOGS }
-  if sandbox.prepare then
-    return sandbox:prepare(decision, directories, quota, execution)
-  end
-  local lease = sandbox.leased:wait()
-  if not lease then
-    return
-  end
-  local plan = plans.build(decision, {
-    uid = lease.uid,
-    pinned_ids = sandbox.pinned_ids,
-    directories = directories,
+  sandbox:prepare({
+    decision = execution.decision,
+    directories = { layout.WORK, layout.OUT .. "/" .. execution.files_folder, layout.LOGS },
     private_paths = M.private_paths(execution.request),
-    space_bytes = quota.bytes,
-    space_files = quota.files,
+    quota = quota,
+    execution = execution,
   })
-  sandbox:build(plan, decision.filter, decision.profile.seccomp)
-  -- The kernel then takes the namespaces apart while the result is drawn up.
-  sandbox.handle:end_early()
-  task.start(function()
-    sandbox.ended:wait()
-    sandbox.handle:dismiss()
-  end)
 end
 
 return M

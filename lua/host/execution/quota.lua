@@ -48,7 +48,7 @@ end
 ---@return string? stop_reason
 local function measure(sandbox, quota)
   local size = sandbox:send_to_worker({ type = "measure" }):wait()
-  local unlinked = sandbox.ended.values and 0 or sandbox.handle:unlinked_bytes()
+  local unlinked = sandbox.ended.values and 0 or sandbox:unlinked_bytes()
   if size.type == "failed" then
     return "unmeasurable"
   elseif quota.bytes and tonumber(size.bytes) + unlinked > quota.bytes then
@@ -72,7 +72,7 @@ function M.monitor(sandbox, quota, interval_s)
     local is_last = sandbox.ended.values ~= nil
     local reason = measure(sandbox, quota)
     if reason then
-      sandbox.handle:stop(reason)
+      sandbox:stop(reason)
     end
     if reason or is_last then
       return reason

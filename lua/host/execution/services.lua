@@ -23,7 +23,7 @@ Services.__index = Services
 ---@param path string
 ---@return string path as the program sees it
 function Services:shown(path)
-  return provision.places(self.execution.sandbox).space .. path
+  return self.execution.sandbox.paths.space .. path
 end
 
 ---@param arguments {name: string}
@@ -79,32 +79,15 @@ function Services:pull(arguments)
 end
 
 ---@private
----@param mode string
----@return sandbox.Sandbox
-function Services:open_sandbox(mode)
-  local launcher = mode == "local" and require("sandbox.sudo").launcher()
-  if launcher then
-    return require("sandbox.local").open(launcher)
-  end
-  local request = self.execution.request
-  if mode ~= "docker" then
-    return request.open_sandbox(mode)
-  end
-  return (request.open_container or require("host.execution.remote.tool_container").open)(self.execution)
-end
-
----@private
 ---@param call execution.IsolatedCall
 ---@return table? ran, errors.Error? problem
 function Services:run_isolated(call)
   if not self.cancels[call.call_id] then
     return nil, { code = "unavailable", message = "the call has ended" }
   end
-  local sandbox = self:open_sandbox(call.mode)
+  local sandbox = self.execution.request.open_sandbox(call.mode, provision.job(self.execution))
   self.cancels[call.call_id] = function()
-    if not sandbox.ended.values then
-      sandbox.handle:stop("cancelled")
-    end
+    sandbox:stop("cancelled")
   end
   local ran, problem =
     errors.catch(require("host.execution.isolated_call").run, self.execution, sandbox, call)

@@ -64,11 +64,8 @@ end
 ---@private
 ---@param problem errors.Error
 function Tools:give_up(problem)
-  local sandbox = self.execution.sandbox
   self.problem = problem
-  if not sandbox.ended.values then
-    sandbox.handle:stop("cancelled")
-  end
+  self.execution.sandbox:stop("cancelled")
 end
 
 ---@private
@@ -88,7 +85,7 @@ end
 --- nothing for the app's.
 ---@param uid integer the only one that may connect
 function Tools:open(uid)
-  self.fds[1] = errors.check("sandbox_failed", self.execution.sandbox.handle:bridge_listener())
+  self.fds[1] = errors.check("sandbox_failed", self.execution.sandbox:bridge_listener())
   if not self.execution.request.server then
     return self:attach(uid)
   end

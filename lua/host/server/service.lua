@@ -111,8 +111,8 @@ function Service:new_execution(order, deployment)
       self.registry:find(request.id):announce(event)
     end,
   }
-  function request.open_sandbox(mode)
-    return supply:open(mode)
+  function request.open_sandbox(mode, tool)
+    return supply:open(mode, tool)
   end
   function request.on_host_files_read() end
   return executions.new(request, nil, served.supervisor)

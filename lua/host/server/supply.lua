@@ -1,12 +1,11 @@
 --- Where a served execution gets its sandbox: from its app's pool, or else built on the spot.
-local decisions = require("host.execution.decision")
 local errors = require("base.errors")
 local kinds = require("host.server.pool.kind")
 local layout = require("host.execution.layout")
 local metrics = require("host.server.metrics")
+local modes = require("host.modes")
 local plans = require("sandbox.plan")
 local provision = require("host.execution.provision")
-local sandboxes = require("sandbox.sandbox")
 local task = require("base.task")
 local yards = require("host.server.pool.yard")
 
@@ -16,11 +15,9 @@ local M = {}
 local MAX_WAIT_S = 2
 local MAX_CARRIED_BYTES = 64 * 1024
 
----@class server.Supply
+---@class server.Supply: modes.Source
 ---@field yard pool.Yard?
 ---@field starts table<string, integer> how many executions got each sort of sandbox
----@field private spawner sandbox.Spawner?
----@field private unavailable string? why there is no spawner
 ---@field private pool_size integer
 local Supply = {}
 Supply.__index = Supply
@@ -41,16 +38,11 @@ end
 
 --- A sandbox that is not built yet.
 ---@param mode string
+---@param tool docker.Job?
 ---@return sandbox.Sandbox
-function Supply:open(mode)
+function Supply:open(mode, tool)
   yards.check_descriptors()
-  if mode == "local" then
-    return require("sandbox.local").open()
-  elseif decisions.is_remote(mode) then
-    return require("host.execution.remote.sandbox").open()
-  end
-  local spawner = errors.check("unavailable", self.spawner, self.unavailable)
-  return errors.check("sandbox_failed", sandboxes.open(spawner))
+  return modes.open(self, mode, tool)
 end
 
 ---@param sandbox pool.Sandbox
@@ -60,7 +52,7 @@ local function make_fit(sandbox, execution)
   local readiness, quota = kinds.readiness_of(sandbox), execution.quota
   if not readiness.values then
     local cancel = task.after(MAX_WAIT_S, function()
-      sandbox.handle:stop("discarded")
+      sandbox:stop("discarded")
     end)
     readiness:wait()
     cancel()
@@ -68,7 +60,7 @@ local function make_fit(sandbox, execution)
   local is_sized = execution.decision.profile.workspace_storage == "memory"
   if is_sized and (sandbox.quota.bytes ~= quota.bytes or sandbox.quota.files ~= quota.files) then
     if sandbox.ready:wait() then
-      sandbox.handle:resize(plans.set_space({ type = "resize" }, quota.bytes, quota.files))
+      sandbox:resize(plans.set_space({ type = "resize" }, quota.bytes, quota.files))
     end
     sandbox.resized:wait()
   end
@@ -117,10 +109,10 @@ function Supply:provide(execution)
   end
   local sandbox, files = self:obtain(execution), layout.OUT .. "/" .. execution.files_folder
   execution.sandbox = sandbox
-  sandbox.is_warm = sandbox.start == "warm" or sandbox.start == "template"
-  sandbox.cargo = { folders = { files:match("^(.*)/"), files }, files = carried_programs(execution) }
-  self.starts[sandbox.start] = self.starts[sandbox.start] + 1
-  execution.evidence:log("sandbox: " .. sandbox.start)
+  sandbox.is_warm = sandbox.start_method == "warm" or sandbox.start_method == "template"
+  sandbox.init_files = { folders = { files:match("^(.*)/"), files }, files = carried_programs(execution) }
+  self.starts[sandbox.start_method] = self.starts[sandbox.start_method] + 1
+  execution.evidence:log("sandbox: " .. sandbox.start_method)
 end
 
 ---@param pools pool.Pool[]

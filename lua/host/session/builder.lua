@@ -9,7 +9,7 @@ local fd = require("native.fd")
 local filters = require("host.session.filter")
 local moulds = require("host.session.moulds")
 local plans = require("host.session.plan")
-local sandboxes = require("sandbox.sandbox")
+local sandboxes = require("sandbox.native")
 local shells = require("host.session.shell")
 local spares = require("host.session.spares")
 local staleness = require("sandbox.staleness")
@@ -46,7 +46,7 @@ local REQUESTS_FAULT = {
 ---@field writes_through boolean whether any share is `rw`, which a spare must know from its start
 ---@field environment table<string, string>
 
----@class session.Sandbox: sandbox.Sandbox
+---@class session.Sandbox: sandbox.Native
 ---@field shell session.Shell
 
 ---@class session.Builder
@@ -154,14 +154,14 @@ function Builder:begin(recipe, blueprint)
   end
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   ---@cast sandbox session.Sandbox
-  sandbox.handle:set_filter(recipe.filter)
-  sandbox.handle:hand_over({ type = "become", fds = { self.shell_program, theirs } })
+  sandbox:set_filter(recipe.filter)
+  sandbox:hand_over({ type = "become", fds = { self.shell_program, theirs } })
   theirs:close()
   sandbox.shell = shells.open(ours, recipe.environment)
   task.start(function()
     local lease = sandbox.leased:wait()
     if lease then
-      sandbox.handle:build(plans.complete(plan, recipe.whole_root, lease.uid))
+      sandbox:build(plans.complete(plan, recipe.whole_root, lease.uid))
     end
   end)
   return sandbox
@@ -184,7 +184,7 @@ function Builder:take_spare(recipe, blueprint)
   local stamp, is_blind = views.stamp(blueprint.view, blueprint.shares)
   local spare = stamp and not is_blind and self.spares:take(recipe, stamp .. "\n" .. plans.stamp())
   if spare and spare.leased:wait() then
-    spare.handle:build(plans.second(recipe.plan, blueprint))
+    spare:build(plans.second(recipe.plan, blueprint))
     return spare
   elseif spare then
     spare.shell:close()

@@ -198,7 +198,7 @@ end
 --- The spawner kills a sandbox's file worker when it is asked for another.
 ---@private
 function Monitor:end_file_worker()
-  local socket = not self.session.dead_reason and self.session.sandbox.handle:start_worker(true)
+  local socket = not self.session.dead_reason and self.session.sandbox:start_worker(true)
   if socket then
     socket:close()
     self.has_ended_worker = true

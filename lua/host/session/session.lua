@@ -45,7 +45,7 @@ local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes
 ---@field lock semaphore.Semaphore shared by file calls and diffs; a commit holds it alone
 ---@field transfers integer how many file requests are not yet answered in full
 ---@field progress table? of a diff or commit
----@field sandbox sandbox.Sandbox
+---@field sandbox sandbox.Native
 ---@field private idle_since_ns number
 ---@field private cancel_idle_timer fun()?
 local Session = {}
@@ -90,9 +90,7 @@ function Session:stop(reason)
   end
   self.dead_reason = reason
   log.info("session_ended", { session_id = self.id, reason = reason })
-  if not self.sandbox.ended.values then
-    self.sandbox.handle:stop("stopped")
-  end
+  self.sandbox:stop("stopped")
   self.shell:close("the session ended: " .. reason)
 end
 
@@ -138,7 +136,7 @@ function Session:open_root()
     return nil
   end
   descriptors.need()
-  return assert(self.sandbox.handle:root())
+  return assert(self.sandbox:root())
 end
 
 ---@package
@@ -195,7 +193,7 @@ function M.start(id, blueprint, sandbox, on_idle)
     shell = sandbox.shell,
     lock = semaphore.new(),
     transfers = 0,
-    memory_uppers = sandbox.handle:take_uppers(),
+    memory_uppers = sandbox:take_uppers(),
   }, Session)
   sandbox.worker_in_root = true
   session:settle_shell()

@@ -11,7 +11,7 @@ local pathname = require("base.pathname")
 local semaphore = require("base.semaphore")
 local task = require("base.task")
 local uv = require("luv")
-local workers = require("sandbox.worker")
+local workers = require("sandbox.file_worker")
 
 local M = {}
 
@@ -212,14 +212,14 @@ end
 ---@private
 ---@param name string a directory beneath the upper root
 ---@param clear boolean
----@return sandbox.Worker? worker, string? problem
+---@return sandbox.FileWorker? worker, string? problem
 function Uppers:worker(name, clear)
   local started, worker =
     pcall(workers.start, self.spawner, { type = "upper", name = "/" .. name, clear = clear })
   return started and worker or nil, not started and errors.message_of(worker) or nil
 end
 
----@param worker sandbox.Worker
+---@param worker sandbox.FileWorker
 ---@param record session.UpperRecord
 ---@return session.UpperSize? size, string? problem
 local function measure(worker, record)

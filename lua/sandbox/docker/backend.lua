@@ -3,7 +3,7 @@
 --- `sandbox.docker.station` is the other end.
 local channel = require("native.channel")
 local errors = require("base.errors")
-local keepers = require("sandbox.keeper")
+local shims = require("sandbox.shim")
 local launchers = require("sandbox.docker.launcher")
 local snapshots = require("sandbox.snapshot")
 local task = require("base.task")
@@ -99,7 +99,7 @@ function Backend:start(payload, input, streams)
   self.channel, self.output =
     errors.check("sandbox_failed", opened, problem), snapshots.new_file(order.records:path())
   local fds = { input, self.output, unpack(streams or {}) }
-  fds[#fds + 1] = order.forward_input and keepers.STANDARD_INPUT or nil
+  fds[#fds + 1] = order.forward_input and shims.STANDARD_INPUT or nil
   self.may_have_started = true
   self.channel:send({ type = "begin", fds = fds, echo = streams ~= nil, forward_input = order.forward_input })
 end

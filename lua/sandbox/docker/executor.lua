@@ -1,9 +1,8 @@
 --- An executor container behind the interface of `sandbox.sandbox`. src/container/main.c is inside.
 local accounts = require("sandbox.accounts")
 local containers = require("sandbox.docker.containers")
-local errors = require("base.errors")
-local filter = require("native.filter")
-local keepers = require("sandbox.keeper")
+local sandboxes = require("sandbox.sandbox")
+local shims = require("sandbox.shim")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -11,14 +10,16 @@ local M = {}
 
 local TMPFS = 0x01021994
 
----@class docker.Executor: sandbox.Keeper
+---@class docker.Executor: sandbox.Shim
 ---@field package launch fun(quota: execution.Quota): native.Fd[]
+---@field package launcher docker.Launcher?
 ---@field package quota execution.Quota
 ---@field package filter string
 ---@field package usage table the entrypoint's latest
-local Executor = keepers.subclass("the executor's container")
+local Executor = sandboxes.class(shims.class)
+Executor.name = "the executor's container"
 
-Executor.places = {
+Executor.paths = {
   space = "",
   guest = containers.SOCKETS,
   home = accounts.HOME,
@@ -30,18 +31,11 @@ for _, area in ipairs(containers.TEMPORARY_AREAS) do
   table.insert(AREAS, area)
 end
 
----@param decision script.Decision
----@param directories string[]
----@param quota execution.Quota
-function Executor:prepare(decision, directories, quota)
-  local program, problem = filter.compile(decision.filter.rules, decision.filter.newest_call)
-  self.filter = errors.check(
-    "bad_profile",
-    program,
-    problem and "seccomp/" .. decision.profile.seccomp .. ".lua: " .. problem
-  )
-  self.limits, self.quota = decision.limits, quota
-  local control, listener = unpack(self.launch(quota))
+---@param setup sandbox.Setup
+function Executor:prepare(setup)
+  self.filter = sandboxes.compile_filter(setup.decision)
+  self.limits, self.quota = setup.decision.limits, setup.quota
+  local control, listener = unpack(self.launch(setup.quota))
   if self.ended.values then
     control:close()
     return listener:close()
@@ -52,7 +46,7 @@ function Executor:prepare(decision, directories, quota)
   if announcement then
     self.space_directory = announcement.fds[1]
     self:connect_files(announcement.fds[2])
-    self:make_directories(directories)
+    self:make_directories(setup.directories)
     self.ready:resolve({ uid = containers.UID, controls_missing = {} })
   end
 end
@@ -144,7 +138,7 @@ function Executor:receive(message)
 end
 
 ---@param command table
----@param run table as for a sandbox
+---@param run sandbox.Run
 function Executor:start(command, run)
   command.filter = self.filter
   self:run(command, run)
@@ -158,12 +152,31 @@ function Executor:start(command, run)
   end)
 end
 
+--- With a launcher of its own, this waits until the container is gone.
+function Executor:close()
+  shims.class.close(self)
+  if self.launcher then
+    self.launcher:close()
+  end
+end
+
 --- `launch` gives the control socket of a new container, and the bridge's listener.
 ---@param launch fun(quota: execution.Quota): native.Fd[]
 ---@return docker.Executor
 function M.open(launch)
-  local executor = keepers.new(Executor)
-  executor.launch, executor.usage = launch, {}
+  return sandboxes.new(Executor, { announced = task.future(), launch = launch, usage = {} })
+end
+
+--- For a process that can reach Docker itself.
+---@param job docker.Job
+---@return docker.Executor
+function M.open_directly(job)
+  local launcher = require("sandbox.docker.launcher").new(job)
+  local executor = M.open(function(quota)
+    launcher:probe()
+    return launcher:start_executor(quota)
+  end)
+  executor.launcher = launcher
   return executor
 end
 

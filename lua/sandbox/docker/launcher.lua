@@ -5,7 +5,7 @@ local errands = require("sandbox.errand")
 local errors = require("base.errors")
 local files = require("native.files")
 local json = require("base.json")
-local keepers = require("sandbox.keeper")
+local shims = require("sandbox.shim")
 local pathname = require("base.pathname")
 local task = require("base.task")
 local unix = require("native.unix")
@@ -20,7 +20,7 @@ local MAX_LOG_BYTES, SHOWN_LOG_BYTES = 1024 * 1024, 1024
 local OPEN_TO_ALL = tonumber("755", 8)
 local OUT, ERR = 1, 2
 
----@class docker.Order
+---@class docker.Job
 ---@field execution_id string
 ---@field runtime app.Runtime the agent's over the app's
 ---@field decision script.Decision
@@ -34,7 +34,7 @@ local OUT, ERR = 1, 2
 
 ---@class docker.Launcher
 ---@field setting docker.Setting
----@field package order docker.Order
+---@field package order docker.Job
 ---@field package engine docker.Engine
 ---@field package errand errand.Errand?
 ---@field package logs {size: integer, [integer]: string}[] standard output and error
@@ -163,7 +163,7 @@ end
 ---@private
 ---@param role string
 function Launcher:write_guest(role)
-  local entries = keepers.guest_files(self.setting.decision.profile.python)
+  local entries = shims.guest_files(self.setting.decision.profile.python)
   for index = 1, #entries, 2 do
     entries[index] = role .. "/" .. entries[index]
   end
@@ -238,7 +238,7 @@ function M.remove(place, id)
 end
 
 --- It reads the host's files, and starts nothing.
----@param order docker.Order
+---@param order docker.Job
 ---@return docker.Launcher
 function M.new(order)
   local settings, hidden_directories = order.runtime.docker or {}, {}

@@ -4,7 +4,7 @@ local protocol = require("host.mcp.protocol")
 local schemas = require("supervisor.json_schema")
 local signature = require("supervisor.signature")
 local uv = require("luv")
-local wire = require("host.execution.remote.wire")
+local wire = require("host.remote.wire")
 local with_json = dofile("tests/fuzz/with_json.lua")
 
 local ECHO = {

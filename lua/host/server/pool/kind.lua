@@ -75,7 +75,7 @@ function Kind:step_down(method, problem)
     })
     self:drop_templates()
     for index = #self.waiting, 1, -1 do
-      if self.waiting[index].start == method then
+      if self.waiting[index].start_method == method then
         table.remove(self.waiting, index):close()
       end
     end
@@ -170,7 +170,7 @@ function Kind:build_ahead()
   local plan, mould = self:next_plan()
   local sandbox = template and template:fork(quota, plan, mould)
     or self.yard:build(plan, recipe.filter, quota, { mould = mould })
-  sandbox.start = self.method
+  sandbox.start_method = self.method
   self:replace_when_gone(sandbox, template)
   if self.method == "warm" then
     warming.begin(sandbox, recipe:warm_command("warm"), recipe)
@@ -224,7 +224,7 @@ end
 ---@param sandbox pool.Sandbox
 ---@return task.Future
 function M.readiness_of(sandbox)
-  return sandbox.start == "pooled" and sandbox.ready or sandbox.warm
+  return sandbox.start_method == "pooled" and sandbox.ready or sandbox.warm
 end
 
 --- Returns a sandbox that is ready or on its way there, unless only a cold start is left.

@@ -15,7 +15,7 @@ local LONGEST_S = 120
 ---@param recipe pool.Recipe
 function M.begin(sandbox, command, recipe)
   local streams = { output_limit = recipe.decision.limits.max_output_bytes, with_report = recipe.is_python }
-  sandbox.handle:warm_up(command, streams)
+  sandbox:warm_up(command, streams)
 end
 
 ---@param outcome native.Outcome
@@ -32,7 +32,7 @@ end
 ---@return pool.Warmth
 function M.await(sandbox, logs_failures)
   local cancel = task.after(LONGEST_S, function()
-    sandbox.handle:stop("not warm after " .. LONGEST_S .. " s")
+    sandbox:stop("not warm after " .. LONGEST_S .. " s")
   end)
   local report, warmth = sandbox.warm:wait(), { import_paths = {} }
   cancel()

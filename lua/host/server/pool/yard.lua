@@ -3,7 +3,7 @@ local descriptors = require("base.descriptors")
 local errors = require("base.errors")
 local moulds = require("sandbox.mould")
 local plans = require("sandbox.plan")
-local sandboxes = require("sandbox.sandbox")
+local sandboxes = require("sandbox.native")
 local task = require("base.task")
 
 local M = {}
@@ -15,9 +15,9 @@ local MAX_DYING = 32
 --- Long enough for the evidence to be written, and the client to be woken with its result, first.
 local TEARDOWN_DELAY_S = 0.003
 
----@class pool.Sandbox: sandbox.Sandbox
+---@class pool.Sandbox: sandbox.Native
 ---@field quota execution.Quota the size of its space
----@field start "cold"|"pooled"|"warm"|"template"
+---@field start_method "cold"|"pooled"|"warm"|"template"
 ---@field is_taken boolean? by an execution
 ---@field on_closed fun()? called when nothing of it is left
 
@@ -56,7 +56,7 @@ end
 ---@param close fun(sandbox: sandbox.Sandbox)
 function Yard:take_apart(sandbox, close)
   sandbox.ended:wait()
-  sandbox.handle:dismiss()
+  sandbox:dismiss()
   sandbox.gone:wait()
   close(sandbox)
   self.dying = self.dying - 1
@@ -87,28 +87,28 @@ end
 ---@param plan table as in a recipe
 ---@param filter string
 ---@param quota execution.Quota
----@param options sandbox.SandboxOptions?
+---@param options sandbox.NativeOptions?
 ---@return pool.Sandbox
 function Yard:build(plan, filter, quota, options)
   local sandbox = errors.check("sandbox_failed", sandboxes.open(self.spawner, options))
   ---@cast sandbox pool.Sandbox
   local close, is_closed = sandbox.close, false
-  sandbox.quota, sandbox.start = quota, "cold"
+  sandbox.quota, sandbox.start_method = quota, "cold"
   function sandbox.close()
     if not is_closed then
       is_closed, self.dying = true, self.dying + 1
-      sandbox.handle:stop("discarded")
+      sandbox:stop("discarded")
       task.after(TEARDOWN_DELAY_S, function()
         self:take_apart(sandbox, close)
       end)
     end
   end
-  sandbox.handle:set_filter(filter)
+  sandbox:set_filter(filter)
   task.start(function()
     local lease = sandbox.leased:wait()
     if lease and not is_closed then
-      sandbox.handle:build(plans.complete(plan, lease.uid, quota.bytes, quota.files))
-      sandbox.handle:end_early()
+      sandbox:build(plans.complete(plan, lease.uid, quota.bytes, quota.files))
+      sandbox:end_early()
     end
   end)
   return sandbox

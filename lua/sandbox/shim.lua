@@ -1,42 +1,38 @@
---- The host's end of src/local/keeper.h, behind the interface of `sandbox.sandbox`. A subclass says
---- where the keeper comes from, in `prepare`, and what else a run needs, in `start`.
+--- What the mode `local` and an executor container share: a shim process (src/local/shim.h) runs the
+--- program and reports on it. A subclass starts or finds the shim, in `prepare`.
 local channel = require("native.channel")
 local errors = require("base.errors")
 local fd = require("native.fd")
-local outputs = require("native.output")
 local plans = require("sandbox.plan")
-local task = require("base.task")
+local sandboxes = require("sandbox.sandbox")
 local uv = require("luv")
-local workers = require("sandbox.worker")
+local workers = require("sandbox.file_worker")
 
 local M = {}
-
-local NO_OUTPUT = { head = "", tail = "", total = 0 }
 
 --- Never collected, which would close it.
 M.STANDARD_INPUT = fd.adopt(0)
 
----@class sandbox.Keeper: sandbox.Sandbox
+---@class sandbox.Shim: sandbox.Sandbox
 ---@field protected name string for messages
 ---@field protected control native.Channel
----@field protected files sandbox.Worker
+---@field protected files sandbox.FileWorker
 ---@field protected announced task.Future of its "ready"
 ---@field protected space_directory native.Fd
 ---@field protected listener native.Fd
 ---@field protected limits policy.Limits
----@field protected output native.Output?
 ---@field protected is_closed boolean?
----@field private began_ns number?
 ---@field private stop_reason string?
-local Keeper = {}
+local Shim = sandboxes.class()
 
 ---@protected
 ---@param message table "ended" or "failed", and perhaps with the `limit` that was hit
-function Keeper:finish(message)
+function Shim:finish(message)
   if self.ended.values then
     return
   end
-  local outcome = { stdout = NO_OUTPUT, stderr = NO_OUTPUT, report = NO_OUTPUT, failure = message.text }
+  local outcome = sandboxes.empty_outcome()
+  outcome.failure = message.text
   if self.output then
     outcome.stdout, outcome.stderr, outcome.report = self.output:finish()
   end
@@ -55,11 +51,11 @@ function Keeper:finish(message)
 end
 
 --- Gets each message after "ready".
-Keeper.receive = Keeper.finish
+Shim.receive = Shim.finish
 
 ---@protected
 ---@param socket native.Fd which this closes
-function Keeper:connect(socket)
+function Shim:connect(socket)
   local opened, problem = channel.open(socket, function(message)
     if message and message.type == "ready" then
       return self.announced:resolve(message)
@@ -72,13 +68,13 @@ end
 
 ---@protected
 ---@param socket native.Fd which this closes
-function Keeper:connect_files(socket)
+function Shim:connect_files(socket)
   self.files = workers.connect(socket)
 end
 
 ---@protected
 ---@param directories string[]
-function Keeper:make_directories(directories)
+function Shim:make_directories(directories)
   for _, directory in ipairs(directories) do
     local answer = self.files:send({ type = "directory", path = directory:sub(2) }):wait()
     errors.check("sandbox_failed", answer.type == "done" or nil, answer.text)
@@ -87,48 +83,25 @@ end
 
 ---@protected
 ---@param command table
----@param run table as for a sandbox
-function Keeper:run(command, run)
+---@param run sandbox.Run
+function Shim:run(command, run)
   if self.stop_reason or self.ended.values then
     return
   end
-  local output, writers = outputs.open(run.output_limit, run.echo)
-  self.output = errors.check("sandbox_failed", output, writers)
-  ---@cast writers native.Fd[]
+  local writers = self:open_output(run.output_limit, run.echo)
   local nothing = fd.adopt(errors.check("sandbox_failed", uv.fs_open("/dev/null", "r", 0)))
   command.fds =
     { run.forward_input and M.STANDARD_INPUT or nothing, unpack(writers, 1, run.with_report and 3 or 2) }
   command.timeout_ms = run.timeout_ms
   command.file_bytes = self.limits.max_file_bytes and self.limits.max_file_bytes + 1
-  self.began_ns = uv.hrtime()
   self.control:send(command)
   for _, file in ipairs({ nothing, unpack(writers) }) do
     file:close()
   end
 end
 
----@return table
-function Keeper:progress()
-  local progress = { wall_us = 0, cpu_us = 0, peak_memory_bytes = 0, stdout = NO_OUTPUT, stderr = NO_OUTPUT }
-  if self.output then
-    progress.wall_us = math.floor((uv.hrtime() - self.began_ns) / 1000)
-    progress.stdout, progress.stderr = self.output:captures()
-  end
-  return progress
-end
-
----@param tap fun(stream: string, bytes: string)
-function Keeper:tap_output(tap)
-  return self.output and self.output:tap(tap)
-end
-
----@param held boolean
-function Keeper:hold_output(held)
-  return self.output and self.output:hold(held)
-end
-
 ---@param reason string
-function Keeper:stop(reason)
+function Shim:stop(reason)
   if self.stop_reason or self.ended.values then
     return
   end
@@ -141,28 +114,23 @@ function Keeper:stop(reason)
 end
 
 ---@return native.Fd
-function Keeper:space()
+function Shim:space()
   return self.space_directory
 end
 
 ---@return native.Fd
-function Keeper:bridge_listener()
+function Shim:bridge_listener()
   return self.listener
-end
-
----@return number
-function Keeper.unlinked_bytes()
-  return 0
 end
 
 ---@param request table
 ---@return task.Future
-function Keeper:send_to_worker(request)
+function Shim:send_to_worker(request)
   return self.files:send(request)
 end
 
---- The keeper then ends every process, and itself.
-function Keeper:close()
+--- The shim then ends every process, and itself.
+function Shim:close()
   self.is_closed = true
   for _, name in ipairs({ "control", "files", "space_directory", "listener" }) do
     if self[name] then
@@ -175,23 +143,7 @@ function Keeper:close()
   end
 end
 
----@param name string
----@return any class
-function M.subclass(name)
-  local class = setmetatable({ name = name }, { __index = Keeper })
-  class.__index = class
-  return class
-end
-
-M.close = Keeper.close
-
----@param class table
----@return any keeper
-function M.new(class)
-  local keeper = { announced = task.future(), ready = task.future(), ended = task.future() }
-  keeper.handle = keeper
-  return setmetatable(keeper, class)
-end
+M.class = Shim
 
 ---@param python string
 ---@return string[] entries for `files.write`

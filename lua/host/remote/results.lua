@@ -11,7 +11,7 @@ local json = require("base.json")
 local reduction = require("host.execution.reduction")
 local task = require("base.task")
 local uv = require("luv")
-local wire = require("host.execution.remote.wire")
+local wire = require("host.remote.wire")
 
 local M = {}
 

@@ -7,7 +7,7 @@ local uv = require("luv")
 
 local M = {}
 
----@class sandbox.Worker
+---@class sandbox.FileWorker
 ---@field gone task.Future of the failure that every request gets from then on
 ---@field on_progress fun(progress: table)?
 ---@field package channel native.Channel
@@ -48,7 +48,7 @@ function Worker:close()
 end
 
 ---@param socket native.Fd which this closes
----@return sandbox.Worker
+---@return sandbox.FileWorker
 function M.connect(socket)
   local worker = setmetatable({ gone = task.future(), answers = {} }, Worker)
   local opened, message = channel.open(socket, function(answer)
@@ -62,7 +62,7 @@ end
 --- Has the spawner start a process that answers as a worker does. Raises if it cannot ask.
 ---@param spawner sandbox.Spawner
 ---@param request table to which this adds the channel
----@return sandbox.Worker
+---@return sandbox.FileWorker
 function M.start(spawner, request)
   require("base.descriptors").need()
   local ends = assert(uv.socketpair())

@@ -8,24 +8,11 @@ local provision = require("host.execution.provision")
 local snapshots = require("sandbox.snapshot")
 local task = require("base.task")
 local uv = require("luv")
-local wire = require("host.execution.remote.wire")
+local wire = require("host.remote.wire")
 
 local M = {}
 
 local FIRST_BYTE_PATIENCE_S, LAST_BYTE_PATIENCE_S = 0.25, 600
-
---- The agent's settings over the app's.
----@param execution execution.Execution
----@return app.Runtime
-function M.runtime(execution)
-  local runtime = {}
-  for _, level in ipairs({ execution.request.app.descriptor.runtime, execution.agent.runtime }) do
-    for key, value in pairs(level) do
-      runtime[key] = value
-    end
-  end
-  return runtime
-end
 
 --- The app's directory, and its storage if it has one.
 ---@param app app.App
@@ -42,7 +29,7 @@ end
 ---@return table<string, true> paths that no node gets
 local function kept_at_home(execution)
   local app, paths = execution.request.app, { [execution.request.store.state_path] = true }
-  local store = (M.runtime(execution).external or {}).store
+  local store = (provision.runtime(execution).external or {}).store
   for _, path in pairs({ (app.descriptor.hosting or {}).directory, store and store:sub(#"file://" + 1) }) do
     paths[uv.fs_realpath(path:find("^/") and path or app.directory .. "/" .. path) or path] = true
   end

@@ -3,18 +3,17 @@
 local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
-local luggage = require("host.execution.remote.luggage")
-local outputs = require("native.output")
+local luggage = require("host.remote.payload")
 local provision = require("host.execution.provision")
-local returns = require("host.execution.remote.returns")
+local returns = require("host.remote.results")
+local sandboxes = require("sandbox.sandbox")
 local snapshots = require("sandbox.snapshot")
 local task = require("base.task")
 local uv = require("luv")
-local wire = require("host.execution.remote.wire")
+local wire = require("host.remote.wire")
 
 local M = {}
 
-local NO_OUTPUT = { head = "", tail = "", total = 0 }
 --- For loading tools, placing inputs and packing the output.
 local WORKER_GRACE_S = 120
 --- A file may grow while it is packed, and a name may imply directories.
@@ -28,23 +27,10 @@ local SPARE_BYTES, SPARE_FILES = 1024 * 1024, 1000
 ---@field private packer snapshot.Packer?
 ---@field private input native.Fd?
 ---@field private directories string[]
----@field private output native.Output?
 ---@field private returning remote.Returns?
 ---@field private logs table<string, string>
 ---@field private problem errors.Error?
----@field private began_ns number?
-local Remote = {}
-Remote.__index = Remote
-
----@param stop_reason string?
----@param started boolean?
----@return native.Outcome
-local function bare_outcome(stop_reason, started)
-  local outcome =
-    { started = started or false, stop_reason = stop_reason, wall_us = 0, cpu_us = 0, peak_memory_bytes = 0 }
-  outcome.stdout, outcome.stderr, outcome.report = NO_OUTPUT, NO_OUTPUT, NO_OUTPUT
-  return outcome
-end
+local Remote = sandboxes.class()
 
 ---@param execution execution.Execution
 ---@param runtime app.Runtime
@@ -80,27 +66,18 @@ function Remote:pack(folder, files)
 end
 
 --- Reads the host's files, and starts no thread, so that the host can still drop its capabilities.
----@param decision script.Decision
----@param _ string[]
----@param quota execution.Quota
----@param execution execution.Execution
-function Remote:prepare(decision, _, quota, execution)
-  local request, runtime, timeout_s = execution.request, luggage.runtime(execution), decision.limits.timeout_s
-  check_tools(execution, runtime)
+---@param setup execution.Setup
+function Remote:prepare(setup)
+  local execution, request = setup.execution, setup.execution.request
+  local job, timeout_s =
+    provision.job(execution), --[[@as sandbox.Order]]
+    setup.decision.limits.timeout_s
+  check_tools(execution, job.runtime)
   self.execution, self.directories = execution, luggage.directories(request.app)
-  self.backend = require("sandbox." .. execution.mode .. ".backend").new({
-    execution_id = execution.id,
-    runtime = runtime,
-    secrets = request.app.secrets,
-    decision = decision,
-    quota = quota,
-    directories = self.directories,
-    private_paths = provision.private_paths(request),
-    records = request.store.records,
-    forward_input = request.forward_input,
-    patience_s = timeout_s and timeout_s + WORKER_GRACE_S,
-    max_output_bytes = returns.rules(execution).max_bytes,
-  })
+  job.secrets, job.quota, job.directories = request.app.secrets, setup.quota, self.directories
+  job.forward_input, job.patience_s = request.forward_input, timeout_s and timeout_s + WORKER_GRACE_S
+  job.max_output_bytes = returns.rules(execution).max_bytes
+  self.backend = require("sandbox." .. execution.mode .. ".backend").new(job)
   self.input, self.packer = snapshots.new_file(request.store.records:path()), snapshots.start()
   self.packer:add({ type = "begin", key = self.backend:key("input"), fds = { self.input } })
   self.packer:add({ type = "directory", path = layout.WORK:sub(2) })
@@ -167,10 +144,10 @@ function Remote:travel(returning, streams)
   end
   local output = backend:collect()
   if not output then
-    return bare_outcome(self.stopped:wait(), backend.may_have_started)
+    return sandboxes.empty_outcome(self.stopped:wait(), backend.may_have_started)
   end
   local report = returning:take(self.packer, output, backend:key("output"))
-  local outcome = report.outcome or bare_outcome()
+  local outcome = report.outcome or sandboxes.empty_outcome()
   if outcome.stop_reason == "cancelled" and not self.stopped.values and not report.failure then
     errors.raise("node_lost", "the cluster stopped the worker, as it does when it drains a node")
   elseif streams and not backend.shares_files then
@@ -196,25 +173,22 @@ function Remote:conduct(returning, streams)
   if problem and backend.may_have_started and not returning:has_report() then
     problem.may_have_effects = true
   end
-  self.ended:resolve(outcome or bare_outcome(nil, backend.may_have_started))
+  self.ended:resolve(outcome or sandboxes.empty_outcome(nil, backend.may_have_started))
 end
 
---- Stands in for launching the program. The execution then waits for `ended`, and calls `merge`.
-function Remote:dispatch()
+function Remote:start()
   local request, streams = self.execution.request, nil
   if request.echo or request.server then
-    local output, writers = outputs.open(self.execution.decision.limits.max_output_bytes or 0, request.echo)
-    self.output = errors.check("sandbox_failed", output, writers)
-    ---@cast writers native.Fd[]
+    local writers = self:open_output(self.execution.decision.limits.max_output_bytes or 0, request.echo)
     streams = { writers[1], writers[2] }
     writers[3]:close()
   end
-  self.began_ns, self.returning = uv.hrtime(), returns.new(self.execution)
+  self.returning = returns.new(self.execution)
   task.start(self.conduct, self, self.returning, streams)
 end
 
 --- Raises what went wrong at either end.
-function Remote:merge()
+function Remote:merge_results()
   if not self.returning then
     return
   end
@@ -224,31 +198,16 @@ function Remote:merge()
   return (self.problem or problem) and error(self.problem or problem)
 end
 
----@return table
-function Remote:progress()
-  local progress = bare_outcome()
-  progress.wall_us = math.floor((uv.hrtime() - self.began_ns) / 1000)
-  progress.stdout, progress.stderr = self.output:captures()
-  return progress
-end
-
----@param tap fun(stream: string, bytes: string)
-function Remote:tap_output(tap)
-  self.output:tap(tap)
-end
-
----@param held boolean
-function Remote:hold_output(held)
-  self.output:hold(held)
-end
-
 ---@param reason string
 function Remote:stop(reason)
+  if self.ended.values then
+    return
+  end
   self.stopped:resolve(reason)
-  if self.began_ns then
+  if self.returning then
     return self.backend:cancel()
   end
-  self.ended:resolve(bare_outcome(reason))
+  self.ended:resolve(sandboxes.empty_outcome(reason))
   self.ready:resolve(nil)
 end
 
@@ -258,19 +217,12 @@ function Remote:close()
       self[name]:close()
     end
   end
-  self.ended:resolve(bare_outcome("cancelled"))
+  self.ended:resolve(sandboxes.empty_outcome("cancelled"))
 end
 
 ---@return remote.Sandbox
 function M.open()
-  local sandbox = {
-    ready = task.future(),
-    ended = task.future(),
-    stopped = task.future(),
-    packed = { bytes = 0, files = 0 },
-  }
-  sandbox.handle = sandbox
-  return setmetatable(sandbox, Remote)
+  return sandboxes.new(Remote, { stopped = task.future(), packed = { bytes = 0, files = 0 } })
 end
 
 return M

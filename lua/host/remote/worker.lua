@@ -13,7 +13,7 @@ local json = require("base.json")
 local layout = require("host.execution.layout")
 local task = require("base.task")
 local uv = require("luv")
-local wire = require("host.execution.remote.wire")
+local wire = require("host.remote.wire")
 
 local M = {}
 
@@ -22,7 +22,7 @@ local PRIVATE = tonumber("700", 8)
 ---@class remote.FarEnd
 ---@field execution execution.Execution? once it may have had effects
 ---@field package station sandbox.Station
----@field package open_native fun(): sandbox.Sandbox
+---@field package open_sandbox fun(mode: string, tool: docker.Job?): sandbox.Sandbox
 ---@field package packer snapshot.Packer
 ---@field private payload remote.Payload
 ---@field private supervisor execution.Supervisor?
@@ -76,14 +76,6 @@ local function stand_in_hosting(folder)
 end
 
 ---@private
----@return sandbox.Sandbox
-function FarEnd:open_executor()
-  return require("sandbox.docker.executor").open(function(quota)
-    return self.station:launch_executor(quota)
-  end)
-end
-
----@private
 ---@param restored string
 ---@return execution.Request
 function FarEnd:request(restored)
@@ -109,12 +101,7 @@ function FarEnd:request(restored)
     echo = station.echo,
     forward_input = station.forward_input or standard_input ~= nil,
     store = evidences.open_store(station.scratch .. "/state"),
-    open_sandbox = function(mode)
-      return mode == "local" and require("sandbox.local").open() or self.open_native()
-    end,
-    open_container = station.launch_executor and function()
-      return self:open_executor()
-    end,
+    open_sandbox = self.open_sandbox,
     on_host_files_read = function() end,
   }
 end
@@ -134,9 +121,9 @@ end
 ---@return sandbox.Sandbox
 function FarEnd:open_main_sandbox()
   if self.payload.is_split then
-    return self:open_executor()
+    return self.open_sandbox("docker")
   end
-  local sandbox = self.open_native()
+  local sandbox = self.open_sandbox("native") --[[@as sandbox.Native]]
   -- Space on disk is named after a leased uid.
   sandbox.pinned_ids = self.payload.decision.profile.workspace_storage ~= "disk" and self.station.ids or nil
   return sandbox
@@ -205,11 +192,11 @@ function FarEnd:close()
 end
 
 ---@param station sandbox.Station
----@param open_native fun(): sandbox.Sandbox
+---@param open_sandbox fun(mode: string, tool: docker.Job?): sandbox.Sandbox
 ---@return remote.FarEnd
-function M.new(station, open_native)
+function M.new(station, open_sandbox)
   local packer = require("sandbox.snapshot").start()
-  return setmetatable({ station = station, open_native = open_native, packer = packer }, FarEnd)
+  return setmetatable({ station = station, open_sandbox = open_sandbox, packer = packer }, FarEnd)
 end
 
 return M
