@@ -22,7 +22,8 @@
 ---@field ended boolean
 ---@field last_output_ms number
 
---- One request and its response. No method waits. See src/net/server_exchange.h.
+--- One request and its response. No method waits.
+--- See exchange.h, body.h, response.h and pump.h in src/net/server.
 ---@class native.Exchange
 ---@field watch fun(self: native.Exchange, on_change: fun())
 ---@field state fun(self: native.Exchange): native.ExchangeState
@@ -55,7 +56,7 @@ function Exchange:save(count, file, done) end
 ---@param length integer
 function Exchange:reply_file(head, file, offset, length) end
 
---- See src/net/server.h.
+--- See src/net/server/server.h.
 ---@class native.HttpServer
 ---@field stop_accepting fun(self: native.HttpServer)
 ---@field close fun(self: native.HttpServer)

@@ -1,7 +1,7 @@
 #include <luv/luv.h>
 
-#include "net/server.h"
-#include "net/server_listen.h"
+#include "net/server/listen.h"
+#include "net/server/server.h"
 #include "script/bind_fd.h"
 #include "script/binding.h"
 #include "script/callback.h"

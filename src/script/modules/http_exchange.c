@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "net/server/body.h"
+#include "net/server/pump.h"
+#include "net/server/response.h"
 #include "script/bind_fd.h"
 #include "script/binding.h"
 #include "script/callback.h"

@@ -1,4 +1,8 @@
-#include "net/server_private.h"
+#include "net/server/server.h"
+
+#include "net/server/connection.h"
+#include "net/server/exchange.h"
+#include "net/server/request.h"
 
 /* Evicted connections are still counted by libmicrohttpd until it has seen them close. */
 enum { EVICTION_SLACK = 64 };
@@ -22,19 +26,12 @@ static void on_soon(uv_idle_t *soon)
     run(soon->data);
 }
 
-/* Not a timer: one that keeps restarting itself with no delay starves the rest of the loop. */
-void server_run_soon(struct server *server)
-{
-    if (!server->closing)
-        uv_idle_start(&server->soon, on_soon);
-}
-
 static void deliver_changes(struct server *server)
 {
     while (!STAILQ_EMPTY(&server->changed)) {
         struct exchange *exchange = STAILQ_FIRST(&server->changed);
         STAILQ_REMOVE_HEAD(&server->changed, link);
-        exchange_deliver(exchange);
+        request_deliver(exchange);
     }
 }
 
@@ -56,14 +53,14 @@ static struct MHD_Daemon *start_daemon(struct server *server, int listener)
 {
     const struct server_options *options = &server->options;
     /* clang-format off */
-    return MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, exchange_on_progress, server,
+    return MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, request_on_progress, server,
         MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, options->max_connections + EVICTION_SLACK,
         MHD_OPTION_CONNECTION_TIMEOUT, options->idle_seconds,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, options->connection_bytes,
         MHD_OPTION_NOTIFY_CONNECTION, connection_on_event, server,
         MHD_OPTION_URI_LOG_CALLBACK, connection_on_target, server,
-        MHD_OPTION_NOTIFY_COMPLETED, exchange_on_end, server,
+        MHD_OPTION_NOTIFY_COMPLETED, request_on_end, server,
         MHD_OPTION_END);
     /* clang-format on */
 }
@@ -87,6 +84,7 @@ struct server *server_open(uv_loop_t *loop, int listener, const struct server_op
 {
     struct server *server = allocate_zeroed(sizeof *server);
     server->loop = loop;
+    server->on_soon = on_soon;
     server->options = *options;
     TAILQ_INIT(&server->connections);
     STAILQ_INIT(&server->changed);

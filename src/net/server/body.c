@@ -1,24 +1,24 @@
-/* A request's body, one window at a time. */
-#include "base/io.h"
-#include "net/server_private.h"
+#include "net/server/body.h"
 
-enum MHD_Result body_receive(struct exchange *exchange, const char *data, size_t *length)
+#include "base/io.h"
+#include "net/server/exchange.h"
+#include "net/server/private.h"
+
+bool body_receive(struct exchange *exchange, const char *data, size_t count)
 {
-    size_t count = *length;
-    *length = 0;
     if (exchange->responding) {
         if (count > exchange->drain_bytes)
-            return MHD_NO;
+            return false;
         exchange->drain_bytes -= count;
-        return MHD_YES;
+        return true;
     }
     buffer_append(&exchange->inbox, data, count);
     if (exchange->inbox.failed)
-        return MHD_NO;
+        return false;
     if (exchange->inbox.length >= EXCHANGE_WINDOW)
         exchange_suspend(exchange);
     exchange_notify(exchange);
-    return MHD_YES;
+    return true;
 }
 
 static void read_more(struct exchange *exchange)

@@ -1,26 +1,14 @@
-/* The life of an exchange. Whenever it waits for its owner, its connection is suspended. */
-#include <string.h>
-#include <sys/socket.h>
+#include "net/server/request.h"
 
-#include "net/server_private.h"
+#include <string.h>
+
+#include "net/server/body.h"
+#include "net/server/connection.h"
+#include "net/server/exchange.h"
+#include "net/server/file.h"
+#include "net/server/pump.h"
 
 enum { SMALL_BODY_DIGITS = 4 };
-
-void exchange_release(struct exchange *exchange)
-{
-    if (--exchange->references == 0)
-        free(exchange);
-}
-
-void exchange_notify(struct exchange *exchange)
-{
-    if (exchange->queued || exchange->state.ended)
-        return;
-    exchange->queued = true;
-    exchange->references++;
-    STAILQ_INSERT_TAIL(&exchange->server->changed, exchange, link);
-    server_run_soon(exchange->server);
-}
 
 /* libmicrohttpd does not look at a suspended connection, so it would never notice the client leaving. */
 static void watch_hangup(struct exchange *exchange)
@@ -32,7 +20,7 @@ static void watch_hangup(struct exchange *exchange)
         exchange_abort(exchange);
 }
 
-void exchange_deliver(struct exchange *exchange)
+void request_deliver(struct exchange *exchange)
 {
     exchange->queued = false;
     if (exchange->announced) {
@@ -46,36 +34,6 @@ void exchange_deliver(struct exchange *exchange)
     if (exchange->suspended)
         watch_hangup(exchange);
     exchange_release(exchange);
-}
-
-void exchange_suspend(struct exchange *exchange)
-{
-    if (exchange->suspended)
-        return;
-    exchange->suspended = true;
-    MHD_suspend_connection(exchange->connection->handle);
-    if (!exchange->watching_hangup)
-        exchange_notify(exchange);
-}
-
-void exchange_resume(struct exchange *exchange)
-{
-    if (!exchange->suspended)
-        return;
-    exchange->suspended = false;
-    MHD_resume_connection(exchange->connection->handle);
-    /* Before version 1, resuming does not make the daemon's descriptor readable. */
-    server_run_soon(exchange->server);
-}
-
-void exchange_abort(struct exchange *exchange)
-{
-    if (exchange_is_over(exchange))
-        return;
-    exchange->state.gone = true;
-    shutdown(exchange->connection->socket, SHUT_RDWR);
-    exchange_resume(exchange);
-    exchange_notify(exchange);
 }
 
 static enum MHD_Result count_body_header(void *count, enum MHD_ValueKind kind, const char *name,
@@ -135,9 +93,9 @@ static enum MHD_Result on_head(struct exchange *exchange)
     return MHD_YES;
 }
 
-enum MHD_Result exchange_on_progress(void *data, struct MHD_Connection *handle, const char *path,
-                                     const char *method, const char *version, const char *body,
-                                     size_t *body_length, void **context)
+enum MHD_Result request_on_progress(void *data, struct MHD_Connection *handle, const char *path,
+                                    const char *method, const char *version, const char *body,
+                                    size_t *body_length, void **context)
 {
     (void)path;
     (void)version;
@@ -152,15 +110,18 @@ enum MHD_Result exchange_on_progress(void *data, struct MHD_Connection *handle, 
         return MHD_NO;
     if (!exchange->past_head)
         return on_head(exchange);
-    if (*body_length > 0)
-        return body_receive(exchange, body, body_length);
+    if (*body_length > 0) {
+        size_t count = *body_length;
+        *body_length = 0;
+        return body_receive(exchange, body, count) ? MHD_YES : MHD_NO;
+    }
     exchange->state.body_complete = true;
     exchange_notify(exchange);
     return respond_or_wait(exchange);
 }
 
-void exchange_on_end(void *data, struct MHD_Connection *handle, void **context,
-                     enum MHD_RequestTerminationCode reason)
+void request_on_end(void *data, struct MHD_Connection *handle, void **context,
+                    enum MHD_RequestTerminationCode reason)
 {
     (void)data;
     (void)handle;
@@ -181,58 +142,4 @@ void exchange_on_end(void *data, struct MHD_Connection *handle, void **context,
     buffer_free(&exchange->inbox);
     buffer_free(&exchange->outbox);
     exchange_release(exchange);
-}
-
-struct exchange_head exchange_head(const struct exchange *exchange)
-{
-    const struct connection *connection = exchange->connection;
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
-    return (struct exchange_head){.method = exchange->method,
-                                  .target = connection->target,
-                                  .size = info ? info->header_size : 0,
-                                  .local_address = connection->local_address};
-}
-
-struct visit {
-    exchange_header_visitor *visit;
-    void *data;
-};
-
-static enum MHD_Result visit_header(void *data, enum MHD_ValueKind kind, const char *name, size_t name_length,
-                                    const char *value, size_t value_length)
-{
-    (void)kind;
-    (void)name_length;
-    const struct visit *visit = data;
-    visit->visit(visit->data, name, value ? value : "", value_length);
-    return MHD_YES;
-}
-
-void exchange_visit_headers(const struct exchange *exchange, exchange_header_visitor *visit, void *data)
-{
-    MHD_get_connection_values_n(exchange->connection->handle, MHD_HEADER_KIND, visit_header,
-                                &(struct visit){visit, data});
-}
-
-const struct exchange_state *exchange_state(const struct exchange *exchange)
-{
-    return &exchange->state;
-}
-
-void exchange_watch(struct exchange *exchange, void (*on_change)(void *data), void *data)
-{
-    exchange->on_change = on_change;
-    exchange->data = data;
-}
-
-void exchange_protect(struct exchange *exchange)
-{
-    exchange->is_protected = true;
-}
-
-void exchange_disable_timeout(struct exchange *exchange)
-{
-    if (!exchange_is_over(exchange))
-        MHD_set_connection_option(exchange->connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
 }

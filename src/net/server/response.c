@@ -1,7 +1,11 @@
-/* A response: either whole, or fed through the outbox. */
+#include "net/server/response.h"
+
 #include <string.h>
 
-#include "net/server_private.h"
+#include "net/server/exchange.h"
+#include "net/server/file.h"
+#include "net/server/private.h"
+#include "net/server/pump.h"
 
 enum { SEND_BLOCK = 128 * 1024 };
 
@@ -36,21 +40,16 @@ int exchange_reply(struct exchange *exchange, const struct response_head *head, 
                  MHD_create_response_from_buffer(length, (void *)body, MHD_RESPMEM_MUST_COPY));
 }
 
-static size_t backlog(const struct exchange *exchange)
-{
-    return exchange->outbox.length - exchange->outbox_sent;
-}
-
 static size_t take_output(struct exchange *exchange, char *block, size_t room)
 {
-    size_t count = backlog(exchange) < room ? backlog(exchange) : room;
+    size_t count = exchange_backlog(exchange) < room ? exchange_backlog(exchange) : room;
     memcpy(block, exchange->outbox.data + exchange->outbox_sent, count);
     exchange->outbox_sent += count;
-    if (exchange->outbox_sent >= backlog(exchange)) {
+    if (exchange->outbox_sent >= exchange_backlog(exchange)) {
         buffer_drop_front(&exchange->outbox, exchange->outbox_sent);
         exchange->outbox_sent = 0;
     }
-    if (exchange->state.congested && backlog(exchange) < EXCHANGE_WINDOW) {
+    if (exchange->state.congested && exchange_backlog(exchange) < EXCHANGE_WINDOW) {
         exchange->state.congested = false;
         file_source_continue(exchange);
         pump_continue(exchange);
@@ -65,7 +64,7 @@ static ssize_t on_writable(void *data, uint64_t position, char *block, size_t ro
     struct exchange *exchange = data;
     if (exchange->state.gone)
         return MHD_CONTENT_READER_END_WITH_ERROR;
-    if (backlog(exchange) > 0)
+    if (exchange_backlog(exchange) > 0)
         return (ssize_t)take_output(exchange, block, room);
     if (exchange->finished)
         return MHD_CONTENT_READER_END_OF_STREAM;
@@ -73,7 +72,7 @@ static ssize_t on_writable(void *data, uint64_t position, char *block, size_t ro
     return 0;
 }
 
-int response_start_sized(struct exchange *exchange, const struct response_head *head, uint64_t size)
+static int start_sized(struct exchange *exchange, const struct response_head *head, uint64_t size)
 {
     if (exchange_is_over(exchange) || exchange->responding)
         return 0;
@@ -84,19 +83,19 @@ int response_start_sized(struct exchange *exchange, const struct response_head *
 
 int exchange_start_stream(struct exchange *exchange, const struct response_head *head)
 {
-    return response_start_sized(exchange, head, MHD_SIZE_UNKNOWN);
+    return start_sized(exchange, head, MHD_SIZE_UNKNOWN);
 }
 
-void exchange_write(struct exchange *exchange, const char *data, size_t length)
+int exchange_reply_file(struct exchange *exchange, const struct response_head *head, int fd, uint64_t offset,
+                        uint64_t length)
 {
-    if (exchange_is_over(exchange) || exchange->finished || length == 0)
-        return;
-    buffer_append(&exchange->outbox, data, length);
-    exchange->state.congested = backlog(exchange) >= EXCHANGE_WINDOW;
-    exchange->state.last_output_ms = uv_now(exchange->loop);
-    if (exchange->outbox.failed)
-        exchange_abort(exchange);
-    exchange_resume(exchange);
+    struct file_source *file = file_source_new(exchange->loop, fd, offset, length);
+    if (exchange->responding || start_sized(exchange, head, length) < 0) {
+        file_source_discard(file);
+        return -1;
+    }
+    file_source_start(exchange, file);
+    return 0;
 }
 
 void exchange_finish(struct exchange *exchange)

@@ -1,6 +1,7 @@
-/* A file as a response. Reading can wait for a disk, and the last close on an overlay can sync a whole
- * filesystem, so both happen on other threads. */
-#include "net/server_private.h"
+#include "net/server/file.h"
+
+#include "net/server/exchange.h"
+#include "net/server/private.h"
 
 struct file_source {
     uv_work_t work;
@@ -27,7 +28,7 @@ static void on_closed(uv_work_t *work, int status)
     free(work->data);
 }
 
-static void discard(struct file_source *file)
+void file_source_discard(struct file_source *file)
 {
     uv_queue_work(file->loop, &file->work, close_file, on_closed);
 }
@@ -40,7 +41,7 @@ void file_source_stop(struct exchange *exchange)
     exchange->file = NULL;
     file->exchange = NULL;
     if (!file->reading)
-        discard(file);
+        file_source_discard(file);
 }
 
 static void read_block(uv_work_t *work)
@@ -56,7 +57,7 @@ static void on_block(uv_work_t *work, int status)
     struct file_source *file = work->data;
     file->reading = false;
     if (!file->exchange) {
-        discard(file);
+        file_source_discard(file);
     } else if (file->count <= 0) {
         exchange_abort(file->exchange);
     } else {
@@ -80,23 +81,22 @@ void file_source_continue(struct exchange *exchange)
     }
 }
 
-int exchange_reply_file(struct exchange *exchange, const struct response_head *head, int fd, uint64_t offset,
-                        uint64_t length)
+struct file_source *file_source_new(uv_loop_t *loop, int fd, uint64_t offset, uint64_t length)
 {
     size_t block_size = length < EXCHANGE_WINDOW ? length : EXCHANGE_WINDOW;
     struct file_source *file = allocate_zeroed(sizeof *file + block_size);
     *file = (struct file_source){.work.data = file,
-                                 .loop = exchange->loop,
-                                 .exchange = exchange,
+                                 .loop = loop,
                                  .fd = fd,
                                  .offset = offset,
                                  .remaining = length,
                                  .block_size = block_size};
-    if (exchange->responding || response_start_sized(exchange, head, length) < 0) {
-        discard(file);
-        return -1;
-    }
+    return file;
+}
+
+void file_source_start(struct exchange *exchange, struct file_source *file)
+{
+    file->exchange = exchange;
     exchange->file = file;
     file_source_continue(exchange);
-    return 0;
 }

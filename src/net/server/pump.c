@@ -1,7 +1,9 @@
-/* A pipe or socket as the source of a stream. It is read only while the client keeps up. */
+#include "net/server/pump.h"
+
 #include <string.h>
 
-#include "net/server_private.h"
+#include "net/server/exchange.h"
+#include "net/server/private.h"
 
 enum { READ_BLOCK = 64 * 1024 };
 

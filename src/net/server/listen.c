@@ -1,4 +1,4 @@
-#include "net/server_listen.h"
+#include "net/server/listen.h"
 
 #include <fcntl.h>
 #include <netdb.h>

@@ -1,9 +1,9 @@
-/* Open connections. At the limit a newcomer displaces the longest unused one, so that peers who only hold
- * connections open cannot lock anybody out. */
+#include "net/server/connection.h"
+
 #include <string.h>
 #include <sys/socket.h>
 
-#include "net/server_private.h"
+#include "net/server/exchange.h"
 
 /* The newcomer is last in the list, so it goes itself when all the others are protected. */
 static void evict_one(struct server *server)
