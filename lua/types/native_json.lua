@@ -47,4 +47,9 @@ function M.from_base64(text) end
 ---@return number nearest
 function M.to_double(text) end
 
+--- Converts UTF-16 that starts with a byte order mark to UTF-8.
+---@param bytes string
+---@return string? text, integer? position of the first byte that is not part of a character
+function M.from_utf16(bytes) end
+
 return M

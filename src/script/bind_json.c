@@ -1,4 +1,5 @@
 /* native.json: the byte-by-byte parts of lua/base/json. lua/types/native_json.lua describes each function. */
+#include <iconv.h>
 #include <sodium.h>
 #include <string.h>
 
@@ -66,6 +67,30 @@ static int repair(lua_State *L)
     return push_buffer(L, &repaired);
 }
 
+static int from_utf16(lua_State *L)
+{
+    size_t length = 0;
+    char *rest = (char *)luaL_checklstring(L, 1, &length);
+    size_t unread = length;
+    size_t room = 2 * length; /* two bytes become at most three */
+    auto_buffer struct buffer converted = {0};
+    char *end = buffer_reserve(&converted, room);
+    if (!end)
+        return push_buffer(L, &converted);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return luaL_error(L, "the C library cannot convert UTF-16: %s", strerror(errno));
+    iconv(converter, &rest, &unread, &end, &room);
+    iconv_close(converter);
+    if (unread > 0) {
+        lua_pushnil(L);
+        lua_pushnumber(L, (lua_Number)(length - unread + 1));
+        return 2;
+    }
+    converted.length = (size_t)(end - converted.data);
+    return push_buffer(L, &converted);
+}
+
 static int quote(lua_State *L)
 {
     size_t length = 0;
@@ -118,6 +143,7 @@ int luaopen_native_json(lua_State *L)
         {"scan", scan},
         {"is_utf8", is_utf8},
         {"repair", repair},
+        {"from_utf16", from_utf16},
         {"quote", quote},
         {"to_base64", to_base64},
         {"from_base64", from_base64},
