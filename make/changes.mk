@@ -2,7 +2,7 @@
 programs: build/airlock-commit build/airlock-diff
 
 CHANGES_OBJECTS = $(call objects,base changes)
-LIVE_TREE_OBJECTS = $(patsubst %,build/objects/workspace/live/%.o,copy mode patience place remove)
+LIVE_TREE_OBJECTS = $(patsubst %,build/objects/workspace/live/%.o,copy deadline location mode remove)
 
 build/airlock-commit: build/objects/changes/commit/main.o $(call objects,changes/commit) $(CHANGES_OBJECTS) \
 		$(LIVE_TREE_OBJECTS)

@@ -43,7 +43,7 @@ int process_lower_limit(int resource, rlim_t soft, rlim_t hard)
     return setrlimit(resource, &limit);
 }
 
-int process_volunteer_for_oom(const char *setting, struct error *err)
+int process_raise_oom_score(const char *setting, struct error *err)
 {
     auto_close int fd = open(setting, O_WRONLY | O_CLOEXEC);
     return fd < 0 || write_all(fd, "1000", 4) < 0 ? error_errno(err, "raise the OOM score") : 0;

@@ -17,8 +17,9 @@ bool process_has_only_ids(uid_t uid, gid_t gid);
 /* Sets a resource limit, but never above the present hard one. Fails with -1 and errno. */
 MUST_CHECK int process_lower_limit(int resource, rlim_t soft, rlim_t hard);
 
-/* Makes this process the kernel's first victim. `setting` is the path of its oom_score_adj. */
-MUST_CHECK int process_volunteer_for_oom(const char *setting, struct error *err);
+/* Makes this process the first that the kernel kills when memory runs out. `setting` is the path of its
+ * oom_score_adj. */
+MUST_CHECK int process_raise_oom_score(const char *setting, struct error *err);
 
 /* Copies the descriptors to 0, 1, 2 and so on. `fds` names a copy of each at all times, also after a failure,
  * which is -1 and errno. The caller closes those from `count` up. */

@@ -325,7 +325,7 @@ static void on_connection(uv_stream_t *listener, int status)
     uid_t uid = peer_uid(connection);
     if (uid != bridge->uid) {
         turn_away(connection, REFUSAL("unauthorized", "this socket belongs to another execution"));
-        bridge->events->stranger(bridge->data, uid);
+        bridge->events->wrong_uid(bridge->data, uid);
     } else if (bridge->handles > MAX_CONNECTIONS + 2) {
         turn_away(connection, REFUSAL("bad_request", "this execution already has 1,024 connections"));
     } else {

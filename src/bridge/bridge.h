@@ -22,7 +22,7 @@ struct bridge_events {
     /* Answer each `index` once. `json` is NULL when the request was too large and has been skipped. */
     void (*request)(void *data, int index, const char *json, size_t length);
     /* Another uid connected, and was turned away unread. */
-    void (*stranger)(void *data, uid_t uid);
+    void (*wrong_uid)(void *data, uid_t uid);
 };
 
 /* Takes over `listener`. `token` has BRIDGE_TOKEN_LENGTH characters. */

@@ -40,7 +40,7 @@ int confine_program(const struct message *run, struct error *err)
     if (prctl(PR_SET_DUMPABLE, 1) < 0)
         return error_errno(err, "regain its own files in /proc");
     /* When the container runs out of memory, the entrypoint must be left to say so. */
-    if (process_volunteer_for_oom("/proc/self/oom_score_adj", err) < 0)
+    if (process_raise_oom_score("/proc/self/oom_score_adj", err) < 0)
         return -1;
     return process_load_filter(run, "filter", err);
 }

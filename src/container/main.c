@@ -1,7 +1,7 @@
 /* airlock-entrypoint: PID 1 of Airlock's containers, and all that runs there with root's capabilities.
  *
  *   airlock-entrypoint executor          hands the writable mounts to the executor, drops its capabilities,
- *                                        and is a keeper (see local/keeper.h) for whoever listens on CONTROL.
+ *                                        and is a shim (see local/shim.h) for whoever listens on CONTROL.
  *                                        It first says "ready", with its root and the socket for file calls.
  *   airlock-entrypoint combined ARG...   opens the container's cgroups to a spawner, and becomes ARG... */
 #include <fcntl.h>
@@ -15,7 +15,7 @@
 #include "container/cgroups.h"
 #include "container/confine.h"
 #include "init/unlinked.h"
-#include "local/keeper.h"
+#include "local/shim.h"
 
 #define CONTROL "/supervisor-socket/control.sock"
 
@@ -49,34 +49,34 @@ static int dial(struct error *err)
     return take_fd(&fd);
 }
 
-static int announce(struct keeper *keeper, struct error *err)
+static int announce(struct shim *shim, struct error *err)
 {
     int ends[2];
-    keeper->space = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (keeper->space < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+    shim->space = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (shim->space < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_errno(err, "prepare for file calls");
-    keeper->files = ends[0];
+    shim->files = ends[0];
     struct message ready = message_new("ready");
-    message_add_fd(&ready, fcntl(keeper->space, F_DUPFD_CLOEXEC, 0));
+    message_add_fd(&ready, fcntl(shim->space, F_DUPFD_CLOEXEC, 0));
     message_add_fd(&ready, ends[1]);
-    return message_send(keeper->control, ready) < 0 ? error_errno(err, "reach the supervisor") : 0;
+    return message_send(shim->control, ready) < 0 ? error_errno(err, "reach the supervisor") : 0;
 }
 
 static int keep_executor(struct error *err)
 {
-    struct keeper keeper = {.confine = confine_program, .add_usage = add_usage};
+    struct shim shim = {.confine = confine_program, .add_usage = add_usage};
     umask(022);
     (void)signal(SIGPIPE, SIG_IGN);
     for (size_t i = 0; i < COUNT_OF(writable_mounts); i++)
         if (lchown(writable_mounts[i], EXECUTOR_UID, EXECUTOR_GID) < 0)
             return error_errno(err, "give '%s' to the executor", writable_mounts[i]);
     if (confine_entrypoint(err) < 0 || container_read_usage(&at_start, err) < 0 ||
-        keeper_prepare(&keeper, err) < 0)
+        shim_prepare(&shim, err) < 0)
         return -1;
-    keeper.control = dial(err);
-    if (keeper.control < 0 || announce(&keeper, err) < 0)
+    shim.control = dial(err);
+    if (shim.control < 0 || announce(&shim, err) < 0)
         return -1;
-    keeper_serve(&keeper);
+    shim_serve(&shim);
     return 0;
 }
 

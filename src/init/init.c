@@ -17,14 +17,14 @@
 #include "init/unlinked.h"
 
 enum { RUN_MAX_BYTES = 8 * 1024 * 1024 };
-enum { HOST, CHILDREN, TIMER, BRIEFING, WATCHED_COUNT };
+enum { HOST, CHILDREN, TIMER, JOB_SOCKET, WATCHED_COUNT };
 
 struct init {
     struct pollfd watched[WATCHED_COUNT];
-    struct nest *nest;
+    struct nested_handles *nested;
     pid_t program;          /* 0 until it is started */
     struct message streams; /* that came before their command */
-    int briefing;
+    int job_socket;
     bool lingers;
     bool counts_orphans;
     bool is_template;
@@ -73,23 +73,23 @@ static int warm_up(struct init *init, struct message *request, struct error *err
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_errno(err, "create a socket pair");
-    init->briefing = init->watched[BRIEFING].fd = ends[0];
+    init->job_socket = init->watched[JOB_SOCKET].fd = ends[0];
     init->lingers = init->is_template = message_find(request, "is_template", &unused);
     message_add_fd(request, ends[1]);
-    if (init->nest->namespaces.fd_count == 0)
+    if (init->nested->namespaces.fd_count == 0)
         init->program = start_program(request, err);
     else if (chdir(message_text(request, "directory")) < 0)
         return error_errno(err, "enter '%s'", message_text(request, "directory"));
     else
-        init->program = warm_adopt(init->nest, request, ends[0], err);
+        init->program = warm_adopt(init->nested, request, ends[0], err);
     return init->program < 0 ? -1 : 0;
 }
 
 static int run(struct init *init, struct message *request, struct error *err)
 {
     struct field unused;
-    auto_close int briefing = take_fd(&init->briefing);
-    init->watched[BRIEFING].fd = -1;
+    auto_close int job_socket = take_fd(&init->job_socket);
+    init->watched[JOB_SOCKET].fd = -1;
     init->lingers = message_find(request, "lingers", &unused);
     init->counts_orphans = message_find(request, "counts_orphans", &unused);
     if (set_timer(init->watched[TIMER].fd, message_number(request, "timeout_ms")) < 0)
@@ -97,14 +97,14 @@ static int run(struct init *init, struct message *request, struct error *err)
     if (place_files(request, err) < 0)
         return -1;
     if (init->program)
-        return warm_brief(briefing, request, err);
+        return warm_send_job(job_socket, request, err);
     for (size_t i = 0; i < init->streams.fd_count; i++)
         message_add_fd(request, message_take_fd(&init->streams, i));
     init->program = start_program(request, err);
     return init->program < 0 ? -1 : 0;
 }
 
-static int obey(struct init *init, struct message *request, struct error *err)
+static int handle_request(struct init *init, struct message *request, struct error *err)
 {
     if (message_is(request, "measure"))
         return answer_measure(init->watched[HOST].fd) < 0 ? error_errno(err, "reach the host") : 0;
@@ -147,30 +147,30 @@ static void report_exit(const struct init *init, int status)
 }
 
 /* Takes over `request`, the host's first. */
-static int serve(int channel, struct nest *nest, struct message *request, struct error *err)
+static int serve(int channel, struct nested_handles *nested, struct message *request, struct error *err)
 {
-    struct init init = {.nest = nest,
-                        .briefing = -1,
+    struct init init = {.nested = nested,
+                        .job_socket = -1,
                         .watched = {
                             [HOST] = {.fd = channel, .events = POLLIN},
                             [CHILDREN] = {.fd = watch_children(), .events = POLLIN},
                             [TIMER] = {.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), .events = POLLIN},
-                            [BRIEFING] = {.fd = -1, .events = POLLIN},
+                            [JOB_SOCKET] = {.fd = -1, .events = POLLIN},
                         }};
     struct pollfd *watched = init.watched;
     if (watched[CHILDREN].fd < 0 || watched[TIMER].fd < 0)
         return error_errno(err, "watch the program");
 
     for (bool has_request = true;; has_request = watched[HOST].revents) {
-        if (has_request && obey(&init, request, err) < 0)
+        if (has_request && handle_request(&init, request, err) < 0)
             return -1;
         message_free(request);
         int status;
         if (TEMP_FAILURE_RETRY(poll(watched, WATCHED_COUNT, -1)) < 0)
             return error_errno(err, "watch the program");
-        if (watched[BRIEFING].revents) {
-            warm_pass_on(watched[BRIEFING].fd, channel);
-            watched[BRIEFING].fd = -1;
+        if (watched[JOB_SOCKET].revents) {
+            warm_pass_on(watched[JOB_SOCKET].fd, channel);
+            watched[JOB_SOCKET].fd = -1;
         }
         if (has_ended(watched[CHILDREN].fd, init.program, &status)) {
             report_exit(&init, status);
@@ -201,14 +201,14 @@ static int become(int channel, uint64_t asked_ns, const struct message *request,
     return error_errno(err, "start airlock-shell");
 }
 
-void init_main(int channel, struct nest *nest, uint64_t asked_ns)
+void init_main(int channel, struct nested_handles *nested, uint64_t asked_ns)
 {
     struct error err;
     struct message request = {0};
     if (message_read(channel, &request, RUN_MAX_BYTES) != TRANSFER_DONE)
         _exit(EXIT_FAILURE);
     if ((message_is(&request, "become") ? become(channel, asked_ns, &request, &err)
-                                        : serve(channel, nest, &request, &err)) == 0)
+                                        : serve(channel, nested, &request, &err)) == 0)
         _exit(EXIT_SUCCESS);
     message_send(channel, message_from_error(&err));
     _exit(EXIT_FAILURE);

@@ -26,4 +26,4 @@
 #pragma once
 #include "init/warm.h"
 
-_Noreturn void init_main(int channel, struct nest *nest, uint64_t asked_ns);
+_Noreturn void init_main(int channel, struct nested_handles *nested, uint64_t asked_ns);

@@ -7,34 +7,34 @@
 
 enum { ANSWER_MAX_BYTES = 4096 };
 
-static int ask_template(struct nest *nest, struct message *request, struct error *err)
+static int ask_template(struct nested_handles *nested, struct message *request, struct error *err)
 {
     auto_close int template = message_take_fd(request, request->fd_count - 2);
     struct field filter;
     if (!message_find(request, "filter", &filter))
         return error_set(err, EINVAL, "the host sent no system call filter for the template's child");
-    struct message order = message_new("fork");
-    message_add_number(&order, "uid", getuid());
-    message_add_number(&order, "namespaces", nest->namespaces.fd_count - nest->has_ruleset);
-    message_add_number(&order, "rulesets", nest->has_ruleset);
-    message_add_text(&order, "directory", message_text(request, "directory"));
-    message_add(&order, "filter", filter.value, filter.length);
-    for (size_t i = 0; i < nest->namespaces.fd_count; i++)
-        message_add_fd(&order, message_take_fd(&nest->namespaces, i));
+    struct message fork_request = message_new("fork");
+    message_add_number(&fork_request, "uid", getuid());
+    message_add_number(&fork_request, "namespaces", nested->namespaces.fd_count - nested->has_ruleset);
+    message_add_number(&fork_request, "rulesets", nested->has_ruleset);
+    message_add_text(&fork_request, "directory", message_text(request, "directory"));
+    message_add(&fork_request, "filter", filter.value, filter.length);
+    for (size_t i = 0; i < nested->namespaces.fd_count; i++)
+        message_add_fd(&fork_request, message_take_fd(&nested->namespaces, i));
     for (size_t i = 0; i < request->fd_count; i++)
         if (request->fds[i] >= 0)
-            message_add_fd(&order, message_take_fd(request, i));
-    return message_send(template, order) < 0 ? error_errno(err, "reach the template") : 0;
+            message_add_fd(&fork_request, message_take_fd(request, i));
+    return message_send(template, fork_request) < 0 ? error_errno(err, "reach the template") : 0;
 }
 
-pid_t warm_adopt(struct nest *nest, struct message *request, int briefing, struct error *err)
+pid_t warm_adopt(struct nested_handles *nested, struct message *request, int job_socket, struct error *err)
 {
-    auto_message struct message cgroups = nest->cgroups;
+    auto_message struct message cgroups = nested->cgroups;
     auto_message struct message answer = {0};
-    nest->cgroups = (struct message){0};
-    if (ask_template(nest, request, err) < 0)
+    nested->cgroups = (struct message){0};
+    if (ask_template(nested, request, err) < 0)
         return -1;
-    if (message_read(briefing, &answer, ANSWER_MAX_BYTES) != TRANSFER_DONE)
+    if (message_read(job_socket, &answer, ANSWER_MAX_BYTES) != TRANSFER_DONE)
         return error_errno(err, "hear from the template");
     if (!message_is(&answer, "forked"))
         return error_set(err, EIO, "%s", message_text(&answer, "text"));
@@ -49,10 +49,10 @@ pid_t warm_adopt(struct nest *nest, struct message *request, int briefing, struc
     return program;
 }
 
-void warm_pass_on(int briefing, int channel)
+void warm_pass_on(int job_socket, int channel)
 {
     char text[ANSWER_MAX_BYTES];
-    ssize_t length = read(briefing, text, sizeof text);
+    ssize_t length = read(job_socket, text, sizeof text);
     if (length <= 0)
         return;
     struct message warm = message_new("warm");
@@ -60,7 +60,7 @@ void warm_pass_on(int briefing, int channel)
     message_send(channel, warm);
 }
 
-int warm_brief(int briefing, const struct message *request, struct error *err)
+int warm_send_job(int job_socket, const struct message *request, struct error *err)
 {
     auto_buffer struct buffer variables = {0};
     for (struct field field = {0}; message_next(request, &field);)
@@ -68,7 +68,7 @@ int warm_brief(int briefing, const struct message *request, struct error *err)
             buffer_append(&variables, field.value, field.length + 1);
     buffer_append(&variables, "", 1);
     errno = ENOMEM;
-    if (variables.failed || send(briefing, variables.data, variables.length, MSG_NOSIGNAL) < 0)
+    if (variables.failed || send(job_socket, variables.data, variables.length, MSG_NOSIGNAL) < 0)
         return error_errno(err, "hand the job to the waiting program");
     return 0;
 }

@@ -2,7 +2,7 @@
  * directory and the program's processes, and removes both when the host's socket closes for any reason.
  *
  * On standard input it says "ready", with the "path" of its directory and descriptors of that, of the
- * writable space within it and of the bridge's listener. The rest is in keeper.h. Standard output is the
+ * writable space within it and of the bridge's listener. The rest is in shim.h. Standard output is the
  * socket for file calls. */
 #include <fcntl.h>
 #include <signal.h>
@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "local/keeper.h"
+#include "local/shim.h"
 #include "sandbox/privilege.h"
 #include "workspace/tree.h"
 
@@ -29,18 +29,18 @@ static int listen_for_tools(void)
     return take_fd(&fd);
 }
 
-static int announce(struct keeper *keeper, struct error *err)
+static int announce(struct shim *shim, struct error *err)
 {
     auto_close int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory < 0 || mkdirat(directory, "space", S_IRWXU) < 0)
         return error_errno(err, "prepare '%s'", path);
-    keeper->space = openat(directory, "space", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    shim->space = openat(directory, "space", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct message ready = message_new("ready");
     message_add_text(&ready, "path", path);
     message_add_fd(&ready, take_fd(&directory));
-    message_add_fd(&ready, fcntl(keeper->space, F_DUPFD_CLOEXEC, 0));
+    message_add_fd(&ready, fcntl(shim->space, F_DUPFD_CLOEXEC, 0));
     message_add_fd(&ready, listen_for_tools());
-    return message_send(keeper->control, ready) < 0 ? error_errno(err, "prepare '%s'", path) : 0;
+    return message_send(shim->control, ready) < 0 ? error_errno(err, "prepare '%s'", path) : 0;
 }
 
 static uint64_t microseconds(struct timeval time)
@@ -65,19 +65,19 @@ static int remove_directory(void)
 
 int main(void)
 {
-    struct keeper keeper = {.control = STDIN_FILENO, .files = STDOUT_FILENO, .add_usage = add_usage};
+    struct shim shim = {.control = STDIN_FILENO, .files = STDOUT_FILENO, .add_usage = add_usage};
     struct error err;
     umask(022);
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || privilege_drop((uid_t)-1, (gid_t)-1, &err) < 0)
         return EXIT_FAILURE;
     if (!mkdtemp(path)) {
         error_format_errno(&err, "create a directory in " PARENT_DIRECTORY);
-        message_send(keeper.control, message_from_error(&err));
+        message_send(shim.control, message_from_error(&err));
         return EXIT_FAILURE;
     }
-    if (keeper_prepare(&keeper, &err) < 0 || announce(&keeper, &err) < 0)
-        message_send(keeper.control, message_from_error(&err));
+    if (shim_prepare(&shim, &err) < 0 || announce(&shim, &err) < 0)
+        message_send(shim.control, message_from_error(&err));
     else
-        keeper_serve(&keeper);
+        shim_serve(&shim);
     return remove_directory() < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* A keeper's program: a child with resource limits. */
+/* A shim's program: a child with resource limits. */
 #pragma once
 #include <sys/types.h>
 
@@ -7,7 +7,7 @@
 /* Runs in the child, just before the program does. */
 typedef int program_confiner(const struct message *run, struct error *err);
 
-/* Starts what "run" describes: see keeper.h. Returns its pid, or -1 with `err` set, whose number is 0 if
+/* Starts what "run" describes: see shim.h. Returns its pid, or -1 with `err` set, whose number is 0 if
  * the fault is not the command's. `confine` may be NULL. */
 pid_t program_start(const struct message *run, program_confiner *confine, struct error *err);
 

@@ -225,7 +225,7 @@ static int seek_upload(void *data, curl_off_t offset, int origin)
 
 #define SET(option, value) (curl_easy_setopt(transfer->easy, CURLOPT_##option, value) == CURLE_OK)
 
-static bool set_plumbing(struct client_transfer *transfer)
+static bool set_common_options(struct client_transfer *transfer)
 {
     /* A connection that is shared would not be asked about. QUICK_EXIT: never wait for a name lookup. */
     long is_guarded = transfer->events->allows_address != NULL;
@@ -288,7 +288,7 @@ struct client_transfer *client_start(uv_loop_t *loop, const struct client_reques
     transfer->download = request->download;
     transfer->bytes_left = request->max_bytes ? request->max_bytes : UINT64_MAX;
     transfer->easy = client.multi || set_up(loop) ? curl_easy_init() : NULL;
-    if (!transfer->easy || !set_plumbing(transfer) || !set_body(transfer, request) ||
+    if (!transfer->easy || !set_common_options(transfer) || !set_body(transfer, request) ||
         !set_peer(transfer, request) || !set_request(transfer, request)) {
         free_transfer(transfer);
         error_format(err, EINVAL, "libcurl did not accept the request");

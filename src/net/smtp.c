@@ -71,7 +71,7 @@ static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_s
 
 #define SET(option, value) (curl_easy_setopt(delivery->easy, CURLOPT_##option, value) == CURLE_OK)
 
-static bool set_plumbing(struct smtp_delivery *delivery)
+static bool set_common_options(struct smtp_delivery *delivery)
 {
     return SET(ERRORBUFFER, delivery->curl_message) && SET(NOSIGNAL, 1L) && SET(PROXY, "") &&
            SET(PROTOCOLS_STR, "smtp,smtps") && SET(FORBID_REUSE, 1L) &&
@@ -140,7 +140,7 @@ struct smtp_delivery *smtp_start(uv_loop_t *loop, const struct smtp_request *req
     delivery->unsent = request->message;
     delivery->unsent_length = request->message_length;
     delivery->easy = is_set_up ? curl_easy_init() : NULL;
-    if (!delivery->easy || !set_plumbing(delivery) || !set_request(delivery, request))
+    if (!delivery->easy || !set_common_options(delivery) || !set_request(delivery, request))
         error_format(err, EINVAL, "libcurl did not accept the mail");
     else if (uv_thread_create(&delivery->thread, deliver, delivery) < 0)
         error_format(err, EAGAIN, "cannot start a thread for sending mail");

@@ -55,8 +55,8 @@ int ceiling_check(const struct ceiling *ceiling, const struct plan *plan, struct
         if (is_kernel_path(entry->target) &&
             !(entry->kind == ENTRY_TEMP && strcmp(entry->target, "/dev/shm") == 0))
             return error_set(err, EPERM, "nothing may be placed at '%s' in a sandbox", entry->target);
-        if (path_is_within(entry->target, PLAN_SHELF) ||
-            (path_is_within(PLAN_SHELF, entry->target) && entry->kind != ENTRY_DIRECTORY))
+        if (path_is_within(entry->target, PLAN_STAGING) ||
+            (path_is_within(PLAN_STAGING, entry->target) && entry->kind != ENTRY_DIRECTORY))
             return error_set(err, EPERM, "nothing may be placed at '%s' in a sandbox", entry->target);
         const char *list = entry_is_share(entry) ? "shareable" : "readable";
         if ((entry->kind == ENTRY_BIND || entry_is_share(entry)) &&

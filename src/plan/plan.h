@@ -5,8 +5,8 @@
 /* A whole plan fits in a socket's buffer, so the spawner can pass one on without waiting. */
 enum { PLAN_MAX_BYTES = 160 * 1024, PLAN_MAX_ENTRIES = 256, PLAN_MAX_SHARES = 16 };
 
-/* Where a sandbox from a mould puts its mounts together; see spawner/root.h. */
-#define PLAN_SHELF "/airlock/shelf"
+/* The staging area, where a sandbox from a base namespace puts its mounts together; see spawner/root.h. */
+#define PLAN_STAGING "/airlock/shelf"
 
 #define PLAN_BRIDGE_DIRECTORY "supervisor-socket"
 
@@ -81,7 +81,7 @@ struct plan {
     bool bridge;
     bool may_show_sockets; /* so CONTROL_SOCKETS would be missed */
     bool awaits_shares;    /* they come in a second plan; see spawner/mounter.h */
-    bool is_template;      /* other sandboxes may be nested in it; see spawner/nest.h */
+    bool is_template;      /* other sandboxes may be nested in it; see spawner/nested.h */
     bool pins_uid;         /* without a pin, an id is the leased one */
     bool pins_gid;
     struct ids pinned;

@@ -10,7 +10,7 @@ static const char class[] = "native.Bridge";
 struct bridge_object {
     struct bridge *bridge;
     struct callback request;
-    struct callback stranger;
+    struct callback wrong_uid;
 };
 
 static struct bridge *check_open(lua_State *L)
@@ -30,10 +30,10 @@ static void on_request(void *data, int call, const char *json, size_t length)
     callback_run(L, json ? 2 : 1);
 }
 
-static void on_stranger(void *data, uid_t uid)
+static void on_wrong_uid(void *data, uid_t uid)
 {
     const struct bridge_object *object = data;
-    lua_State *L = callback_push(&object->stranger);
+    lua_State *L = callback_push(&object->wrong_uid);
     lua_pushnumber(L, uid);
     callback_run(L, 1);
 }
@@ -61,13 +61,13 @@ static int close_object(lua_State *L)
         bridge_close(object->bridge);
     object->bridge = NULL;
     callback_release(&object->request);
-    callback_release(&object->stranger);
+    callback_release(&object->wrong_uid);
     return 0;
 }
 
 static int open_bridge(lua_State *L)
 {
-    static const struct bridge_events events = {.request = on_request, .stranger = on_stranger};
+    static const struct bridge_events events = {.request = on_request, .wrong_uid = on_wrong_uid};
     static const luaL_Reg methods[] = {
         {"token_matches", token_matches}, {"answer", answer}, {"close", close_object}, {0}};
     uid_t uid = (uid_t)luaL_checknumber(L, 2);
@@ -77,7 +77,7 @@ static int open_bridge(lua_State *L)
 
     struct bridge_object *object = binding_new_object(L, class, sizeof *object, methods);
     object->request = callback_keep(L, 4);
-    object->stranger = callback_keep(L, 5);
+    object->wrong_uid = callback_keep(L, 5);
     struct error err;
     object->bridge = bridge_open(luv_loop(L), fd_duplicate(L, 1), uid, token, &events, object, &err);
     return object->bridge ? 1 : binding_fail(L, &err);

@@ -44,7 +44,7 @@ static int unseal(const struct message *request, struct message *answer, struct 
     return 0;
 }
 
-static int obey(struct message *request, struct message *answer, struct error *err)
+static int handle_request(struct message *request, struct message *answer, struct error *err)
 {
     const char *key = message_text(request, "key");
     struct field unused;
@@ -77,7 +77,7 @@ int main(void)
         if (message_read(STDIN_FILENO, &request, MESSAGE_MAX_BYTES) != TRANSFER_DONE)
             return errno == ECONNRESET ? EXIT_SUCCESS : EXIT_FAILURE;
         struct message answer = message_new("done");
-        if (obey(&request, &answer, &err) < 0) {
+        if (handle_request(&request, &answer, &err) < 0) {
             message_free(&answer);
             answer = message_from_error(&err);
         }

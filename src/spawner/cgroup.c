@@ -60,7 +60,7 @@ int cgroup_claim(struct cgroup *cgroup, const struct hierarchy *hierarchy, uid_t
 {
     *cgroup = (struct cgroup){.hierarchy = hierarchy};
     if (is_rootless)
-        snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u-%" PRIx64, uid, rootless_realm());
+        snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u-%" PRIx64, uid, rootless_lease_domain());
     else
         snprintf(cgroup->name, sizeof cgroup->name, "airlock-%u", uid);
     for (int i = 0; i < CONTROLLER_COUNT; i++)
@@ -142,7 +142,7 @@ int cgroup_limit(struct cgroup *cgroup, enum control control, const struct plan_
     return result < 0 ? error_errno(err, "limit %s with a cgroup", control_names[control]) : 0;
 }
 
-int cgroup_open_birthplace(struct cgroup *cgroup, int *directory, struct error *err)
+int cgroup_open_directory(struct cgroup *cgroup, int *directory, struct error *err)
 {
     if (cgroup->hierarchy->unified)
         cgroup_create(cgroup);
@@ -152,7 +152,7 @@ int cgroup_open_birthplace(struct cgroup *cgroup, int *directory, struct error *
     return *directory < 0 ? error_errno(err, "open the cgroup %s", cgroup->name) : 0;
 }
 
-int cgroup_add_entrances(const struct cgroup *cgroup, struct message *message, struct error *err)
+int cgroup_add_task_files(const struct cgroup *cgroup, struct message *message, struct error *err)
 {
     for (int i = 0; i < CONTROLLER_COUNT && !cgroup->hierarchy->unified; i++) {
         if (!cgroup->made[i])

@@ -22,12 +22,12 @@ void cgroup_create(struct cgroup *cgroup);
 MUST_CHECK int cgroup_limit(struct cgroup *cgroup, enum control control, const struct plan_limits *limits,
                             struct error *err);
 
-/* Moving another process into a cgroup stalls for milliseconds, so a sandbox is never moved. On v2 it is born
+/* Moving another process into a cgroup stalls for milliseconds, so a sandbox is never moved. On v2 it starts
  * in the directory that this opens (if there is one). */
-MUST_CHECK int cgroup_open_birthplace(struct cgroup *cgroup, int *directory, struct error *err);
+MUST_CHECK int cgroup_open_directory(struct cgroup *cgroup, int *directory, struct error *err);
 
 /* On v1 it moves itself, by writing "0" to each descriptor that this adds to `message`. */
-MUST_CHECK int cgroup_add_entrances(const struct cgroup *cgroup, struct message *message, struct error *err);
+MUST_CHECK int cgroup_add_task_files(const struct cgroup *cgroup, struct message *message, struct error *err);
 
 /* Overwrites the figures that the cgroups know, and leaves the others. */
 void cgroup_read_usage(const struct cgroup *cgroup, struct usage *usage);

@@ -58,7 +58,7 @@ static int copy_of(int directory, const char *path, uint64_t restrictions)
 }
 
 /* A directory's mask stays writable for now, since a later entry may lie beneath it. */
-static int mask(const struct root *root, const char *target_path, struct materials *materials)
+static int mask(const struct root *root, const char *target_path, struct entry_mounts *mounts)
 {
     auto_close int target = open_beneath(root->fd, target_path, O_PATH | O_NOFOLLOW, 0);
     struct stat status;
@@ -71,7 +71,7 @@ static int mask(const struct root *root, const char *target_path, struct materia
     int cover = mount_new_tmpfs("0755", 0, 0);
     if (cover < 0)
         return -1;
-    materials->masks[materials->mask_count++] = cover;
+    mounts->masks[mounts->mask_count++] = cover;
     return mount_attach(cover, target);
 }
 
@@ -83,11 +83,12 @@ static int overlay_in_place(const struct root *root, const char *target_path)
     if (shown < 0)
         return errno == ENOENT ? 0 : -1;
     auto_close int empty = mount_new_tmpfs("0755", 0, 0);
-    if (empty < 0 || root_park(root, SHELF_LOWER, shown) < 0 || root_park(root, SHELF_LAYERS, empty) < 0)
+    if (empty < 0 || root_stage(root, STAGING_LOWER, shown) < 0 ||
+        root_stage(root, STAGING_LAYERS, empty) < 0)
         return -1;
     char layers[96];
-    snprintf(layers, sizeof layers, "%s/%s:%s/%s", root->shelf_path, shelf_places[SHELF_LOWER],
-             root->shelf_path, shelf_places[SHELF_LAYERS]);
+    snprintf(layers, sizeof layers, "%s/%s:%s/%s", root->staging_path, staging_slots[STAGING_LOWER],
+             root->staging_path, staging_slots[STAGING_LAYERS]);
     auto_close int context = fsopen("overlay", FSOPEN_CLOEXEC);
     if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", layers, 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
@@ -110,7 +111,7 @@ static int place_file(const struct root *root, const struct plan_entry *entry)
     return attach(root, copy_of(root->fd, path, read_only), entry->target + 1);
 }
 
-static int place(const struct root *root, const struct plan_entry *entry, struct materials *materials)
+static int place(const struct root *root, const struct plan_entry *entry, struct entry_mounts *mounts)
 {
     const char *target = entry->target + 1;
     const char *name;
@@ -119,16 +120,16 @@ static int place(const struct root *root, const struct plan_entry *entry, struct
     case ENTRY_BIND:
         return attach(root, copy_of(root->host, entry->content + 1, read_only), target);
     case ENTRY_MASK:
-        return mask(root, target, materials);
+        return mask(root, target, mounts);
     case ENTRY_SPACE:
-        return attach(root, space_new_area(materials->space, entry->content, 0755), target);
+        return attach(root, space_new_area(mounts->space, entry->content, 0755), target);
     case ENTRY_TEMP:
-        return attach(root, space_new_area(materials->space, entry->content, 01777), target);
+        return attach(root, space_new_area(mounts->space, entry->content, 01777), target);
     case ENTRY_HOST_TMP:
     case ENTRY_READABLE:
     case ENTRY_WRITABLE:
     case ENTRY_OVERLAY:
-        return attach(root, fcntl(*materials->shares++, F_DUPFD_CLOEXEC, 0), target);
+        return attach(root, fcntl(*mounts->shares++, F_DUPFD_CLOEXEC, 0), target);
     case ENTRY_RO_OVERLAY:
         return overlay_in_place(root, target);
     case ENTRY_SOCKETS:
@@ -144,19 +145,19 @@ static int place(const struct root *root, const struct plan_entry *entry, struct
     }
 }
 
-int entries_place(const struct root *root, const struct plan *plan, struct materials *materials,
+int entries_place(const struct root *root, const struct plan *plan, struct entry_mounts *mounts,
                   struct error *err)
 {
     for (size_t i = 0; i < plan->entry_count; i++)
-        if (place(root, &plan->entries[i], materials) < 0)
+        if (place(root, &plan->entries[i], mounts) < 0)
             return error_errno(err, "place '%s' in the sandbox", plan->entries[i].target);
     return 0;
 }
 
-int entries_seal(const struct materials *materials, struct error *err)
+int entries_seal(const struct entry_mounts *mounts, struct error *err)
 {
-    for (size_t i = 0; i < materials->mask_count; i++)
-        if (mount_make_read_only(materials->masks[i]) < 0)
+    for (size_t i = 0; i < mounts->mask_count; i++)
+        if (mount_make_read_only(mounts->masks[i]) < 0)
             return error_errno(err, "make a mask read-only");
     return 0;
 }

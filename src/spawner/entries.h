@@ -3,7 +3,8 @@
 #include "plan/plan.h"
 #include "spawner/root.h"
 
-struct materials {
+/* The mounts that placing entries takes from, and those that it makes. */
+struct entry_mounts {
     int space;
     const int *shares;           /* one mount for each share that is not placed yet */
     int masks[PLAN_MAX_ENTRIES]; /* the mounts that were made to hide directories; left open */
@@ -13,8 +14,8 @@ struct materials {
 /* From here on, what this process creates belongs to `ids`. It keeps root's access. */
 MUST_CHECK int entries_act_as(struct ids ids, struct error *err);
 
-MUST_CHECK int entries_place(const struct root *root, const struct plan *plan, struct materials *materials,
+MUST_CHECK int entries_place(const struct root *root, const struct plan *plan, struct entry_mounts *mounts,
                              struct error *err);
 
 /* Makes the masks read-only. */
-MUST_CHECK int entries_seal(const struct materials *materials, struct error *err);
+MUST_CHECK int entries_seal(const struct entry_mounts *mounts, struct error *err);

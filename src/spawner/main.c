@@ -4,13 +4,13 @@
  * Standard input is a socket to the host. The first message is the ceiling, which for a server says
  * "is_lasting" (see sweep.h). The later ones are:
  *
- *   "open"     with a control socket (see cell.h) and the channel for that sandbox's init. It may add:
+ *   "open"     with a control socket (see instance.h) and the channel for that sandbox's init. It may add:
  *                "share_net"
  *                "awaits_writable"  if a second plan will bring a writable share
- *                "template"  the uid of one to nest it in; see nest.h
- *                "mould"     the id of one to start from
+ *                "template"  the uid of one to nest it in; see nested.h
+ *                "mould"     the id of a base namespace to start from
  *                "awaited"   if the host has little else to do
- *   "mould"    see mould.h, also for "forget"
+ *   "mould"    builds a base namespace; see base_namespace.h, also for "forget"
  *   "upper"    with a channel; starts a file worker in the upper `name`, which with "clear" empties it
  *   "changes"  starts a diff or commit worker; see changes.h
  *
@@ -26,10 +26,10 @@
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "spawner/cell.h"
+#include "spawner/base_namespace.h"
 #include "spawner/changes.h"
 #include "spawner/identity.h"
-#include "spawner/mould.h"
+#include "spawner/instance.h"
 #include "spawner/rootless.h"
 #include "spawner/shares.h"
 #include "spawner/sweep.h"
@@ -43,7 +43,7 @@ struct server {
     /* Given up while serving, so that a request's descriptors arrive, and a shortage can be reported on them.
      */
     int reserve[2];
-    struct buffer watched; /* of struct pollfd: the signals, the host, then each cell in order */
+    struct buffer watched; /* of struct pollfd: the signals, the host, then each instance in order */
 };
 
 static void start_upper_worker(const struct spawner *spawner, const struct message *request)
@@ -70,11 +70,11 @@ static void serve_host(struct server *server)
     if (!is_whole && errno == EMFILE && message_read(server->host, &request, PLAN_MAX_BYTES) == TRANSFER_DONE)
         return;
     if (is_whole && message_is(&request, "open") && request.fd_count == 2)
-        cell_open(&server->spawner, message_take_fd(&request, 0), request.fds[1], &request);
+        instance_open(&server->spawner, message_take_fd(&request, 0), request.fds[1], &request);
     else if (is_whole && message_is(&request, "mould") && request.fd_count == 1)
-        mould_cast(&server->spawner.ceiling, message_number(&request, "id"), request.fds[0]);
+        base_namespace_build(&server->spawner.ceiling, message_number(&request, "id"), request.fds[0]);
     else if (is_whole && message_is(&request, "forget"))
-        mould_forget(message_number(&request, "id"));
+        base_namespace_forget(message_number(&request, "id"));
     else if (is_whole && message_is(&request, "upper") && request.fd_count == 1)
         start_upper_worker(&server->spawner, &request);
     else if (is_whole && message_is(&request, "changes") && request.fd_count > 0)
@@ -91,21 +91,22 @@ static void serve_signal(struct server *server)
         signal.ssi_signo != SIGHUP) {
         /* The host takes this for the end, but can still have the uppers cleared. */
         shutdown(server->host, SHUT_WR);
-        for (struct cell *cell = server->spawner.cells; cell; cell = cell->next)
-            cell_destroy(cell);
+        for (struct instance *instance = server->spawner.instances; instance; instance = instance->next)
+            instance_destroy(instance);
     }
     int status;
     struct rusage rusage;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG, &rusage)) > 0;)
-        for (struct cell *cell = server->spawner.cells; cell && !cell_reaped(cell, pid, status, &rusage);)
-            cell = cell->next;
+        for (struct instance *instance = server->spawner.instances;
+             instance && !instance_reaped(instance, pid, status, &rusage);)
+            instance = instance->next;
 }
 
-static void collect_cells(struct spawner *spawner)
+static void collect_instances(struct spawner *spawner)
 {
-    for (struct cell **link = &spawner->cells; *link;) {
-        struct cell *next = (*link)->next;
-        if (cell_collect(*link))
+    for (struct instance **link = &spawner->instances; *link;) {
+        struct instance *next = (*link)->next;
+        if (instance_collect(*link))
             *link = next;
         else
             link = &(*link)->next;
@@ -124,8 +125,8 @@ static int serve_once(struct server *server)
     server->watched.length = 0;
     watch(server, server->signals);
     watch(server, server->host);
-    for (const struct cell *cell = server->spawner.cells; cell; cell = cell->next)
-        watch(server, cell->control);
+    for (const struct instance *instance = server->spawner.instances; instance; instance = instance->next)
+        watch(server, instance->control);
     struct pollfd *ready = (struct pollfd *)server->watched.data;
     if (server->watched.failed ||
         TEMP_FAILURE_RETRY(poll(ready, server->watched.length / sizeof *ready, -1)) < 0)
@@ -135,14 +136,14 @@ static int serve_once(struct server *server)
         close_fd(&server->reserve[i]);
 
     size_t index = 2;
-    for (struct cell *cell = server->spawner.cells; cell; cell = cell->next)
+    for (struct instance *instance = server->spawner.instances; instance; instance = instance->next)
         if (ready[index++].revents)
-            cell_serve(cell);
+            instance_serve(instance);
     if (ready[1].revents)
         serve_host(server);
     if (ready[0].revents)
         serve_signal(server);
-    collect_cells(&server->spawner);
+    collect_instances(&server->spawner);
     return 0;
 }
 
@@ -183,7 +184,7 @@ int main(void)
     /* Only now, because the host may first have moved us to a cgroup that we can write to. */
     hierarchy_find(&server.spawner.hierarchy);
     if (rootless_begin(message_text(&ceiling, "user_directory"), &err) < 0)
-        server.spawner.handicap = err;
+        server.spawner.startup_error = err;
     server.spawner.next_uid = server.spawner.ceiling.last_uid;
     server.spawner.worker_executable = open(message_text(&ceiling, "worker"), O_PATH | O_CLOEXEC);
     server.changes.diff = open(message_text(&ceiling, "diff_worker"), O_PATH | O_CLOEXEC);
@@ -193,9 +194,9 @@ int main(void)
         identity_narrow_bounds();
         sweep_abandoned(&server.spawner);
     }
-    collect_cells(&server.spawner);
+    collect_instances(&server.spawner);
 
-    while (server.host >= 0 || server.spawner.cells)
+    while (server.host >= 0 || server.spawner.instances)
         if (serve_once(&server) < 0)
             return EXIT_FAILURE;
     return EXIT_SUCCESS;

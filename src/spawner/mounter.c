@@ -18,24 +18,24 @@ static void add_copy(struct message *message, int fd)
 }
 
 int mounter_admit(int mounter_channel, int host_channel, const struct root *root,
-                  const struct materials *materials, struct error *err)
+                  const struct entry_mounts *mounts, struct error *err)
 {
     struct message admission = message_new("admission");
     add_copy(&admission, host_channel);
     message_add_fd(&admission, open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC));
     add_copy(&admission, root->fd);
-    for (size_t i = 0; i < materials->mask_count; i++)
-        add_copy(&admission, materials->masks[i]);
+    for (size_t i = 0; i < mounts->mask_count; i++)
+        add_copy(&admission, mounts->masks[i]);
     return message_send(mounter_channel, admission) < 0 ? error_errno(err, "reach the mounter") : 0;
 }
 
 /* Overlays are put together in a namespace of our own, where the sandbox cannot reach their layers. It is
  * held open, because leaving it would otherwise wait for the kernel to take it apart. */
-static int open_workshop(struct root *root, struct error *err)
+static int enter_staging_namespace(struct root *root, struct error *err)
 {
     if (unshare(CLONE_NEWNS) < 0 || open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC) < 0)
         return error_errno(err, "create a mount namespace");
-    return root_begin_workshop(root, err);
+    return root_begin_staging(root, err);
 }
 
 static int change_own_mounts(const struct message *admission, int (*change)(int mount), struct error *err)
@@ -51,7 +51,7 @@ static int add_shares(const struct mounter *mounter, const struct message *admis
 {
     auto_message struct message message = {0};
     struct plan plan;
-    struct materials materials = {.space = -1, .shares = message.fds};
+    struct entry_mounts mounts = {.space = -1, .shares = message.fds};
     if (entries_act_as(mounter->ids, err) < 0)
         return -1;
     if (message_read(mounter->plan_channel, &message, PLAN_MAX_BYTES) != TRANSFER_DONE)
@@ -63,7 +63,7 @@ static int add_shares(const struct mounter *mounter, const struct message *admis
     /* A mount point may have to be made in the root or a mask. Neither holds anything of the host's. */
     root->fd = admission->fds[ROOT];
     if (change_own_mounts(admission, mount_make_writable, err) < 0 ||
-        entries_place(root, &plan, &materials, err) < 0 || entries_seal(&materials, err) < 0)
+        entries_place(root, &plan, &mounts, err) < 0 || entries_seal(&mounts, err) < 0)
         return -1;
     return change_own_mounts(admission, mount_make_read_only, err);
 }
@@ -82,7 +82,8 @@ static int serve(const struct mounter *mounter)
     struct error err;
     struct root root;
     umask(0);
-    bool is_done = open_workshop(&root, &err) == 0 && add_shares(mounter, &admission, &root, &err) == 0;
+    bool is_done =
+        enter_staging_namespace(&root, &err) == 0 && add_shares(mounter, &admission, &root, &err) == 0;
     return message_send(admission.fds[HOST_CHANNEL], is_done ? ready : message_from_error(&err));
 }
 

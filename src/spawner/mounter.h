@@ -17,4 +17,4 @@ MUST_CHECK pid_t mounter_start(const struct mounter *mounter);
 
 /* For init, once it has entered its root: gives the mounter its way into the sandbox and to the host. */
 MUST_CHECK int mounter_admit(int mounter_channel, int host_channel, const struct root *root,
-                             const struct materials *materials, struct error *err);
+                             const struct entry_mounts *mounts, struct error *err);

@@ -8,10 +8,11 @@
 
 static const struct {
     const char *option;
-    enum shelf_place place;
+    enum staging_slot place;
     const char *rest;
-} paths[] = {
-    {"lowerdir", SHELF_LOWER, ""}, {"upperdir", SHELF_LAYERS, "/upper"}, {"workdir", SHELF_LAYERS, "/work"}};
+} paths[] = {{"lowerdir", STAGING_LOWER, ""},
+             {"upperdir", STAGING_LAYERS, "/upper"},
+             {"workdir", STAGING_LAYERS, "/work"}};
 
 static const char *const options[][2] = {
     /* With either of these, the upper alone would no longer say what has changed. */
@@ -23,12 +24,13 @@ static const char *const options[][2] = {
 
 static int overlay_new(const struct root *root, int lower, int layers, bool is_volatile)
 {
-    if (root_park(root, SHELF_LOWER, lower) < 0 || root_park(root, SHELF_LAYERS, layers) < 0)
+    if (root_stage(root, STAGING_LOWER, lower) < 0 || root_stage(root, STAGING_LAYERS, layers) < 0)
         return -1;
     auto_close int context = fsopen("overlay", FSOPEN_CLOEXEC);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         char path[64];
-        snprintf(path, sizeof path, "%s/%s%s", root->shelf_path, shelf_places[paths[i].place], paths[i].rest);
+        snprintf(path, sizeof path, "%s/%s%s", root->staging_path, staging_slots[paths[i].place],
+                 paths[i].rest);
         if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, paths[i].option, path, 0) < 0)
             return -1;
     }

@@ -9,8 +9,8 @@
 #include "spawner/rootless.h"
 
 /* The ceiling lets nothing but a part of the space be at /dev/shm. Until it is built, a sandbox has the
- * host's root or a mould's. A rootless spawner cannot look, and the kernel lets it change only what it
- * mounted. */
+ * host's root or a base namespace's. A rootless spawner cannot look, and the kernel lets it change only what
+ * it mounted. */
 static bool is_space_of(pid_t init, int space)
 {
     if (is_rootless)

@@ -17,10 +17,11 @@
 
 #define BRIDGE_SOCKET PLAN_BRIDGE_DIRECTORY "/bridge.sock"
 
-/* The host's /proc is free for the shelf: no plan may bind from it, and it goes away with the old root. */
-#define HOST_SHELF "/proc"
+/* The host's /proc is free for the staging area: no plan may bind from it, and it goes away with the old
+ * root. */
+#define HOST_STAGING "/proc"
 
-const char *const shelf_places[SHELF_PLACE_COUNT] = {"space", "lower", "layers"};
+const char *const staging_slots[STAGING_SLOT_COUNT] = {"space", "lower", "layers"};
 
 static const char *const directories[] = {"dev", "dev/pts", "dev/shm", "proc"};
 
@@ -71,20 +72,20 @@ static int open_host(struct root *root, struct error *err)
     return root->host < 0 ? error_errno(err, "open the host's root") : 0;
 }
 
-static int put_up_shelf(struct root *root, int top, const char *path, struct error *err)
+static int mount_staging(struct root *root, int top, const char *path, struct error *err)
 {
     auto_close int target = make_directories_beneath(top, path + 1);
-    root->shelf_path = path;
-    root->shelf = target < 0 ? -1 : mount_new_tmpfs("0700", 0, 0);
-    bool is_up = root->shelf >= 0 && mount_attach(root->shelf, target) == 0;
-    for (int place = 0; place < SHELF_PLACE_COUNT && is_up; place++)
-        is_up = mkdirat(root->shelf, shelf_places[place], 0700) == 0;
+    root->staging_path = path;
+    root->staging = target < 0 ? -1 : mount_new_tmpfs("0700", 0, 0);
+    bool is_up = root->staging >= 0 && mount_attach(root->staging, target) == 0;
+    for (int place = 0; place < STAGING_SLOT_COUNT && is_up; place++)
+        is_up = mkdirat(root->staging, staging_slots[place], 0700) == 0;
     return is_up ? 0 : error_errno(err, "make a place to put mounts together");
 }
 
-int root_begin_workshop(struct root *root, struct error *err)
+int root_begin_staging(struct root *root, struct error *err)
 {
-    return open_host(root, err) < 0 ? -1 : put_up_shelf(root, root->host, HOST_SHELF, err);
+    return open_host(root, err) < 0 ? -1 : mount_staging(root, root->host, HOST_STAGING, err);
 }
 
 static int begin_empty(struct root *root, struct error *err)
@@ -99,37 +100,37 @@ static int begin_empty(struct root *root, struct error *err)
     return make_nodes(root, err) < 0 ? -1 : sysfs_begin(root, err);
 }
 
-static int begin_as_copy(struct root *root, int mould, struct error *err)
+static int begin_as_copy(struct root *root, int base_namespace, struct error *err)
 {
-    *root = (struct root){.host = -1, .fd = -1, .shelf_path = PLAN_SHELF};
-    if (setns(mould, CLONE_NEWNS) == 0 && unshare(CLONE_NEWNS) == 0)
+    *root = (struct root){.host = -1, .fd = -1, .staging_path = PLAN_STAGING};
+    if (setns(base_namespace, CLONE_NEWNS) == 0 && unshare(CLONE_NEWNS) == 0)
         root->fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    root->shelf = root->fd < 0 ? -1 : open_beneath(root->fd, &PLAN_SHELF[1], O_PATH, 0);
-    return root->shelf < 0 ? error_errno(err, "copy the mould") : 0;
+    root->staging = root->fd < 0 ? -1 : open_beneath(root->fd, &PLAN_STAGING[1], O_PATH, 0);
+    return root->staging < 0 ? error_errno(err, "copy the mould") : 0;
 }
 
-int root_begin(struct root *root, uid_t uid, int mould, struct error *err)
+int root_begin(struct root *root, uid_t uid, int base_namespace, struct error *err)
 {
-    if ((mould < 0 ? begin_empty(root, err) : begin_as_copy(root, mould, err)) < 0)
+    if ((base_namespace < 0 ? begin_empty(root, err) : begin_as_copy(root, base_namespace, err)) < 0)
         return -1;
     root->uid = uid;
     if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_errno(err, "mount /proc");
     if (mount("devpts", "dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0600,max=64") < 0)
         return error_errno(err, "mount /dev/pts");
-    return mould < 0 ? put_up_shelf(root, root->host, HOST_SHELF, err) : 0;
+    return base_namespace < 0 ? mount_staging(root, root->host, HOST_STAGING, err) : 0;
 }
 
-int root_begin_mould(struct root *root, struct error *err)
+int root_begin_base_namespace(struct root *root, struct error *err)
 {
-    if (begin_empty(root, err) < 0 || put_up_shelf(root, root->fd, PLAN_SHELF, err) < 0)
+    if (begin_empty(root, err) < 0 || mount_staging(root, root->fd, PLAN_STAGING, err) < 0)
         return -1;
-    return mount_make_read_only(root->shelf) < 0 ? error_errno(err, "make " PLAN_SHELF " read-only") : 0;
+    return mount_make_read_only(root->staging) < 0 ? error_errno(err, "make " PLAN_STAGING " read-only") : 0;
 }
 
-int root_park(const struct root *root, enum shelf_place place, int mount)
+int root_stage(const struct root *root, enum staging_slot place, int mount)
 {
-    auto_close int target = open_beneath(root->shelf, shelf_places[place], O_PATH, 0);
+    auto_close int target = open_beneath(root->staging, staging_slots[place], O_PATH, 0);
     return target < 0 ? -1 : mount_attach(mount, target);
 }
 
@@ -174,8 +175,9 @@ int root_hide_command_line(struct error *err)
 int root_enter(struct root *root, struct error *err)
 {
     if (root->host < 0)
-        return umount2(PLAN_SHELF, MNT_DETACH | UMOUNT_NOFOLLOW) < 0 ? error_errno(err, "clear " PLAN_SHELF)
-                                                                     : 0;
+        return umount2(PLAN_STAGING, MNT_DETACH | UMOUNT_NOFOLLOW) < 0
+                   ? error_errno(err, "clear " PLAN_STAGING)
+                   : 0;
     if (mount_make_read_only(root->fd) < 0)
         return error_errno(err, "make the root read-only");
     if (leave_host() < 0 || chdir("/") < 0)

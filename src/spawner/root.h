@@ -7,29 +7,30 @@
 #include "base/error.h"
 
 struct root {
-    int host;  /* the host's "/", or -1 in a copy of a mould */
-    int fd;    /* the new root, which is also the current directory */
-    uid_t uid; /* the leased one */
-    int shelf; /* see `root_park` */
-    const char *shelf_path;
+    int host;    /* the host's "/", or -1 in a copy of a base namespace */
+    int fd;      /* the new root, which is also the current directory */
+    uid_t uid;   /* the leased one */
+    int staging; /* see `root_stage` */
+    const char *staging_path;
 };
 
-/* For a new namespace that only puts mounts together. Cuts it off from the host's, and sets all but `fd`. */
-MUST_CHECK int root_begin_workshop(struct root *root, struct error *err);
+/* For a staging namespace, which only puts mounts together. Cuts it off from the host's, and sets all but
+ * `fd`. */
+MUST_CHECK int root_begin_staging(struct root *root, struct error *err);
 
-/* Makes the part that is the same for every plan: /dev, /proc and /sys. Unless `mould` is -1, the process
- * first moves into a copy of that namespace. */
-MUST_CHECK int root_begin(struct root *root, uid_t uid, int mould, struct error *err);
+/* Makes the part that is the same for every plan: /dev, /proc and /sys. Unless `base_namespace` is -1, the
+ * process first moves into a copy of that namespace. */
+MUST_CHECK int root_begin(struct root *root, uid_t uid, int base_namespace, struct error *err);
 
 /* Makes only what sandboxes can share of that. */
-MUST_CHECK int root_begin_mould(struct root *root, struct error *err);
+MUST_CHECK int root_begin_base_namespace(struct root *root, struct error *err);
 
-enum shelf_place { SHELF_SPACE, SHELF_LOWER, SHELF_LAYERS, SHELF_PLACE_COUNT };
-extern const char *const shelf_places[SHELF_PLACE_COUNT];
+enum staging_slot { STAGING_SPACE, STAGING_LOWER, STAGING_LAYERS, STAGING_SLOT_COUNT };
+extern const char *const staging_slots[STAGING_SLOT_COUNT];
 
-/* Only an attached mount can be copied or be a layer. This attaches one in `shelf_path`, on top of any
- * other in that place. `root_enter` removes the shelf. Returns -1 with errno set. */
-MUST_CHECK int root_park(const struct root *root, enum shelf_place place, int mount);
+/* Only an attached mount can be copied or be a layer. This attaches one in `staging_path`, on top of any
+ * other in that slot. `root_enter` removes the staging area. Returns -1 with errno set. */
+MUST_CHECK int root_stage(const struct root *root, enum staging_slot place, int mount);
 
 /* Returns the listening socket of the tool bridge. */
 MUST_CHECK int root_add_bridge(struct error *err);

@@ -12,7 +12,7 @@ bool is_rootless;
 
 static struct ids own;
 static const char *own_directory;
-static uint64_t realm;
+static uint64_t lease_domain;
 
 static int write_setting(const char *path, const char *text)
 {
@@ -45,7 +45,7 @@ int rootless_begin(const char *directory, struct error *err)
     own_directory = directory;
     if (stat(directory, &status) < 0)
         return error_errno(err, "use the state directory '%s'", directory);
-    realm = status.st_ino;
+    lease_domain = status.st_ino;
     /* AppArmor lets the first call through and refuses what follows. */
     if (enter_namespace(own) == 0 && unshare(CLONE_NEWNS) == 0)
         return 0;
@@ -58,9 +58,9 @@ void rootless_path(char *path, size_t size, const char *for_root, const char *na
     snprintf(path, size, "%s/%s", is_rootless ? own_directory : for_root, name);
 }
 
-uint64_t rootless_realm(void)
+uint64_t rootless_lease_domain(void)
 {
-    return realm;
+    return lease_domain;
 }
 
 struct ids rootless_host_ids(struct ids ids)

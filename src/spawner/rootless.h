@@ -14,7 +14,7 @@ MUST_CHECK int rootless_begin(const char *directory, struct error *err);
 void rootless_path(char *path, size_t size, const char *for_root, const char *name);
 
 /* Tells this spawner's leases from those of others that keep theirs elsewhere. 0 for root. */
-uint64_t rootless_realm(void);
+uint64_t rootless_lease_domain(void);
 
 /* What the host sees of a sandbox that sees itself as `ids`. */
 struct ids rootless_host_ids(struct ids ids);

@@ -20,14 +20,14 @@
 #include "spawner/entries.h"
 #include "spawner/identity.h"
 #include "spawner/mounter.h"
-#include "spawner/nest.h"
+#include "spawner/nested.h"
 #include "spawner/overlay.h"
 #include "spawner/rootless.h"
 #include "spawner/sockets.h"
 #include "spawner/space.h"
 #include "spawner/sysfs.h"
 
-enum { SPARE_PROCESSES = 16 };
+enum { EXTRA_PROCESSES = 16 };
 
 bool setup_can_start_loopback(void)
 {
@@ -48,9 +48,9 @@ static int start_network(struct error *err)
 static int prepare(const struct setup *setup, struct root *root, struct error *err)
 {
     const int keep[] = {setup->spawner, setup->plan_channel, setup->host_channel, setup->cgroup_procs,
-                        setup->mould};
+                        setup->base_namespace};
     if (setup->template_uid)
-        nest_become_killable();
+        nested_become_killable();
     if (close_all_except(keep, COUNT_OF(keep)) < 0)
         return error_errno(err, "close the spawner's descriptors");
     static const char name[] = "airlock-init";
@@ -58,21 +58,22 @@ static int prepare(const struct setup *setup, struct root *root, struct error *e
     if (prctl(PR_SET_NAME, name) < 0 || setsid() < 0 || sethostname("airlock", strlen("airlock")) < 0)
         return error_errno(err, "name the sandbox");
     bool has_own_network = !setup->shares_network && !setup->template_uid;
-    if ((has_own_network && start_network(err) < 0) || root_begin(root, setup->uid, setup->mould, err) < 0)
+    if ((has_own_network && start_network(err) < 0) ||
+        root_begin(root, setup->uid, setup->base_namespace, err) < 0)
         return -1;
-    /* Without a mould the plan is usually still on its way. */
-    if (setup->mould < 0)
+    /* Without a base namespace the plan is usually still on its way. */
+    if (setup->base_namespace < 0)
         identity_narrow_bounds();
     /* When the whole machine runs out of memory, a sandbox should go before anything else. */
-    return process_volunteer_for_oom("proc/self/oom_score_adj", err);
+    return process_raise_oom_score("proc/self/oom_score_adj", err);
 }
 
-static int join_cgroups(int plan_channel, struct message *entrances, struct error *err)
+static int join_cgroups(int plan_channel, struct message *task_files, struct error *err)
 {
-    if (message_read(plan_channel, entrances, PLAN_MAX_BYTES) != TRANSFER_DONE)
+    if (message_read(plan_channel, task_files, PLAN_MAX_BYTES) != TRANSFER_DONE)
         return error_errno(err, "learn the sandbox's cgroups");
-    for (size_t i = 0; i < entrances->fd_count; i++)
-        if (write_all(entrances->fds[i], "0", 1) < 0)
+    for (size_t i = 0; i < task_files->fd_count; i++)
+        if (write_all(task_files->fds[i], "0", 1) < 0)
             return error_errno(err, "join a cgroup");
     return 0;
 }
@@ -93,7 +94,7 @@ static int set_rlimits(const struct plan *plan, struct error *err)
         {RLIMIT_RTPRIO, 0},
         {RLIMIT_NOFILE, PROCESS_MAX_OPEN_FILES},
         {RLIMIT_FSIZE, limits->file_bytes ? limits->file_bytes : RLIM_INFINITY},
-        {RLIMIT_NPROC, counts_processes ? limits->processes + SPARE_PROCESSES : RLIM_INFINITY},
+        {RLIMIT_NPROC, counts_processes ? limits->processes + EXTRA_PROCESSES : RLIM_INFINITY},
         {RLIMIT_CPU, limits->cpu_ms ? limits->cpu_ms / 1000 + 2 : RLIM_INFINITY},
     };
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
@@ -131,21 +132,22 @@ static int load_filter(int host_channel, struct error *err)
 /* A template's child would inherit the template's rules, which know nothing of the child's bridge. So the
  * template has none, and each child gets its own from its init. */
 static int refuse_host_sockets(const struct setup *setup, const struct root *root, const struct plan *plan,
-                               struct nest *nest, struct error *err)
+                               struct nested_handles *nested, struct error *err)
 {
     if (plan->is_template || !sockets_can_be_refused())
         return 0;
     auto_close int ruleset = sockets_new_ruleset(root->fd, plan, err);
     if (ruleset < 0 || !setup->template_uid)
         return ruleset < 0 ? -1 : sockets_restrict(ruleset, err);
-    message_add_fd(&nest->namespaces, take_fd(&ruleset));
-    nest->has_ruleset = true;
+    message_add_fd(&nested->namespaces, take_fd(&ruleset));
+    nested->has_ruleset = true;
     return 0;
 }
 
-static int build(const struct setup *setup, struct root *root, struct nest *nest, struct error *err)
+static int build(const struct setup *setup, struct root *root, struct nested_handles *nested,
+                 struct error *err)
 {
-    auto_message struct message entrances = {0};
+    auto_message struct message task_files = {0};
     auto_message struct message message = {0};
     struct plan plan;
     if (message_read(setup->plan_channel, &message, PLAN_MAX_BYTES) != TRANSFER_DONE)
@@ -155,24 +157,23 @@ static int build(const struct setup *setup, struct root *root, struct nest *nest
 
     struct ids ids = plan_ids(&plan, setup->uid);
     auto_close int space = space_create(root, &plan, err);
-    struct materials materials = {.space = space, .shares = message.fds};
+    struct entry_mounts mounts = {.space = space, .shares = message.fds};
     if (space < 0 || entries_act_as(ids, err) < 0 || overlays_assemble(root, &plan, &message, err) < 0 ||
-        entries_place(root, &plan, &materials, err) < 0)
+        entries_place(root, &plan, &mounts, err) < 0)
         return -1;
     auto_close int bridge = plan.bridge ? root_add_bridge(err) : -1;
-    if ((plan.bridge && bridge < 0) || entries_seal(&materials, err) < 0 ||
+    if ((plan.bridge && bridge < 0) || entries_seal(&mounts, err) < 0 ||
         (rootless_host_ids(ids).uid == 0 && root_protect_proc(root, err) < 0) || root_enter(root, err) < 0 ||
-        join_cgroups(setup->plan_channel, &entrances, err) < 0 ||
+        join_cgroups(setup->plan_channel, &task_files, err) < 0 ||
         sysfs_show_cgroups(setup->uid, &plan.limits, err) < 0)
         return -1;
-    if (plan.awaits_shares &&
-        mounter_admit(setup->plan_channel, setup->host_channel, root, &materials, err) < 0)
+    if (plan.awaits_shares && mounter_admit(setup->plan_channel, setup->host_channel, root, &mounts, err) < 0)
         return -1;
-    if (setup->template_uid && (nest_enter(setup, &entrances, nest, err) < 0 || start_network(err) < 0))
+    if (setup->template_uid && (nested_enter(setup, &task_files, nested, err) < 0 || start_network(err) < 0))
         return -1;
     if (root_hide_command_line(err) < 0 || rootless_appear_as(ids, err) < 0 || set_rlimits(&plan, err) < 0 ||
         identity_assume(ids, setup->spawner, err) < 0 ||
-        refuse_host_sockets(setup, root, &plan, nest, err) < 0 || refuse_set_id(setup, &plan, err) < 0 ||
+        refuse_host_sockets(setup, root, &plan, nested, err) < 0 || refuse_set_id(setup, &plan, err) < 0 ||
         load_filter(setup->host_channel, err) < 0)
         return -1;
 
@@ -189,28 +190,29 @@ static _Noreturn void become_init(const struct setup *setup)
 {
     struct error err;
     struct root root;
-    struct nest nest = {0};
+    struct nested_handles nested = {0};
     umask(0);
-    if (prepare(setup, &root, &err) < 0 || build(setup, &root, &nest, &err) < 0) {
+    if (prepare(setup, &root, &err) < 0 || build(setup, &root, &nested, &err) < 0) {
         message_send(setup->host_channel, message_from_error(&err));
         _exit(EXIT_FAILURE);
     }
     umask(022);
-    if (nest_close_others(&nest, setup->host_channel) < 0)
+    if (nested_close_others(&nested, setup->host_channel) < 0)
         _exit(EXIT_FAILURE);
-    init_main(setup->host_channel, &nest, setup->asked_ns);
+    init_main(setup->host_channel, &nested, setup->asked_ns);
 }
 
-pid_t setup_start(const struct setup *setup, int birthplace, struct error *err)
+pid_t setup_start(const struct setup *setup, int cgroup_directory, struct error *err)
 {
-    unsigned long namespaces = CLONE_NEWUTS | (setup->mould < 0 ? CLONE_NEWNS : 0);
+    unsigned long namespaces = CLONE_NEWUTS | (setup->base_namespace < 0 ? CLONE_NEWNS : 0);
     if (!setup->template_uid)
         namespaces |= CLONE_NEWPID | CLONE_NEWIPC | (setup->shares_network ? 0 : CLONE_NEWNET);
-    struct clone_args arguments = {
-        .flags = namespaces | CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (unsigned)birthplace};
+    struct clone_args arguments = {.flags = namespaces | CLONE_INTO_CGROUP,
+                                   .exit_signal = SIGCHLD,
+                                   .cgroup = (unsigned)cgroup_directory};
     /* Containers often refuse clone3, so it is used only where it is needed. */
-    long pid = birthplace >= 0 ? syscall(SYS_clone3, &arguments, sizeof arguments)
-                               : syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+    long pid = cgroup_directory >= 0 ? syscall(SYS_clone3, &arguments, sizeof arguments)
+                                     : syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
     if (pid == 0)
         become_init(setup);
     return pid < 0 ? error_errno(err, "create namespaces") : (pid_t)pid;

@@ -11,17 +11,17 @@ struct setup {
     uid_t uid;
     bool shares_network;
     bool awaits_writable; /* its second plan may bring a path of the host to write to */
-    uid_t template_uid;   /* 0 unless the sandbox is nested; see nest.h */
-    int mould;            /* the namespace of one, or -1; see mould.h */
+    uid_t template_uid;   /* 0 unless the sandbox is nested; see nested.h */
+    int base_namespace;   /* a descriptor, or -1; see base_namespace.h */
     int cgroup_procs;     /* of a nested one on cgroup v2, or else -1 */
     int spawner;          /* a pidfd */
     int plan_channel; /* brings the checked plan with its shares, then the cgroups to join; see mounter.h */
     int host_channel; /* brings the filter; gets "failed", or "ready" with the space, root and bridge */
 };
 
-/* Starts the process in new namespaces, in the cgroup v2 directory `birthplace` unless that is -1. It does
+/* Starts the process in new namespaces, in `cgroup_directory` (cgroup v2) unless that is -1. It does
  * what every sandbox needs while the host is still working out the plan. Returns its pid. */
-MUST_CHECK pid_t setup_start(const struct setup *setup, int birthplace, struct error *err);
+MUST_CHECK pid_t setup_start(const struct setup *setup, int cgroup_directory, struct error *err);
 
 /* Whether the sandbox could leave a file on the host. It then gets the rules of seccomp/spawner/set_id.lua.
  */

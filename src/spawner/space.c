@@ -21,8 +21,9 @@ static int new_space(const struct root *root, const struct plan *plan)
 int space_create(const struct root *root, const struct plan *plan, struct error *err)
 {
     auto_close int space = new_space(root, plan);
-    return space < 0 || root_park(root, SHELF_SPACE, space) < 0 ? error_errno(err, "mount the writable space")
-                                                                : take_fd(&space);
+    return space < 0 || root_stage(root, STAGING_SPACE, space) < 0
+               ? error_errno(err, "mount the writable space")
+               : take_fd(&space);
 }
 
 int space_new_area(int space, const char *name, mode_t mode)

@@ -13,7 +13,7 @@ static void sweep_uid(struct spawner *spawner, uid_t uid)
     struct cgroup cgroup;
     auto_close int lease = lease_uid(uid, uid, &uid, &unused);
     if (lease >= 0 && cgroup_claim(&cgroup, &spawner->hierarchy, uid) == 0 && !scratch_remove(uid))
-        cell_adopt(spawner, uid, take_fd(&lease));
+        instance_adopt(spawner, uid, take_fd(&lease));
 }
 
 /* Takes over `directory`. Each name of interest is `prefix` and a uid. */

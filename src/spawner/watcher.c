@@ -11,8 +11,8 @@
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "spawner/census.h"
 #include "spawner/identity.h"
+#include "spawner/process_scan.h"
 #include "spawner/rootless.h"
 
 enum {
@@ -27,7 +27,7 @@ enum {
 struct watch {
     const struct watcher *watcher;
     bool sees_ipc;
-    struct census census;
+    struct process_scan scan;
     size_t round;
     uint64_t file_bytes;
     bool had_too_many_tasks;
@@ -60,30 +60,30 @@ static uint64_t measure_files(const struct watch *watch)
 /* Returns how many more bytes fit. */
 static uint64_t check_memory(struct watch *watch, uint64_t limit)
 {
-    struct census *census = &watch->census;
+    struct process_scan *scan = &watch->scan;
     uint64_t files = measure_files(watch);
     uint64_t allowed = limit - MIN(files, limit);
     if (files <= watch->file_bytes)
         allowed = MAX(allowed, MIN(limit, MIN_PROCESS_BYTES));
     watch->file_bytes = files;
 
-    uint64_t memfds = census_measure_memfds(census, watch->round);
-    if (census->process_bytes + memfds > allowed)
-        census_refine(census);
-    if (census->process_bytes + memfds <= allowed)
-        return allowed - census->process_bytes - memfds;
-    report(watch, "memory", files + memfds + census->process_bytes);
-    if (census->largest)
-        kill(census->largest, SIGKILL);
+    uint64_t memfds = process_scan_measure_memfds(scan, watch->round);
+    if (scan->process_bytes + memfds > allowed)
+        process_scan_refine(scan);
+    if (scan->process_bytes + memfds <= allowed)
+        return allowed - scan->process_bytes - memfds;
+    report(watch, "memory", files + memfds + scan->process_bytes);
+    if (scan->largest)
+        kill(scan->largest, SIGKILL);
     return 0;
 }
 
 /* Reported once, so that a session that has too many can still run a command to end them. */
 static void check_tasks(struct watch *watch, uint64_t limit)
 {
-    bool has_too_many = watch->census.tasks > limit + watch->watcher->is_nested;
+    bool has_too_many = watch->scan.tasks > limit + watch->watcher->is_nested;
     if (has_too_many && !watch->had_too_many_tasks)
-        report(watch, "processes", watch->census.tasks);
+        report(watch, "processes", watch->scan.tasks);
     watch->had_too_many_tasks = has_too_many;
 }
 
@@ -94,8 +94,8 @@ static _Noreturn void keep_watch(struct watch *watch)
     for (uint64_t interval_ms = MIN_INTERVAL_MS;; watch->round++) {
         poll(NULL, 0, (int)interval_ms);
         uint64_t began_ns = monotonic_ns();
-        census_take(&watch->census, watch->watcher->init);
-        if (watch->census.processes.failed)
+        process_scan_run(&watch->scan, watch->watcher->init);
+        if (watch->scan.processes.failed)
             _exit(EXIT_FAILURE);
         if (max_tasks)
             check_tasks(watch, max_tasks);

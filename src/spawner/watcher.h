@@ -2,8 +2,9 @@
  * sandbox's uid and no capabilities. It is outside the sandbox's PID namespace, so the program can neither
  * see nor signal it.
  *
- * When a limit is passed it sends "exceeded" on the cell's control socket, with the "limit", which is
- * "memory" or "processes", and how much is "used". For memory it then kills the largest process, as the kernel would. */
+ * When a limit is passed it sends "exceeded" on the instance's control socket, with the "limit", which is
+ * "memory" or "processes", and how much is "used". For memory it then kills the largest process, as the
+ * kernel would. */
 #pragma once
 #include <sys/types.h>
 
@@ -12,7 +13,7 @@
 struct watcher {
     struct ids ids;
     pid_t init;
-    bool is_nested;    /* then `init` is the keeper of the real one */
+    bool is_nested;    /* then `init` is the outer init of the real one */
     int ipc_namespace; /* the sandbox's, or -1 */
     int spawner;       /* a pidfd */
     int control;

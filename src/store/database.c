@@ -6,7 +6,7 @@
 #include <uv.h>
 
 enum {
-    LOCK_PATIENCE_MS = 10000,
+    LOCK_TIMEOUT_MS = 10000,
     UNTRUSTED_SECONDS = 5,
     UNTRUSTED_MAX_BYTES = 16 * 1024 * 1024,
     MAX_HEAP_BYTES = 512 * 1024 * 1024,
@@ -94,7 +94,7 @@ static int open_connection(struct database *database, struct error *err)
         database->connection = NULL;
         return result;
     }
-    sqlite3_busy_timeout(database->connection, LOCK_PATIENCE_MS);
+    sqlite3_busy_timeout(database->connection, LOCK_TIMEOUT_MS);
     if (database->untrusted)
         confine(database);
     return 0;

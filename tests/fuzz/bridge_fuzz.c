@@ -51,7 +51,7 @@ static void on_request(void *data, int index, const char *json, size_t length)
     bridge_answer(exchange->bridge, index, "\"ok\":true", 9);
 }
 
-static void on_stranger(void *data, uid_t uid)
+static void on_wrong_uid(void *data, uid_t uid)
 {
     (void)data, (void)uid;
     abort();
@@ -76,7 +76,7 @@ void fuzz_one(const char *data, size_t size)
     REQUIRE(bind(listener, (struct sockaddr *)&address, sizeof address.sun_family) == 0);
     REQUIRE(getsockname(listener, (struct sockaddr *)&address, &address_length) == 0);
 
-    static const struct bridge_events events = {on_request, on_stranger};
+    static const struct bridge_events events = {on_request, on_wrong_uid};
     uv_loop_t *loop = uv_default_loop();
     struct exchange exchange = {.next = data + 1, .end = data + size};
     struct error err;

@@ -1,6 +1,6 @@
 /* A session's file as the file worker reads it: as /etc/passwd, by lines, and to replace text. */
 #include "fuzz.h"
-#include "workspace/live/accounts.h"
+#include "workspace/live/passwd.h"
 #include "workspace/live/text.h"
 
 void fuzz_seeds(void)
@@ -13,11 +13,11 @@ static void read_as_accounts(int file)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-    struct accounts accounts = {.file = path};
+    struct passwd passwd = {.file = path};
     uint32_t id;
-    const char *name = accounts_name(&accounts, 0);
-    REQUIRE(name[0] && !strpbrk(name, ":\n") && accounts_find(&accounts, name, &id));
-    accounts_free(&accounts);
+    const char *name = passwd_name(&passwd, 0);
+    REQUIRE(name[0] && !strpbrk(name, ":\n") && passwd_find(&passwd, name, &id));
+    passwd_free(&passwd);
 }
 
 static void replace_first_bytes(int file, const char *data, size_t size)

@@ -21,7 +21,7 @@ static int client;
 static const char filler[BRIDGE_MAX_REQUEST_BYTES + 1];
 
 static struct observations {
-    int requests, oversized, strangers;
+    int requests, oversized, wrong_uids;
     int calls[2 * BRIDGE_MAX_CALLS];
     size_t last_length;
     char last_start[16];
@@ -39,11 +39,11 @@ static void on_request(void *data, int call, const char *json, size_t length)
         seen.oversized++;
 }
 
-static void on_stranger(void *data, uid_t uid)
+static void on_wrong_uid(void *data, uid_t uid)
 {
     (void)data;
     assert_int_equal(uid, geteuid());
-    seen.strangers++;
+    seen.wrong_uids++;
 }
 
 static void settle(void)
@@ -61,7 +61,7 @@ static int connect_client(void)
 
 static void open_for(uid_t uid)
 {
-    static const struct bridge_events events = {on_request, on_stranger};
+    static const struct bridge_events events = {on_request, on_wrong_uid};
     int listener = socket(AF_UNIX, SOCK_STREAM, 0);
     /* Given no name, the kernel picks an unused abstract one. */
     address = (struct sockaddr_un){.sun_family = AF_UNIX};
@@ -248,7 +248,7 @@ static void turns_another_uid_away_unread(void **state)
     bridge_close(bridge);
     open_for(geteuid() + 1);
     send_bytes(client, "\0\0\0\2{}", 6);
-    assert_int_equal(seen.strangers, 1);
+    assert_int_equal(seen.wrong_uids, 1);
     assert_int_equal(seen.requests, 0);
     assert_non_null(strstr(next_answer(client), "\"code\":\"unauthorized\""));
 }

@@ -13,9 +13,9 @@
 
 #include "scratch.h"
 #include "workspace/live/copy.h"
+#include "workspace/live/deadline.h"
 #include "workspace/live/draft.h"
 #include "workspace/live/mode.h"
-#include "workspace/live/patience.h"
 #include "workspace/live/pattern.h"
 #include "workspace/live/remove.h"
 #include "workspace/live/text.h"
@@ -163,7 +163,7 @@ static void a_copy_or_removal_gives_up_after_120_seconds(void **state)
     clock_s++;
     assert_true(copy_tree(top, "tree", top, "late") < 0 && errno == ETIMEDOUT);
     assert_true(remove_tree(top, "tree") < 0 && errno == ETIMEDOUT);
-    patience_renew();
+    deadline_renew();
     assert_return_code(remove_tree(top, "tree"), errno);
 }
 
@@ -183,7 +183,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_mode_changes_on_a_locked_file_but_never_through_a_link, set_up,
                                         tear_down),
     };
-    patience_renew();
+    deadline_renew();
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     failures += cmocka_run_group_tests(on_each_kernel, NULL, NULL);
     return failures + cmocka_run_group_tests(on_each_kernel, pretend_linux_6_1, NULL);

@@ -1,6 +1,6 @@
 """Imports ahead, waits for a job and runs the loader. Usage: start.py warm|template MODULE...
 
-src/init/warm.h describes the briefing, and src/template/fork.h what a template does in between.
+src/init/warm.h describes the job socket, and src/template/fork.h what a template does in between.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ import airlock.program  # noqa: E402
 # The host puts a copy of main.py here as `loader`.
 from airlock_warm import ending, loader  # type: ignore[attr-defined]  # noqa: E402
 
-BRIEFING = 4
-TEMPLATE_ORDERS, TEMPLATE_LIBRARY, TEMPLATE_BRIEFING = 4, 5, 6
+JOB_SOCKET = 4
+TEMPLATE_REQUESTS, TEMPLATE_LIBRARY, TEMPLATE_JOB_SOCKET = 4, 5, 6
 READ_BYTES = 4096
 MAX_NOTE_CHARACTERS = 300
 
@@ -52,9 +52,9 @@ def open_descriptors() -> set[int]:
     return {number for number in listed if os.path.lexists(f"/proc/self/fd/{number}")}
 
 
-def report(briefing: int, notes: str) -> None:
+def report(job_socket: int, notes: str) -> None:
     notes += "".join(note("path", path) for path in sys.path)
-    os.write(briefing, notes.encode(errors="replace"))
+    os.write(job_socket, notes.encode(errors="replace"))
 
 
 def rehearse() -> None:
@@ -67,8 +67,8 @@ def rehearse() -> None:
 def await_job() -> None:
     variables = b""
     while not variables.endswith(b"\0\0"):
-        variables += os.read(BRIEFING, READ_BYTES) or os._exit(1)
-    os.close(BRIEFING)
+        variables += os.read(JOB_SOCKET, READ_BYTES) or os._exit(1)
+    os.close(JOB_SOCKET)
     for variable in variables[:-2].split(b"\0"):
         name, _, value = variable.partition(b"=")
         os.environb[name] = value
@@ -105,14 +105,14 @@ def main() -> None:
 
     if template:
         obstacle = "a module keeps a file or socket open" if keeps_files else template.obstacle()
-        report(TEMPLATE_BRIEFING, notes + (note("obstacle", obstacle) if obstacle else ""))
-        os.close(TEMPLATE_BRIEFING)
+        report(TEMPLATE_JOB_SOCKET, notes + (note("obstacle", obstacle) if obstacle else ""))
+        os.close(TEMPLATE_JOB_SOCKET)
         if obstacle:
             os._exit(1)
-        template.serve(TEMPLATE_ORDERS, TEMPLATE_LIBRARY)
+        template.serve(TEMPLATE_REQUESTS, TEMPLATE_LIBRARY)
         rehearse()
         notes = ""
-    report(BRIEFING, notes)
+    report(JOB_SOCKET, notes)
 
     await_job()
     work_directory = os.environ["WORKDIR"]

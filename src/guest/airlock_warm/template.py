@@ -57,12 +57,12 @@ class Template:
                 return "a module has mapped shared memory"
         return None
 
-    def serve(self, orders: int, library: int) -> None:
+    def serve(self, requests: int, library: int) -> None:
         """Returns only in a child, inside its own sandbox."""
-        serve_orders = ctypes.PyDLL(f"/proc/self/fd/{library}").template_serve
+        serve_requests = ctypes.PyDLL(f"/proc/self/fd/{library}").template_serve
         os.close(library)
         ctypes.pythonapi.PyOS_BeforeFork()
-        if serve_orders(orders) != 0:
+        if serve_requests(requests) != 0:
             os._exit(0)
         # This reseeds the `random` module's own generator.
         ctypes.pythonapi.PyOS_AfterFork_Child()

@@ -2,16 +2,16 @@
 #pragma once
 #include <sys/stat.h>
 
-#include "workspace/live/accounts.h"
-#include "workspace/live/place.h"
+#include "workspace/live/location.h"
+#include "workspace/live/passwd.h"
 
 struct live_call {
     int root;
     const struct message *request;
-    struct place place;
-    struct place destination; /* of a move */
-    struct accounts users;
-    struct accounts groups;
+    struct location location;
+    struct location destination; /* of a move */
+    struct passwd users;
+    struct passwd groups;
     struct message answer;
     struct error error;
 };
@@ -22,12 +22,12 @@ typedef int live_function(struct live_call *call);
 /* reading.c */
 live_function live_info, live_open, live_lines, live_list, live_search;
 
-/* Opens the call's place, which must be a regular file. Returns a descriptor that the caller owns. */
+/* Opens the call's location, which must be a regular file. Returns a descriptor that the caller owns. */
 MUST_CHECK int live_open_regular(struct live_call *call, struct stat *status);
 
 /* writing.c */
 live_function live_draft, live_publish, live_replace, live_check_permissions, live_permissions;
 
-/* arranging.c */
+/* directories.c */
 live_function live_make_directory, live_check_move, live_move, live_check_removal, live_remove_file,
     live_remove_tree;

@@ -3,30 +3,30 @@
 #include <string.h>
 
 #include "workspace/live/call.h"
-#include "workspace/live/patience.h"
+#include "workspace/live/deadline.h"
 
 struct kind {
     const char *type;
     live_function *run;
     live_function *check; /* optional; comes first, and changes nothing */
-    enum place_flags flags;
+    enum location_flags flags;
     bool creates; /* so a file where a directory should be is in the way, rather than a sign of absence */
 };
 
 static const struct kind kinds[] = {
     {"live.info", live_info, .flags = 0},
-    {"live.open", live_open, .flags = PLACE_FOLLOW},
-    {"live.lines", live_lines, .flags = PLACE_FOLLOW},
-    {"live.list", live_list, .flags = PLACE_FOLLOW},
-    {"live.search", live_search, .flags = PLACE_FOLLOW},
-    {"live.draft", live_draft, .flags = PLACE_FOLLOW | PLACE_WRITE, .creates = true},
-    {"live.publish", live_publish, .flags = PLACE_FOLLOW | PLACE_WRITE, .creates = true},
-    {"live.replace", live_replace, .flags = PLACE_FOLLOW | PLACE_WRITE},
-    {"live.permissions", live_permissions, live_check_permissions, .flags = PLACE_FOLLOW | PLACE_WRITE},
-    {"live.directory", live_make_directory, .flags = PLACE_FOLLOW | PLACE_WRITE, .creates = true},
-    {"live.move", live_move, live_check_move, .flags = PLACE_WRITE, .creates = true},
-    {"live.remove_file", live_remove_file, live_check_removal, .flags = PLACE_WRITE},
-    {"live.remove_tree", live_remove_tree, live_check_removal, .flags = PLACE_WRITE},
+    {"live.open", live_open, .flags = LOCATION_FOLLOW},
+    {"live.lines", live_lines, .flags = LOCATION_FOLLOW},
+    {"live.list", live_list, .flags = LOCATION_FOLLOW},
+    {"live.search", live_search, .flags = LOCATION_FOLLOW},
+    {"live.draft", live_draft, .flags = LOCATION_FOLLOW | LOCATION_WRITE, .creates = true},
+    {"live.publish", live_publish, .flags = LOCATION_FOLLOW | LOCATION_WRITE, .creates = true},
+    {"live.replace", live_replace, .flags = LOCATION_FOLLOW | LOCATION_WRITE},
+    {"live.permissions", live_permissions, live_check_permissions, .flags = LOCATION_FOLLOW | LOCATION_WRITE},
+    {"live.directory", live_make_directory, .flags = LOCATION_FOLLOW | LOCATION_WRITE, .creates = true},
+    {"live.move", live_move, live_check_move, .flags = LOCATION_WRITE, .creates = true},
+    {"live.remove_file", live_remove_file, live_check_removal, .flags = LOCATION_WRITE},
+    {"live.remove_tree", live_remove_tree, live_check_removal, .flags = LOCATION_WRITE},
 };
 
 static const struct kind *kind_of(const struct message *request)
@@ -43,15 +43,15 @@ bool live_is_call(const struct message *request)
 }
 
 /* The worker has no capabilities, so it cannot give a file away. */
-static int check_account(struct live_call *call, const char *role, struct accounts *accounts, uint32_t own)
+static int check_account(struct live_call *call, const char *role, struct passwd *passwd, uint32_t own)
 {
     const char *name = message_text(call->request, role);
     uint32_t id = own;
-    if (*name && !accounts_find(accounts, name, &id))
+    if (*name && !passwd_find(passwd, name, &id))
         return error_set(&call->error, EINVAL, "the session knows no %s '%.100s'", role, name);
     if (id != own)
         return error_set(&call->error, EINVAL, "the %s can only be the session's own, '%s', not '%.100s'",
-                         role, accounts_name(accounts, own), name);
+                         role, passwd_name(passwd, own), name);
     return 0;
 }
 
@@ -59,7 +59,7 @@ static int carry_out(struct live_call *call, const struct kind *kind)
 {
     const struct message *request = call->request;
     struct field field;
-    if (place_find(&call->place, call->root, request, "path", kind->flags, &call->error) < 0 ||
+    if (location_find(&call->location, call->root, request, "path", kind->flags, &call->error) < 0 ||
         check_account(call, "owner", &call->users, getuid()) < 0 ||
         check_account(call, "group", &call->groups, getgid()) < 0)
         return -1;
@@ -99,7 +99,7 @@ static const char *problem_of(const struct kind *kind, int number)
 static struct message failure(const struct kind *kind, struct error *err)
 {
     if (err->number == ETIMEDOUT)
-        error_format(err, ETIMEDOUT, "gave up after %d seconds: there is too much to do", PATIENCE_SECONDS);
+        error_format(err, ETIMEDOUT, "gave up after %d seconds: there is too much to do", MAX_CALL_SECONDS);
     struct message answer = message_from_error(err);
     const char *problem = problem_of(kind, err->number);
     if (problem)
@@ -112,19 +112,19 @@ struct message live_answer(int root, const struct message *request)
     const struct kind *kind = kind_of(request);
     struct live_call call = {.root = root,
                              .request = request,
-                             .place.workspace = -1,
+                             .location.workspace = -1,
                              .destination.workspace = -1,
                              .users.file = "/etc/passwd",
                              .groups.file = "/etc/group",
                              .answer = message_new("done")};
-    patience_renew();
+    deadline_renew();
     if (carry_out(&call, kind) < 0) {
         message_free(&call.answer);
         call.answer = failure(kind, &call.error);
     }
-    place_close(&call.place);
-    place_close(&call.destination);
-    accounts_free(&call.users);
-    accounts_free(&call.groups);
+    location_close(&call.location);
+    location_close(&call.destination);
+    passwd_free(&call.users);
+    passwd_free(&call.groups);
     return call.answer;
 }

@@ -7,8 +7,8 @@
 
 #include "base/directory.h"
 #include "base/path.h"
-#include "workspace/live/patience.h"
-#include "workspace/live/place.h"
+#include "workspace/live/deadline.h"
+#include "workspace/live/location.h"
 #include "workspace/tree.h"
 
 enum { STEP_BYTES = 16 * 1024 * 1024 };
@@ -26,7 +26,7 @@ static int copy_range(int from, int to, off_t start, off_t end)
         return -1;
     while (start < end) {
         size_t step = end - start < STEP_BYTES ? (size_t)(end - start) : STEP_BYTES;
-        ssize_t count = patience_check() < 0 ? -1 : sendfile(to, from, &start, step);
+        ssize_t count = deadline_check() < 0 ? -1 : sendfile(to, from, &start, step);
         if (count <= 0)
             return (int)count;
     }
@@ -76,7 +76,7 @@ static int copy_directory(struct entry from, struct entry to, mode_t mode, int d
         return -1;
     const struct dirent *child;
     int more;
-    while ((more = patient_next_entry(source, &child)) > 0)
+    while ((more = deadline_next_entry(source, &child)) > 0)
         if (copy_entry((struct entry){dirfd(source), child->d_name}, (struct entry){copy, child->d_name},
                        depth + 1) < 0)
             return -1;

@@ -6,7 +6,7 @@
 
 #include "base/path.h"
 #include "workspace/live/copy.h"
-#include "workspace/live/place.h"
+#include "workspace/live/location.h"
 
 int draft_open(int directory)
 {

@@ -54,8 +54,8 @@ static const char *type_name(mode_t mode)
     }
 }
 
-void info_write(struct spool *out, const char *path, const struct statx *status, struct accounts *users,
-                struct accounts *groups)
+void info_write(struct spool *out, const char *path, const struct statx *status, struct passwd *users,
+                struct passwd *groups)
 {
     spool_add_text(out, "{\"path\":");
     write_string(out, path);
@@ -67,8 +67,8 @@ void info_write(struct spool *out, const char *path, const struct statx *status,
     bool knows_birth = (status->stx_mask & STATX_BTIME) && status->stx_btime.tv_sec != 0;
     write_time(out, "created_at", knows_birth ? status->stx_btime : status->stx_ctime);
     spool_add_text(out, ",\"owner\":");
-    write_string(out, accounts_name(users, status->stx_uid));
+    write_string(out, passwd_name(users, status->stx_uid));
     spool_add_text(out, ",\"group\":");
-    write_string(out, accounts_name(groups, status->stx_gid));
+    write_string(out, passwd_name(groups, status->stx_gid));
     spool_add_text(out, "}");
 }

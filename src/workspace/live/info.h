@@ -3,12 +3,12 @@
 #pragma once
 #include <sys/stat.h>
 
-#include "workspace/live/accounts.h"
+#include "workspace/live/passwd.h"
 #include "workspace/live/spool.h"
 
 /* Does not follow a link. */
 MUST_CHECK int info_read(int parent, const char *name, struct statx *status);
 
 /* Writes JSON, in which bytes that are not UTF-8 become U+FFFD. */
-void info_write(struct spool *out, const char *path, const struct statx *status, struct accounts *users,
-                struct accounts *groups);
+void info_write(struct spool *out, const char *path, const struct statx *status, struct passwd *users,
+                struct passwd *groups);

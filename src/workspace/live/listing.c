@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/directory.h"
+#include "workspace/live/deadline.h"
 #include "workspace/live/info.h"
-#include "workspace/live/patience.h"
 #include "workspace/live/pattern.h"
 #include "workspace/tree.h"
 
@@ -44,7 +44,7 @@ static int read_names(struct walk *walk, DIR *directory, struct buffer *names, s
     const char *pattern = walk->listing->pattern;
     const struct dirent *entry;
     int more;
-    while ((more = patient_next_entry(directory, &entry)) > 0) {
+    while ((more = deadline_next_entry(directory, &entry)) > 0) {
         bool has_slash = pattern && is_directory(directory, entry);
         if (pattern && !has_slash && !pattern_matches(pattern, entry->d_name))
             continue;
@@ -115,7 +115,7 @@ static int walk_directory(struct walk *walk, int parent, const char *name, uint6
     walk->name_bytes += names.length;
     for (size_t i = 0; i < count; i++) {
         *strchrnul(sorted[i], '/') = '\0';
-        if (patience_check() < 0 || visit(walk, dirfd(directory), sorted[i], depth) < 0)
+        if (deadline_check() < 0 || visit(walk, dirfd(directory), sorted[i], depth) < 0)
             return -1;
         walk->path.length = path_length;
     }

@@ -14,12 +14,12 @@
 
 int live_open_regular(struct live_call *call, struct stat *status)
 {
-    const char *path = call->place.path;
+    const char *path = call->location.path;
     /* Opening a FIFO would wake its writer, so look first. O_NONBLOCK is for one that is swapped in. */
-    auto_close int fd = place_open(&call->place, O_PATH);
+    auto_close int fd = location_open(&call->location, O_PATH);
     if (fd >= 0 && fstat(fd, status) == 0 && S_ISREG(status->st_mode)) {
         close_fd(&fd);
-        fd = place_open(&call->place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+        fd = location_open(&call->location, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     }
     if (fd < 0 || fstat(fd, status) < 0)
         return error_errno(&call->error, "open '%s'", path);
@@ -44,7 +44,7 @@ static int open_answer_file(struct live_call *call)
 
 static int explain_read_failure(struct live_call *call, const char *advice)
 {
-    const char *path = call->place.path;
+    const char *path = call->location.path;
     if (errno == EFBIG)
         return error_set(&call->error, EFBIG, "the answer for '%.300s' is larger than %d MiB; %s", path,
                          SPOOL_ANSWER_MAX_BYTES >> 20, advice);
@@ -58,14 +58,14 @@ int live_info(struct live_call *call)
 {
     const char *name;
     struct statx status;
-    auto_close int parent = place_open_parent(&call->place, &name);
+    auto_close int parent = location_open_parent(&call->location, &name);
     if (parent < 0 || info_read(parent, name, &status) < 0)
-        return error_errno(&call->error, "look at '%s'", call->place.path);
+        return error_errno(&call->error, "look at '%s'", call->location.path);
     /* One entry fits in the spool's own buffer, so it needs no file. */
     struct spool out = {.fd = -1, .limit = sizeof out.bytes};
     info_write(&out, message_text(call->request, "shown"), &status, &call->users, &call->groups);
     if (spool_check(&out) < 0)
-        return error_errno(&call->error, "describe '%s'", call->place.path);
+        return error_errno(&call->error, "describe '%s'", call->location.path);
     message_add(&call->answer, "json", out.bytes, out.waiting);
     return 0;
 }
@@ -96,11 +96,11 @@ int live_lines(struct live_call *call)
 static int answer_with_listing(struct live_call *call, struct listing listing)
 {
     struct stat status;
-    auto_close int directory = place_open(&call->place, O_PATH);
+    auto_close int directory = location_open(&call->location, O_PATH);
     if (directory < 0 || fstat(directory, &status) < 0)
-        return error_errno(&call->error, "open '%s'", call->place.path);
+        return error_errno(&call->error, "open '%s'", call->location.path);
     if (!S_ISDIR(status.st_mode))
-        return error_set(&call->error, EINVAL, "'%.300s' is not a directory", call->place.path);
+        return error_set(&call->error, EINVAL, "'%.300s' is not a directory", call->location.path);
     auto_close int answer = open_answer_file(call);
     if (answer < 0)
         return -1;
@@ -126,8 +126,8 @@ int live_search(struct live_call *call)
         return error_set(&call->error, EINVAL, "the pattern '%.300s' is malformed or too long", pattern);
     const char *base = message_text(call->request, "base");
     char directory[PATH_MAX + 1];
-    snprintf(directory, sizeof directory, "%s/", call->place.path);
-    const char *prefix = path_is_within(call->place.path, base) ? directory + strlen(base) + 1 : directory;
+    snprintf(directory, sizeof directory, "%s/", call->location.path);
+    const char *prefix = path_is_within(call->location.path, base) ? directory + strlen(base) + 1 : directory;
     return answer_with_listing(call,
                                (struct listing){.prefix = prefix, .pattern = pattern, .depth = UINT64_MAX});
 }

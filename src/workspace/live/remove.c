@@ -6,9 +6,9 @@
 
 #include "base/directory.h"
 #include "base/path.h"
+#include "workspace/live/deadline.h"
+#include "workspace/live/location.h"
 #include "workspace/live/mode.h"
-#include "workspace/live/patience.h"
-#include "workspace/live/place.h"
 #include "workspace/tree.h"
 
 struct removal {
@@ -43,7 +43,7 @@ static int remove_children(struct removal *removal, int parent, const char *name
         *removal = (struct removal){.top = dirfd(directory)};
     const struct dirent *entry;
     int more;
-    while ((more = patient_next_entry(directory, &entry)) > 0)
+    while ((more = deadline_next_entry(directory, &entry)) > 0)
         if (remove_entry(removal, dirfd(directory), entry->d_name, depth + 1) < 0 && errno != ENOENT)
             return -1;
     return more;

@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#include "workspace/live/patience.h"
+#include "workspace/live/deadline.h"
 
 enum { CHUNK_BYTES = 64 * 1024 };
 
 static ssize_t read_at(int fd, char *into, size_t length, off_t offset)
 {
-    return patience_check() < 0 ? -1 : pread(fd, into, length, offset);
+    return deadline_check() < 0 ? -1 : pread(fd, into, length, offset);
 }
 
 /* Returns the offset after `count` lines, or the end. Holes have no line breaks, and are jumped. */

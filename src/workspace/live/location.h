@@ -7,12 +7,12 @@
 
 #include "base/message.h"
 
-enum place_flags {
-    PLACE_FOLLOW = 1, /* a link as the last part is followed */
-    PLACE_WRITE = 2,  /* fails with EROFS in a read-only workspace */
+enum location_flags {
+    LOCATION_FOLLOW = 1, /* a link as the last part is followed */
+    LOCATION_WRITE = 2,  /* fails with EROFS in a read-only workspace */
 };
 
-struct place {
+struct location {
     int workspace;        /* the innermost one that holds the path */
     char path[PATH_MAX];  /* absolute, with no link on the way */
     const char *relative; /* the same beneath `workspace`; "." for the workspace itself */
@@ -20,16 +20,16 @@ struct place {
 
 /* Finds the absolute path in the request's field `name` among its "workspaces[]". The path need not exist.
  * Fails with EXDEV if it leads elsewhere. `root` is the sandbox's root. */
-MUST_CHECK int place_find(struct place *place, int root, const struct message *request, const char *name,
-                          enum place_flags flags, struct error *err);
-void place_close(struct place *place);
+MUST_CHECK int location_find(struct location *location, int root, const struct message *request,
+                             const char *name, enum location_flags flags, struct error *err);
+void location_close(struct location *location);
 
 /* These return a descriptor that the caller owns, or -1 with errno set. */
-MUST_CHECK int place_open(const struct place *place, int flags);
+MUST_CHECK int location_open(const struct location *location, int flags);
 /* Points `name` at the last part. */
-MUST_CHECK int place_open_parent(const struct place *place, const char **name);
-/* The deepest directory above the place that exists already. */
-MUST_CHECK int place_open_ancestor(const struct place *place);
+MUST_CHECK int location_open_parent(const struct location *location, const char **name);
+/* The deepest directory above the location that exists already. */
+MUST_CHECK int location_open_ancestor(const struct location *location);
 
 /* Fails with EBUSY if something is mounted on `name`. The kernel refuses to remove or replace a mount point
  * only for callers in the sandbox's mount namespace; for any other it detaches the mount. */

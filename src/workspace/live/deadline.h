@@ -3,12 +3,12 @@
 #pragma once
 #include "base/directory.h"
 
-enum { PATIENCE_SECONDS = 120 };
+enum { MAX_CALL_SECONDS = 120 };
 
-void patience_renew(void);
+void deadline_renew(void);
 
 /* Returns -1 with ETIMEDOUT once the time is up. A process that never renews has no limit. */
-MUST_CHECK int patience_check(void);
+MUST_CHECK int deadline_check(void);
 
 /* `directory_next`, which also fails when the time is up. */
-MUST_CHECK int patient_next_entry(DIR *directory, const struct dirent **entry);
+MUST_CHECK int deadline_next_entry(DIR *directory, const struct dirent **entry);

@@ -1,4 +1,5 @@
-/* Stands in for init and the file worker where there is no spawner: in the mode `local`, and in a container.
+/* The shim stands in for init and the file worker where there is no spawner: in the mode `local`, and in a
+ * container.
  *
  * On its control socket it takes one "run", as init does but with resource limits, "usage" and "kill". Once
  * no process is left it says "ended", or "failed" if the command could not start. Its other socket is for
@@ -6,7 +7,7 @@
 #pragma once
 #include "local/program.h"
 
-struct keeper {
+struct shim {
     int control;
     int files;
     int space;
@@ -19,7 +20,7 @@ struct keeper {
     pid_t program; /* 0 unless it is running */
 };
 
-MUST_CHECK int keeper_prepare(struct keeper *keeper, struct error *err);
+MUST_CHECK int shim_prepare(struct shim *shim, struct error *err);
 
 /* Returns when either socket closes or SIGTERM arrives. No process is left then. */
-void keeper_serve(struct keeper *keeper);
+void shim_serve(struct shim *shim);

@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 
-struct census {
+struct process_scan {
     struct buffer processes; /* private */
     struct buffer memfds;    /* private */
     uint64_t tasks;          /* processes and threads */
@@ -15,12 +15,12 @@ struct census {
 
 /* Finds every descendant of `init`. It is quick, but counts a page once for each process that has it, so
  * `process_bytes` may be too high. */
-void census_take(struct census *census, pid_t init);
+void process_scan_run(struct process_scan *scan, pid_t init);
 
 /* The size of the files from memfd_create that those processes have open. So that a flood of descriptors
  * cannot hold up the caller, it looks for a limited time, and each `round` begins at another process. */
-uint64_t census_measure_memfds(struct census *census, size_t round);
+uint64_t process_scan_measure_memfds(struct process_scan *scan, size_t round);
 
 /* After both of those, counts each page once. The kernel has to walk the page tables for it. So that
  * a sandbox cannot make this last, the processes that are left after 2 s keep their rough size. */
-void census_refine(struct census *census);
+void process_scan_refine(struct process_scan *scan);

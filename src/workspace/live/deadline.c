@@ -1,4 +1,4 @@
-#include "workspace/live/patience.h"
+#include "workspace/live/deadline.h"
 
 #include <time.h>
 
@@ -11,12 +11,12 @@ static time_t now(void)
     return time.tv_sec;
 }
 
-void patience_renew(void)
+void deadline_renew(void)
 {
-    deadline = now() + PATIENCE_SECONDS;
+    deadline = now() + MAX_CALL_SECONDS;
 }
 
-int patience_check(void)
+int deadline_check(void)
 {
     if (!deadline || now() < deadline)
         return 0;
@@ -24,7 +24,7 @@ int patience_check(void)
     return -1;
 }
 
-int patient_next_entry(DIR *directory, const struct dirent **entry)
+int deadline_next_entry(DIR *directory, const struct dirent **entry)
 {
-    return patience_check() < 0 ? -1 : directory_next(directory, entry);
+    return deadline_check() < 0 ? -1 : directory_next(directory, entry);
 }

@@ -1,4 +1,4 @@
-#include "workspace/live/place.h"
+#include "workspace/live/location.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -13,7 +13,7 @@ enum { MAX_LINKS = 40 };
 struct search {
     int root;
     const struct message *request;
-    struct place *place;
+    struct location *location;
     const char *open_workspace; /* the path of place->workspace */
     char rest[PATH_MAX];        /* what is still to be walked */
     int links;
@@ -62,23 +62,23 @@ static bool leads_to_workspace(const struct message *request, const char *path)
     return false;
 }
 
-/* Makes the place's descriptor and relative path agree with its path. */
+/* Makes the location's descriptor and relative path agree with its path. */
 static int enter_workspace(struct search *search)
 {
-    struct place *place = search->place;
-    const char *workspace = workspace_holding(search->request, place->path);
+    struct location *location = search->location;
+    const char *workspace = workspace_holding(search->request, location->path);
     if (!workspace)
         return fail(EXDEV);
     if (workspace != search->open_workspace) {
-        close_fd(&place->workspace);
-        place->workspace = open_beneath(search->root, workspace + 1, O_PATH | O_DIRECTORY, 0);
+        close_fd(&location->workspace);
+        location->workspace = open_beneath(search->root, workspace + 1, O_PATH | O_DIRECTORY, 0);
         /* The sandbox may be able to rename a directory above its workspace and put another in its place. */
-        if (place->workspace < 0 || !is_mount_point(place->workspace, ""))
+        if (location->workspace < 0 || !is_mount_point(location->workspace, ""))
             return fail(ESTALE);
         search->open_workspace = workspace;
     }
-    const char *beneath = place->path + strlen(workspace);
-    place->relative = *beneath ? beneath + 1 : ".";
+    const char *beneath = location->path + strlen(workspace);
+    location->relative = *beneath ? beneath + 1 : ".";
     return 0;
 }
 
@@ -89,16 +89,16 @@ static void go_up(char *path)
         *slash = '\0';
 }
 
-/* If the place is a link, goes back and puts its target in front of the rest. */
+/* If the location is a link, goes back and puts its target in front of the rest. */
 static int expand_link(struct search *search)
 {
-    struct place *place = search->place;
-    if (!workspace_holding(search->request, place->path))
-        return leads_to_workspace(search->request, place->path) ? 0 : fail(EXDEV);
+    struct location *location = search->location;
+    if (!workspace_holding(search->request, location->path))
+        return leads_to_workspace(search->request, location->path) ? 0 : fail(EXDEV);
     if (enter_workspace(search) < 0)
         return -1;
 
-    auto_close int entry = place_open(place, O_PATH | O_NOFOLLOW);
+    auto_close int entry = location_open(location, O_PATH | O_NOFOLLOW);
     if (entry < 0)
         return errno == ENOENT || errno == ENOTDIR ? 0 : -1;
     char target[PATH_MAX];
@@ -112,15 +112,15 @@ static int expand_link(struct search *search)
     memcpy(target + length, search->rest, strlen(search->rest) + 1);
     memcpy(search->rest, target, sizeof target);
     if (target[0] == '/')
-        place->path[0] = '\0';
-    go_up(place->path);
+        location->path[0] = '\0';
+    go_up(location->path);
     return 0;
 }
 
-/* Moves one part from the rest to the place. Returns 1 if that part was a name. */
+/* Moves one part from the rest to the location. Returns 1 if that part was a name. */
 static int take_part(struct search *search)
 {
-    char *path = search->place->path;
+    char *path = search->location->path;
     const char *part = search->rest + strspn(search->rest, "/");
     size_t length = strcspn(part, "/");
     size_t used = strlen(path);
@@ -135,26 +135,26 @@ static int take_part(struct search *search)
     return is_name;
 }
 
-static int walk(struct search *search, enum place_flags flags)
+static int walk(struct search *search, enum location_flags flags)
 {
     while (search->rest[0]) {
         int is_name = take_part(search);
-        bool follows = search->rest[0] || (flags & PLACE_FOLLOW);
+        bool follows = search->rest[0] || (flags & LOCATION_FOLLOW);
         if (is_name < 0 || (is_name && follows && expand_link(search) < 0))
             return -1;
     }
     struct statvfs mount;
-    if (enter_workspace(search) < 0 || fstatvfs(search->place->workspace, &mount) < 0)
+    if (enter_workspace(search) < 0 || fstatvfs(search->location->workspace, &mount) < 0)
         return -1;
-    return (flags & PLACE_WRITE) && (mount.f_flag & ST_RDONLY) ? fail(EROFS) : 0;
+    return (flags & LOCATION_WRITE) && (mount.f_flag & ST_RDONLY) ? fail(EROFS) : 0;
 }
 
-int place_find(struct place *place, int root, const struct message *request, const char *name,
-               enum place_flags flags, struct error *err)
+int location_find(struct location *location, int root, const struct message *request, const char *name,
+                  enum location_flags flags, struct error *err)
 {
     const char *path = message_text(request, name);
-    struct search search = {.root = root, .request = request, .place = place};
-    place->path[0] = '\0';
+    struct search search = {.root = root, .request = request, .location = location};
+    location->path[0] = '\0';
     if ((size_t)snprintf(search.rest, sizeof search.rest, "%s", path) >= sizeof search.rest)
         return error_set(err, ENAMETOOLONG, "a path is longer than %d bytes", PATH_MAX - 1);
     if (walk(&search, flags) == 0)
@@ -171,34 +171,35 @@ int place_find(struct place *place, int root, const struct message *request, con
     }
 }
 
-void place_close(struct place *place)
+void location_close(struct location *location)
 {
-    close_fd(&place->workspace);
+    close_fd(&location->workspace);
 }
 
-int place_open(const struct place *place, int flags)
+int location_open(const struct location *location, int flags)
 {
-    return open_beneath(place->workspace, place->relative, flags, 0);
+    return open_beneath(location->workspace, location->relative, flags, 0);
 }
 
-static int open_prefix(const struct place *place, const char *end)
+static int open_prefix(const struct location *location, const char *end)
 {
-    auto_free char *prefix = end ? strndup(place->relative, (size_t)(end - place->relative)) : strdup(".");
-    return prefix ? open_beneath(place->workspace, prefix, O_PATH | O_DIRECTORY, 0) : -1;
+    auto_free char *prefix =
+        end ? strndup(location->relative, (size_t)(end - location->relative)) : strdup(".");
+    return prefix ? open_beneath(location->workspace, prefix, O_PATH | O_DIRECTORY, 0) : -1;
 }
 
-int place_open_parent(const struct place *place, const char **name)
+int location_open_parent(const struct location *location, const char **name)
 {
-    const char *slash = strrchr(place->relative, '/');
-    *name = slash ? slash + 1 : place->relative;
-    return open_prefix(place, slash);
+    const char *slash = strrchr(location->relative, '/');
+    *name = slash ? slash + 1 : location->relative;
+    return open_prefix(location, slash);
 }
 
-int place_open_ancestor(const struct place *place)
+int location_open_ancestor(const struct location *location)
 {
-    for (const char *end = strchr(place->relative, '\0');;) {
-        end = memrchr(place->relative, '/', (size_t)(end - place->relative));
-        int directory = open_prefix(place, end);
+    for (const char *end = strchr(location->relative, '\0');;) {
+        end = memrchr(location->relative, '/', (size_t)(end - location->relative));
+        int directory = open_prefix(location, end);
         if (directory >= 0 || errno != ENOENT || !end)
             return directory;
     }

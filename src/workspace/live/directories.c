@@ -6,18 +6,18 @@
 #include "base/path.h"
 #include "workspace/live/call.h"
 #include "workspace/live/copy.h"
+#include "workspace/live/deadline.h"
 #include "workspace/live/mode.h"
-#include "workspace/live/patience.h"
 #include "workspace/live/remove.h"
 #include "workspace/tree.h"
 
 /* What the worker's umask lets through. */
 enum { UNMASKED_MODE = 0755 };
 
-static int make_directory(const struct place *place, mode_t mode)
+static int make_directory(const struct location *location, mode_t mode)
 {
     const char *name;
-    auto_close int parent = make_parent_beneath(place->workspace, place->relative, &name);
+    auto_close int parent = make_parent_beneath(location->workspace, location->relative, &name);
     if (parent < 0)
         return -1;
     if (mkdirat(parent, name, mode & UNMASKED_MODE) == 0)
@@ -28,18 +28,18 @@ static int make_directory(const struct place *place, mode_t mode)
 
 int live_make_directory(struct live_call *call)
 {
-    if (make_directory(&call->place, (mode_t)message_number(call->request, "mode") & ALLPERMS) < 0)
-        return error_errno(&call->error, "create the directory '%s'", call->place.path);
+    if (make_directory(&call->location, (mode_t)message_number(call->request, "mode") & ALLPERMS) < 0)
+        return error_errno(&call->error, "create the directory '%s'", call->location.path);
     return 0;
 }
 
-static int refuse_workspace(struct live_call *call, const struct place *place)
+static int refuse_workspace(struct live_call *call, const struct location *location)
 {
     for (struct field field = {0}; message_next(call->request, &field);)
-        if (strcmp(field.name, "workspaces[]") == 0 && path_is_within(field.value, place->path))
+        if (strcmp(field.name, "workspaces[]") == 0 && path_is_within(field.value, location->path))
             return error_set(&call->error, EBUSY,
                              "'%.300s' is or holds a workspace, so it cannot be moved, replaced or removed",
-                             place->path);
+                             location->path);
     return 0;
 }
 
@@ -53,13 +53,13 @@ static int move_by_copying(int parent, const char *name, int new_parent, const c
         renameat(new_parent, copy.text, new_parent, new_name) == 0)
         return remove_tree(parent, name);
     int cause = errno;
-    patience_renew();
+    deadline_renew();
     if (remove_tree(new_parent, copy.text) == 0)
         errno = cause;
     return -1;
 }
 
-static int move(int parent, const char *name, const struct place *destination)
+static int move(int parent, const char *name, const struct location *destination)
 {
     if (refuse_mount_point(parent, name) < 0)
         return -1;
@@ -74,19 +74,19 @@ static int move(int parent, const char *name, const struct place *destination)
 
 int live_check_move(struct live_call *call)
 {
-    if (place_find(&call->destination, call->root, call->request, "destination", PLACE_WRITE, &call->error) <
-        0)
+    if (location_find(&call->destination, call->root, call->request, "destination", LOCATION_WRITE,
+                      &call->error) < 0)
         return -1;
-    return refuse_workspace(call, &call->place) < 0 ? -1 : refuse_workspace(call, &call->destination);
+    return refuse_workspace(call, &call->location) < 0 ? -1 : refuse_workspace(call, &call->destination);
 }
 
 int live_move(struct live_call *call)
 {
-    const char *from = call->place.path;
+    const char *from = call->location.path;
     const char *to = call->destination.path;
     const char *name;
     struct stat status;
-    auto_close int parent = place_open_parent(&call->place, &name);
+    auto_close int parent = location_open_parent(&call->location, &name);
     if (parent < 0 || fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
         errno = errno == ENOTDIR ? ENOENT : errno;
         return error_errno(&call->error, "move '%s'", from);
@@ -105,7 +105,7 @@ int live_move(struct live_call *call)
 
 int live_check_removal(struct live_call *call)
 {
-    return refuse_workspace(call, &call->place);
+    return refuse_workspace(call, &call->location);
 }
 
 static int remove_file(int parent, const char *name)
@@ -117,10 +117,10 @@ static int remove_file(int parent, const char *name)
 static int remove_with(struct live_call *call, int (*remover)(int parent, const char *name))
 {
     const char *name;
-    auto_close int parent = place_open_parent(&call->place, &name);
+    auto_close int parent = location_open_parent(&call->location, &name);
     if (parent < 0 ? errno == ENOENT || errno == ENOTDIR : remover(parent, name) == 0)
         return 0;
-    return error_errno(&call->error, "remove '%s'", call->place.path);
+    return error_errno(&call->error, "remove '%s'", call->location.path);
 }
 
 int live_remove_file(struct live_call *call)

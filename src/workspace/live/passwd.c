@@ -1,4 +1,4 @@
-#include "workspace/live/accounts.h"
+#include "workspace/live/passwd.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,17 +7,17 @@
 enum { FILE_MAX_BYTES = 4 * 1024 * 1024 };
 
 struct account {
-    char name[ACCOUNT_NAME_BYTES];
+    char name[PASSWD_NAME_BYTES];
     uint32_t id;
 };
 
-static const char *load(struct accounts *accounts)
+static const char *load(struct passwd *passwd)
 {
-    if (accounts->text.data)
-        return accounts->text.data;
+    if (passwd->text.data)
+        return passwd->text.data;
     /* A bind may have put anything here, so the read is bounded and cannot wait. */
-    auto_close int fd = open(accounts->file, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    char *text = fd < 0 ? NULL : buffer_reserve(&accounts->text, FILE_MAX_BYTES);
+    auto_close int fd = open(passwd->file, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    char *text = fd < 0 ? NULL : buffer_reserve(&passwd->text, FILE_MAX_BYTES);
     if (!text)
         return "";
     ssize_t count = read(fd, text, FILE_MAX_BYTES - 1);
@@ -52,23 +52,23 @@ static bool next_account(const char **cursor, struct account *account)
     return false;
 }
 
-const char *accounts_name(struct accounts *accounts, uint32_t id)
+const char *passwd_name(struct passwd *passwd, uint32_t id)
 {
-    if (accounts->last_name[0] && accounts->last_id == id)
-        return accounts->last_name;
-    accounts->last_id = id;
+    if (passwd->last_name[0] && passwd->last_id == id)
+        return passwd->last_name;
+    passwd->last_id = id;
     struct account account;
-    for (const char *cursor = load(accounts); next_account(&cursor, &account);)
+    for (const char *cursor = load(passwd); next_account(&cursor, &account);)
         if (account.id == id)
-            return memcpy(accounts->last_name, account.name, sizeof account.name);
-    snprintf(accounts->last_name, sizeof accounts->last_name, "%u", id);
-    return accounts->last_name;
+            return memcpy(passwd->last_name, account.name, sizeof account.name);
+    snprintf(passwd->last_name, sizeof passwd->last_name, "%u", id);
+    return passwd->last_name;
 }
 
-bool accounts_find(struct accounts *accounts, const char *name, uint32_t *id)
+bool passwd_find(struct passwd *passwd, const char *name, uint32_t *id)
 {
     struct account account;
-    for (const char *cursor = load(accounts); next_account(&cursor, &account);) {
+    for (const char *cursor = load(passwd); next_account(&cursor, &account);) {
         if (strcmp(account.name, name) == 0) {
             *id = account.id;
             return true;
@@ -77,7 +77,7 @@ bool accounts_find(struct accounts *accounts, const char *name, uint32_t *id)
     return parse_id(name, '\0', id);
 }
 
-void accounts_free(struct accounts *accounts)
+void passwd_free(struct passwd *passwd)
 {
-    buffer_free(&accounts->text);
+    buffer_free(&passwd->text);
 }

@@ -19,22 +19,22 @@
 #include "plan/ceiling.h"
 #include "spawner/cgroup.h"
 
-/* What all cells share. */
+/* What all instances share. */
 struct spawner {
     struct ceiling ceiling;
     struct hierarchy hierarchy;
-    struct error handicap; /* why no sandbox can be built, if that is known from the start */
+    struct error startup_error; /* why no sandbox can be built, if that is known from the start */
     int pidfd;
     int worker_executable;
     uint64_t woken_ns; /* when it began on the requests that it is serving */
     uid_t next_uid;    /* every uid above it was in use when last tried */
-    struct cell *cells;
+    struct instance *instances;
 };
 
-struct cell {
-    struct cell *next;
+struct instance {
+    struct instance *next;
     struct spawner *spawner;
-    int control; /* -1 once the cell is being destroyed */
+    int control; /* -1 once the instance is being destroyed */
     struct message incoming;
     int lease;
     uid_t uid;      /* the leased one, which names the cgroups */
@@ -46,7 +46,7 @@ struct cell {
     bool awaits_writable;
     bool is_template;
     bool is_nested;
-    bool is_moulded;
+    bool has_base_namespace;
     bool space_is_sized;
     int plan_channel; /* to init, then to the mounter if there is one, then -1 */
     pid_t init;       /* pids are 0 when there is no such process */
@@ -57,16 +57,17 @@ struct cell {
     bool clearing_started;
 };
 
-/* Adds a cell to the spawner and starts its first process. Takes over `control`. `request` is the
+/* Adds an instance to the spawner and starts its first process. Takes over `control`. `request` is the
  * host's "open". */
-void cell_open(struct spawner *spawner, int control, int init_channel, const struct message *request);
-/* Adds a cell that only clears the scratch space which the last holder of `uid` left. Takes over `lease`. */
-void cell_adopt(struct spawner *spawner, uid_t uid, int lease);
-void cell_serve(struct cell *cell);
-void cell_destroy(struct cell *cell);
+void instance_open(struct spawner *spawner, int control, int init_channel, const struct message *request);
+/* Adds an instance that only clears the scratch space which the last holder of `uid` left. Takes over
+ * `lease`. */
+void instance_adopt(struct spawner *spawner, uid_t uid, int lease);
+void instance_serve(struct instance *instance);
+void instance_destroy(struct instance *instance);
 
-/* Tells the cell that a child of the spawner has ended. Returns whether it was one of its own. */
-bool cell_reaped(struct cell *cell, pid_t pid, int status, const struct rusage *rusage);
+/* Tells the instance that a child of the spawner has ended. Returns whether it was one of its own. */
+bool instance_reaped(struct instance *instance, pid_t pid, int status, const struct rusage *rusage);
 
-/* Takes a destroyed cell's clean-up as far as it can go. Returns true once the cell is freed. */
-bool cell_collect(struct cell *cell);
+/* Takes a destroyed instance's clean-up as far as it can go. Returns true once the instance is freed. */
+bool instance_collect(struct instance *instance);

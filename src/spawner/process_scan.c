@@ -1,4 +1,4 @@
-#include "spawner/census.h"
+#include "spawner/process_scan.h"
 
 #include <fcntl.h>
 #include <linux/kcmp.h>
@@ -23,14 +23,14 @@ struct process {
     uint64_t table_bytes;
 };
 
-static size_t count_of(const struct census *census)
+static size_t count_of(const struct process_scan *scan)
 {
-    return census->processes.length / sizeof(struct process);
+    return scan->processes.length / sizeof(struct process);
 }
 
-static struct process *process_at(const struct census *census, size_t index)
+static struct process *process_at(const struct process_scan *scan, size_t index)
 {
-    return (struct process *)census->processes.data + index;
+    return (struct process *)scan->processes.data + index;
 }
 
 static int read_about(pid_t pid, pid_t thread, const char *name, struct buffer *text)
@@ -72,84 +72,83 @@ static void read_status(struct process *process, pid_t thread)
                      bytes_at(status.data, "\nRssShmem:") + bytes_at(status.data, "\nVmSwap:");
 }
 
-static void add_process(struct census *census, pid_t pid, size_t parent)
+static void add_process(struct process_scan *scan, pid_t pid, size_t parent)
 {
-    buffer_append(&census->processes, &(struct process){.pid = pid, .parent = parent},
-                  sizeof(struct process));
+    buffer_append(&scan->processes, &(struct process){.pid = pid, .parent = parent}, sizeof(struct process));
 }
 
 /* Each thread has its own list of children. */
-static void visit(struct census *census, size_t index)
+static void visit(struct process_scan *scan, size_t index)
 {
-    pid_t pid = process_at(census, index)->pid;
+    pid_t pid = process_at(scan, index)->pid;
     auto_buffer struct buffer children = {0};
     auto_directory DIR *threads = list(pid, "task");
     for (pid_t thread; (thread = next_number(threads)) > 0;) {
-        census->tasks += index > 0;
-        if (index > 0 && !process_at(census, index)->thread)
-            read_status(process_at(census, index), thread);
+        scan->tasks += index > 0;
+        if (index > 0 && !process_at(scan, index)->thread)
+            read_status(process_at(scan, index), thread);
         char *rest = read_about(pid, thread, "children", &children) < 0 ? NULL : children.data;
         for (pid_t child; rest && (child = (pid_t)strtol(rest, &rest, 10)) > 0;) {
             /* One whose parent has just died may be listed again, under its new one. */
             size_t known = 0;
-            while (known < count_of(census) && process_at(census, known)->pid != child)
+            while (known < count_of(scan) && process_at(scan, known)->pid != child)
                 known++;
-            if (known == count_of(census))
-                add_process(census, child, index);
+            if (known == count_of(scan))
+                add_process(scan, child, index);
         }
     }
 }
 
-static void add_up(struct census *census)
+static void add_up(struct process_scan *scan)
 {
     uint64_t most = 0;
-    census->process_bytes = 0;
-    census->largest = 0;
-    for (size_t i = 0; i < count_of(census); i++) {
-        const struct process *process = process_at(census, i);
-        census->process_bytes += process->bytes;
+    scan->process_bytes = 0;
+    scan->largest = 0;
+    for (size_t i = 0; i < count_of(scan); i++) {
+        const struct process *process = process_at(scan, i);
+        scan->process_bytes += process->bytes;
         if (process->bytes > most) {
             most = process->bytes;
-            census->largest = process->pid;
+            scan->largest = process->pid;
         }
     }
 }
 
-void census_take(struct census *census, pid_t init)
+void process_scan_run(struct process_scan *scan, pid_t init)
 {
-    census->processes.length = census->memfds.length = 0;
-    census->tasks = 0;
-    add_process(census, init, 0);
-    for (size_t i = 0; i < count_of(census); i++)
-        visit(census, i);
-    add_up(census);
+    scan->processes.length = scan->memfds.length = 0;
+    scan->tasks = 0;
+    add_process(scan, init, 0);
+    for (size_t i = 0; i < count_of(scan); i++)
+        visit(scan, i);
+    add_up(scan);
 }
 
-static bool knows_memfd(const struct census *census, ino_t inode)
+static bool knows_memfd(const struct process_scan *scan, ino_t inode)
 {
-    const ino_t *known = (const ino_t *)census->memfds.data;
-    for (size_t i = 0; i < census->memfds.length / sizeof *known; i++)
+    const ino_t *known = (const ino_t *)scan->memfds.data;
+    for (size_t i = 0; i < scan->memfds.length / sizeof *known; i++)
         if (known[i] == inode)
             return true;
     return false;
 }
 
 /* The link is read first, because asking a file of a slow filesystem for its size could block. */
-static uint64_t measure_if_memfd(struct census *census, const char *link)
+static uint64_t measure_if_memfd(struct process_scan *scan, const char *link)
 {
     static const char prefix[] = "/memfd:";
     char target[sizeof prefix - 1];
     struct stat status;
     if (readlink(link, target, sizeof target) != sizeof target ||
         memcmp(target, prefix, sizeof target) != 0 || stat(link, &status) < 0 ||
-        knows_memfd(census, status.st_ino))
+        knows_memfd(scan, status.st_ino))
         return 0;
-    buffer_append(&census->memfds, &status.st_ino, sizeof status.st_ino);
+    buffer_append(&scan->memfds, &status.st_ino, sizeof status.st_ino);
     return (uint64_t)status.st_blocks * STAT_BLOCK_BYTES;
 }
 
 /* A process can close its folder fd/ to us with PR_SET_DUMPABLE. We then borrow its descriptors. */
-static uint64_t measure_memfds_of(struct census *census, const struct process *process)
+static uint64_t measure_memfds_of(struct process_scan *scan, const struct process *process)
 {
     auto_directory DIR *links = list(process->thread, "fd");
     auto_directory DIR *numbers = links ? NULL : list(process->thread, "fdinfo");
@@ -160,24 +159,24 @@ static uint64_t measure_memfds_of(struct census *census, const struct process *p
         auto_close int copy = links ? -1 : pidfd_getfd(pidfd, number, 0);
         snprintf(link, sizeof link, "/proc/%d/fd/%d", links ? process->thread : getpid(),
                  links ? number : copy);
-        bytes += measure_if_memfd(census, link);
+        bytes += measure_if_memfd(scan, link);
     }
     return bytes;
 }
 
-uint64_t census_measure_memfds(struct census *census, size_t round)
+uint64_t process_scan_measure_memfds(struct process_scan *scan, size_t round)
 {
     uint64_t bytes = 0;
     uint64_t deadline_ns = monotonic_ns() + MAX_MEMFD_SEARCH_NS;
-    for (size_t i = 0; i < count_of(census) && monotonic_ns() < deadline_ns; i++) {
-        const struct process *process = process_at(census, (i + round) % count_of(census));
-        bytes += process->thread ? measure_memfds_of(census, process) : 0;
+    for (size_t i = 0; i < count_of(scan) && monotonic_ns() < deadline_ns; i++) {
+        const struct process *process = process_at(scan, (i + round) % count_of(scan));
+        bytes += process->thread ? measure_memfds_of(scan, process) : 0;
     }
     return bytes;
 }
 
 /* Shared memory that no filesystem of the sandbox, open memfd or System V segment accounts for. */
-static bool is_only_mapped(const struct census *census, char *mapping)
+static bool is_only_mapped(const struct process_scan *scan, char *mapping)
 {
     for (int field = 0; field < 4 && mapping; field++)
         strsep(&mapping, " ");
@@ -186,10 +185,10 @@ static bool is_only_mapped(const struct census *census, char *mapping)
     ino_t inode = strtoull(mapping, &mapping, 10);
     const char *name = mapping + strspn(mapping, " ");
     return strcmp(name, "/dev/zero (deleted)") == 0 || strncmp(name, "[anon_shmem:", 12) == 0 ||
-           (strncmp(name, "/memfd:", 7) == 0 && !knows_memfd(census, inode));
+           (strncmp(name, "/memfd:", 7) == 0 && !knows_memfd(scan, inode));
 }
 
-static uint64_t measure_shared_mappings(const struct census *census, const struct process *process)
+static uint64_t measure_shared_mappings(const struct process_scan *scan, const struct process *process)
 {
     auto_buffer struct buffer text = {0};
     uint64_t bytes = 0;
@@ -199,7 +198,7 @@ static uint64_t measure_shared_mappings(const struct census *census, const struc
         char *line = strsep(&rest, "\n");
         /* A mapping's first line begins with its address, and the others with a capital letter. */
         if (line[0] < 'A' || line[0] > 'Z')
-            counts = is_only_mapped(census, line);
+            counts = is_only_mapped(scan, line);
         else if (counts && strncmp(line, "Pss:", 4) == 0)
             bytes += bytes_at(line, "Pss:");
     }
@@ -213,20 +212,20 @@ static bool uses_memory_of(const struct process *process, const struct process *
     return parent->thread && (order == 0 || (order < 0 && process->bytes == parent->bytes));
 }
 
-void census_refine(struct census *census)
+void process_scan_refine(struct process_scan *scan)
 {
     auto_buffer struct buffer rollup = {0};
     clock_t deadline = clock() + MAX_REFINING_CPU_S * CLOCKS_PER_SEC;
     /* Children first, so that each is compared with its parent's rough size. */
-    for (size_t i = count_of(census); i-- > 1 && clock() < deadline;) {
-        struct process *process = process_at(census, i);
-        if (!process->thread || uses_memory_of(process, process_at(census, process->parent))) {
+    for (size_t i = count_of(scan); i-- > 1 && clock() < deadline;) {
+        struct process *process = process_at(scan, i);
+        if (!process->thread || uses_memory_of(process, process_at(scan, process->parent))) {
             process->bytes = 0;
         } else if (read_about(process->pid, process->thread, "smaps_rollup", &rollup) == 0) {
             process->bytes = process->table_bytes + bytes_at(rollup.data, "\nPss_Anon:") +
                              bytes_at(rollup.data, "\nSwapPss:");
             if (bytes_at(rollup.data, "\nPss_Shmem:") > 0)
-                process->bytes += measure_shared_mappings(census, process);
+                process->bytes += measure_shared_mappings(scan, process);
         } else {
             /* It has ended, and its pages have gone to the others; or it is closed to us, and counts in full.
              */
@@ -234,5 +233,5 @@ void census_refine(struct census *census)
             read_status(process, process->thread);
         }
     }
-    add_up(census);
+    add_up(scan);
 }

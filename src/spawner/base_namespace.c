@@ -1,4 +1,4 @@
-#include "spawner/mould.h"
+#include "spawner/base_namespace.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -10,14 +10,14 @@
 #include "spawner/entries.h"
 #include "spawner/rootless.h"
 
-struct mould {
-    struct mould *next;
+struct base_namespace {
+    struct base_namespace *next;
     uint64_t id;
-    int caster; /* brings the namespace, and only once the host's root has left it */
+    int builder; /* brings the namespace, and only once the host's root has left it */
     int namespace;
 };
 
-static struct mould *moulds;
+static struct base_namespace *bases;
 
 static int check_fixed(const struct plan *plan, struct error *err)
 {
@@ -44,20 +44,20 @@ static int build(const struct ceiling *ceiling, int host_channel, int spawner_ch
         return error_set(err, ENOTSUP, "a mould needs root and pivot_root");
 
     struct root root;
-    struct materials materials = {.space = -1};
+    struct entry_mounts mounts = {.space = -1};
     auto_close int namespace =
         unshare(CLONE_NEWNS) < 0 ? -1 : open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
     if (namespace < 0)
         return error_errno(err, "create a mount namespace");
-    if (root_begin_mould(&root, err) < 0 || entries_place(&root, &plan, &materials, err) < 0 ||
-        entries_seal(&materials, err) < 0 || root_enter(&root, err) < 0)
+    if (root_begin_base_namespace(&root, err) < 0 || entries_place(&root, &plan, &mounts, err) < 0 ||
+        entries_seal(&mounts, err) < 0 || root_enter(&root, err) < 0)
         return -1;
-    struct message cast = message_new("cast");
-    message_add_fd(&cast, take_fd(&namespace));
-    return message_send(spawner_channel, cast) < 0 ? error_errno(err, "reach the spawner") : 0;
+    struct message built = message_new("built");
+    message_add_fd(&built, take_fd(&namespace));
+    return message_send(spawner_channel, built) < 0 ? error_errno(err, "reach the spawner") : 0;
 }
 
-static _Noreturn void be_caster(const struct ceiling *ceiling, int host_channel, int spawner_channel)
+static _Noreturn void be_builder(const struct ceiling *ceiling, int host_channel, int spawner_channel)
 {
     const int keep[] = {host_channel, spawner_channel};
     struct error err;
@@ -69,22 +69,22 @@ static _Noreturn void be_caster(const struct ceiling *ceiling, int host_channel,
     _exit(is_done ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-void mould_cast(const struct ceiling *ceiling, uint64_t id, int host_channel)
+void base_namespace_build(const struct ceiling *ceiling, uint64_t id, int host_channel)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
         return;
     if (fork() == 0)
-        be_caster(ceiling, host_channel, ends[1]);
+        be_builder(ceiling, host_channel, ends[1]);
     close_fd(&ends[1]);
-    struct mould *mould = allocate_zeroed(sizeof *mould);
-    *mould = (struct mould){.next = moulds, .id = id, .caster = ends[0], .namespace = -1};
-    moulds = mould;
+    struct base_namespace *base = allocate_zeroed(sizeof *base);
+    *base = (struct base_namespace){.next = bases, .id = id, .builder = ends[0], .namespace = -1};
+    bases = base;
 }
 
-static struct mould **link_to(uint64_t id)
+static struct base_namespace **link_to(uint64_t id)
 {
-    struct mould **link = &moulds;
+    struct base_namespace **link = &bases;
     while (*link && (*link)->id != id)
         link = &(*link)->next;
     return link;
@@ -97,26 +97,26 @@ static bool has_room_beside(int fd)
     return copy >= 0;
 }
 
-int mould_namespace(uint64_t id)
+int base_namespace_find(uint64_t id)
 {
-    struct mould *mould = *link_to(id);
-    auto_message struct message cast = {0};
-    if (mould && mould->namespace < 0 && has_room_beside(mould->caster) &&
-        message_read(mould->caster, &cast, PLAN_MAX_BYTES) == TRANSFER_DONE) {
-        mould->namespace = message_take_fd(&cast, 0);
-        close_fd(&mould->caster);
+    struct base_namespace *base = *link_to(id);
+    auto_message struct message built = {0};
+    if (base && base->namespace < 0 && has_room_beside(base->builder) &&
+        message_read(base->builder, &built, PLAN_MAX_BYTES) == TRANSFER_DONE) {
+        base->namespace = message_take_fd(&built, 0);
+        close_fd(&base->builder);
     }
-    return mould ? mould->namespace : -1;
+    return base ? base->namespace : -1;
 }
 
-void mould_forget(uint64_t id)
+void base_namespace_forget(uint64_t id)
 {
-    struct mould **link = link_to(id);
-    struct mould *mould = *link;
-    if (!mould)
+    struct base_namespace **link = link_to(id);
+    struct base_namespace *base = *link;
+    if (!base)
         return;
-    *link = mould->next;
-    close_fd(&mould->caster);
-    close_fd(&mould->namespace);
-    free(mould);
+    *link = base->next;
+    close_fd(&base->builder);
+    close_fd(&base->namespace);
+    free(base);
 }

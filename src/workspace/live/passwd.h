@@ -5,20 +5,20 @@
 #include "base/buffer.h"
 #include "base/cleanup.h"
 
-enum { ACCOUNT_NAME_BYTES = 256 };
+enum { PASSWD_NAME_BYTES = 256 };
 
 /* Set `file` and zero the rest. The file is read on first use; an unreadable one has no names. */
-struct accounts {
+struct passwd {
     const char *file;
     struct buffer text;
     uint32_t last_id;
-    char last_name[ACCOUNT_NAME_BYTES];
+    char last_name[PASSWD_NAME_BYTES];
 };
 
 /* The name, or else the id in digits. Valid until the next call. */
-const char *accounts_name(struct accounts *accounts, uint32_t id);
+const char *passwd_name(struct passwd *passwd, uint32_t id);
 
 /* Takes a name or digits. */
-MUST_CHECK bool accounts_find(struct accounts *accounts, const char *name, uint32_t *id);
+MUST_CHECK bool passwd_find(struct passwd *passwd, const char *name, uint32_t *id);
 
-void accounts_free(struct accounts *accounts);
+void passwd_free(struct passwd *passwd);

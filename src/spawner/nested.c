@@ -1,4 +1,4 @@
-#include "spawner/nest.h"
+#include "spawner/nested.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -15,34 +15,35 @@
 
 static const char *const namespace_names[] = {"user", "pid", "mnt", "net", "ipc", "uts", "cgroup"};
 
-pid_t nest_start(struct setup *setup, int birthplace, pid_t template, struct error *err)
+pid_t nested_start(struct setup *setup, int cgroup_directory, pid_t template, struct error *err)
 {
     auto_close int target = pidfd_open(template, 0);
     /* The first call shows that the way back is open. */
     if (target < 0 || setns(setup->spawner, CLONE_NEWPID) < 0 || setns(target, CLONE_NEWPID) < 0)
         return error_errno(err, "enter the template's PID namespace");
-    auto_close int procs = birthplace < 0 ? -1 : openat(birthplace, "cgroup.procs", O_WRONLY | O_CLOEXEC);
+    auto_close int procs =
+        cgroup_directory < 0 ? -1 : openat(cgroup_directory, "cgroup.procs", O_WRONLY | O_CLOEXEC);
     setup->cgroup_procs = procs;
-    pid_t keeper = birthplace >= 0 && procs < 0 ? error_errno(err, "open the sandbox's cgroup")
-                                                : setup_start(setup, birthplace, err);
+    pid_t outer_init = cgroup_directory >= 0 && procs < 0 ? error_errno(err, "open the sandbox's cgroup")
+                                                          : setup_start(setup, cgroup_directory, err);
     /* Otherwise every later child would be born beside the template. */
     if (setns(setup->spawner, CLONE_NEWPID) < 0)
         _exit(EXIT_FAILURE);
-    return keeper;
+    return outer_init;
 }
 
-static sigset_t keeper_signals(void)
+static sigset_t outer_init_signals(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
-    sigaddset(&signals, NEST_KILL_SIGNAL);
+    sigaddset(&signals, NESTED_KILL_SIGNAL);
     sigaddset(&signals, SIGCHLD);
     return signals;
 }
 
-void nest_become_killable(void)
+void nested_become_killable(void)
 {
-    sigset_t signals = keeper_signals();
+    sigset_t signals = outer_init_signals();
     sigprocmask(SIG_UNBLOCK, &signals, NULL);
 }
 
@@ -57,14 +58,14 @@ static int write_map(pid_t init, const char *file, uid_t id)
 }
 
 /* Init goes on once it can read from `gate`. */
-static _Noreturn void be_keeper(const struct setup *setup, pid_t init, int gate)
+static _Noreturn void be_outer_init(const struct setup *setup, pid_t init, int gate)
 {
     struct error err;
-    sigset_t signals = keeper_signals();
+    sigset_t signals = outer_init_signals();
     if (write_map(init, "uid_map", setup->uid) == 0 && write_map(init, "gid_map", setup->uid) == 0 &&
         identity_assume((struct ids){setup->uid, setup->uid}, setup->spawner, &err) == 0 &&
         write_all(gate, "", 1) == 0 && close_all_except(NULL, 0) == 0)
-        while (sigwaitinfo(&signals, NULL) != NEST_KILL_SIGNAL)
+        while (sigwaitinfo(&signals, NULL) != NESTED_KILL_SIGNAL)
             if (waitpid(init, NULL, WNOHANG) == init)
                 _exit(EXIT_SUCCESS);
     kill(init, SIGKILL);
@@ -85,18 +86,19 @@ static int open_namespaces(struct message *namespaces, struct error *err)
     return 0;
 }
 
-int nest_enter(const struct setup *setup, struct message *cgroups, struct nest *nest, struct error *err)
+int nested_enter(const struct setup *setup, struct message *cgroups, struct nested_handles *nested,
+                 struct error *err)
 {
     const unsigned long namespaces = CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET |
                                      CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
-    nest->cgroups = *cgroups;
+    nested->cgroups = *cgroups;
     *cgroups = (struct message){0};
     if (setup->cgroup_procs >= 0)
-        message_add_fd(&nest->cgroups, setup->cgroup_procs);
+        message_add_fd(&nested->cgroups, setup->cgroup_procs);
 
     int gate[2];
-    sigset_t signals = keeper_signals();
-    /* The effective uid becomes the owner. The real one lets the keeper kill init at any time. */
+    sigset_t signals = outer_init_signals();
+    /* The effective uid becomes the owner. The real one lets the outer init kill init at any time. */
     if (pipe2(gate, O_CLOEXEC) < 0 || sigprocmask(SIG_BLOCK, &signals, NULL) < 0 ||
         setresuid(setup->uid, setup->template_uid, setup->uid) < 0)
         return error_errno(err, "act as the template's uid");
@@ -104,25 +106,25 @@ int nest_enter(const struct setup *setup, struct message *cgroups, struct nest *
     if (init < 0)
         return error_errno(err, "create a user namespace for the template's child");
     if (init > 0)
-        be_keeper(setup, init, gate[1]);
+        be_outer_init(setup, init, gate[1]);
 
     char go;
     close_fd(&gate[1]);
     if (read(gate[0], &go, 1) != 1)
         return error_set(err, ESRCH, "the sandbox's keeper is gone");
-    /* This covers the keeper's, which shows the template and its other children. */
+    /* This covers the outer init's, which shows the template and its other children. */
     if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return error_errno(err, "mount /proc");
-    return open_namespaces(&nest->namespaces, err);
+    return open_namespaces(&nested->namespaces, err);
 }
 
-int nest_close_others(const struct nest *nest, int channel)
+int nested_close_others(const struct nested_handles *nested, int channel)
 {
     int keep[2 * MESSAGE_MAX_FDS + 1] = {channel};
     size_t count = 1;
-    for (size_t i = 0; i < nest->namespaces.fd_count; i++)
-        keep[count++] = nest->namespaces.fds[i];
-    for (size_t i = 0; i < nest->cgroups.fd_count; i++)
-        keep[count++] = nest->cgroups.fds[i];
+    for (size_t i = 0; i < nested->namespaces.fd_count; i++)
+        keep[count++] = nested->namespaces.fds[i];
+    for (size_t i = 0; i < nested->cgroups.fd_count; i++)
+        keep[count++] = nested->cgroups.fds[i];
     return close_all_except(keep, count);
 }
