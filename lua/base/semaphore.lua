@@ -10,8 +10,8 @@ local M = {}
 ---@class semaphore.Semaphore
 ---@field holders integer
 ---@field waiting semaphore.Ticket[]
+---@field is_held_exclusively boolean?
 ---@field private capacity number
----@field private is_held_exclusively boolean?
 ---@field private is_granting boolean?
 local Semaphore = {}
 Semaphore.__index = Semaphore

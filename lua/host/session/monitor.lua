@@ -174,7 +174,7 @@ end
 --- The disk calls it. Does not wait.
 function Monitor:check_if_due()
   -- What a commit adds is no run's doing.
-  local now, is_free = uv.now(), self.checks:count() == 0 and not self.session.lock:is_held_alone()
+  local now, is_free = uv.now(), self.checks:count() == 0 and not self.session.lock.is_held_exclusively
   if is_free and now >= self.rested_ms and (now >= self.due_ms or self:may_be_over()) then
     task.start(self.checks.take, self.checks, self.check, self)
   end
