@@ -100,6 +100,35 @@ def test_close_session_discards_and_an_unchanged_session_leaves_nothing(user):
     assert os.listdir(user.state / "mcp/1/uppers") == []
 
 
+def test_close_session_leaves_what_a_commit_overwrote(user):
+    mcp = user.converse(user.project)
+    mcp.text("run_shell", command="echo work | tee a b")
+    (session,) = user.listed("sessions")
+    (user.project / "a").write_text("mine")
+    user.session("commit", session, "a", "--strategy", "overwrite")
+    user.session("close", session)
+    mcp.text("close_session")
+    end(mcp)
+    assert user.session("diff", session) == ""
+    user.session("undo", session)
+    assert (user.project / "a").read_text() == "mine"
+
+
+def test_a_model_goes_on_without_discarding_a_session_that_the_user_has_closed(user):
+    mcp = user.converse(user.project, "--allow-commit")
+    mcp.text("run_shell", command="echo work >work")
+    (session,) = user.listed("sessions")
+    user.session("close", session)
+    assert session in mcp.text("run_shell", True, command="true")
+    mcp.text("run_shell", command="test ! -e work")
+    mcp.text("close_session")
+    assert (
+        mcp.text("commit_session", session=session, paths=["work", "wrok"])
+        == "no change at wrok\napplied work"
+    )
+    end(mcp)
+
+
 def test_a_later_server_for_another_project_keeps_them_but_not_for_its_model(user):
     session = user.leave_work()
     later = user.converse(user.other, "--allow-commit")

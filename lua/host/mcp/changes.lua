@@ -112,6 +112,10 @@ function M.commit(post, arguments)
     problem.message = "CHANGED_SINCE_DIFF: " .. problem.message .. ABOUT_UNSEEN
   end
   local answer, lines = problem and error(problem) or response:json(), {}
+  lines[1] = answer.warning
+  for _, path in ipairs(answer.unchanged or {}) do
+    lines[#lines + 1] = "no change at " .. path
+  end
   for _, kept in ipairs(answer.kept or {}) do
     lines[#lines + 1] = "kept the workspace's " .. reviewing.describe_kept(kept)
   end

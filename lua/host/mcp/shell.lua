@@ -13,6 +13,7 @@ local M = {}
 
 local SESSIONS = "/v1/isolated/session"
 local DEFAULT_TIMEOUT_S = 300
+local ABOUT_DEFAULT = ". That was session %s. The next call opens a new default session."
 local SESSION =
   { type = "string", description = "From open_session. Default: one session over the workspace." }
 
@@ -94,6 +95,14 @@ function Shells:open(arguments)
   return protocol.text(table.concat({ text, unpack(created.warnings or {}) }, "\n"))
 end
 
+---@private
+---@param id string
+---@return boolean
+function Shells:is_active(id)
+  local response = errors.catch(self.server.request, self.server, "GET", SESSIONS .. "/" .. id)
+  return response ~= nil and response:json().status == "active"
+end
+
 --- The server stops whatever a client that has left had asked for.
 ---@param response cli.Response
 ---@param cancelled task.Future
@@ -113,7 +122,13 @@ function Shells:run(arguments, cancelled)
   if cancelled.values then
     return protocol.text("cancelled", true)
   end
-  local response, last = self.server:request("POST", path, body), {}
+  local response, refusal = errors.catch(self.server.request, self.server, "POST", path, body)
+  -- Otherwise a model could go on only with close_session, which would discard what the session has left.
+  local id = self.default_id
+  if refusal and id and path:find(id, 1, true) and not self:is_active(id) then
+    self.default_id, refusal.message = nil, refusal.message .. ABOUT_DEFAULT:format(id)
+  end
+  local last = refusal and error(refusal) or {}
   local output =
     { stdout = excerpts.new(excerpts.STREAM_BYTES), stderr = excerpts.new(excerpts.STREAM_BYTES) }
   leave_when(response, cancelled)
@@ -164,8 +179,8 @@ function Shells:close(arguments)
     if problem and (problem.body or {}).code ~= "SESSION_NOT_FOUND" then
       error(problem)
     end
-    -- One that has ended already has kept its changes.
-    response = response or self.server:request("POST", path .. "/discard")
+    -- One that has ended already has kept its changes. Removing it whole would take the user's undo too.
+    response = response or self.server:request("POST", path .. "/discard", { paths = { "." } })
     response:json()
   end
   return protocol.text("Closed.")
