@@ -949,6 +949,7 @@ components:
       properties:
         session_id: {type: string, format: uuid}
         workspace: {type: string}
+        workspaces: {type: array, items: {type: string}, description: "Every overlay, if there are several."}
         expires_at: {type: string, format: date-time}
         bytes: {type: integer, format: int64}
         has_changes: {type: boolean, description: False if it is kept only so that a commit can be undone.}

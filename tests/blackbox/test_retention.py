@@ -167,6 +167,13 @@ class TestHowLong:
         wait_until(lambda: not retained(server), "it expires")
         assert_nothing_is_left(server)
 
+    def test_work_in_a_further_overlay_is_not_overlooked(self, server):
+        further = server.new_workspace()
+        session = server.session(overlays=[{"path": str(further)}])
+        session.output(f"touch {further}/work")
+        assert "--workspace" in cli(server, "close", session.id).stderr
+        assert f"{session.workspace}, {further}" in cli(server, "list").stdout
+
     def test_a_commit_can_be_undone_for_the_whole_time(self, server):
         session = with_work(server)
         before = close(session)

@@ -10,6 +10,8 @@ airlock: closed. Its changes are kept %s. Next, one of:
   airlock session discard ID   throw them away
 ]]
 local UNDOABLE = "airlock: closed, with nothing left to commit. `airlock session undo ID` works %s.\n"
+local SEVERAL =
+  "It has several overlays, which `airlock session list` names. Give diff and commit each with --workspace.\n"
 
 ---@param parser table
 function M.define(parser)
@@ -25,7 +27,10 @@ function M.run(server, options)
     local how_long = retained and common.describe_expiry(retained.expires_at)
       or "in memory, while the server runs"
     local text = (retained and not retained.has_changes and UNDOABLE or KEPT):format(how_long)
-    io.stderr:write((text:gsub("%f[%w]ID%f[%W]", { ID = options.id })))
+    io.stderr:write(
+      (text:gsub("%f[%w]ID%f[%W]", { ID = options.id })),
+      retained and retained.workspaces and SEVERAL or ""
+    )
   end
 end
 

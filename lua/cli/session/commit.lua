@@ -27,6 +27,7 @@ local AFTER_CONFLICT = [[
 Next, one of:
   airlock session diff %s                          see what the session would write
   airlock session commit %s PATH...                take only other paths
+  airlock session commit %s --skip-ignored         leave out what git ignores
   airlock session discard %s PATH...               keep the workspace's versions
   airlock session commit %s --strategy overwrite   replace the workspace's versions
 ]]
@@ -136,7 +137,7 @@ local function conflict_account(answer, id)
   local heading = "airlock: nothing was written; %s changed both in the session and in the workspace:\n"
   return heading:format(terminal.count(count, "path"))
     .. path_lists.listing(answer.conflicts, {}, count)
-    .. AFTER_CONFLICT:format(id, id, id, id)
+    .. AFTER_CONFLICT:format(id, id, id, id, id)
     .. (names_git_index(answer.conflicts) and ABOUT_GIT_INDEX or "")
 end
 

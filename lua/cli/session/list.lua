@@ -28,7 +28,7 @@ end
 ---@param upper table
 ---@return string
 local function retained_row(upper)
-  local path = terminal.printable_line(upper.workspace)
+  local path = terminal.printable_line(table.concat(upper.workspaces or { upper.workspace }, ", "))
   local notes = { common.describe_expiry(upper.expires_at) }
   notes[#notes + 1] = upper.bytes and limits.format_size(upper.bytes)
   notes[#notes + 1] = upper.has_changes == false and "only an undo" or nil

@@ -79,9 +79,14 @@ end
 ---@param record session.UpperRecord
 ---@return table
 local function retained_row(record)
+  local paths = {}
+  for index, workspace in ipairs(record.workspaces) do
+    paths[index] = json.repair(workspace.path)
+  end
   return {
     session_id = record.session_id,
-    workspace = json.repair(record.workspaces[1].path),
+    workspace = paths[1],
+    workspaces = paths[2] and paths,
     expires_at = clock.rfc3339(uppers.expiry_ms(record)),
     bytes = record.bytes,
     has_changes = record.has_changes ~= false,
