@@ -1,4 +1,4 @@
---- `airlock audit`: the record of executions, calls and refusals.
+--- `airlock audit`: the record of executions, sessions, calls and refusals.
 local audit = require("store.audit")
 local clock = require("base.clock")
 local errors = require("base.errors")
@@ -10,32 +10,26 @@ local uv = require("luv")
 
 local M = {}
 
+--- What the table shows of each view.
+-- stylua: ignore
 local COLUMNS = {
   calls = {
-    "at",
-    "execution_id",
-    "app",
-    "agent",
-    "user",
-    "tool_id",
-    "outcome",
-    "code",
-    "rule",
-    "rule_at",
-    "cost",
+    "at", "execution_id", "app", "agent", "user", "tool_id", "outcome", "code", "rule", "rule_at", "cost",
   },
   executions = {
-    "at",
-    "execution_id",
-    "app",
-    "agent",
-    "user",
-    "status",
-    "code",
-    "rule_at",
-    "tool_calls",
-    "tool_cost",
+    "at", "execution_id", "app", "agent", "user", "status", "code", "rule_at", "tool_calls", "tool_cost",
   },
+  sessions = { "at", "session_id", "app", "agent", "user", "workspace", "tool_calls", "end_reason" },
+  runs = { "at", "session_id", "agent", "user", "kind", "outcome", "exit_code", "command" },
+  commits = { "at", "session_id", "agent", "user", "action", "outcome", "code", "applied", "workspace" },
+}
+--- The views that a filter is for, unless it is for all.
+local VIEWS_OF_FILTER = {
+  execution = "calls, executions",
+  session = "calls, sessions, runs, commits",
+  tool = "calls",
+  outcome = "calls, runs, commits",
+  code = "calls, executions, commits",
 }
 local FILTERS = {
   { "--app", "ID|DIR", "Only this app." },
@@ -44,21 +38,23 @@ local FILTERS = {
   { "--project", "NAME", "Only this project." },
   { "--user", "USER", "Only this user." },
   { "--execution", "ID", "Only this execution." },
+  { "--session", "ID", "Only this session." },
   { "--tool", "ID", "Only calls to this tool." },
   { "--code", "CODE", "Only what ended with this code." },
   { "--since", "AGE", "Only what is at most this old, such as 90s, 30m, 12h or 7d." },
   { "--limit", "COUNT", "Show the newest so many. Default: 1000." },
-  { "--prune", "AGE", "Instead, forget executions that are older than this." },
+  { "--prune", "AGE", "Instead, forget what is older than this." },
 }
 local UNIT_SECONDS = { s = 1, m = 60, h = 60 * 60, d = 24 * 60 * 60 }
 local DEFAULT_LIMIT = "1000"
 
 ---@return table
 local function new_parser()
-  local parser = subcommand.parser("audit", "Shows the record of tool calls, or of executions.")
-  parser:argument("view", "What to list. Default: calls."):args("?"):choices({ "calls", "executions" })
+  local parser = subcommand.parser("audit", "Shows the record of tool calls, executions and sessions.")
+  local views = { "calls", "executions", "sessions", "runs", "commits" }
+  parser:argument("view", "What to list. Default: calls."):args("?"):choices(views)
   subcommand.add_options(parser, FILTERS)
-  parser:option("--outcome", "Only calls that ended so."):choices({ "ok", "failed", "refused", "unknown" })
+  parser:option("--outcome", "Only what ended so."):choices({ "ok", "failed", "refused", "unknown" })
   subcommand.add_shared_options(parser)
   return parser
 end
@@ -76,9 +72,12 @@ end
 ---@return store.AuditFilter
 local function read_filter(options)
   local limit = options.limit or DEFAULT_LIMIT
-  if options.view == "executions" and (options.tool or options.outcome) then
-    errors.raise("usage", "--tool and --outcome are for calls, not executions")
-  elseif not limit:find("^%d+$") or #limit > 9 then
+  for name, views in pairs(VIEWS_OF_FILTER) do
+    if options[name] and not views:find(options.view or "calls", 1, true) then
+      errors.raise("usage", ("--%s is only for %s, not %s"):format(name, views, options.view))
+    end
+  end
+  if not limit:find("^%d+$") or #limit > 9 then
     errors.raise("usage", "--limit: '" .. limit .. "' is not a whole number below a billion")
   end
   local filter = setmetatable({ limit = tonumber(limit) }, { __index = options })

@@ -2,6 +2,7 @@
 local clock = require("base.clock")
 local databases = require("store.database")
 local errors = require("base.errors")
+local inbox = require("store.inbox")
 local json = require("base.json")
 
 local M = {}
@@ -13,16 +14,25 @@ local M = {}
 ---@field project string?
 ---@field user string?
 ---@field execution string?
----@field tool string? only for calls
----@field outcome string? only for calls
+---@field session string?
+---@field tool string?
+---@field outcome string?
 ---@field code string?
 ---@field since_ms number?
 ---@field limit integer
 
+---@alias store.AuditView "calls"|"executions"|"sessions"|"runs"|"commits"
+
+local CALLER = "app, agent, tenant, project, user, accounting"
+local WITH_CALLER = "SELECT it.*, %s FROM %s it LEFT JOIN executions USING (execution_id) WHERE true"
+local SCOPES = "SELECT execution_id, at_ms, wall_ms, tool_calls, tool_cost, %s, %s FROM executions it "
+  .. "WHERE mode %s 'session'"
 local VIEWS = {
-  executions = "SELECT it.* FROM executions it",
-  calls = [[SELECT it.*, app, agent, tenant, project, user, accounting FROM calls it
-    LEFT JOIN executions USING (execution_id)]],
+  executions = SCOPES:format(CALLER, "mode, status, code, rule, rule_at", "IS NOT"),
+  sessions = SCOPES:format(CALLER, "workspace, profile, end_reason", "IS"),
+  calls = WITH_CALLER:format(CALLER, "calls"),
+  runs = WITH_CALLER:format(CALLER, "runs"),
+  commits = WITH_CALLER:format(CALLER, "commits"),
 }
 local CONDITIONS = {
   app = "app = ?",
@@ -31,16 +41,21 @@ local CONDITIONS = {
   project = "project = ?",
   user = "user = ?",
   execution = "it.execution_id = ?",
+  session = "it.execution_id = '" .. inbox.SESSION_PREFIX .. "' || ?",
   tool = "tool_id = ?",
-  outcome = "outcome = ?",
+  outcome = "coalesce(outcome, 'unknown') = ?",
   code = "it.code = ?",
   since_ms = "it.at_ms >= ?",
 }
 
 ---@param row table<string, any>
+---@param view store.AuditView
 ---@return table<string, any>
-local function present(row)
+local function present(row, view)
   row.at, row.at_ms = clock.rfc3339(row.at_ms), nil
+  row.session_id = row.execution_id:match("^" .. inbox.SESSION_PREFIX .. "(.*)")
+  row.execution_id = (view == "calls" or view == "executions") and row.execution_id or nil
+  row.outcome = row.outcome == json.null and "unknown" or row.outcome
   for _, column in ipairs({ "accounting", "params" }) do
     if type(row[column]) == "string" then
       row[column] = json.decode(row[column], { max_depth = 100 })
@@ -51,39 +66,47 @@ end
 
 --- The newest rows that match, oldest first.
 ---@param database store.Database
----@param view "executions"|"calls"
+---@param view store.AuditView
 ---@param filter store.AuditFilter
 ---@return table<string, any>[]
 function M.query(database, view, filter)
-  local statement, conditions = { "" }, { "true" }
+  local statement, conditions = { "" }, {}
   for key, condition in pairs(CONDITIONS) do
     if filter[key] then
-      table.insert(conditions, condition)
+      table.insert(conditions, " AND " .. condition)
       table.insert(statement, filter[key])
     end
   end
-  statement[1] = ("%s WHERE %s ORDER BY it.at_ms DESC, it.rowid DESC LIMIT ?"):format(
+  statement[1] = ("%s%s ORDER BY it.at_ms DESC, it.rowid DESC LIMIT ?"):format(
     VIEWS[view],
-    table.concat(conditions, " AND ")
+    table.concat(conditions)
   )
   table.insert(statement, filter.limit)
   local rows, found = json.array(), databases.named(errors.check("store_failed", database:query(statement)))
   for index = #found, 1, -1 do
-    table.insert(rows, present(found[index]))
+    table.insert(rows, present(found[index], view))
   end
   return rows
 end
 
---- Forgets executions that began before a time, with their calls, and the spending of the days before it.
+--- Forgets executions that began before a time, with their calls, and the spending of the days before it. A
+--- session may last longer than that, so it loses its older rows one by one, and goes with the last of them.
 ---@param database store.Database
 ---@param before_ms number
 ---@return integer executions
 function M.prune(database, before_ms)
-  local old = "SELECT execution_id FROM executions WHERE at_ms < ?"
+  local old = "FROM executions WHERE at_ms < ? AND mode IS NOT 'session'"
+  local empty_sessions = [[DELETE FROM executions WHERE at_ms < ? AND mode = 'session' AND execution_id NOT IN
+    (SELECT execution_id FROM runs UNION SELECT execution_id FROM commits
+      UNION SELECT execution_id FROM calls)]]
   local results = database:transaction({
-    { "DELETE FROM calls WHERE execution_id IN (" .. old .. ")", before_ms },
-    { "DELETE FROM executions WHERE at_ms < ?", before_ms },
+    { "DELETE FROM calls WHERE execution_id IN (SELECT execution_id " .. old .. ")", before_ms },
+    { "DELETE " .. old, before_ms },
     { "DELETE FROM spending WHERE day < ?", clock.rfc3339(before_ms):sub(1, 10) },
+    { "DELETE FROM calls WHERE at_ms < ? AND execution_id GLOB ?", before_ms, inbox.SESSION_PREFIX .. "*" },
+    { "DELETE FROM runs WHERE at_ms < ?", before_ms },
+    { "DELETE FROM commits WHERE at_ms < ?", before_ms },
+    { empty_sessions, before_ms },
   })
   return errors.check("store_failed", results, "the audit could not be pruned")[2].changes
 end

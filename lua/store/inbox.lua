@@ -9,7 +9,10 @@ local uv = require("luv")
 
 local M = {}
 
-M.FORMAT = 1
+--- Format 1 had only executions. Format 2 has sessions, their runs and their commits too.
+M.FORMAT = 2
+--- Comes before a session's id wherever an execution's would stand. No execution's id can hold an "@".
+M.SESSION_PREFIX = "session@"
 local FILE_MODE = tonumber("600", 8)
 
 --- The leading line break ends a line that a full disk has torn.

@@ -57,10 +57,10 @@ end
 local function take_executions(database, path)
   local status = task.await_fs(uv.fs_stat, path)
   take_file(database, path, function(record)
-    if record.format ~= inbox.FORMAT then
+    if record.format ~= 1 and record.format ~= inbox.FORMAT then
       errors.raise("store_failed", "store/" .. pathname.base_name(path) .. " is from a newer Airlock")
     end
-    return records.execution(record)
+    return records.row(record)
   end)
   return status ~= nil and os.time() - status.mtime.sec > LOG_REST_S
 end

@@ -4,17 +4,27 @@ local or_null = require("store.database").or_null
 
 local M = {}
 
-local EXECUTION = [[INSERT INTO executions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-  ON CONFLICT DO UPDATE SET at_ms = min(at_ms, excluded.at_ms), mode = coalesce(excluded.mode, mode),
-    status = coalesce(excluded.status, status), code = coalesce(excluded.code, code),
-    wall_ms = coalesce(excluded.wall_ms, wall_ms), tool_calls = coalesce(excluded.tool_calls, tool_calls),
-    tool_cost = coalesce(excluded.tool_cost, tool_cost),
-    rule = coalesce(excluded.rule, rule), rule_at = coalesce(excluded.rule_at, rule_at)]]
+--- The columns of each table that the inbox fills, after `at_ms`. The first is the key.
 -- stylua: ignore
-local EXECUTION_FIELDS = {
-  "execution_id", "at_ms", "app", "agent", "tenant", "project", "user", "accounting", "mode", "status",
-  "code", "wall_ms", "tool_calls", "tool_cost", "rule", "rule_at",
+local COLUMNS = {
+  executions = {
+    "execution_id", "app", "agent", "tenant", "project", "user", "accounting", "mode", "status", "code",
+    "wall_ms", "tool_calls", "tool_cost", "rule", "rule_at", "workspace", "profile", "end_reason",
+  },
+  runs = { "run_id", "execution_id", "kind", "command", "outcome", "exit_code", "error", "wall_ms" },
+  commits = {
+    "commit_id", "execution_id", "action", "workspace", "outcome", "code", "applied", "skipped", "withheld",
+  },
 }
+
+--- By table: adds a row, or fills in what an earlier record of it left open.
+local UPSERTS = {}
+for name, columns in pairs(COLUMNS) do
+  local sql = "INSERT INTO %s (at_ms, %s) VALUES (?%s) ON CONFLICT DO UPDATE "
+    .. "SET at_ms = min(at_ms, excluded.at_ms)%s"
+  local updates = table.concat(columns, " ", 2):gsub("(%S+) ?", ", %1 = coalesce(excluded.%1, %1)")
+  UPSERTS[name] = sql:format(name, table.concat(columns, ", "), (", ?"):rep(#columns), updates)
+end
 
 local CALL = [[INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
   SET outcome = excluded.outcome, code = excluded.code, duration_ms = excluded.duration_ms
@@ -27,12 +37,13 @@ local function json_or_null(value)
   return or_null(value and json.encode(value, { repair = true, max_depth = 100 }))
 end
 
----@param record table
+---@param record table a line of the inbox: of an execution or a session, of a run, or of a commit
 ---@return native.Statement
-function M.execution(record)
-  local statement = { EXECUTION }
-  for index, field in ipairs(EXECUTION_FIELDS) do
-    statement[index + 1] = field == "accounting" and json_or_null(record[field]) or or_null(record[field])
+function M.row(record)
+  local name = record.run_id and "runs" or record.commit_id and "commits" or "executions"
+  local statement = { UPSERTS[name], or_null(record.at_ms) }
+  for index, field in ipairs(COLUMNS[name]) do
+    statement[index + 2] = field == "accounting" and json_or_null(record[field]) or or_null(record[field])
   end
   return statement
 end

@@ -35,6 +35,19 @@ local MIGRATIONS = {
     "ALTER TABLE executions ADD COLUMN rule TEXT",
     "ALTER TABLE executions ADD COLUMN rule_at TEXT",
   },
+  {
+    -- A session is a row of `executions` with the mode 'session', so its calls are found like others.
+    "ALTER TABLE executions ADD COLUMN workspace TEXT",
+    "ALTER TABLE executions ADD COLUMN profile TEXT",
+    "ALTER TABLE executions ADD COLUMN end_reason TEXT",
+    [[CREATE TABLE runs (run_id TEXT PRIMARY KEY, execution_id TEXT NOT NULL, at_ms INTEGER NOT NULL,
+      kind TEXT, command TEXT, outcome TEXT, exit_code INTEGER, error TEXT, wall_ms REAL)]],
+    "CREATE INDEX runs_by_session ON runs (execution_id)",
+    "CREATE INDEX runs_by_time ON runs (at_ms)",
+    [[CREATE TABLE commits (commit_id TEXT PRIMARY KEY, execution_id TEXT NOT NULL, at_ms INTEGER NOT NULL,
+      action TEXT, workspace TEXT, outcome TEXT, code TEXT, applied INTEGER, skipped INTEGER,
+      withheld INTEGER)]],
+  },
 }
 
 ---@param version integer what the file has now

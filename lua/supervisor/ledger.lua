@@ -33,7 +33,7 @@ end
 local function statements_for(execution, call, today)
   local beginning = json.decode(execution.journal:beginning(call), { max_depth = 100 })
   return {
-    records.execution(execution.audit_record),
+    records.row(execution.audit_record),
     records.call(execution.id, beginning),
     today and spending.charge(execution.owner, execution.agent, today, call.tool.cost),
   }

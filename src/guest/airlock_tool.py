@@ -11,6 +11,9 @@ import json
 import os
 import sys
 
+# In a session, PYTHONPATH is the user's to change.
+sys.path.insert(0, os.path.join(os.path.dirname(os.path.dirname(__file__)), "python"))
+
 from airlock.blocking import call
 from airlock.errors import ToolError
 from airlock.values import decode, encode

@@ -5,7 +5,9 @@ import os
 # Read once, so that a program which clears its environment can still call tools.
 _environment = dict(os.environ)
 _STRINGS = ("OUTPUT_DIR", "FILES_DIR", "WORKDIR", "EXECUTION_ID")
-_NAMES = [*_STRINGS, "OUT_DIR", "Path", "CONTRACT", "tool_call", "tools", "agent_io_tools", "ToolError"]
+_ALWAYS = ("Path", "CONTRACT", "tool_call", "tools", "agent_io_tools", "ToolError")
+# A session has no output folder or execution id, so it goes without the names for them.
+_NAMES = [*_STRINGS, "OUT_DIR", *_ALWAYS] if "OUTPUT_DIR" in _environment else ["FILES_DIR", *_ALWAYS]
 
 __all__: list[str] = []
 
