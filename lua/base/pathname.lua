@@ -2,6 +2,7 @@
 local M = {}
 
 local SLASH = ("/"):byte()
+local MAX_NAME_BYTES, TOO_LONG_PART = 1024, "%f[^/%z]" .. ("[^/]"):rep(256)
 
 ---@param path string
 ---@return string
@@ -57,6 +58,19 @@ function M.normalize(path)
     end
   end
   return "/" .. table.concat(parts, "/")
+end
+
+--- The normal form of a name that someone gives to a file in a directory of ours, which it cannot leave.
+---@param name string
+---@return string? path, string? problem
+function M.relative_file(name)
+  if name:find("^/") or ("/" .. name .. "/"):find("/../", 1, true) then
+    return nil, "must be a relative path without '..'"
+  elseif #name > MAX_NAME_BYTES or name:find("%c") or name:find(TOO_LONG_PART) then
+    return nil, "must have at most 1,024 bytes, 255 between slashes, and no control characters"
+  end
+  local path = M.normalize(name):sub(2)
+  return path ~= "" and not name:find("/$") and path or nil, "must name a file"
 end
 
 return M

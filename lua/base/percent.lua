@@ -15,4 +15,17 @@ function M.encode(text, kept)
   return (text:gsub("[^%w._" .. (kept or "~") .. "-]", escape))
 end
 
+---@param hex string
+---@return string
+local function unescape(hex)
+  return string.char(tonumber(hex, 16))
+end
+
+--- A "%" that two hexadecimal digits do not follow stays as it is.
+---@param text string
+---@return string
+function M.decode(text)
+  return (text:gsub("%%(%x%x)", unescape))
+end
+
 return M

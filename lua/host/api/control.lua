@@ -5,26 +5,45 @@ local contexts = require("host.execution.context")
 local errors = require("base.errors")
 local inspection = require("host.control.inspection")
 local json = require("base.json")
-local orders = require("host.server.order")
+local schemas = require("base.schema")
+local submissions = require("host.server.submission")
 local tables = require("base.tables")
 local uv = require("luv")
 
 local M = {}
 
-local REPLAY_FIELDS =
-  { execution_id = "string", app = "string", agent = "string", context = "object", from = "string" }
-local EXPLAIN_FIELDS = {
-  session_id = "string",
-  kind = "string",
-  about = "string",
-  params = "object",
-  args = "array",
-  app = "string",
-  agent = "string",
-  profile = "string",
-  context = "object",
+local STRING, CONTEXT = schemas.STRING, contexts.SCHEMA
+
+local TOOLS = { fields = { app = STRING, agent = STRING, context = CONTEXT } }
+local REPLAY = {
+  fields = {
+    execution_id = { type = "string", accepts = submissions.is_id, wanted = "the id of an execution" },
+    app = STRING,
+    agent = STRING,
+    context = CONTEXT,
+    from = STRING,
+  },
+  required = { "execution_id", "app", "agent", "context" },
 }
-local QUESTIONS = { call = true, read = true, write = true, env = true, syscall = true, diff = true }
+local ARGUMENT = {
+  accepts = function(value)
+    return type(value) == "number" and value >= 0 and value % 1 == 0
+  end,
+  wanted = "a whole number, 0 or more",
+}
+local EXPLAIN = {
+  fields = {
+    session_id = STRING,
+    kind = { choices = { "call", "read", "write", "env", "syscall", "diff" } },
+    about = STRING,
+    params = { type = "object" },
+    args = { items = ARGUMENT, max = 6, wanted = "at most six whole numbers" },
+    app = STRING,
+    agent = STRING,
+    profile = STRING,
+    context = CONTEXT,
+  },
+}
 
 ---@class api.ControlContext
 ---@field sessions session.Registry
@@ -117,37 +136,29 @@ HANDLERS["GET /executions/{id}/{part}"] = function(request, context)
 end
 
 HANDLERS["POST /tools"] = function(request, context)
-  local fields = orders.fields_of(request:json(), { app = "string", agent = "string", context = "object" })
+  local fields = schemas.read(TOOLS, request:json())
   local served = context.sessions.deployments.current:find(fields.app)
   if not served.supervisor then
     errors.invalid("there are no tools without an app; start with --app DIR")
   end
   reply_from_app(request, context, function()
-    local agent, asked = fields.agent or "main", assert(json.encode(fields.context or {}))
+    local agent = fields.agent or "main"
     require("app.loader").agent(served.app, agent)
-    return served.supervisor:describe(agent, errors.check("bad_input", contexts.parse(asked, "context")))
+    return served.supervisor:describe(agent, fields.context or contexts.empty())
   end)
 end
 
 HANDLERS["POST /replay"] = function(request, context)
-  local wanted = orders.fields_of(request:json(), REPLAY_FIELDS)
-  if not (orders.is_id(wanted.execution_id or "") and wanted.app and wanted.agent and wanted.context) then
-    errors.invalid("a replay needs execution_id, app, agent and context")
-  end
+  local wanted = schemas.read(REPLAY, request:json())
   reply_from_app(request, context, function(deployment)
     return require("host.control.replay").run(wanted, deployment, context.store)
   end)
 end
 
 HANDLERS["POST /explain"] = function(request, context)
-  local question = orders.fields_of(request:json(), EXPLAIN_FIELDS)
-  if question.kind and not (QUESTIONS[question.kind] and question.about) then
-    errors.invalid("there is no such question")
-  end
-  for _, value in ipairs(question.args or {}) do
-    if type(value) ~= "number" or value < 0 or value % 1 ~= 0 or #question.args > 6 then
-      errors.invalid("args must be at most six whole numbers")
-    end
+  local question = schemas.read(EXPLAIN, request:json())
+  if question.kind and not question.about then
+    errors.invalid("about is required")
   end
   local session = question.session_id and context.sessions:get(question.session_id)
   local served = session and session.deployment:find(session.origin.app)

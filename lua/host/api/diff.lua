@@ -1,15 +1,28 @@
 --- The diff route.
+local changes_api = require("host.api.changes")
 local errors = require("base.errors")
 local fd = require("native.fd")
-local fields = require("host.api.changes")
+local json = require("base.json")
 local log = require("base.log")
 local overlays = require("host.changes.overlay")
+local schemas = require("base.schema")
 local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
 
 local CONTENT_TYPES = { tar = "application/gzip", patch = "text/x-diff", json = "application/json" }
+
+---@type schema.Schema
+local QUERY = {
+  fields = {
+    workspace = schemas.STRING_OR_EMPTY,
+    format = { choices = { "tar", "patch", "json" }, prepare = schemas.empty_as_absent },
+    fold_ignored = { choices = { "true", "false" }, prepare = schemas.empty_as_absent },
+    reviewer = changes_api.REVIEWER,
+    path = { items = changes_api.PATH },
+  },
+}
 
 --- The status has been sent by the time that a worker can fail, so the connection is cut instead.
 ---@param request api.Request
@@ -50,22 +63,21 @@ end
 ---@return api.Route[]
 function M.routes(context)
   local function diff(request)
-    local function given(name)
-      return request:query(name) ~= "" and request:query(name) or nil
+    local given = {}
+    for name in pairs(QUERY.fields) do
+      given[name] = name == "path" and json.array(request:queries(name)) or request:query(name)
     end
-    local overlay, format =
-      overlays.find(context.sessions, request.params.id, given("workspace")), given("format") or "tar"
-    local folds = given("fold_ignored") or "false"
-    if not CONTENT_TYPES[format] then
-      errors.invalid("format must be one of: tar, patch, json")
-    elseif folds ~= "false" and (folds ~= "true" or format == "tar") then
-      errors.invalid("fold_ignored must be true or false, and cannot be true for a tar")
+    local query = schemas.read(QUERY, given)
+    local overlay = overlays.find(context.sessions, request.params.id, query.workspace)
+    local format = query.format or "tar"
+    if query.fold_ignored == "true" and format == "tar" then
+      errors.invalid("fold_ignored cannot be true for a tar")
     end
     local options = {
       format = format,
-      paths = fields.relative_paths(request:queries("path"), overlay.path),
-      folds_ignored = folds == "true",
-      reviewer = fields.check_reviewer(given("reviewer")),
+      paths = changes_api.relative_paths(query.path, overlay.path),
+      folds_ignored = query.fold_ignored == "true",
+      reviewer = query.reviewer,
       max_bytes = context.diff_max_bytes,
     }
     context.changes:diff(overlay, options, function(prepared)

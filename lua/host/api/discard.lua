@@ -1,28 +1,25 @@
 --- The route that throws changes away.
 local changes_api = require("host.api.changes")
-local errors = require("base.errors")
 local json = require("base.json")
-local orders = require("host.server.order")
 local overlays = require("host.changes.overlay")
+local schemas = require("base.schema")
 
 local M = {}
 
-local FIELDS = { paths = "array", workspace = "string" }
-local MAX_PATHS = 1000
-
 --- A misspelt field or an empty list would discard more than the caller meant to, so both are refused.
----@param request api.Request
----@return table
-local function read_fields(request)
-  local body = request:json()
-  local fields = (body == nil or body == json.null) and {} or orders.fields_of(body, FIELDS)
-  if fields.paths and (#fields.paths == 0 or #fields.paths > MAX_PATHS) then
-    errors.invalid(
-      ("paths must hold from 1 to %d paths; leave it out to discard everything"):format(MAX_PATHS)
-    )
-  end
-  return fields
-end
+---@type schema.Schema
+local BODY = {
+  prepare = schemas.null_as_empty,
+  fields = {
+    paths = {
+      items = changes_api.PATH,
+      min = 1,
+      max = 1000,
+      wanted = "a list of 1 to 1000 paths; leave it out to discard everything",
+    },
+    workspace = schemas.STRING,
+  },
+}
 
 ---@param context api.Context
 ---@return api.Route[]
@@ -31,14 +28,12 @@ function M.routes(context)
 
   ---@param request api.Request
   ---@param workspace string?
-  ---@param paths any[]
+  ---@param paths string[]
   ---@param answer table to which this adds
   local function discard_in(request, workspace, paths, answer)
-    local overlay, relative = overlays.find(sessions, request.params.id, workspace), {}
-    for index, path in ipairs(paths) do
-      relative[index] = changes_api.relative_path(path, overlay.path)
-    end
-    local outcome = context.changes:discard(overlay, relative, request.gone)
+    local overlay = overlays.find(sessions, request.params.id, workspace)
+    local outcome =
+      context.changes:discard(overlay, changes_api.relative_paths(paths, overlay.path), request.gone)
     if outcome then
       for _, path in ipairs(outcome.discarded) do
         table.insert(answer.discarded, path)
@@ -59,7 +54,7 @@ function M.routes(context)
   end
 
   local function discard(request)
-    local fields, session = read_fields(request), sessions:find(request.params.id)
+    local fields, session = schemas.read(BODY, request:json()), sessions:find(request.params.id)
     local answer = { removed = false, discarded = json.array(), discarded_count = 0 }
     request.exchange:disable_timeout()
     if fields.paths or fields.workspace then

@@ -3,7 +3,7 @@ local download = require("host.api.files.download")
 local errors = require("base.errors")
 local execution_stream = require("host.api.execution_stream")
 local json = require("base.json")
-local orders = require("host.server.order")
+local submissions = require("host.server.submission")
 
 local M = {}
 
@@ -39,12 +39,12 @@ function M.routes(context)
   ---@return server.Job
   local function find(request)
     local id = request.params.id
-    return orders.is_id(id) and service:find(id)
+    return submissions.is_id(id) and service:find(id)
       or error(errors.new("execution_not_found", "there is no such execution"))
   end
 
   local function create(request)
-    local job, is_repeat = service:submit(orders.parse(request:json()))
+    local job, is_repeat = service:submit(submissions.parse(request:json()))
     local headers =
       { ["X-Airlock-Execution-Id"] = job.id, ["X-Airlock-Repeated"] = is_repeat and "true" or nil }
     if (request:header("Accept") or ""):lower():find("text/event-stream", 1, true) then

@@ -2,20 +2,33 @@
 local apps = require("app.loader")
 local errors = require("base.errors")
 local json = require("base.json")
-local orders = require("host.server.order")
+local schemas = require("base.schema")
 
 local M = {}
 
 local PATH = "/v1/grants"
-local MAX_CLAIMS, LONGEST_TEXT = 1000, 1024
-local FIELDS = {
-  app = "string",
-  user = "string",
-  tenant = "string",
-  project = "string",
-  agent = "string",
-  account = "string",
-  claims = "array",
+
+--- To the store, an empty text matches everything.
+local TEXT = {
+  type = "string",
+  max = 1024,
+  accepts = function(text)
+    return text:find("%S") and not text:find("%c")
+  end,
+  wanted = "1 to 1,024 bytes of text, without control characters",
+}
+
+---@type schema.Schema
+local GRANT = {
+  fields = {
+    app = TEXT,
+    user = TEXT,
+    tenant = TEXT,
+    project = TEXT,
+    agent = TEXT,
+    account = TEXT,
+    claims = { items = TEXT, max = 1000, wanted = "a list of at most 1,000 items" },
+  },
 }
 
 --- A misspelt filter would list or revoke more than was meant, so none may be unknown.
@@ -35,15 +48,6 @@ local function read_query(request)
   return given
 end
 
---- To the store, an empty text matches everything.
----@param name string
----@param value any
-local function check_text(name, value)
-  if type(value) ~= "string" or not value:find("%S") or value:find("%c") or #value > LONGEST_TEXT then
-    errors.invalid(name .. " must be 1 to 1,024 bytes of text, without control characters")
-  end
-end
-
 --- The fields come as a body or as a query, since some clients cannot send DELETE with a body.
 ---@param request api.Request
 ---@return store.Grant
@@ -52,19 +56,8 @@ function M.read(request)
   if body ~= nil and next(query) then
     errors.invalid("give the fields either in the body or in the query")
   end
-  local grant = orders.fields_of(body == nil and query or body, FIELDS)
-  for name, value in pairs(grant) do
-    if name ~= "claims" then
-      check_text(name, value)
-    end
-  end
+  local grant = schemas.read(GRANT, body == nil and query or body)
   grant.claims = grant.claims or {}
-  if #grant.claims > MAX_CLAIMS then
-    errors.invalid("claims may have at most 1,000 items")
-  end
-  for _, claim in ipairs(grant.claims) do
-    check_text("each of claims", claim)
-  end
   return grant
 end
 

@@ -1,18 +1,13 @@
 --- A request's target, split before it is decoded, so that %2F and %26 separate nothing.
 local errors = require("base.errors")
+local percent = require("base.percent")
 
 local M = {}
-
----@param hex string
----@return string
-local function byte_from_hex(hex)
-  return string.char(tonumber(hex, 16))
-end
 
 ---@param text string
 ---@return string
 local function decode(text)
-  local decoded = text:gsub("%%(%x%x)", byte_from_hex)
+  local decoded = percent.decode(text)
   if decoded:find("\0", 1, true) then
     errors.invalid("the URL holds a NUL byte")
   end

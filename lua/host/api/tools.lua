@@ -16,10 +16,7 @@ end
 ---@return api.Route[]
 function M.routes(context)
   local function describe(request)
-    local portable, problem = contexts.parse(query(request, "context") or "{}", "context")
-    if not portable then
-      return errors.invalid(problem --[[@as string]])
-    end
+    local portable = errors.check("bad_input", contexts.parse(query(request, "context") or "{}", "context"))
     local app, agent = query(request, "app"), query(request, "agent") or "main"
     local text = context.executions:describe_tools(app, agent, portable)
     request:reply_json(text)

@@ -1,5 +1,4 @@
 --- `airlock explain`, asked of the policy in force: the server's, or the one that a session began under.
-local contexts = require("host.execution.context")
 local errors = require("base.errors")
 local json = require("base.json")
 local subjects = require("workbench.explain.subject")
@@ -54,10 +53,7 @@ function M.ask(question, served, server, session)
     kind = session and "session" or question.kind == "call" and "execution" or nil,
     agent = question.agent,
     profile = session and session.request.profile or question.profile,
-    context = errors.check(
-      "bad_input",
-      contexts.parse(assert(json.encode(question.context or {})), "context")
-    ),
+    context = question.context,
     rules = server.rules,
     store = server.store,
     workspace = session and session.request.workspaces[1],

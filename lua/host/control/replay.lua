@@ -1,7 +1,6 @@
 --- Replays a recorded execution against an app as it is on disk now, in a supervisor of its own.
 local app_files = require("app.files")
 local apps = require("app.loader")
-local contexts = require("host.execution.context")
 local errors = require("base.errors")
 local evidence = require("host.execution.evidence")
 local fd = require("native.fd")
@@ -26,9 +25,9 @@ local M = {}
 ---@return string
 local function ask(app, wanted, records, store)
   apps.agent(app, wanted.agent)
-  local context = errors.check("bad_input", contexts.parse(assert(json.encode(wanted.context)), "context"))
-  apps.pin_identity(app, context.request)
-  local question = { app = wanted.app, agent = wanted.agent, context_json = assert(json.encode(context)) }
+  apps.pin_identity(app, wanted.context.request)
+  local question =
+    { app = wanted.app, agent = wanted.agent, context_json = assert(json.encode(wanted.context)) }
   local supervisor = supervisors.new(app)
   local text, problem = errors.catch(supervisor.replay, supervisor, question, records, store.records)
   supervisor:stop("was stopped")

@@ -1,6 +1,7 @@
 --- The portable context: who is asking, and what they have turned off. Only the supervisor gets it.
 local errors = require("base.errors")
 local json = require("base.json")
+local schemas = require("base.schema")
 
 local M = {}
 
@@ -37,31 +38,64 @@ local M = {}
 
 M.MAX_BYTES = 1024 * 1024
 local MAX_DEPTH = 32
-local LONGEST_TURN = 200
+local MAX_TURN_BYTES = 200
 local MAX_ERRORS = 50
 
-local REQUEST_FIELDS = {
-  tenant = "string",
-  project = "string",
-  user = "string",
-  roles = "array",
-  permissions = "array",
-  identity_authority = "string",
-  session = "string",
-  conversation = "string",
-  turn = "string",
+local STRING, OBJECT, STRINGS = schemas.STRING, { type = "object" }, { items = schemas.STRING }
+
+---@param name string
+---@return string? name, string? problem
+local function path_component(name)
+  if #name <= MAX_TURN_BYTES and name:find("^[^/\\%c]+$") and name ~= "." and name ~= ".." then
+    return name
+  end
+  local advice = "use 1 to " .. MAX_TURN_BYTES .. " bytes with no slash or control character, such as turn_7"
+  return nil, "cannot be used as the name of a directory; " .. advice
+end
+
+---@param count any
+---@return integer? count, string? problem
+local function plain_count(count)
+  return type(count) ~= "table" and count or nil, "is too large; write a number such as 1000"
+end
+
+---@type schema.Schema
+local CONTEXT = {
+  fields = {
+    request = {
+      fields = {
+        tenant = STRING,
+        project = STRING,
+        user = STRING,
+        roles = STRINGS,
+        permissions = STRINGS,
+        identity_authority = STRING,
+        session = STRING,
+        conversation = STRING,
+        turn = { type = "string", convert = path_component },
+      },
+    },
+    app_call = OBJECT,
+    discovery = OBJECT,
+    client_policy = {
+      fields = {
+        allowed_tools = STRINGS,
+        disabled_tools = STRINGS,
+        namespaces = { values = { fields = { allowed = STRINGS } } },
+      },
+    },
+    accounting = OBJECT,
+    disabled_tools = STRINGS,
+    recording = {
+      fields = {
+        enabled = schemas.BOOLEAN,
+        filter = STRINGS,
+        max_events = { type = "integer", convert = plain_count },
+      },
+    },
+  },
 }
-local CONTEXT_FIELDS = {
-  request = "object",
-  app_call = "object",
-  discovery = "object",
-  client_policy = "object",
-  accounting = "object",
-  disabled_tools = "array",
-  recording = "object",
-}
-local CLIENT_POLICY_FIELDS = { allowed_tools = "array", disabled_tools = "array", namespaces = "object" }
-local RECORDING_FIELDS = { enabled = "boolean", filter = "array", max_events = "integer" }
+
 local TYPE_NAMES = {
   null = "null",
   boolean = "a boolean",
@@ -79,71 +113,25 @@ local ADVICE = {
   object = "write {...}",
 }
 
----@param faults string[]
----@param path string
----@param value any
----@param wanted string
----@return boolean
-local function check_type(faults, path, value, wanted)
-  local found = json.type(value)
-  if found ~= wanted then
-    local what = string.format("%s must be %s, not %s", path, TYPE_NAMES[wanted], TYPE_NAMES[found])
-    table.insert(faults, what .. "; " .. ADVICE[wanted])
-  end
-  return found == wanted
+--- People write contexts by hand, so this reader gathers every fault, each with advice.
+local Reader = { root_name = "the context" }
+
+function Reader:report(message)
+  self.faults[#self.faults + 1] = #self.faults < MAX_ERRORS and message or nil
 end
 
----@param faults string[]
----@param path string
----@param list any[]
-local function check_strings(faults, path, list)
-  for index, item in ipairs(list) do
-    if type(item) ~= "string" then
-      check_type(faults, "item " .. index .. " of " .. path, item, "string")
-      return
-    end
+function Reader:refuse_type(schema, given)
+  local wanted, found = schemas.type_of(schema), TYPE_NAMES[json.type(given)]
+  self:report(("%s must be %s, not %s; %s"):format(self:name(), TYPE_NAMES[wanted], found, ADVICE[wanted]))
+end
+
+function Reader:refuse_unknown(schema, key)
+  if #self.faults < MAX_ERRORS then
+    self:report(("unknown key '%s'; %s"):format(self:name(key), self:advise(schema, key)))
   end
 end
 
----@param key string
----@param prefix string
----@param fields table<string, string>
----@return string
-local function describe_unknown_key(key, prefix, fields)
-  local advice = REQUEST_FIELDS[key] and "it belongs under request"
-    or CONTEXT_FIELDS[key] and "it belongs at the top level"
-    or require("policy.suggest").hint(key, fields)
-  return "unknown key '" .. prefix .. json.repair(key:sub(1, 60)):gsub("%c", " ") .. "'; " .. advice
-end
-
---- Returns the fields that are known, valid and not null.
----@param faults string[]
----@param prefix string
----@param object table<string, any>
----@param fields table<string, string>
----@return table
-local function read_fields(faults, prefix, object, fields)
-  local record = {}
-  for key, value in pairs(object) do
-    if #faults >= MAX_ERRORS then
-      break
-    elseif not fields[key] then
-      table.insert(faults, describe_unknown_key(key, prefix, fields))
-    elseif value ~= json.null and check_type(faults, prefix .. key, value, fields[key]) then
-      record[key] = value
-      if fields[key] == "array" then
-        check_strings(faults, prefix .. key, value)
-      end
-    end
-  end
-  return record
-end
-
----@param name string
----@return boolean
-local function is_path_component(name)
-  return #name <= LONGEST_TURN and name:find("^[^/\\%c]+$") ~= nil and name ~= "." and name ~= ".."
-end
+local read = schemas.reader(Reader)
 
 ---@param context table
 ---@return execution.Context
@@ -153,35 +141,6 @@ local function with_defaults(context)
   context.request.permissions = context.request.permissions or json.array()
   context.app_call = context.app_call or {}
   context.disabled_tools = context.disabled_tools or json.array()
-  return context
-end
-
----@param faults string[]
----@param document any
----@return table
-local function read_context(faults, document)
-  if not check_type(faults, "the context", document, "object") then
-    return {}
-  end
-  local context = read_fields(faults, "", document, CONTEXT_FIELDS)
-  context.request = read_fields(faults, "request.", context.request or {}, REQUEST_FIELDS)
-  context.client_policy = context.client_policy
-    and read_fields(faults, "client_policy.", context.client_policy, CLIENT_POLICY_FIELDS)
-  local namespaces = (context.client_policy or {}).namespaces or {}
-  for name, namespace in pairs(namespaces) do
-    local path = "client_policy.namespaces." .. json.repair(name:sub(1, 60)):gsub("%c", " ")
-    namespaces[name] = check_type(faults, path, namespace, "object")
-      and read_fields(faults, path .. ".", namespace, { allowed = "array" })
-  end
-  context.recording = context.recording
-    and read_fields(faults, "recording.", context.recording, RECORDING_FIELDS)
-  if type((context.recording or {}).max_events) == "table" then
-    table.insert(faults, "recording.max_events is too large; write a number such as 1000")
-  end
-  if context.request.turn and not is_path_component(context.request.turn) then
-    local advice = "use 1 to " .. LONGEST_TURN .. " bytes with no slash or control character, such as turn_7"
-    table.insert(faults, "request.turn cannot be used as the name of a directory; " .. advice)
-  end
   return context
 end
 
@@ -208,13 +167,25 @@ function M.parse(bytes, file_name)
     return nil, prefix .. "invalid JSON: " .. json_message
   end
   local faults = {}
-  local context = read_context(faults, document)
+  local context = read(CONTEXT, document, { faults = faults })
   if #faults > 0 then
     table.sort(faults)
     return nil, prefix .. table.concat(faults, "\n" .. prefix)
   end
   return with_defaults(context)
 end
+
+--- For a context that came inside another document. It has the limits of a file, and its faults are raised.
+---@param document table?
+---@return execution.Context
+function M.of(document)
+  return document and errors.check("bad_input", M.parse(assert(json.encode(document)), "context"))
+    or M.empty()
+end
+
+--- For a request's field `context`.
+---@type schema.Schema
+M.SCHEMA = { type = "object", convert = M.of }
 
 --- Raises a failure if the file is unusable.
 ---@param path string?

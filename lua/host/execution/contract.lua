@@ -1,13 +1,14 @@
 --- The files that a caller declares a program will make.
 local errors = require("base.errors")
 local json = require("base.json")
+local pathname = require("base.pathname")
+local schemas = require("base.schema")
 
 local M = {}
 
 local MAX_ENTRIES = 256
 --- The contract reaches the program in one environment variable, which Linux limits to 128 KiB.
 local MAX_BYTES = 100 * 1024
-local LONGEST_NAME, LONGEST_PART = 1024, 255
 
 ---@class execution.Declared
 ---@field filepath string relative to FILES_DIR
@@ -18,41 +19,37 @@ local LONGEST_NAME, LONGEST_PART = 1024, 255
 ---@param name string
 ---@return string? filepath, string? problem
 local function normalize(name)
-  if name:find("^/") or ("/" .. name .. "/"):find("/%.%./") then
-    return nil, "must be a relative path without '..'"
-  elseif #name > LONGEST_NAME or name:find("%c") or not json.is_utf8(name) then
-    return nil, "must be UTF-8 text of at most 1,024 bytes, without control characters"
+  local path, problem = pathname.relative_file(name)
+  if not path or not json.is_utf8(name) then
+    return nil, path and "must be UTF-8 text" or problem
   end
-  local parts = {}
-  for part in name:gmatch("[^/]+") do
-    if #part > LONGEST_PART then
-      return nil, "has a part longer than 255 bytes"
-    end
-    parts[#parts + 1] = part ~= "." and part or nil
-  end
-  if #parts == 0 or name:find("/$") then
-    return nil, "must name a file"
-  end
-  local path = table.concat(parts, "/")
   return path:match("^turn_[^/]+/files/(.+)") or path:match("^files/(.+)") or path
 end
 
----@param entry any
----@return table
-local function read_table(entry)
-  local check = require("policy.check")
-  local fields =
-    { filepath = check.text, description = check.text, visibility = check.one_of({ "external", "internal" }) }
-  local ok, checked = pcall(check.record(fields, { "filepath" }), entry, "entry")
-  return ok and checked or errors.raise("bad_input", "a declared file is wrong: " .. checked)
-end
+---@type schema.Schema
+local ENTRIES = {
+  items = {
+    prepare = function(given)
+      for key, value in pairs(json.type(given) == "object" and given or {}) do
+        given[key] = value ~= json.null and value or nil
+      end
+      return type(given) == "string" and { filepath = given } or given
+    end,
+    fields = {
+      filepath = schemas.STRING,
+      description = schemas.C_STRING,
+      visibility = { choices = { "external", "internal" } },
+    },
+    required = { "filepath" },
+    wanted = "a name, or an object with a filepath",
+  },
+}
 
 ---@param entries (string|table)[] names, or {filepath, description, visibility}
 ---@return execution.Declared[]
 function M.parse(entries)
   local contract, by_path = json.array(), {}
-  for _, entry in ipairs(entries) do
-    local fields = type(entry) == "string" and { filepath = entry } or read_table(entry)
+  for _, fields in ipairs(schemas.read(ENTRIES, json.array(entries), { root_name = "the declared files" })) do
     local filepath, problem = normalize(fields.filepath)
     if not filepath then
       errors.raise("bad_input", "the declared file '" .. fields.filepath:sub(1, 200) .. "' " .. problem)

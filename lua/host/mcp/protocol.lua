@@ -2,7 +2,7 @@
 local errors = require("base.errors")
 local json = require("base.json")
 local log = require("base.log")
-local suggest = require("policy.suggest")
+local schemas = require("base.schema")
 local task = require("base.task")
 
 local M = {}
@@ -65,40 +65,24 @@ function Server:write(message)
   self.send(assert(json.encode(message, { repair = true })))
 end
 
+--- Models often quote a number.
+---@param given any
+---@return any
+local function unquote_number(given)
+  return type(given) == "string" and given:find("^%d[%d.]*$") and tonumber(given) or given
+end
+
 --- An argument that is not in the schema is refused, so a model cannot even try to say who it is.
 ---@param tool mcp.Tool
 ---@param given any
 ---@return table arguments without those that are null
-local function check_arguments(tool, given)
-  if json.type(given) ~= "object" then
-    errors.invalid("the arguments must be an object")
+local function read_arguments(tool, given)
+  local schema = { prepare = schemas.null_as_empty, fields = {}, required = tool.required }
+  for name, property in pairs(tool.properties) do
+    local prepare = property.type == "number" and unquote_number or nil
+    schema.fields[name] = { type = property.type, prepare = prepare, wanted = "a JSON " .. property.type }
   end
-  local arguments = {}
-  for name, value in pairs(given) do
-    local schema = tool.properties[name]
-    -- Models often quote a number.
-    if schema and schema.type == "number" and type(value) == "string" and value:find("^%d[%d.]*$") then
-      value = tonumber(value) or value
-    end
-    local found = json.type(value)
-    if not schema then
-      errors.invalid("unknown argument '" .. name:sub(1, 60) .. "'; " .. suggest.hint(name, tool.properties))
-    elseif
-      found ~= "null"
-      and found ~= schema.type
-      and not (found == "integer" and schema.type == "number")
-    then
-      errors.invalid(("%s must be a JSON %s"):format(name, schema.type))
-    elseif found ~= "null" then
-      arguments[name] = value
-    end
-  end
-  for _, name in ipairs(tool.required or {}) do
-    if arguments[name] == nil then
-      errors.invalid(name .. " is required")
-    end
-  end
-  return arguments
+  return schemas.read(schema, given, { root_name = "the arguments", noun = "argument" })
 end
 
 ---@private
@@ -130,8 +114,7 @@ function Server:call(tool, params, cancelled)
   local token = json.type(params._meta or json.null) == "object" and params._meta.progressToken
   local stop_reporting = token and token ~= json.null and self:report_progress(token)
   local ok, outcome = pcall(function()
-    local given = params.arguments
-    return tool.call(check_arguments(tool, (given == nil or given == json.null) and {} or given), cancelled)
+    return tool.call(read_arguments(tool, params.arguments), cancelled)
   end)
   if stop_reporting then
     stop_reporting()

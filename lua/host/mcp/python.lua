@@ -6,8 +6,8 @@ local excerpts = require("host.mcp.excerpt")
 local json = require("base.json")
 local limits = require("policy.limits")
 local native_json = require("native.json")
-local orders = require("host.server.order")
 local protocol = require("host.mcp.protocol")
+local submissions = require("host.server.submission")
 
 local M = {}
 
@@ -47,8 +47,8 @@ end
 
 ---@param arguments table
 ---@param caller mcp.Caller
----@return server.Order
-local function order_of(arguments, caller)
+---@return server.Submission
+local function submission_of(arguments, caller)
   for name, given in pairs(arguments.inputs or {}) do
     -- A reference would reach the files of any user of the app.
     if json.type(given) == "object" and given.ref then
@@ -58,9 +58,9 @@ local function order_of(arguments, caller)
   end
   arguments.agent, arguments.profile = caller.agent, caller.profile
   arguments.context = json.decode(caller.context_json)
-  local order = orders.parse(arguments)
-  order.keeps_from_work = is_image_name
-  return order
+  local submission = submissions.parse(arguments)
+  submission.keeps_from_work = is_image_name
+  return submission
 end
 
 ---@param text string
@@ -112,7 +112,7 @@ function M.tool(service, caller)
   end
 
   local function call(arguments, cancelled)
-    local job = service:submit(order_of(arguments, caller))
+    local job = service:submit(submission_of(arguments, caller))
     local result = json.decode(job:await_for(cancelled), { max_depth = 200 })
     local images, lines = files_of(service.archive, result)
     table.insert(lines, 1, result.report_text)

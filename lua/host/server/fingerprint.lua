@@ -46,14 +46,14 @@ local function of_program(owner, code, argv)
 end
 
 --- The same files give the same hash in any order, as text or as base64. No name has a control character.
----@param order server.Order
+---@param submission server.Submission
 ---@return string
-local function hash_inputs(order)
+local function hash_inputs(submission)
   local contents, lines = {}, {}
-  for _, input in ipairs(order.inputs) do
+  for _, input in ipairs(submission.inputs) do
     contents[input.name] = input.data and crypto.sha256(input.data)
   end
-  for name, key in pairs(order.references) do
+  for name, key in pairs(submission.references) do
     contents[name] = "hosted:" .. key
   end
   for index, name in ipairs(tables.sorted_keys(contents)) do
@@ -62,19 +62,19 @@ local function hash_inputs(order)
   return crypto.sha256(table.concat(lines, "\n"))
 end
 
----@param order server.Order
----@param app app.App? nil if the server no longer has the one that the order names
+---@param submission server.Submission
+---@param app app.App? nil if the server no longer has the one that the submission names
 ---@return server.Fingerprint
-function M.of_order(order, app)
-  local identity, pinned = order.context.request, app and app.descriptor or {}
+function M.of_order(submission, app)
+  local identity, pinned = submission.context.request, app and app.descriptor or {}
   local fingerprint = of_program({
-    app = app and app.id or order.app,
+    app = app and app.id or submission.app,
     tenant = identity.tenant or pinned.tenant,
     project = identity.project or pinned.project,
     user = identity.user,
-    agent = order.agent,
-  }, order.program, order.argv)
-  fingerprint.inputs = hash_inputs(order)
+    agent = submission.agent,
+  }, submission.program, submission.argv)
+  fingerprint.inputs = hash_inputs(submission)
   return fingerprint
 end
 

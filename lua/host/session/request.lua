@@ -1,40 +1,19 @@
 --- Reads the body that creates a session, flat or nested. Null is absent.
+local contexts = require("host.execution.context")
 local errors = require("base.errors")
 local json = require("base.json")
+local lenient_reader = require("host.session.lenient_reader")
+local pathname = require("base.pathname")
+local schemas = require("base.schema")
 local spawners = require("sandbox.spawner")
-local unknown_fields = require("host.session.unknown_fields")
 
 local M = {}
 
 local MAX_MOUNTS = 16
-local LONGEST_PATH = 2048
-local LONGEST_S = 10 * 365 * 24 * 60 * 60
+local MAX_PATH_BYTES = 2048
+local MAX_SECONDS = 10 * 365 * 24 * 60 * 60
 M.DEFAULT_RETAIN_S = 7 * 24 * 60 * 60
 local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
-
----@type session.Fields
-local FIELDS = {
-  workspace = {
-    path = true,
-    mode = true,
-    persist = { enabled = true, retain_seconds = true, max_size_bytes = true },
-  },
-  overlays = { path = true, mode = true, persist = true },
-  binds = { source = true, dest = true, readonly = true },
-  env_passthrough = { mode = true, keys = true },
-  extra_writable = true,
-  profile = true,
-  app = true,
-  share_net = true,
-  uid = true,
-  gid = true,
-  uid_mode = true,
-  idle_timeout_seconds = true,
-}
-local FLAT_FIELDS = { isolation = true }
-for name, inner in pairs(FIELDS) do
-  FLAT_FIELDS[name] = inner
-end
 
 ---@class session.Workspace
 ---@field path string where the shell sees it
@@ -58,6 +37,8 @@ end
 ---@field is_probe boolean? the server's own, whose workspace no ceiling bounds
 ---@field profile string
 ---@field app string?
+---@field agent string? without one, the session has no tools
+---@field context execution.Context? set if `agent` is
 ---@field workspaces session.Workspace[]
 ---@field overlays session.Workspace[] those of `workspaces` that came as overlays
 ---@field retention session.Persistence
@@ -79,186 +60,117 @@ function M.uid_mode()
   return spawners.is_rootless and "userns" or "setpriv"
 end
 
-local TYPE_NAMES =
-  { integer = "a whole number", array = "a list", object = "an object", boolean = "true or false" }
-
---- Reads one field. `place` is the start of its name in messages.
----@param object table
----@param key string|integer
----@param wanted json.Type
----@param place string
----@return any
-local function field(object, key, wanted, place)
-  local value = object[key]
-  if value == nil or value == json.null then
-    return nil
-  elseif json.type(value) ~= wanted then
-    errors.invalid(string.format("%s%s must be %s", place, key, TYPE_NAMES[wanted] or "a string"))
-  end
-  return value
+---@param path string
+---@return string? path, string? problem
+local function normalize(path)
+  path = pathname.normalize(path)
+  return path ~= "/" and path or nil, "must not be the root directory"
 end
 
----@param object table
----@param key string
----@param lowest number
----@param highest number
----@param place string
----@return integer?
-local function number_field(object, key, lowest, highest, place)
-  local value = json.tonumber(field(object, key, "integer", place))
-  if value and (value < lowest or value > highest) then
-    errors.invalid(string.format("%s%s must be from %d to %d", place, key, lowest, highest))
+---@param overlay table
+---@return session.Workspace? workspace, string? problem
+local function to_overlay(overlay)
+  local mode = overlay.mode or "overlay"
+  if overlay.persist ~= nil and mode ~= "overlay" then
+    return nil, "has persist, which is only for the mode overlay"
   end
-  return value --[[@as integer?]]
+  return { path = overlay.path, mode = mode, is_kept = mode == "overlay" and overlay.persist ~= false }
 end
 
---- Some clients send "" for a choice that they leave to the server.
----@param object table
----@param key string
----@param choices string[]
----@param place string
----@return any
-local function choice_field(object, key, choices, place)
-  local value = field(object, key, "string", place)
-  for _, choice in ipairs(choices) do
-    if value == choice then
-      return value
-    end
-  end
-  if value and value ~= "" then
-    errors.invalid(string.format("%s%s must be one of: %s", place, key, table.concat(choices, ", ")))
-  end
-end
-
----@param object table
----@param key string|integer
----@param place string
----@return string
-local function path_field(object, key, place)
-  local path, parts = field(object, key, "string", place) or "", {}
-  if not path:find("^/%Z*$") or #path > LONGEST_PATH then
-    errors.invalid(
-      string.format("%s%s must be an absolute path of at most %d bytes", place, key, LONGEST_PATH)
-    )
-  end
-  for part in path:gmatch("[^/]+") do
-    if part == ".." then
-      parts[#parts] = nil
-    elseif part ~= "." then
-      parts[#parts + 1] = part
-    end
-  end
-  if #parts == 0 then
-    errors.invalid(place .. key .. " must not be the root directory")
-  end
-  return "/" .. table.concat(parts, "/")
-end
-
----@generic T
----@param object table
----@param key string
----@param place string
----@param read fun(list: table, index: integer, place: string): T
----@return T[]
-local function list_field(object, key, place, read)
-  local list, items = field(object, key, "array", place) or {}, json.array()
-  for index = 1, #list do
-    items[index] = read(list, index, place .. key .. " item ")
-  end
-  return items
-end
-
----@param list table
----@param index integer
----@param place string
----@return table item, string place
-local function object_item(list, index, place)
-  return field(list, index, "object", place) or {}, place .. index .. ": "
-end
-
-local MODES = { "rw", "overlay", "ro" }
-
----@param list table
----@param index integer
----@param place string
----@return session.Workspace
-local function read_overlay(list, index, place)
-  local item, name = object_item(list, index, place)
-  local mode, persist =
-    choice_field(item, "mode", MODES, name) or "overlay", field(item, "persist", "boolean", name)
-  if persist ~= nil and mode ~= "overlay" then
-    errors.invalid(name .. "persist is only for the mode overlay")
-  end
-  return {
-    path = path_field(item, "path", name),
-    mode = mode,
-    is_kept = mode == "overlay" and persist ~= false,
-  }
-end
-
----@param list table
----@param index integer
----@param place string
+---@param bind table
 ---@return session.Bind
-local function read_bind(list, index, place)
-  local item, name = object_item(list, index, place)
-  local source = path_field(item, "source", name)
-  local has_dest = (field(item, "dest", "string", name) or "") ~= ""
-  return {
-    source = source,
-    dest = has_dest and path_field(item, "dest", name) or source,
-    readonly = field(item, "readonly", "boolean", name) or false,
-  }
+local function to_bind(bind)
+  return { source = bind.source, dest = bind.dest or bind.source, readonly = bind.readonly or false }
 end
 
----@param workspace table
----@return session.Persistence, boolean? enabled
-local function read_persistence(workspace)
-  local persist = type(workspace.persist) == "boolean" and { enabled = workspace.persist }
-    or field(workspace, "persist", "object", "workspace.")
-    or {}
-  local place = "workspace.persist."
-  local max_size_bytes = number_field(persist, "max_size_bytes", 0, 2 ^ 53, place)
-  local retain_s = number_field(persist, "retain_seconds", 0, LONGEST_S, place)
-  local persistence = {
-    retain_seconds = retain_s or M.DEFAULT_RETAIN_S,
-    asked_retain_s = retain_s,
-    max_size_bytes = max_size_bytes ~= 0 and max_size_bytes or nil,
-  }
-  return persistence, field(persist, "enabled", "boolean", place)
-end
-
----@param body table
+--- With neither a mode nor keys, it says nothing, and the profile decides.
+---@param given table?
 ---@return policy.Passthrough?
-local function read_passthrough(body)
-  local given, place = field(body, "env_passthrough", "object", ""), "env_passthrough."
-  local mode = given and choice_field(given, "mode", { "deny", "allow" }, place)
-  -- With neither a mode nor keys, it says nothing, and the profile decides.
-  if not mode and not (given and #(field(given, "keys", "array", place) or {}) > 0) then
-    return nil
+local function to_passthrough(given)
+  if given and (given.mode or given.keys and given.keys[1]) then
+    return { mode = given.mode or "deny", keys = given.keys or json.array() }
   end
-  return {
-    mode = mode or "deny",
-    keys = list_field(given, "keys", place, function(list, index, name)
-      local key = field(list, index, "string", name) or ""
-      return #key <= 256 and index <= 1024 and key or errors.invalid(place .. "keys is too long")
-    end),
-  }
 end
+
+local BOOLEAN, OR_EMPTY = schemas.BOOLEAN, schemas.empty_as_absent
+local ABSOLUTE = ("an absolute path of at most %d bytes"):format(MAX_PATH_BYTES)
+local PATH = { pattern = "^/%Z*$", max = MAX_PATH_BYTES, wanted = ABSOLUTE, convert = normalize }
+local MODE = { choices = { "rw", "overlay", "ro" }, prepare = OR_EMPTY }
+local SECONDS = { type = "integer", min = 0, max = MAX_SECONDS }
+local ID = { type = "integer", min = 0, max = 2 ^ 32 - 1 }
+
+local PERSIST = {
+  prepare = function(given)
+    return type(given) == "boolean" and { enabled = given } or given
+  end,
+  fields = {
+    enabled = BOOLEAN,
+    retain_seconds = SECONDS,
+    max_size_bytes = { type = "integer", min = 0, max = 2 ^ 53 },
+  },
+}
+
+local VARIABLE = {
+  type = "string",
+  max = 256,
+  prepare = schemas.replacing(json.null, ""),
+  wanted = "a name of at most 256 bytes",
+}
+
+---@type table<string, schema.Schema>
+local FIELDS = {
+  workspace = { fields = { path = PATH, mode = MODE, persist = PERSIST }, required = { "path" } },
+  overlays = {
+    items = {
+      fields = { path = PATH, mode = MODE, persist = BOOLEAN },
+      required = { "path" },
+      convert = to_overlay,
+    },
+  },
+  binds = {
+    items = {
+      fields = { source = PATH, dest = schemas.with(PATH, { prepare = OR_EMPTY }), readonly = BOOLEAN },
+      required = { "source" },
+      convert = to_bind,
+    },
+  },
+  extra_writable = { items = PATH },
+  env_passthrough = {
+    fields = {
+      mode = { choices = { "deny", "allow" }, prepare = OR_EMPTY },
+      keys = { items = VARIABLE, max = 1024, wanted = "a list of at most 1,024 names" },
+    },
+  },
+  profile = { pattern = "^[%w_-]+$", max = 128, prepare = OR_EMPTY, wanted = "the name of a loaded profile" },
+  app = schemas.STRING_OR_EMPTY,
+  agent = schemas.STRING_OR_EMPTY,
+  context = contexts.SCHEMA,
+  share_net = BOOLEAN,
+  uid = ID,
+  gid = ID,
+  uid_mode = { choices = { "setpriv", "userns" }, prepare = OR_EMPTY },
+  idle_timeout_seconds = SECONDS,
+}
+local NESTED = { fields = { isolation = { fields = FIELDS } } }
+-- It knows `isolation`, so that a misspelling of that is refused.
+local FLAT = { fields = schemas.with(FIELDS, { isolation = {} }) }
 
 ---@param request session.Request
----@param body table
-local function read_workspaces(request, body)
-  local main = field(body, "workspace", "object", "")
-  local retention, is_enabled = read_persistence(main or {})
-  request.retention, request.persist = retention, is_enabled and retention or nil
-  if main then
-    request.workspaces[1] = {
-      path = path_field(main, "path", "workspace."),
-      mode = choice_field(main, "mode", MODES, "workspace.") or not request.nested and "overlay" or nil,
-      is_kept = is_enabled ~= false,
+---@param main table? the field `workspace`
+local function add_workspaces(request, main)
+  local persist = main and main.persist or {}
+  request.retention = {
+    retain_seconds = persist.retain_seconds or M.DEFAULT_RETAIN_S,
+    asked_retain_s = persist.retain_seconds,
+    max_size_bytes = persist.max_size_bytes ~= 0 and persist.max_size_bytes or nil,
+  }
+  request.persist = persist.enabled and request.retention or nil
+  request.workspaces[1] = main
+    and {
+      path = main.path,
+      mode = main.mode or not request.nested and "overlay" or nil,
+      is_kept = persist.enabled ~= false,
     }
-  end
   for _, overlay in ipairs(request.overlays) do
     table.insert(request.workspaces, overlay)
   end
@@ -273,37 +185,34 @@ end
 ---@param document any
 ---@return session.Request
 function M.parse(document)
-  if json.type(document) ~= "object" then
-    errors.invalid("the body must be a JSON object")
-  end
-  local nested = field(document, "isolation", "object", "")
-  local body = nested or document
-  local profile, app = field(body, "profile", "string", "") or "", field(body, "app", "string", "")
-  if not profile:find("^[%w_-]*$") or #profile > 128 then
-    errors.invalid("profile must be the name of a loaded profile")
-  end
-  local idle_timeout_s = number_field(body, "idle_timeout_seconds", 0, LONGEST_S, "")
+  local nested = type(document) == "table" and document.isolation ~= nil and document.isolation ~= json.null
+  local fields, warnings = lenient_reader.read(nested and NESTED or FLAT, document)
+  local body = fields.isolation or fields
   local request = {
-    nested = nested ~= nil,
-    warnings = unknown_fields.check(document, nested and { isolation = FIELDS } or FLAT_FIELDS),
-    profile = profile == "" and "strict" or profile,
-    app = app ~= "" and app or nil,
+    nested = nested,
+    warnings = warnings,
+    profile = body.profile or "strict",
+    app = body.app,
+    agent = body.agent,
+    context = body.agent and (body.context or contexts.empty()),
     workspaces = {},
-    overlays = list_field(body, "overlays", "", read_overlay),
-    extra_writable = list_field(body, "extra_writable", "", path_field),
-    binds = list_field(body, "binds", "", read_bind),
-    share_net = field(body, "share_net", "boolean", ""),
-    env_passthrough = read_passthrough(body),
-    uid = number_field(body, "uid", 0, 2 ^ 32 - 1, ""),
-    gid = number_field(body, "gid", 0, 2 ^ 32 - 1, ""),
-    idle_timeout_s = idle_timeout_s or nested and NESTED_IDLE_TIMEOUT_S or 0,
-    asked_idle_timeout_s = idle_timeout_s,
+    overlays = body.overlays or json.array(),
+    extra_writable = body.extra_writable or json.array(),
+    binds = body.binds or json.array(),
+    share_net = body.share_net,
+    env_passthrough = to_passthrough(body.env_passthrough),
+    uid = body.uid,
+    gid = body.gid,
+    idle_timeout_s = body.idle_timeout_seconds or nested and NESTED_IDLE_TIMEOUT_S or 0,
+    asked_idle_timeout_s = body.idle_timeout_seconds,
     run_timeout_s = nested and NESTED_RUN_TIMEOUT_S or 0,
   }
-  read_workspaces(request, body)
-  local uid_mode = choice_field(body, "uid_mode", { "setpriv", "userns" }, "")
-  if uid_mode and uid_mode ~= M.uid_mode() then
-    errors.raise("not_supported", ("the uid_mode %s is not available; use %s"):format(uid_mode, M.uid_mode()))
+  add_workspaces(request, body.workspace)
+  if body.context and not body.agent then
+    errors.invalid("context is only for a session that has tools; give agent too")
+  elseif body.uid_mode and body.uid_mode ~= M.uid_mode() then
+    local message = "the uid_mode %s is not available; use %s"
+    errors.raise("not_supported", message:format(body.uid_mode, M.uid_mode()))
   end
   return request
 end

@@ -7,10 +7,11 @@ local file_fields = require("host.api.files.fields")
 local grants = require("host.api.grants")
 local json = require("base.json")
 local multipart = require("host.api.multipart")
-local order = require("host.server.order")
 local redis = require("native.redis")
 local run_request = require("host.api.run_request")
+local schemas = require("base.schema")
 local session_requests = require("host.session.request")
+local submissions = require("host.server.submission")
 local target = require("host.api.target")
 local wire = require("relay.wire")
 local with_json = dofile("tests/fuzz/with_json.lua")
@@ -93,10 +94,10 @@ M.multipart = {
 
 M.session_body = with_json({
   [[{"workspace": {"path": "/w/a", "mode": "overlay", "persist": {"enabled": true, "retain_seconds": 5,
-    "max_size_bytes": 9}}, "overlays": [{"path": "/w/b", "mode": "ro", "persist": false}], "uid": 1000,
+    "max_size_bytes": 9}}, "overlays": [{"path": "/w/b", "persist": false}], "uid": 1000,
     "gid": 1000, "uid_mode": "setpriv", "binds": [{"source": "/a", "dest": "/b", "readonly": true}],
     "extra_writable": ["/c"], "env_passthrough": {"mode": "allow", "keys": ["A"]}, "share_net": false,
-    "profile": "strict", "app": "a", "idle_timeout_seconds": 1}]],
+    "profile": "strict", "app": "a", "agent": "main", "context": {}, "idle_timeout_seconds": 1}]],
   '{"isolation": {"workspace": {"path": "/w/a"}, "profile": "balanced"}}',
 }, session_requests.parse)
 
@@ -107,9 +108,9 @@ M.run_body = with_json(
 
 M.execution_body = with_json({
   [[{"code": "print(1)", "timeout_s": 5, "app": "a", "agent": "main", "profile": "executor",
-    "contract": ["a.txt", {"filepath": "b/c", "description": "d", "visibility": "external"}],
-    "inputs": [{"name": "a", "text": "b"}], "context": {"request": {"user": "u"}}}]],
-}, order.parse)
+    "expect": ["a.txt", {"filepath": "b/c", "description": "d", "visibility": "external"}],
+    "inputs": {"d/a": {"text": "b"}, "c": {"base64": "YQ"}}, "context": {"request": {"user": "u"}}}]],
+}, submissions.parse)
 
 local function request_with(body)
   local request = { query_values = {} }
@@ -123,8 +124,8 @@ M.commit_body = with_json({
   [[{"strategy": "overwrite", "paths": ["a/./b//c/", "/w/a", "/w", "..a"], "dry_run": true,
     "reset_upper_after": false, "workspace": "/w"}]],
 }, function(value)
-  for _, path in ipairs(changes.read_fields(request_with(value)).paths or {}) do
-    local relative = changes.relative_path(path, "/w")
+  for _, path in ipairs(schemas.read(changes.COMMIT, value).paths or {}) do
+    local relative = changes.relative_paths({ path }, "/w")[1]
     assert(relative == "" or not ("/" .. relative .. "/"):find("/%.?%.?/") and not relative:find("%z"))
     assert(not path:find("^/") or (path .. "/"):find("^/w/"))
   end
@@ -144,7 +145,7 @@ end)
 M.context = with_json({
   [[{"request": {"user": "u", "tenant": "t", "project": "p", "conversation": "c", "roles": ["r"],
     "permissions": []}, "disabled_tools": ["a.b"],
-    "comm": {"recording": {"enabled": true, "filter": ["a*"]}}}]],
+    "recording": {"enabled": true, "filter": ["a*"]}}]],
 }, function(value)
   local parsed, message = context.parse(assert(json.encode(value)), "context.json")
   assert(parsed and context.comm_spec(parsed) or message)
@@ -209,8 +210,8 @@ M.byte_ranges = {
 
 --- A worker that checks what it is asked to do.
 local FILE_WORKER = {
-  path = function(_, path, what)
-    return file_fields.absolute("/w", file_fields.path(path, what or "a path"))
+  path = function(_, path)
+    return file_fields.absolute("/w", path)
   end,
   batch = function(_, calls)
     for _, call in ipairs(calls) do

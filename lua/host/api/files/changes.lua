@@ -1,35 +1,44 @@
 --- The routes that take a batch of changes. The whole batch is checked before its first entry is applied.
-local errors = require("base.errors")
 local fields = require("host.api.files.fields")
+local schemas = require("base.schema")
 local tables = require("base.tables")
 
 local M = {}
 
---- For a body whose keys are paths. A JSON object has no order, so they are sorted: parents come first.
----@param request api.Request
+---@param entry table<string, schema.Schema>
+---@param required string[]?
+---@return schema.Schema body an object whose keys are paths
+local function by_path(entry, required)
+  return { values = { prepare = schemas.null_as_empty, fields = entry, required = required, is_open = true } }
+end
+
+local PERMISSIONS = by_path(fields.PERMISSIONS)
+local REPLACEMENTS = by_path(
+  { old = { type = "string", min = 1, wanted = "a string that is not empty" }, new = schemas.STRING },
+  { "old" }
+)
+local MOVE = { src = fields.PATH, dest = fields.PATH }
+local MOVES = { items = { fields = MOVE, required = { "src", "dest" }, is_open = true } }
+
+--- A JSON object has no order, so the paths are sorted: parents come first.
+---@param body table<string, table>
 ---@param files files.Worker
----@param complete fun(call: table, entry: table)
+---@param defaults table members of each call
 ---@return table[] calls, string[] paths
-local function calls_by_path(request, files, complete)
-  local body = fields.typed(request:json(), "object", "the body")
+local function calls_by_path(body, files, defaults)
   local calls, paths = {}, tables.sorted_keys(body)
   for index, path in ipairs(paths) do
-    local entry = fields.is_absent(body[path]) and {} or body[path]
-    calls[index] = { path = files:path(path) }
-    complete(calls[index], fields.typed(entry, "object", ("the entry for '%s'"):format(path)))
+    calls[index] = schemas.with(defaults, body[path])
+    calls[index].path = files:path(path)
   end
   return calls, paths
 end
 
----@param call_type string
----@param default_mode string?
+---@param defaults table
 ---@return files.Handler
-local function permissions_handler(call_type, default_mode)
+local function permissions_handler(defaults)
   return function(request, files)
-    files:batch((calls_by_path(request, files, function(call, entry)
-      call.type = call_type
-      fields.with_permissions(call, entry, default_mode)
-    end)))
+    files:batch((calls_by_path(schemas.read(PERMISSIONS, request:json()), files, defaults)))
     request:reply(200)
   end
 end
@@ -47,40 +56,25 @@ local function removal_handler(call_type)
   end
 end
 
-M.set_permissions = permissions_handler("live.permissions")
-M.make_directories = permissions_handler("live.directory", "755")
+M.set_permissions = permissions_handler({ type = "live.permissions" })
+M.make_directories = permissions_handler({ type = "live.directory", mode = tonumber("755", 8) })
 M.remove_files = removal_handler("live.remove_file")
 M.remove_directories = removal_handler("live.remove_tree")
 
 ---@type files.Handler
 function M.move(request, files)
   local calls = {}
-  for index, entry in ipairs(fields.typed(request:json(), "array", "the body")) do
-    fields.typed(entry, "object", "each entry")
-    calls[index] = {
-      type = "live.move",
-      path = files:path(entry.src, "src"),
-      destination = files:path(entry.dest, "dest"),
-    }
+  for index, entry in ipairs(schemas.read(MOVES, request:json())) do
+    calls[index] = { type = "live.move", path = files:path(entry.src), destination = files:path(entry.dest) }
   end
   files:batch(calls)
   request:reply(200)
 end
 
----@param call table
----@param entry table
-local function complete_replace(call, entry)
-  if fields.is_absent(entry.old) or entry.old == "" then
-    errors.invalid("old is missing or empty")
-  end
-  call.type = "live.replace"
-  call.old = fields.typed(entry.old, "string", "old")
-  call.new = fields.is_absent(entry.new) and "" or fields.typed(entry.new, "string", "new")
-end
-
 ---@type files.Handler
 function M.replace(request, files)
-  local calls, paths = calls_by_path(request, files, complete_replace)
+  local body = schemas.read(REPLACEMENTS, request:json())
+  local calls, paths = calls_by_path(body, files, { type = "live.replace", new = "" })
   local counts = {}
   for index, answer in ipairs(files:batch(calls)) do
     counts[paths[index]] = { replacedCount = tonumber(answer.count) }

@@ -2,11 +2,15 @@
 local errors = require("base.errors")
 local fields = require("host.api.files.fields")
 local json = require("base.json")
+local schemas = require("base.schema")
 
 local M = {}
 
 --- Each waiting file holds a descriptor, so a longer upload is published in groups of this size.
 local MAX_WAITING = 256
+local DEFAULT_MODE, SET_ID_BITS = tonumber("644", 8), tonumber("6000", 8)
+local METADATA =
+  { fields = schemas.with(fields.PERMISSIONS, { path = fields.PATH }), required = { "path" }, is_open = true }
 
 ---@class files.Upload
 ---@field files files.Worker
@@ -24,10 +28,9 @@ local function parse_metadata(files, text)
   if metadata == nil then
     errors.invalid("it is not valid JSON: " .. problem)
   end
-  fields.typed(metadata, "object", "it")
-  local call =
-    fields.with_permissions({ type = "live.publish", path = files:path(metadata.path) }, metadata, "644")
-  if fields.is_set_id(call.mode) then
+  local call = schemas.read(METADATA, metadata, { root_name = "it" })
+  call.type, call.path, call.mode = "live.publish", files:path(call.path), call.mode or DEFAULT_MODE
+  if bit.band(call.mode, SET_ID_BITS) ~= 0 then
     errors.invalid("a file cannot be set-uid or set-gid")
   end
   return call

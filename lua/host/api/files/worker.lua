@@ -35,10 +35,9 @@ end
 
 --- The absolute, normal form of a path that the client sent.
 ---@param path any
----@param what string? names the field in an error
 ---@return string
-function Worker:path(path, what)
-  return fields.absolute(self.base, fields.path(path, what or "path"))
+function Worker:path(path)
+  return fields.absolute(self.base, path)
 end
 
 ---@private

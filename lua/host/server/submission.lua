@@ -1,0 +1,175 @@
+--- Reads what a client asks to have executed. Anything wrong with it raises the API's 400.
+local contexts = require("host.execution.context")
+local contract = require("host.execution.contract")
+local errors = require("base.errors")
+local inputs = require("host.execution.inputs")
+local json = require("base.json")
+local limits = require("policy.limits")
+local pathname = require("base.pathname")
+local schemas = require("base.schema")
+
+local M = {}
+
+local MAX_INPUTS = 10000
+local FILE_MODE = tonumber("644", 8)
+
+---@class server.Submission
+---@field id string?
+---@field app string?
+---@field agent string
+---@field profile string?
+---@field program string?
+---@field argv string[]?
+---@field inputs execution.Input[]
+---@field references table<string, string>
+---@field contract execution.Declared[]
+---@field context execution.Context
+---@field limits policy.Limits
+---@field keeps_from_work (fun(name: string): boolean)?
+
+---@param name string
+---@param problem string?
+---@return any
+local function refuse(name, problem)
+  errors.invalid("the input '" .. name:sub(1, 200):gsub("%c", "?") .. "' " .. problem)
+end
+
+--- Also as encoders wrap it in lines, leave out its padding, or use the alphabet for URLs.
+---@param text string
+---@return string?
+local function from_base64(text)
+  local plain = text:gsub("%s+", ""):gsub("[-_]", { ["-"] = "+", _ = "/" })
+  return require("native.json").from_base64(plain .. ("="):rep(-#plain % 4))
+end
+
+---@param name string
+---@param given any
+---@return string form, string value
+local function read_content(name, given)
+  local form, value, count = nil, nil, 0
+  for key, item in pairs(json.type(given) == "object" and given or {}) do
+    if item ~= json.null then
+      form, value, count = key, item, count + 1
+    end
+  end
+  if count ~= 1 or type(value) ~= "string" or not (form == "text" or form == "base64" or form == "ref") then
+    refuse(name, 'must be {"text": "..."}, {"base64": "..."} or {"ref": "hosted:..."}')
+  end
+  ---@cast form any
+  return form, value --[[@as string]]
+end
+
+---@param name string
+---@param ref string
+---@return string key
+local function read_reference(name, ref)
+  local keys = errors.catch(function()
+    return select(2, inputs.split_references({ ref }))
+  end)
+  if name:find("/") then
+    refuse(name, "is hosted, so its name cannot have a slash")
+  end
+  return select(2, next(keys or {})) or refuse(name, "has no usable ref; copy the 'ref' of an artifact")
+end
+
+--- Files by name, each as text, as base64, or as a reference into the hosting.
+---@param given table<string, any>
+---@return execution.Input[] inputs each folder before its files
+---@return table<string, string> references
+local function read_inputs(given)
+  local files, references, types = {}, {}, {}
+  local function claim(name, kind)
+    if types[name] and (kind == "file" or types[name] == "file") then
+      refuse(name, kind == types[name] and "is given twice" or "is given both as a file and as a folder")
+    elseif #files >= MAX_INPUTS then
+      errors.invalid("inputs may have at most 10,000 files and folders")
+    end
+    local is_new = not types[name]
+    types[name] = kind
+    return is_new
+  end
+  for written, content in pairs(given) do
+    local name, problem = pathname.relative_file(written)
+    name = name or refuse(written, problem)
+    for slash in name:gmatch("()/") do
+      local folder = name:sub(1, slash - 1)
+      files[#files + 1] = claim(folder, "directory") and { name = folder, type = "directory", size = 0 }
+        or nil
+    end
+    claim(name, "file")
+    local form, value = read_content(written, content)
+    if form == "ref" then
+      references[name] = read_reference(name, value)
+    else
+      local data = form == "text" and value or from_base64(value) or refuse(written, "is not valid base64")
+      files[#files + 1] = { name = name, type = "file", data = data, size = #data, mode = FILE_MODE }
+    end
+  end
+  return files, references
+end
+
+--- A limit may be written with its unit, as in the descriptor.
+---@param value any
+---@return limits.Value?
+local function read_timeout(value)
+  local amount = type(value) == "string" and value or json.tonumber(value)
+  return amount and errors.check("bad_input", limits.parse("timeout_s", amount))
+end
+
+--- An id is also part of a file's name.
+---@param id string
+---@return boolean
+function M.is_id(id)
+  return #id <= 128 and id:find("^%w[%w_.:-]*$") ~= nil
+end
+
+--- An unknown field is refused, or a misspelt limit would be without effect.
+---@type schema.Schema
+local BODY = {
+  fields = {
+    code = schemas.STRING,
+    argv = { items = schemas.C_STRING },
+    app = schemas.STRING,
+    agent = schemas.STRING,
+    profile = {
+      pattern = "^[%w_-]+$",
+      wanted = "the name of a shipped profile, or of one in the app's profiles/",
+    },
+    inputs = { type = "object" },
+    expect = { type = "array", convert = contract.parse },
+    context = contexts.SCHEMA,
+    timeout_s = { convert = read_timeout, wanted = "a number of seconds" },
+    id = {
+      type = "string",
+      accepts = M.is_id,
+      wanted = "at most 128 letters, digits and any of _ . : -, and begin with a letter or digit",
+    },
+  },
+}
+
+---@param body any
+---@return server.Submission
+function M.parse(body)
+  local fields = schemas.read(BODY, body)
+  if (fields.code == nil) == (fields.argv == nil) then
+    errors.invalid("give either code, which is a Python program, or argv, which is a command")
+  elseif fields.argv and (fields.argv[1] or "") == "" then
+    errors.invalid('argv must begin with a command, as in ["ls", "-l"]')
+  end
+  local files, references = read_inputs(fields.inputs or {})
+  return {
+    id = fields.id,
+    app = fields.app,
+    agent = fields.agent or "main",
+    profile = fields.profile,
+    program = fields.code,
+    argv = fields.argv,
+    inputs = files,
+    references = references,
+    contract = fields.expect or json.array(),
+    context = fields.context or contexts.empty(),
+    limits = { timeout_s = fields.timeout_s },
+  }
+end
+
+return M
