@@ -3,7 +3,7 @@
  *   undo_open   answers with "committed_ms" if there is a commit to undo
  *   undo_list   from; a batch of its paths, which of them have changed since, and the "next" index if there
  *               are more. "extra[]" are paths that someone has put into a directory that the commit made,
- *               whose index is in "extra_in[]"
+ *               whose index is in "extra_in[]". "overwrote[]" says where the commit replaced someone's edit
  *   undo_read   index; the "committed" and "current" bytes of a git index, if both can be had
  *   undo_newer  paths; answers with "found" if a file at or beneath one was written after the commit
  *   undo        stage, taken (a "1" at each index to take back), maybe a mounted overlay
