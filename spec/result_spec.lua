@@ -1,7 +1,7 @@
-local account = require("host.execution.account")
 local json = require("base.json")
 local limits = require("policy.limits")
 local result = require("host.execution.result")
+local summary = require("host.execution.summary")
 local verdict = require("host.execution.verdict")
 
 local LIMITS = setmetatable({ max_cpu_seconds = 1 }, { __index = limits.defaults })
@@ -146,21 +146,21 @@ describe("the account of a result", function()
   end
 
   it("says where each file was delivered", function()
-    assert.matches(" out/a.txt ", account.of(with_files({ "a.txt" }), "out//"), 1, true)
+    assert.matches(" out/a.txt ", summary.of(with_files({ "a.txt" }), "out//"), 1, true)
   end)
 
   it("names the key of a limit that was hit", function()
-    assert.matches("max_memory_bytes", account.of(result.of(execution({ stop_reason = "memory" }))))
+    assert.matches("max_memory_bytes", summary.of(result.of(execution({ stop_reason = "memory" }))))
   end)
 
   it("lets no name steer the terminal or forge a line", function()
-    local text = account.of(with_files({ "a\27[2J\r\194\155\155\nb" }))
+    local text = summary.of(with_files({ "a\27[2J\r\194\155\155\nb" }))
     assert.is_nil(text:find("[\27\r\155]"))
-    assert.equal(count_lines(account.of(with_files({ "a" }))), count_lines(text))
+    assert.equal(count_lines(summary.of(with_files({ "a" }))), count_lines(text))
   end)
 
   it("lets no name reverse the text after it", function()
-    assert.matches("a?txt.exe", account.of(with_files({ "a\226\128\174txt.exe" })), 1, true)
+    assert.matches("a?txt.exe", summary.of(with_files({ "a\226\128\174txt.exe" })), 1, true)
   end)
 
   it("stays short however many files there are", function()
@@ -168,12 +168,12 @@ describe("the account of a result", function()
     for index = 1, 100 do
       names[index] = "f" .. index
     end
-    assert.is_true(count_lines(account.of(with_files(names))) < 15)
+    assert.is_true(count_lines(summary.of(with_files(names))) < 15)
   end)
 
   it("counts calls by tool and outcome", function()
     local finished, good = with_files({}), { tool_id = "a.b", ok = true }
     finished.tool_calls = { good, { tool_id = "a.b", ok = false, code = "type_mismatch" }, good }
-    assert.matches("a%.b: 2[^\n]*\n[^\n]*a%.b: 1[^\n]*type_mismatch", account.of(finished))
+    assert.matches("a%.b: 2[^\n]*\n[^\n]*a%.b: 1[^\n]*type_mismatch", summary.of(finished))
   end)
 end)

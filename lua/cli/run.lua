@@ -93,6 +93,16 @@ local function cancel_on_signals(cancel)
   end
 end
 
+--- The owner of --out is kept, as the one to deliver files as. If the drop fails, so does the execution.
+---@param execution execution.Execution
+local function drop_capabilities(execution)
+  local owner = execution.request.out and execution.request.out.owner or {}
+  local dropped, message = process.drop_privileges(owner.uid, owner.gid)
+  if not dropped and not execution.failure then
+    execution.failure = errors.new("sandbox_failed", message)
+  end
+end
+
 ---@param run cli.Run
 ---@param arguments string[]
 ---@return execution.Result
@@ -106,7 +116,7 @@ local function execute(run, arguments)
     errors.check("unavailable", run.sandbox, run.unavailable)
   end
   local retention, program =
-    require("host.execution.retention").from_options(run.options), requests.read_program(run.options)
+    require("host.scope.retention").from_options(run.options), requests.read_program(run.options)
   cancel_on_signals(function()
     if run.result then
       uv.stop() -- only a slow reader of the output is left to wait for
@@ -120,10 +130,12 @@ local function execute(run, arguments)
     run.supervisor = require("host.execution.supervisor").new(request.app)
   end
 
-  local execution = require("host.execution.execution").new(request, sandbox, run.supervisor)
+  local execution = require("host.execution.execution").new(request, { supervisor = run.supervisor }, sandbox)
+  execution:prepare() -- the last of the caller's files are read here, and no thread has started yet
+  drop_capabilities(execution)
   local result = execution:run()
   if execution.has_evidence then
-    require("host.execution.retention").apply(request.store, retention, execution.evidence)
+    require("host.scope.retention").apply(request.store, retention, execution.evidence)
   end
   return result
 end
@@ -147,7 +159,7 @@ local function print_summary(result, out)
   local last_output = result.stderr ~= "" and result.stderr
     or uv.guess_handle(1) == "tty" and result.stdout
     or ""
-  local text = require("host.execution.account").of(result, out)
+  local text = require("host.execution.summary").of(result, out)
   local wants_evidence = result.status == "error" and result.error.details.started ~= false
   for _, artifact in ipairs(result.artifacts) do
     wants_evidence = wants_evidence or not artifact.delivered

@@ -3,12 +3,11 @@ local apps = require("app.loader")
 local contexts = require("host.execution.context")
 local contract = require("host.execution.contract")
 local errors = require("base.errors")
-local evidence = require("host.execution.evidence")
+local evidence = require("host.scope.evidence")
 local fs = require("base.fs")
 local inputs = require("host.execution.inputs")
 local json = require("base.json")
 local limits = require("policy.limits")
-local process = require("native.process")
 local state = require("base.state")
 local uv = require("luv")
 
@@ -128,11 +127,6 @@ function M.read(options, program)
   request.hosting = hosting and require("host.execution.hosting").open(app, request.store)
   request.inputs = gather_inputs(options, app, paths)
   request.out = #request.contract > 0 and open_out(options.out or ".") or nil
-
-  function request.on_host_files_read()
-    local owner = request.out and request.out.owner or {}
-    errors.check("sandbox_failed", process.drop_privileges(owner.uid, owner.gid))
-  end
   return request
 end
 

@@ -24,7 +24,7 @@ local M = {}
 ---@field max_sessions integer
 ---@field max_executions integer
 ---@field max_queued integer
----@field retention execution.Retention
+---@field retention scope.Retention
 ---@field pool_size integer
 ---@field uid_range {first: integer, last: integer}?
 ---@field allow_root boolean?
@@ -113,7 +113,7 @@ function M.parse(arguments)
   options.max_executions = parse_amount("--max-executions", "max_processes", texts.max_executions or "32")
   options.max_queued = texts.max_queued == "0" and 0
     or parse_amount("--max-queued", "max_processes", texts.max_queued or "256")
-  options.retention = require("host.execution.retention").from_options(texts)
+  options.retention = require("host.scope.retention").from_options(texts)
   options.uid_range = texts.uid_range and parse_range(texts.uid_range)
   local range = options.uid_range
   local has_few_uids = range and range.last - range.first < LEAST_UIDS_FOR_POOL

@@ -2,7 +2,7 @@
 local crypto = require("native.crypto")
 local deployments = require("host.deployment")
 local errors = require("base.errors")
-local evidence = require("host.execution.evidence")
+local evidence = require("host.scope.evidence")
 local fd = require("native.fd")
 local fs = require("base.fs")
 local log = require("base.log")
@@ -23,7 +23,7 @@ local SEARCHABLE = tonumber("011", 8)
 
 ---@class cli.Setup
 ---@field deployment deployment.Deployment
----@field store execution.Store
+---@field store scope.Store
 ---@field token string
 ---@field listeners table[]
 ---@field rules session.Rules

@@ -44,7 +44,6 @@ end
 ---@field is_watched boolean?
 ---@field audit_json string the execution's record
 ---@field PORTABLE_SPEC_JSON string the context
----@field COMM_SPEC string an execution.CommSpec
 
 ---@class supervisor.Execution
 ---@field id string
@@ -65,7 +64,7 @@ end
 ---@field is_closing boolean?
 ---@field package evidence native.Fd
 ---@field private on_item fun(kind: string, item: string)?
----@field package comm_json string
+---@field package context_json string
 ---@field private emitted supervisor.SideFiles?
 ---@field package id_prefix string
 ---@field private call_count integer
@@ -80,7 +79,7 @@ function Execution:side_files()
     error("the execution has ended", 0)
   end
   self.emitted = self.emitted
-    or require("supervisor.side_files").open(self.evidence, json.decode(self.comm_json), self.app.scrub)
+    or require("supervisor.side_files").open(self.evidence, json.decode(self.context_json), self.app.scrub)
   self.emitted.on_item = self.on_item
   return self.emitted
 end
@@ -193,7 +192,7 @@ local function spent_so_far(records)
   if uv.fs_stat(records:path()).size == 0 then
     return { calls = 0, cost = 0 }
   end
-  local calls, problem = require("host.execution.calls").read(records)
+  local calls, problem = require("store.calls").read(records:path())
   if problem then
     errors.raise("supervisor_failed", "cannot read what the execution has spent: " .. problem)
   end
@@ -234,7 +233,7 @@ function M.open(app, attachment, fds)
   execution.audit_record = json.decode(attachment.audit_json)
   execution.shown_context = json.decode(attachment.PORTABLE_SPEC_JSON)
   execution.spent, execution.journal = spent_so_far(fds[2]), journal.open(fds[2], fds[3], app)
-  execution.evidence, execution.comm_json = fds[4], attachment.COMM_SPEC
+  execution.evidence, execution.context_json = fds[4], attachment.PORTABLE_SPEC_JSON
   -- Random, so that ids stay unique when a new supervisor takes the execution over.
   execution.id_prefix = crypto.random_hex(8) .. "-"
 

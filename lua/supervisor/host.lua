@@ -1,4 +1,4 @@
---- What the supervisor asks of the host: whatever needs a sandbox. `host.execution.services` answers.
+--- What the supervisor asks of the host: whatever needs a sandbox. `host.scope.bridge` answers.
 local buffer = require("string.buffer")
 local task = require("base.task")
 

@@ -1,9 +1,9 @@
 --- What tools emit, written into the evidence where the program cannot reach it. Each item is written over
 --- the file's ending, together with a new ending, so the file is whole even if this process is killed.
+local calls = require("store.calls")
 local clock = require("base.clock")
 local fs = require("base.fs")
 local json = require("base.json")
-local layout = require("host.execution.layout")
 local reducer = require("policy.reducer")
 local uv = require("luv")
 
@@ -27,7 +27,7 @@ local FILE_MODE = tonumber("644", 8)
 ---@param path string
 ---@return side_files.File
 local function open_file(path)
-  local text = fs.read(path, layout.MAX_SIDE_FILE_BYTES) or ""
+  local text = fs.read(path, calls.MAX_SIDE_FILE_BYTES) or ""
   local earlier = text:find('%],"dropped":[ %d]+}\n$', -ENDING_BYTES)
     and json.decode(text, { max_depth = 100 })
   local number = assert(uv.fs_open(path, earlier and "r+" or "w", FILE_MODE))
@@ -44,7 +44,7 @@ end
 ---@param most number
 local function append(file, item, most)
   item = (file.count > 0 and "," or "") .. item
-  if file.count >= most or file.offset + #item + ENDING_BYTES > layout.MAX_SIDE_FILE_BYTES then
+  if file.count >= most or file.offset + #item + ENDING_BYTES > calls.MAX_SIDE_FILE_BYTES then
     item, file.dropped = "", file.dropped + 1
   end
   assert(uv.fs_write(file.number, item .. ENDING:format(file.dropped), file.offset))
@@ -66,7 +66,7 @@ end
 ---@class supervisor.SideFiles
 ---@field on_item fun(kind: string, item: string)?
 ---@field private directory native.Fd
----@field private comm execution.CommSpec
+---@field private context table the portable context
 ---@field private scrub fun(text: string): string
 ---@field private events side_files.File?
 ---@field private deltas side_files.File?
@@ -92,7 +92,7 @@ end
 ---@param kind any
 ---@param data any
 function SideFiles:emit(call, kind, data)
-  local recording = self.comm.recording
+  local recording = self.context.recording or {}
   if not is_name(kind) then
     error("an event's type must be one word of at most 128 bytes, such as order.shipped", 0)
   elseif recording.enabled == false or not passes(recording.filter, kind) then
@@ -105,7 +105,7 @@ function SideFiles:emit(call, kind, data)
     type = kind,
     data = data == nil and json.null or data,
   })
-  self.events = self.events or open_file(self.directory:path() .. "/" .. layout.EVENTS_FILE)
+  self.events = self.events or open_file(self.directory:path() .. "/" .. calls.EVENTS_FILE)
   append(self.events, item, recording.max_events or DEFAULT_MAX_EVENTS)
   if self.on_item then
     self.on_item("tool_event", '{"item":' .. item .. "}")
@@ -122,14 +122,14 @@ function SideFiles:delta(call, text, marker)
   end
   call.chunk_count = (call.chunk_count or 0) + 1
   local item = self:encode({
-    conversation = self.comm.conversation,
-    turn = self.comm.turn,
+    conversation = self.context.request.conversation,
+    turn = self.context.request.turn,
     call_id = call.id,
     tool_id = call.tool_id,
     marker = marker or "answer",
     chunks = { { idx = call.chunk_count - 1, ts = clock.now_ms(), text = text } },
   })
-  self.deltas = self.deltas or open_file(self.directory:path() .. "/" .. layout.DELTAS_FILE)
+  self.deltas = self.deltas or open_file(self.directory:path() .. "/" .. calls.DELTAS_FILE)
   append(self.deltas, item, math.huge)
   if self.on_item then
     self.on_item("tool_delta", '{"item":' .. item .. "}")
@@ -139,10 +139,10 @@ end
 --- Until now each chunk was an item. If this fails, that form stays, and it reduces to the same.
 ---@param file side_files.File
 local function aggregate(file)
-  local written = json.decode(fs.read(file.path, layout.MAX_SIDE_FILE_BYTES) or "")
+  local written = json.decode(fs.read(file.path, calls.MAX_SIDE_FILE_BYTES) or "")
   local items = json.array(reducer.merge(reducer.empty(), { deltas = written }).deltas)
   local whole = { format = 1, items = items, dropped = file.dropped }
-  local text = json.encode(whole, { max_bytes = layout.MAX_SIDE_FILE_BYTES })
+  local text = json.encode(whole, { max_bytes = calls.MAX_SIDE_FILE_BYTES })
   local number = text and uv.fs_open(file.path .. ".new", "w", FILE_MODE)
   if text and number then
     local is_whole = uv.fs_write(number, text) == #text
@@ -161,11 +161,11 @@ function SideFiles:close()
 end
 
 ---@param directory native.Fd the execution's evidence
----@param comm execution.CommSpec
+---@param context table the portable context
 ---@param scrub fun(text: string): string
 ---@return supervisor.SideFiles
-function M.open(directory, comm, scrub)
-  return setmetatable({ directory = directory, comm = comm, scrub = scrub }, SideFiles)
+function M.open(directory, context, scrub)
+  return setmetatable({ directory = directory, context = context, scrub = scrub }, SideFiles)
 end
 
 return M

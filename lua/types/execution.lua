@@ -8,14 +8,16 @@
 ---@field decisions server.Decisions
 ---@field supply server.Supply
 ---@field pool pool.Pool
----@field audit server.Audit
----@field defers_evidence boolean? the program may start before it is in the evidence
----@field defers_audit boolean? likewise
----@field on_event fun(event: server.Event)
+
+--- What an execution works with. A server shares these between executions.
+---@class execution.Host
+---@field supervisor scope.Supervisor? needed if any of the Lua is the app's
+---@field audit scope.Audit? a server's
+---@field is_server boolean? it keeps output and files for its clients, and calls `record_result` itself
 
 ---@class execution.Request
 ---@field id string? default: a new one
----@field server execution.Server? its host calls `settle` after `run`
+---@field server execution.Server?
 ---@field program string? Python source, unless there is an `argv`
 ---@field argv string[]?
 ---@field app app.App
@@ -35,5 +37,4 @@
 ---@field out {directory: native.Fd, owner: {uid: integer, gid: integer}?}?
 ---@field echo boolean? show the program's output as it happens
 ---@field forward_input boolean?
----@field store execution.Store
----@field on_host_files_read fun() called once, before any thread starts or the program runs
+---@field store scope.Store

@@ -1,6 +1,6 @@
 --- Executions as their evidence has them. The REPL runs as the owner, so it reads that itself, and also finds
 --- those of `airlock run` and of earlier servers.
-local evidence = require("host.execution.evidence")
+local evidence = require("host.scope.evidence")
 local fs = require("base.fs")
 local json = require("base.json")
 local uv = require("luv")

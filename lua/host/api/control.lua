@@ -48,7 +48,7 @@ local EXPLAIN = {
 ---@class api.ControlContext
 ---@field sessions session.Registry
 ---@field executions server.Service
----@field store execution.Store
+---@field store scope.Store
 ---@field reloader control.Reloader
 ---@field events control.Events
 
@@ -132,7 +132,7 @@ HANDLERS["GET /executions/{id}/{part}"] = function(request, context)
   local look = inspection.execution[request.params.part] or errors.invalid("there is no such part")
   local job = context.executions.registry:find(request.params.id)
     or errors.raise("execution_not_found", "only its evidence is left")
-  reply(request, look(job --[[@as server.Job]]))
+  reply(request, look(job --[[@as server.Handle]]))
 end
 
 HANDLERS["POST /tools"] = function(request, context)

@@ -18,7 +18,7 @@ end
 
 --- What the client has not been sent yet.
 ---@class api.Backlog
----@field private job server.Job
+---@field private handle server.Handle
 ---@field private frames string[]
 ---@field private bytes integer
 ---@field private dropped integer
@@ -33,7 +33,7 @@ function Backlog:rouse()
   end
 end
 
----@param event server.Event
+---@param event scope.Event
 function Backlog:add(event)
   if self.bytes > DROP_BYTES and event.type:find("^tool_") then
     self.dropped = self.dropped + 1
@@ -41,14 +41,14 @@ function Backlog:add(event)
   end
   table.insert(self.frames, frame(event))
   self.bytes = self.bytes + #self.frames[#self.frames]
-  self.release = self.release or self.bytes > HOLD_BYTES and self.job:hold_output() or nil
+  self.release = self.release or self.bytes > HOLD_BYTES and self.handle:hold_output() or nil
   self:rouse()
 end
 
 --- Waits until there is something to send, or the result is there, or a ping is due.
 ---@return string
 function Backlog:take()
-  if not self.frames[1] and not self.job.done.values then
+  if not self.frames[1] and not self.handle.done.values then
     self.wake = task.future()
     self.wake:wait_at_most(PING_S)
   end
@@ -67,25 +67,25 @@ end
 
 --- Waits until the stream is complete, or its client has left.
 ---@param request api.Request
----@param job server.Job
+---@param handle server.Handle
 ---@param headers api.Headers
-function M.serve(request, job, headers)
-  local backlog = setmetatable({ job = job, frames = {}, bytes = 0, dropped = 0 }, Backlog)
-  local unwatch = job:watch(function(event)
+function M.serve(request, handle, headers)
+  local backlog = setmetatable({ handle = handle, frames = {}, bytes = 0, dropped = 0 }, Backlog)
+  local unwatch = handle:watch(function(event)
     backlog:add(event)
   end)
   task.start(function()
-    job:await_for(request.gone)
+    handle:await_for(request.gone)
     backlog:rouse()
   end)
   headers["Content-Type"], headers["Cache-Control"], headers["X-Accel-Buffering"] =
     "text/event-stream", "no-cache", "no"
   local stream = request:stream(200, headers)
-  local is_there = stream:write(frame({ type = "accepted", execution_id = job.id }))
+  local is_there = stream:write(frame({ type = "accepted", execution_id = handle.id }))
   while is_there do
     local text = backlog:take()
-    if job.done.values then
-      stream:write(text .. "event: result\ndata: " .. job.result_json .. "\n\n")
+    if handle.done.values then
+      stream:write(text .. "event: result\ndata: " .. handle.result_json .. "\n\n")
       break
     end
     is_there = stream:write(text ~= "" and text or ": ping\n\n")

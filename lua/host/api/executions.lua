@@ -16,14 +16,14 @@ local function reply_json(request, text)
   request:reply_text(200, text, { ["Content-Type"] = JSON })
 end
 
----@param job server.Job
+---@param handle server.Handle
 ---@param name string
 ---@return execution.Artifact
-local function find_artifact(job, name)
-  if not job.result_json then
+local function find_artifact(handle, name)
+  if not handle.result_json then
     errors.raise("execution_not_finished", "an execution has files only once it has ended")
   end
-  for _, artifact in ipairs(assert(json.decode(job.result_json, { max_depth = 200 })).artifacts) do
+  for _, artifact in ipairs(assert(json.decode(handle.result_json, { max_depth = 200 })).artifacts) do
     if artifact.name == name or artifact.path == name then
       return artifact
     end
@@ -36,7 +36,7 @@ end
 function M.routes(context)
   local service = context.executions
 
-  ---@return server.Job
+  ---@return server.Handle
   local function find(request)
     local id = request.params.id
     return submissions.is_id(id) and service:find(id)
@@ -44,20 +44,20 @@ function M.routes(context)
   end
 
   local function create(request)
-    local job, is_repeat = service:submit(submissions.parse(request:json()))
+    local handle, is_repeat = service:submit(submissions.parse(request:json()))
     local headers =
-      { ["X-Airlock-Execution-Id"] = job.id, ["X-Airlock-Repeated"] = is_repeat and "true" or nil }
+      { ["X-Airlock-Execution-Id"] = handle.id, ["X-Airlock-Repeated"] = is_repeat and "true" or nil }
     if (request:header("Accept") or ""):lower():find("text/event-stream", 1, true) then
-      return execution_stream.serve(request, job, headers)
+      return execution_stream.serve(request, handle, headers)
     end
     headers["Content-Type"] = JSON
-    request:reply_text(200, job:await_for(request.gone), headers)
+    request:reply_text(200, handle:await_for(request.gone), headers)
   end
 
   local function list(request)
     local rows = json.array()
-    for index, job in ipairs(service.registry:list()) do
-      rows[index] = job:summary()
+    for index, handle in ipairs(service.registry:list()) do
+      rows[index] = handle:summary()
     end
     request:reply(200, { executions = rows })
   end
@@ -67,16 +67,16 @@ function M.routes(context)
   end
 
   local function cancel(request)
-    local job = find(request)
-    job:cancel()
-    reply_json(request, job.done:wait())
+    local handle = find(request)
+    handle:cancel()
+    reply_json(request, handle.done:wait())
   end
 
   --- A program wrote the file, so no browser may take it for a page of this origin.
   local function send_artifact(request)
-    local job = find(request)
-    local artifact = find_artifact(job, request.params.name)
-    local file, size = service.archive:open_artifact(job.id, artifact)
+    local handle = find(request)
+    local artifact = find_artifact(handle, request.params.name)
+    local file, size = service.archive:open_artifact(handle.id, artifact)
     if not file then
       return errors.raise("execution_expired", "the file is no longer in the evidence")
     end

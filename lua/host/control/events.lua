@@ -32,12 +32,12 @@ function Events:has_watchers()
   return next(self.watchers) ~= nil
 end
 
----@param job server.Job
----@param event server.Event
+---@param handle server.Handle
+---@param event scope.Event
 ---@return table
-local function with_origin(job, event)
-  local summary = job:summary()
-  local told = { execution_id = job.id, app = summary.app, agent = summary.agent, user = summary.user }
+local function with_origin(handle, event)
+  local summary = handle:summary()
+  local told = { execution_id = handle.id, app = summary.app, agent = summary.agent, user = summary.user }
   for key, value in pairs(event) do
     told[key] = value
   end
@@ -61,9 +61,9 @@ function Events:serve(request)
   end
   local stream = request:stream(200, { ["Content-Type"] = "application/x-ndjson" })
   self.watchers[watcher] = true
-  local unwatch = self.executions:watch(function(job, event)
+  local unwatch = self.executions:watch(function(handle, event)
     if SHOWN[event.type] then
-      watcher(bytes > MAX_BACKLOG_BYTES and event or with_origin(job, event))
+      watcher(bytes > MAX_BACKLOG_BYTES and event or with_origin(handle, event))
     end
   end)
   task.start(function()

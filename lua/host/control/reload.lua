@@ -19,7 +19,7 @@ local M = {}
 ---@field executions_on_earlier integer
 
 ---@class control.ReloaderParts
----@field store execution.Store
+---@field store scope.Store
 ---@field sessions session.Registry
 ---@field executions server.Service
 ---@field events control.Events

@@ -2,7 +2,7 @@
 local app_files = require("app.files")
 local apps = require("app.loader")
 local errors = require("base.errors")
-local evidence = require("host.execution.evidence")
+local evidence = require("host.scope.evidence")
 local fd = require("native.fd")
 local json = require("base.json")
 local supervisors = require("host.execution.supervisor")
@@ -21,7 +21,7 @@ local M = {}
 ---@param app app.App
 ---@param wanted control.Replay
 ---@param records native.Fd
----@param store execution.Store
+---@param store scope.Store
 ---@return string
 local function ask(app, wanted, records, store)
   apps.agent(app, wanted.agent)
@@ -37,7 +37,7 @@ end
 --- Raises a failure.
 ---@param wanted control.Replay
 ---@param deployment deployment.Deployment
----@param store execution.Store
+---@param store scope.Store
 ---@return string json see `supervisor.replay`
 function M.run(wanted, deployment, store)
   local serving

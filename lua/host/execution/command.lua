@@ -4,6 +4,7 @@ local json = require("base.json")
 local layout = require("host.execution.layout")
 local plans = require("sandbox.plan")
 local sandboxes = require("sandbox.sandbox")
+local scopes = require("host.scope.scope")
 local uv = require("luv")
 
 local M = {}
@@ -75,14 +76,11 @@ end
 ---@param execution execution.Execution
 ---@param paths sandbox.Paths
 local function add_job_variables(variables, execution, paths)
-  local aliases, token = {}, execution.tools and execution.tools.token
-  for index, entry in ipairs(execution.agent.tools) do
-    aliases[index] = entry.alias
-  end
+  local token = execution.bridge_token
   table.insert(variables, "FILES_DIR=" .. paths.space .. layout.OUT .. "/" .. execution.files_folder)
   table.insert(variables, "EXECUTION_ID=" .. execution.id)
   table.insert(variables, "AIRLOCK_CONTRACT=" .. json.encode(execution.request.contract))
-  table.insert(variables, "AIRLOCK_TOOL_ALIASES=" .. table.concat(aliases, ","))
+  table.insert(variables, "AIRLOCK_TOOL_ALIASES=" .. scopes.aliases(execution.agent))
   variables[#variables + 1] = token and "AIRLOCK_BRIDGE_SOCKET=" .. paths.bridge
   variables[#variables + 1] = token and "AIRLOCK_BRIDGE_TOKEN=" .. token
   variables[#variables + 1] = execution.request.program and "AIRLOCK_REPORT_FD=3"

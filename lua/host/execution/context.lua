@@ -31,11 +31,6 @@ local M = {}
 ---@field filter string[]? types, each of which may end in *
 ---@field max_events integer?
 
----@class execution.CommSpec
----@field conversation string?
----@field turn string?
----@field recording execution.Recording
-
 M.MAX_BYTES = 1024 * 1024
 local MAX_DEPTH = 32
 local MAX_TURN_BYTES = 200
@@ -196,13 +191,6 @@ function M.read(path)
   end
   local bytes = errors.check("bad_input", require("base.fs").read(path, M.MAX_BYTES))
   return errors.check("bad_input", M.parse(bytes, path))
-end
-
----@param context execution.Context
----@return execution.CommSpec
-function M.comm_spec(context)
-  local request = context.request
-  return { conversation = request.conversation, turn = request.turn, recording = context.recording or {} }
 end
 
 return M

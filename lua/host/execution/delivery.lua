@@ -71,7 +71,7 @@ function M.deliver(execution, artifact, file, is_kept)
   local out_problem, hosting_problem = copy_out(execution, artifact, file), host(execution, artifact, file)
   local request, problem = execution.request, out_problem or hosting_problem
   artifact.delivered = not problem
-    and (request.out or request.hosting or is_kept and request.server or nil) ~= nil
+    and (request.out or request.hosting or is_kept and execution.host.is_server or nil) ~= nil
   return problem
 end
 

@@ -1,15 +1,14 @@
 --- One execution, from request to result.
-local calls = require("host.execution.calls")
 local command = require("host.execution.command")
+local crypto = require("native.crypto")
 local decisions = require("host.execution.decision")
 local errors = require("base.errors")
-local evidences = require("host.execution.evidence")
 local json = require("base.json")
 local layout = require("host.execution.layout")
 local plans = require("sandbox.plan")
 local preparation = require("host.execution.preparation")
 local quotas = require("host.execution.quota")
-local recording = require("host.execution.recording")
+local scopes = require("host.scope.scope")
 local task = require("base.task")
 local uuid = require("base.uuid")
 
@@ -17,12 +16,17 @@ local M = {}
 
 local ENOENT = 2
 
+--- By decision, which a server uses again and again.
+local profile_hashes = setmetatable({}, { __mode = "k" })
+
 ---@class execution.Execution
 ---@field id string
 ---@field request execution.Request
+---@field host execution.Host
+---@field scope scope.Scope
 ---@field sandbox sandbox.Sandbox
 ---@field supervisor execution.Supervisor?
----@field evidence execution.Evidence
+---@field evidence scope.Evidence
 ---@field has_evidence boolean?
 ---@field files_folder string
 ---@field programs execution.Input[]
@@ -32,19 +36,17 @@ local ENOENT = 2
 ---@field quota execution.Quota
 ---@field input_stamps table<string, string>
 ---@field mode string
----@field audit_record table?
----@field tools execution.Tools?
----@field reduced policy.Reduced?
+---@field bridge_token string?
 ---@field space native.Fd?
 ---@field outcome native.Outcome
 ---@field failure errors.Error?
 ---@field hint string? for a program that failed, from what the host has and its sandbox lacks
 ---@field is_launched boolean?
 ---@field uid integer? once it is launched on this machine
----@field is_watched boolean?
+---@field private is_prepared boolean?
+---@field private holds integer on its output
 ---@field private is_cancelled boolean?
 ---@field private end_of_output fun()?
----@field calls execution.Calls
 ---@field collected execution.Collected
 local Execution = {}
 Execution.__index = Execution
@@ -52,25 +54,96 @@ Execution.__index = Execution
 --- Takes over the sandbox, which must be of the mode of the request and not built yet. Stopping it as
 --- "cancelled" is safe at any moment.
 ---@param request execution.Request
----@param sandbox sandbox.Sandbox? a server supplies one later
----@param supervisor execution.Supervisor? needed if any of the Lua is the app's
+---@param host execution.Host
+---@param sandbox sandbox.Sandbox? without one, it comes from the host's pool
 ---@return execution.Execution
-function M.new(request, sandbox, supervisor)
+function M.new(request, host, sandbox)
   local id = request.id or uuid.new()
+  local scope = scopes.new({
+    id = id,
+    app = request.app,
+    agent = request.agent,
+    context = request.context,
+    store = request.store,
+    supervisor = host.supervisor,
+    audit = host.audit,
+  })
   return setmetatable({
     id = id,
     request = request,
     mode = decisions.mode(request),
     sandbox = sandbox,
-    supervisor = supervisor,
-    evidence = evidences.new(request.store, id),
+    host = host,
+    scope = scope,
+    supervisor = host.supervisor,
+    evidence = scope.evidence,
     files_folder = layout.files_folder(request.context.request.turn or id:sub(-12)),
     programs = preparation.program_files(request.program),
     profile = { name = json.null, sha256 = json.null, controls_missing = json.array() },
     input_stamps = {},
-    calls = calls.none(),
+    holds = 0,
     collected = { artifacts = json.array(), problems = json.array() },
   }, Execution)
+end
+
+--- Whether the program may start before its records are on disk. A server allows that while they can be
+--- written.
+---@private
+---@return boolean of_audit, boolean of_evidence
+function Execution:may_defer_records()
+  local of_audit = self.host.audit ~= nil and not self.host.audit.is_failing
+  -- A client that names an execution may repeat it after a crash, which must find that it has begun.
+  return of_audit, of_audit and not self.request.id
+end
+
+--- Before the program starts, so that a host that is killed leaves a trace.
+---@private
+function Execution:record_start()
+  local request, decision = self.request, self.decision
+  local defers_audit, defers_evidence = self:may_defer_records()
+  local audited = self.scope:add_to_audit({ mode = self.mode }, not defers_audit)
+  if not defers_audit then
+    errors.check("evidence_failed", audited:wait())
+  end
+  if not profile_hashes[decision] then
+    local described = json.encode({ decision.profile, decision.filter }, { repair = true })
+    profile_hashes[decision] =
+      crypto.sha256(errors.check("bad_profile", described, "the profile is not plain data"))
+  end
+  self.profile.sha256 = profile_hashes[decision]
+  self.scope:begin_evidence({
+    argv = request.argv,
+    profile = { name = self.profile.name, sha256 = self.profile.sha256 },
+    limits = decision.limits,
+    contract = request.contract,
+  }, self.programs)
+  if not defers_evidence then
+    errors.check("evidence_failed", self.evidence:flush())
+  end
+  self.has_evidence = true
+end
+
+--- A server involves the supervisor only once something connects, so that a program that calls no tool pays
+--- nothing for the app's.
+---@private
+---@param uid integer
+function Execution:open_bridge(uid)
+  self.bridge_token = crypto.random_hex(32)
+  self.scope:open_bridge({
+    sandbox = self.sandbox,
+    uid = uid,
+    token = self.bridge_token,
+    files_directory = layout.OUT .. "/" .. self.files_folder,
+    work_directory = layout.WORK,
+    references = self.request.references,
+    is_lazy = self.host.is_server,
+    open_support = function()
+      return require("host.execution.tool_support").new(self)
+    end,
+    on_lost = function()
+      self.sandbox:stop("cancelled")
+    end,
+  })
 end
 
 ---@private
@@ -81,8 +154,7 @@ function Execution:launch(readiness)
   self.profile.controls_missing = missing
   self.space = errors.check("sandbox_failed", self.sandbox:space())
   if self.request.app.id then
-    self.tools = require("host.execution.tools").new(self)
-    self.tools:open(readiness.uid)
+    self:open_bridge(readiness.uid)
   end
   self.sandbox:start(command.of(self), {
     timeout_ms = plans.thousandths(limits.timeout_s),
@@ -95,28 +167,37 @@ function Execution:launch(readiness)
   })
   self.evidence:log("starting as uid " .. readiness.uid .. " under the profile " .. self.profile.name)
   self.uid, self.is_launched = readiness.uid, true
-  if self.is_watched then
-    self:watch()
+  self:report_output()
+end
+
+--- Between the launch and the end.
+---@return boolean?
+function Execution:is_running()
+  return self.is_launched and not self.outcome and not self.failure
+end
+
+---@private
+function Execution:report_output()
+  if self.scope.is_watched and self:is_running() and not self.end_of_output then
+    self.end_of_output = require("host.execution.live").report_output(self.sandbox, self.scope)
   end
 end
 
---- From here on, output and tool events go to the server's `on_event`.
-function Execution:watch()
-  self.is_watched = true
-  if self.is_launched and not self.end_of_output and not self.outcome and not self.failure then
-    local live = require("host.execution.live")
-    self.end_of_output = live.report_output(self.sandbox, self.request.server.on_event)
-    if self.tools then
-      self.tools:watch()
-    end
-  end
+--- Reports output and tool events from here on. `watcher` must not wait.
+---@param watcher fun(event: scope.Event)
+---@return fun() unwatch
+function Execution:watch(watcher)
+  local unwatch = self.scope:watch(watcher)
+  self:report_output()
+  return unwatch
 end
 
---- While its output is held, the program waits for a slow watcher.
----@param held boolean
-function Execution:hold_output(held)
-  if self.is_launched and not self.outcome and not self.failure then
-    self.sandbox:hold_output(held)
+--- While any hold is on its output, the program waits for a slow watcher.
+---@param change 1|-1
+function Execution:hold_output(change)
+  self.holds = self.holds + change
+  if self:is_running() then
+    self.sandbox:hold_output(self.holds > 0)
   end
 end
 
@@ -131,7 +212,7 @@ end
 ---@private
 function Execution:await_end()
   -- What is written while the program runs does not delay its result.
-  if self.request.server then
+  if self.host.is_server then
     task.start(self.evidence.flush, self.evidence)
   end
   self.outcome = self.sandbox.ended:wait()
@@ -145,9 +226,7 @@ function Execution:perform_remotely()
   if not self.sandbox.ended.values then
     self.sandbox:start()
     self.is_launched = true
-    if self.is_watched then
-      self:watch()
-    end
+    self:report_output()
   end
   self:await_end()
   self.sandbox:merge_results()
@@ -183,30 +262,39 @@ function Execution:judge_outcome(over_quota)
   end
 end
 
---- Everything up to the moment when no process is left.
+--- Decides, has the sandbox built, and reads the caller's files into it. It starts no thread, so a host can
+--- drop its capabilities between this and `run`, which reports any failure. Call it in a task.
+function Execution:prepare()
+  self.is_prepared = true
+  self.failure = select(
+    2,
+    errors.catch(function()
+      preparation.decide(self)
+      if self.is_cancelled and not self.sandbox then
+        return
+      end
+      preparation.build(self)
+      if self.is_cancelled then
+        self:cancel()
+      end
+      preparation.place(self, self.request.inputs)
+    end)
+  )
+end
+
+--- Everything from there up to the moment when no process is left.
 ---@private
 function Execution:perform()
-  preparation.decide(self)
-  if self.is_cancelled and not self.sandbox then
-    return
-  end
-  preparation.build(self)
-  if self.is_cancelled then
-    self:cancel()
-  end
-  preparation.place(self, self.request.inputs)
-  self.request.on_host_files_read()
   if decisions.is_remote(self.mode) then
-    recording.start(self)
+    self:record_start()
     return self:perform_remotely()
   end
-  local server, carries_programs =
-    self.request.server, self.sandbox.init_files and self.sandbox.init_files.files
+  local carries_programs = self.sandbox.init_files and self.sandbox.init_files.files
   local is_waiting = self.sandbox.ready.values and not self.sandbox.ended.values
   -- What is only written later can be drawn up while the program starts.
-  local starts_first = carries_programs and is_waiting and server and server.defers_evidence
+  local starts_first = carries_programs and is_waiting and select(2, self:may_defer_records())
   if not starts_first then
-    recording.start(self)
+    self:record_start()
   end
   if not carries_programs then
     preparation.place(self, self.programs)
@@ -216,7 +304,7 @@ function Execution:perform()
   if readiness and not self.sandbox.ended.values then
     self:launch(readiness)
     if starts_first then
-      recording.start(self)
+      self:record_start()
     end
     -- Nothing needs these before the program ends, so they load while it runs.
     require("host.execution.artifacts")
@@ -231,18 +319,66 @@ end
 
 ---@private
 function Execution:collect()
-  if self.tools then
-    self.tools:close()
-  end
+  self.scope:close_bridge()
   if self.space and self.outcome and self.outcome.started then
     self.collected = require("host.execution.artifacts").collect(self)
   end
 end
 
---- Runs in a task, and always returns a result.
+---@private
+---@param result execution.Result
+---@return task.Future written
+function Execution:audit_result(result)
+  local problem = result.error ~= json.null and result.error or { details = {} }
+  return self.scope:add_to_audit({
+    mode = self.mode,
+    status = result.status,
+    code = problem.code,
+    rule = problem.details.rule,
+    rule_at = problem.details.rule_at,
+    wall_ms = result.usage.wall_ms,
+    tool_calls = self.scope.calls.count,
+    tool_cost = self.scope.calls.cost,
+  }, true)
+end
+
+---@private
+---@param result execution.Result
+---@param result_json string
+---@return true? written, string? message
+function Execution:finish_evidence(result, result_json)
+  local evidence = self.evidence
+  evidence:log(result.error == json.null and "success" or result.error.code .. ": " .. result.error.message)
+  evidence:add_log("user.log", result.stdout)
+  evidence:add_log("runtime.err.log", result.stderr)
+  return evidence:finish(result_json, result.tool_calls)
+end
+
+--- Without a server, a record that cannot be written makes the execution a failure.
+---@private
+---@param result execution.Result
+---@return execution.Result
+function Execution:record_alone(result)
+  local function require_written(written, message)
+    if not written then
+      self.failure = self.failure or errors.new("evidence_failed", message)
+      result = require("host.execution.result").of(self)
+    end
+  end
+  if self.has_evidence then
+    require_written(self:finish_evidence(result, assert(json.encode(result, { repair = true }))))
+  end
+  require_written(self:audit_result(result):wait())
+  return result
+end
+
+--- Runs in a task, and always returns a result. A server then calls `record_result`.
 ---@return execution.Result
 function Execution:run()
-  local _, problem = errors.catch(self.perform, self)
+  if not self.is_prepared then
+    self:prepare()
+  end
+  local problem = self.failure or self.sandbox and select(2, errors.catch(self.perform, self))
   local is_cancelled = self.is_cancelled or self.outcome and self.outcome.stop_reason == "cancelled"
   -- A sandbox that is killed while it is being built fails in whichever step it had reached.
   if is_cancelled and not self.is_launched and (not problem or problem.code == "sandbox_failed") then
@@ -258,11 +394,20 @@ function Execution:run()
     self.sandbox:close()
   end
 
-  local result_of = require("host.execution.result").of
-  return self.request.server and result_of(self) or recording.finish(self, result_of)
+  local result = require("host.execution.result").of(self)
+  return self.host.is_server and result or self:record_alone(result)
 end
 
---- What `run` leaves for a server to do before its client gets the result.
-Execution.settle = recording.settle
+--- What a server does before its client gets the result. A refusal is kept too, so that its id always gives
+--- the same answer.
+---@param result execution.Result
+---@param result_json string
+---@return true? written, string? message
+function Execution:record_result(result, result_json)
+  local audit = self:audit_result(result)
+  local finished, problem = self:finish_evidence(result, result_json)
+  local audited, message = audit:wait()
+  return finished and audited, problem or message
+end
 
 return M

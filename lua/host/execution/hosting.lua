@@ -6,7 +6,7 @@ local M = {}
 ---@field open fun(self: any, key: string, max_bytes: number?, on_cancel: function): native.Fd?, string?
 
 ---@param app app.App whose descriptor has `hosting`
----@param store execution.Store
+---@param store scope.Store
 ---@param earlier app.App? the same app before a reload
 ---@return execution.Hosting
 function M.open(app, store, earlier)

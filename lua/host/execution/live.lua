@@ -17,13 +17,13 @@ end
 
 --- Reports a started program's output from here on. Returns a function to call once it has ended.
 ---@param sandbox sandbox.Sandbox
----@param on_event fun(event: server.Event)
+---@param scope scope.Scope
 ---@return fun()
-function M.report_output(sandbox, on_event)
+function M.report_output(sandbox, scope)
   local held = { stdout = "", stderr = "" }
   local function report(stream, bytes)
     if bytes ~= "" then
-      on_event({ type = stream, text = json.repair(bytes) })
+      scope:announce({ type = stream, text = json.repair(bytes) })
     end
   end
   sandbox:tap_output(function(stream, bytes)
@@ -43,7 +43,7 @@ function M.progress(execution)
   if execution.outcome then
     return execution.outcome.started and execution.outcome or nil
   end
-  return execution.is_launched and not execution.failure and execution.sandbox:progress() or nil
+  return execution:is_running() and execution.sandbox:progress() or nil
 end
 
 ---@param execution execution.Execution

@@ -1,6 +1,6 @@
 --- The one shape in which every execution ends.
-local account = require("host.execution.account")
 local json = require("base.json")
+local summary = require("host.execution.summary")
 local uuid = require("base.uuid")
 local verdict = require("host.execution.verdict")
 
@@ -19,7 +19,7 @@ local KILLED = 128 + 9
 ---@field truncated boolean
 ---@field artifacts execution.Artifact[]
 ---@field problems execution.Problem[]
----@field tool_calls execution.ToolCall[]
+---@field tool_calls store.ToolCall[]
 ---@field events table[]
 ---@field deltas table[]
 ---@field usage table<string, number>
@@ -119,7 +119,7 @@ end
 ---@return execution.Result
 function M.refusal(problem)
   local result = blank(uuid.new(), verdict.harness(problem, false))
-  result.report_text = account.of(result)
+  result.report_text = summary.of(result)
   return result
 end
 
@@ -148,7 +148,7 @@ function M.so_far(execution, status)
   result.status, result.report_text, result.exit_code = status, status, json.null
   result.mode, result.profile = execution.mode, execution.profile
   result.evidence_dir = execution.has_evidence and execution.evidence.path or json.null
-  local calls = execution.tools and execution.tools:calls_so_far() or execution.calls
+  local calls = execution.scope.bridge and execution.scope.bridge:calls_so_far() or execution.scope.calls
   result.tool_calls, result.usage.tool_calls, result.usage.tool_cost = calls.listed, calls.count, calls.cost
   return result
 end
@@ -161,18 +161,18 @@ function M.of(execution)
     add_outcome(result, execution.outcome)
   end
   result.artifacts, result.problems = execution.collected.artifacts, execution.collected.problems
-  result.tool_calls = execution.calls.listed
-  result.usage.tool_calls, result.usage.tool_cost = execution.calls.count, execution.calls.cost
+  result.tool_calls = execution.scope.calls.listed
+  result.usage.tool_calls, result.usage.tool_cost = execution.scope.calls.count, execution.scope.calls.cost
   result.profile = execution.profile
   result.evidence_dir = execution.has_evidence and execution.evidence.path or json.null
   result.mode = execution.mode
-  local reduced = execution.reduced or { events = {}, deltas = {}, dropped = 0 }
+  local reduced = execution.scope.reduced or { events = {}, deltas = {}, dropped = 0 }
   for index, event in ipairs(reduced.events) do
     result.events[index] = event
   end
   result.deltas, result.usage.events_dropped = json.array(reduced.deltas), reduced.dropped
   add_delivery_events(result)
-  result.report_text = account.of(result)
+  result.report_text = summary.of(result)
   return result
 end
 

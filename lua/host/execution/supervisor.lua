@@ -26,7 +26,7 @@ local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "too
 ---@field fds native.Fd[]
 ---@field log fun(text: string)
 ---@field serve fun(kind: string, arguments: table): any, string?, native.Fd[]?
----@field on_event fun(event: server.Event)? if the attachment `is_watched`
+---@field on_event fun(event: scope.Event)? if the attachment `is_watched`
 ---@field on_lost fun(problem: errors.Error)? if no new supervisor takes it over
 ---@field package restarts integer?
 ---@field package taken_over task.Future? the answer to the latest "attach" after a restart

@@ -1,6 +1,6 @@
 --- Merges what a far end sent back into its execution: evidence, calls, events, files and the budget.
 local allowances = require("store.allowance")
-local calls = require("host.execution.calls")
+local calls = require("store.calls")
 local crypto = require("native.crypto")
 local errors = require("base.errors")
 local fd = require("native.fd")
@@ -8,7 +8,7 @@ local files = require("native.files")
 local fs = require("base.fs")
 local inbox = require("store.inbox")
 local json = require("base.json")
-local reduction = require("host.execution.reduction")
+local reduction = require("host.scope.reduction")
 local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.remote.wire")
@@ -107,13 +107,13 @@ function Returns:merge_calls(report)
   local number, problem = task.await_fs(uv.fs_open, path, fd.READ_NO_FOLLOW, 0)
   if number then
     local records = fd.adopt(number)
-    execution.calls, problem = calls.read(records)
-    execution.reduced = reduction.of(execution, self.evidence)
+    execution.scope.calls, problem = calls.read(records:path())
+    execution.scope.reduced = reduction.of(execution.scope, self.evidence)
     records:close()
   elseif not is_due and tostring(problem):find("^ENOENT") then
     return
   end
-  if execution.calls.count > 0 then
+  if execution.scope.calls.count > 0 then
     errors.check("evidence_failed", inbox.link_calls(execution.request.store.records, execution.id, path))
   end
   if problem then
@@ -172,7 +172,7 @@ function Returns:merge(logs, may_have_started)
     self:merge_files(report)
   end
   if self.allowance and (report or not may_have_started) then
-    local used = { calls = execution.calls.admitted, cost = execution.calls.cost }
+    local used = { calls = execution.scope.calls.admitted, cost = execution.scope.calls.cost }
     allowances.settle(self.database, self.allowance, used, report and report.changed_values or {})
   end
   return report and report.failure and error(report.failure)

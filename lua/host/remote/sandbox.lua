@@ -178,7 +178,7 @@ end
 
 function Remote:start()
   local request, streams = self.execution.request, nil
-  if request.echo or request.server then
+  if request.echo or self.execution.host.is_server then
     local writers = self:open_output(self.execution.decision.limits.max_output_bytes or 0, request.echo)
     streams = { writers[1], writers[2] }
     writers[3]:close()

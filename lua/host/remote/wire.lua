@@ -1,7 +1,7 @@
 --- What goes to `airlock worker` and what comes back: two JSON documents, and the folders of two snapshots.
+local calls = require("store.calls")
 local errors = require("base.errors")
 local json = require("base.json")
-local layout = require("host.execution.layout")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -20,7 +20,7 @@ M.CALLS = "tool_calls.jsonl"
 -- stylua: ignore
 local RESULTS = {
   "artifacts", "logs/executor", "logs/supervisor.log", "logs/worker.log", M.CALLS,
-  layout.EVENTS_FILE, layout.DELTAS_FILE,
+  calls.EVENTS_FILE, calls.DELTAS_FILE,
 }
 
 ---@class remote.Payload

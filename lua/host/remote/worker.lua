@@ -3,7 +3,7 @@
 local allowances = require("store.allowance")
 local apps = require("app.loader")
 local errors = require("base.errors")
-local evidences = require("host.execution.evidence")
+local evidences = require("host.scope.evidence")
 local executions = require("host.execution.execution")
 local fd = require("native.fd")
 local files = require("native.files")
@@ -102,11 +102,10 @@ function FarEnd:request(restored)
     forward_input = station.forward_input or standard_input ~= nil,
     store = evidences.open_store(station.scratch .. "/state"),
     open_sandbox = self.open_sandbox,
-    on_host_files_read = function() end,
   }
 end
 
----@param store execution.Store
+---@param store scope.Store
 ---@param operation fun(database: store.Database, allowance: store.Allowance): any
 ---@param allowance store.Allowance
 ---@return any
@@ -141,7 +140,7 @@ function FarEnd:execute(output)
     with_database(request.store, allowances.install, allowance)
   end
   self.supervisor = request.app.id and require("host.execution.supervisor").new(request.app)
-  local execution = executions.new(request, self:open_main_sandbox(), self.supervisor)
+  local execution = executions.new(request, { supervisor = self.supervisor }, self:open_main_sandbox())
   self.execution = execution
   task.start(function()
     station.cancelled:wait()

@@ -1,13 +1,13 @@
 --- What a server keeps on disk: reading finished executions back, and keeping the store and the evidence in
 --- order while it runs.
 local errors = require("base.errors")
-local evidences = require("host.execution.evidence")
+local evidences = require("host.scope.evidence")
 local fd = require("native.fd")
 local fingerprints = require("host.server.fingerprint")
 local fs = require("base.fs")
 local json = require("base.json")
 local log = require("base.log")
-local retention = require("host.execution.retention")
+local retention = require("host.scope.retention")
 local semaphore = require("base.semaphore")
 local task = require("base.task")
 local uv = require("luv")
@@ -21,8 +21,8 @@ local SHORTEST_LIFE_S = 5
 local MAX_OVERSHOOT = 1.25
 
 ---@class server.Archive
----@field store execution.Store
----@field private retention execution.Retention
+---@field store scope.Store
+---@field private retention scope.Retention
 ---@field private database store.Database?
 ---@field private opening semaphore.Semaphore
 ---@field package bytes number of all evidence: as measured, and estimated since
@@ -36,7 +36,7 @@ local Archive = {}
 Archive.__index = Archive
 
 --- What an earlier server or a run left there must reach the audit before its evidence can expire.
----@param store execution.Store
+---@param store scope.Store
 ---@return boolean
 local function has_inbox(store)
   for _, name in ipairs(fs.list(store.records:path()) or {}) do
@@ -47,8 +47,8 @@ local function has_inbox(store)
   return false
 end
 
----@param store execution.Store
----@param limits execution.Retention
+---@param store scope.Store
+---@param limits scope.Retention
 ---@return server.Archive
 function M.open(store, limits)
   local archive =

@@ -49,7 +49,7 @@ end
 --- A program can name any tool that it likes, so one that does not exist goes without a name.
 ---@private
 ---@param app string
----@param call execution.ToolCall
+---@param call store.ToolCall
 function Metrics:count_call(app, call)
   local is_named = call.code ~= "unknown_tool" and call.code ~= "bad_request" and call.code ~= "unauthorized"
   local outcome = call.ok and "ok" or label(call.code)

@@ -8,7 +8,7 @@ local M = {}
 ---@field max_running integer
 ---@field max_queued integer
 ---@field running integer
----@field queue server.Job[]
+---@field queue server.Handle[]
 ---@field private by_app table<string, integer> how many are running, if any
 ---@field private is_handing_over boolean?
 local Places = {}
@@ -43,19 +43,19 @@ function Places:count(app, change)
   self.running, self.by_app[app] = self.running + change, count > 0 and count or nil
 end
 
----@param job server.Job
+---@param handle server.Handle
 ---@return boolean has_place false if it was cancelled while it waited
-function Places:take(job)
-  if self:is_free_for(job.app) then
-    self:count(job.app, 1)
+function Places:take(handle)
+  if self:is_free_for(handle.app) then
+    self:count(handle.app, 1)
     return true
   end
-  job.turn = task.future()
-  table.insert(self.queue, job)
-  local has_place = job.turn:wait()
-  job.turn = nil
+  handle.turn = task.future()
+  table.insert(self.queue, handle)
+  local has_place = handle.turn:wait()
+  handle.turn = nil
   for index = 1, has_place and 0 or #self.queue do
-    if self.queue[index] == job then
+    if self.queue[index] == handle then
       table.remove(self.queue, index)
       break
     end
@@ -64,19 +64,19 @@ function Places:take(job)
 end
 
 ---@private
----@return server.Job?
+---@return server.Handle?
 function Places:next_in_turn()
-  for index, job in ipairs(self.queue) do
-    if self:is_free_for(job.app) then
+  for index, handle in ipairs(self.queue) do
+    if self:is_free_for(handle.app) then
       return table.remove(self.queue, index)
     end
   end
 end
 
 --- A loop, because executions that are refused at once would otherwise resume each other ever deeper.
----@param job server.Job
-function Places:give_up(job)
-  self:count(job.app, -1)
+---@param handle server.Handle
+function Places:give_up(handle)
+  self:count(handle.app, -1)
   if not self.is_handing_over then
     self.is_handing_over = true
     for waiting in self.next_in_turn, self do

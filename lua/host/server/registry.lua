@@ -6,8 +6,8 @@ local M = {}
 local MAX_RECENT, MAX_RECENT_BYTES = 256, 16 * 1024 * 1024
 
 ---@class server.Registry
----@field private by_id table<string, server.Job>
----@field private recent table<integer, server.Job>
+---@field private by_id table<string, server.Handle>
+---@field private recent table<integer, server.Handle>
 ---@field private oldest integer
 ---@field private newest integer
 ---@field private recent_bytes integer
@@ -19,16 +19,16 @@ function M.new()
   return setmetatable({ by_id = {}, recent = {}, oldest = 1, newest = 0, recent_bytes = 0 }, Registry)
 end
 
----@param job server.Job
-function Registry:add(job)
-  self.by_id[job.id] = job
+---@param handle server.Handle
+function Registry:add(handle)
+  self.by_id[handle.id] = handle
 end
 
---- Once its evidence is written, a job may be forgotten.
----@param job server.Job
-function Registry:retire(job)
-  self.newest, self.recent_bytes = self.newest + 1, self.recent_bytes + #job.result_json
-  self.recent[self.newest] = job
+--- Once its evidence is written, a handle may be forgotten.
+---@param handle server.Handle
+function Registry:retire(handle)
+  self.newest, self.recent_bytes = self.newest + 1, self.recent_bytes + #handle.result_json
+  self.recent[self.newest] = handle
   while self.newest - self.oldest >= MAX_RECENT or self.recent_bytes > MAX_RECENT_BYTES do
     local forgotten = self.recent[self.oldest]
     self.recent[self.oldest], self.by_id[forgotten.id] = nil, nil
@@ -37,12 +37,12 @@ function Registry:retire(job)
 end
 
 ---@param id string
----@return server.Job?
+---@return server.Handle?
 function Registry:find(id)
   return self.by_id[id]
 end
 
----@return server.Job[] oldest first
+---@return server.Handle[] oldest first
 function Registry:list()
   return tables.values_by(self.by_id, "number")
 end

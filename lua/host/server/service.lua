@@ -1,17 +1,16 @@
 --- Runs executions for a long-lived host: a bounded number at once, a bounded queue behind them, and evidence
 --- that is written before the client gets its result.
 local apps = require("app.loader")
-local audits = require("host.server.audit")
+local audits = require("host.scope.audit")
 local errors = require("base.errors")
 local executions = require("host.execution.execution")
 local fingerprints = require("host.server.fingerprint")
-local jobs = require("host.server.job")
+local handles = require("host.server.handle")
 local json = require("base.json")
 local log = require("base.log")
 local metrics = require("host.server.metrics")
 local registries = require("host.server.registry")
 local task = require("base.task")
-local uuid = require("base.uuid")
 local uv = require("luv")
 
 local M = {}
@@ -29,17 +28,16 @@ local MAX_UNWRITTEN = 64
 ---@class server.Service: server.ServiceParts
 ---@field registry server.Registry
 ---@field metrics server.Metrics
----@field private audit server.Audit
+---@field private audit scope.Audit
 ---@field private unsettled integer those whose evidence is not complete yet
 ---@field private unwritten integer those of them that have a result
 ---@field private last_number integer
 ---@field private watchers table<server.Watcher, true>
----@field private evidence_is_failing boolean?
 ---@field private drained task.Future? set while stopping
 local Service = {}
 Service.__index = Service
 
----@alias server.Watcher fun(job: server.Job, event: server.Event)
+---@alias server.Watcher fun(handle: server.Handle, event: scope.Event)
 
 ---@param parts server.ServiceParts
 ---@return server.Service
@@ -58,12 +56,12 @@ function M.new(parts)
 end
 
 ---@private
----@param job server.Job
+---@param handle server.Handle
 ---@param watcher server.Watcher
-function Service:subscribe(job, watcher)
-  job:watch(function(event)
+function Service:subscribe(handle, watcher)
+  handle:watch(function(event)
     if self.watchers[watcher] and event.type:find("^tool_") then
-      watcher(job, event)
+      watcher(handle, event)
     end
   end)
 end
@@ -73,9 +71,9 @@ end
 ---@return fun() unwatch
 function Service:watch(watcher)
   self.watchers[watcher] = true
-  for _, job in ipairs(self.registry:list()) do
-    if job.execution then
-      self:subscribe(job, watcher)
+  for _, handle in ipairs(self.registry:list()) do
+    if handle.execution then
+      self:subscribe(handle, watcher)
     end
   end
   return function()
@@ -84,17 +82,15 @@ function Service:watch(watcher)
 end
 
 ---@private
----@param order server.Order
+---@param submission server.Submission
 ---@param deployment deployment.Deployment
 ---@return execution.Execution
-function Service:new_execution(order, deployment)
-  local served, supply = deployment:find(order.app), self.supply
-  if next(order.references) and not served.hosting then
+function Service:new_execution(submission, deployment)
+  local served, supply = deployment:find(submission.app), self.supply
+  if next(submission.references) and not served.hosting then
     errors.invalid("a hosted input needs an app with 'hosting' in its descriptor")
   end
-  local request = order --[[@as execution.Request]]
-  local is_named = order.id ~= nil
-  request.id = order.id or uuid.new()
+  local request = submission --[[@as execution.Request]]
   request.app, request.hosting, request.store = served.app, served.hosting, self.archive.store
   request.shown = deployment.policies.shown
   request.server = {
@@ -103,19 +99,11 @@ function Service:new_execution(order, deployment)
     decisions = served.decisions,
     supply = supply,
     pool = served.pool,
-    audit = self.audit,
-    -- A client that names an execution may repeat it after a crash, which must find that it has begun.
-    defers_evidence = not self.evidence_is_failing and not is_named,
-    defers_audit = not self.evidence_is_failing,
-    on_event = function(event)
-      self.registry:find(request.id):announce(event)
-    end,
   }
   function request.open_sandbox(mode, tool)
     return supply:open(mode, tool)
   end
-  function request.on_host_files_read() end
-  return executions.new(request, nil, served.supervisor)
+  return executions.new(request, { supervisor = served.supervisor, audit = self.audit, is_server = true })
 end
 
 --- The program has run, so its client gets the result even so. Until evidence can be written again,
@@ -125,39 +113,39 @@ end
 ---@param result execution.Result
 ---@param result_json string
 function Service:write_evidence(execution, result, result_json)
-  local written, message = execution:settle(result, result_json)
+  local written, message = execution:record_result(result, result_json)
   if not written then
     log.error("evidence_failed", { execution_id = execution.id, message = message })
     self.metrics.evidence_failures = self.metrics.evidence_failures + 1
   end
-  self.evidence_is_failing = not written
+  self.audit.is_failing = not written
 end
 
 ---@private
----@param job server.Job
+---@param handle server.Handle
 ---@param deployment deployment.Deployment
-function Service:conduct(job, deployment)
-  local execution = job.execution --[[@as execution.Execution]]
+function Service:conduct(handle, deployment)
+  local execution = handle.execution --[[@as execution.Execution]]
   local arrived_ns = uv.hrtime()
-  local has_place = self.places:take(job)
+  local has_place = self.places:take(handle)
   local waited_s = (uv.hrtime() - arrived_ns) / 1e9
   local result = execution:run()
-  local result_json = job:finish(result)
-  self.metrics:count(job.app, result, waited_s, (uv.hrtime() - arrived_ns) / 1e9)
+  local result_json = handle:finish(result)
+  self.metrics:count(handle.app, result, waited_s, (uv.hrtime() - arrived_ns) / 1e9)
   deployment:release()
 
   self.unwritten = self.unwritten + 1
   local waits_for_disk = self.unwritten > MAX_UNWRITTEN
   if has_place and not waits_for_disk then
-    self.places:give_up(job)
+    self.places:give_up(handle)
   end
   self:write_evidence(execution, result, result_json)
-  job:publish(result_json)
+  handle:publish(result_json)
   self.archive:note(execution.evidence.bytes)
   if has_place and waits_for_disk then
-    self.places:give_up(job)
+    self.places:give_up(handle)
   end
-  self.registry:retire(job)
+  self.registry:retire(handle)
   self.unwritten, self.unsettled = self.unwritten - 1, self.unsettled - 1
   if self.drained and self.unsettled == 0 then
     self.drained:resolve()
@@ -181,51 +169,51 @@ function Service:check_room(app)
 end
 
 --- Looks in the evidence too, and raises the API's 410 for an id that only the audit still has.
----@param id string as `order.is_id` accepts it
+---@param id string as `submission.is_id` accepts it
 ---@param fingerprint server.Fingerprint? of a request that must repeat the one with this id, or get a 409
----@return server.Job?
+---@return server.Handle?
 function Service:find(id, fingerprint)
-  local job = self.registry:find(id)
-  local result_json = not job and self.archive:find_result(id)
-  local owner_of_expired = not job and not result_json and self.archive:find_owner(id)
+  local handle = self.registry:find(id)
+  local result_json = not handle and self.archive:find_result(id)
+  local owner_of_expired = not handle and not result_json and self.archive:find_owner(id)
   -- It may have arrived while the disk was asked.
-  job = job or self.registry:find(id)
-  if fingerprint and job then
-    fingerprints.check_repeat(job.fingerprint, fingerprint)
+  handle = handle or self.registry:find(id)
+  if fingerprint and handle then
+    fingerprints.check_repeat(handle.fingerprint, fingerprint)
   elseif fingerprint and result_json then
     fingerprints.check_repeat(self.archive:find_fingerprint(id), fingerprint)
   elseif fingerprint and owner_of_expired then
     fingerprints.check_repeat(fingerprints.of_owner(owner_of_expired), fingerprint)
   end
-  if not job and owner_of_expired then
+  if not handle and owner_of_expired then
     errors.raise("execution_expired", "an execution has had this id, and its evidence has expired")
   end
-  return job or result_json and jobs.recalled(id, result_json) or nil
+  return handle or result_json and handles.recalled(id, result_json) or nil
 end
 
 --- Starts or queues an execution, unless its id is known. Raises the API's refusals.
----@param order server.Order which this takes over
----@return server.Job job, boolean is_repeat
-function Service:submit(order)
-  local is_loaded, served = pcall(self.deployments.current.find, self.deployments.current, order.app)
-  local fingerprint = fingerprints.of_order(order, is_loaded and served.app or nil)
-  local known = order.id and self:find(order.id, fingerprint)
+---@param submission server.Submission which this takes over
+---@return server.Handle handle, boolean is_repeat
+function Service:submit(submission)
+  local is_loaded, served = pcall(self.deployments.current.find, self.deployments.current, submission.app)
+  local fingerprint = fingerprints.of_order(submission, is_loaded and served.app or nil)
+  local known = submission.id and self:find(submission.id, fingerprint)
   if known then
     return known, true
   end
   local deployment = self.deployments.current
-  local execution = self:new_execution(order, deployment)
+  local execution = self:new_execution(submission, deployment)
   self:check_room(execution.request.app.id or "")
   self.last_number, self.unsettled = self.last_number + 1, self.unsettled + 1
-  local job = jobs.new(execution, self.last_number)
-  job.fingerprint = fingerprint
+  local handle = handles.new(execution, self.last_number)
+  handle.fingerprint = fingerprint
   execution.evidence:add_file(fingerprints.FILE, fingerprints.encode(fingerprint))
   for each in pairs(self.watchers) do
-    self:subscribe(job, each)
+    self:subscribe(handle, each)
   end
-  self.registry:add(job)
-  task.start(self.conduct, self, job, deployment:hold())
-  return job, false
+  self.registry:add(handle)
+  task.start(self.conduct, self, handle, deployment:hold())
+  return handle, false
 end
 
 ---@param app_id string?

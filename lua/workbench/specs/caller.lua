@@ -1,5 +1,5 @@
 --- One user's execution in a spec. Its calls go to a real supervisor, and share a budget.
-local contexts = require("host.execution.context")
+local calls = require("store.calls")
 local errors = require("base.errors")
 local fd = require("native.fd")
 local fs = require("base.fs")
@@ -82,7 +82,6 @@ local function attach(caller)
       references = {},
       audit_json = assert(json.encode({ execution_id = caller.id, at_ms = os.time() * 1000 })),
       PORTABLE_SPEC_JSON = assert(json.encode(context)),
-      COMM_SPEC = assert(json.encode(contexts.comm_spec(context))),
     },
     fds = { evidence, records, log, evidence, world.store },
     log = function() end,
@@ -116,7 +115,7 @@ function Caller:call(tool_id, params)
 end
 
 function Caller:events()
-  local text = fs.read(self.directory .. "/" .. layout.EVENTS_FILE, layout.MAX_SIDE_FILE_BYTES)
+  local text = fs.read(self.directory .. "/" .. calls.EVENTS_FILE, calls.MAX_SIDE_FILE_BYTES)
   local events = {}
   for index, item in ipairs(text and json.decode(text).items or {}) do
     events[index] = { type = item.type, data = item.data }

@@ -148,7 +148,7 @@ M.context = with_json({
     "recording": {"enabled": true, "filter": ["a*"]}}]],
 }, function(value)
   local parsed, message = context.parse(assert(json.encode(value)), "context.json")
-  assert(parsed and context.comm_spec(parsed) or message)
+  assert(parsed or message)
 end)
 
 M.relay_message = with_json({

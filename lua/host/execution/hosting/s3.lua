@@ -63,7 +63,7 @@ function S3:open(key, max_bytes, on_cancel)
 end
 
 ---@param app app.App
----@param store execution.Store
+---@param store scope.Store
 ---@return execution.Hosting
 function M.open(app, store)
   return setmetatable(

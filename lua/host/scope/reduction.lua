@@ -1,6 +1,6 @@
---- Reads an execution's side files, and has the reducer merge them.
+--- Reads a scope's side files, and has the reducer merge them.
+local calls = require("store.calls")
 local json = require("base.json")
-local layout = require("host.execution.layout")
 local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
@@ -11,9 +11,7 @@ local M = {}
 ---@return any document nil if it is missing or torn
 local function read(path)
   local status = task.await_fs(uv.fs_stat, path)
-  local file = status
-    and status.size <= layout.MAX_SIDE_FILE_BYTES
-    and task.await_fs(uv.fs_open, path, "r", 0)
+  local file = status and status.size <= calls.MAX_SIDE_FILE_BYTES and task.await_fs(uv.fs_open, path, "r", 0)
   if not (status and file) then
     return nil
   end
@@ -46,23 +44,23 @@ local function by_app(supervisor, files)
 end
 
 --- An app's reducer that fails contributes nothing: it may be there to hold something back.
----@param execution execution.Execution
+---@param scope scope.Scope
 ---@param directory native.Fd the evidence
 ---@return policy.Reduced?
-function M.of(execution, directory)
+function M.of(scope, directory)
   local root = directory:path() .. "/"
-  local files = { events = read(root .. layout.EVENTS_FILE), deltas = read(root .. layout.DELTAS_FILE) }
+  local files = { events = read(root .. calls.EVENTS_FILE), deltas = read(root .. calls.DELTAS_FILE) }
   if not next(files) then
     return nil
-  elseif not execution.request.app.sources["policy/reducer.lua"] then
+  elseif not scope.app.sources["policy/reducer.lua"] then
     local reducer = require("policy.reducer")
     return reducer.merge(reducer.empty(), files)
   end
-  local done, reduced = pcall(by_app, execution.supervisor, files)
+  local done, reduced = pcall(by_app, scope.supervisor, files)
   if done then
     return reduced
   end
-  execution.evidence:log("events and deltas were left out: " .. tostring(reduced))
+  scope.evidence:log("events and deltas were left out: " .. tostring(reduced))
 end
 
 return M

@@ -1,5 +1,5 @@
---- Runs one call of an isolated tool, in a sandbox or a subprocess with the execution's profile and limits.
---- `supervisor.isolated` asks for it.
+--- What only an execution does for its tools: pulling hosted inputs, and running each call of an isolated
+--- tool in a sandbox or a subprocess with the execution's profile and limits.
 local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
 local json = require("base.json")
@@ -8,10 +8,12 @@ local plans = require("sandbox.plan")
 local process = require("native.process")
 local provision = require("host.execution.provision")
 local quotas = require("host.execution.quota")
+local semaphore = require("base.semaphore")
 local uv = require("luv")
 
 local M = {}
 
+local MAX_ISOLATED_CALLS = 4
 local REQUESTS_FILE = ".requests"
 local MAX_OUTPUT_BYTES = 32 * 1024 * 1024
 local SHOWN_ERROR_BYTES = 2048
@@ -72,7 +74,7 @@ end
 ---@param sandbox sandbox.Sandbox
 ---@param call execution.IsolatedCall
 ---@return {output: string, ending: string, too_large: boolean}
-function M.run(execution, sandbox, call)
+local function run_call(execution, sandbox, call)
   local decision, files = execution.decision, files_for(execution.request.app, call)
   local on_disk = call.mode == "local" or decision.profile.workspace_storage == "disk"
   local limits = decision.limits
@@ -99,6 +101,90 @@ function M.run(execution, sandbox, call)
   local too_large = outcome.stdout.total > MAX_OUTPUT_BYTES
   local output = outcome.stdout.head .. (too_large and "" or outcome.stdout.tail)
   return { output = output, ending = describe_ending(outcome), too_large = too_large }
+end
+
+---@class execution.ToolSupport: scope.ToolSupport
+---@field private execution execution.Execution
+---@field private cancels table<any, fun()> for the work that is under way
+---@field private isolating semaphore.Semaphore
+---@field private pulling semaphore.Semaphore
+---@field private is_closed boolean?
+local Support = {}
+Support.__index = Support
+
+---@private
+---@param name string
+---@param key string
+function Support:fetch(name, key)
+  local execution = self.execution
+  if execution.input_stamps[name] or self.is_closed then
+    return
+  end
+  local file, message = execution.request.hosting:open(key, execution.quota.bytes or nil, function(cancel)
+    self.cancels[name .. "\0"] = cancel
+  end)
+  self.cancels[name .. "\0"] = nil
+  errors.check("bad_input", file, message and "cannot pull '" .. name .. "': " .. message)
+  local input = { name = name, type = "file", size = 0, file = file }
+  execution.input_stamps[name] = inputs.place(execution.sandbox, { input })[name]
+end
+
+---@param arguments {name: string}
+---@return string? path, string? message
+function Support:pull(arguments)
+  local key = (self.execution.request.references or {})[arguments.name]
+  if not key then
+    return nil, "'" .. arguments.name .. "' is not among this execution's hosted inputs"
+  end
+  self.pulling:take(self.fetch, self, arguments.name, key)
+  return self.execution.sandbox.paths.space .. layout.WORK .. "/" .. arguments.name
+end
+
+---@private
+---@param call execution.IsolatedCall
+---@return table? ran, errors.Error? problem
+function Support:run_isolated(call)
+  if not self.cancels[call.call_id] then
+    return nil, { code = "unavailable", message = "the call has ended" }
+  end
+  local sandbox = self.execution.request.open_sandbox(call.mode, provision.job(self.execution))
+  self.cancels[call.call_id] = function()
+    sandbox:stop("cancelled")
+  end
+  local ran, problem = errors.catch(run_call, self.execution, sandbox, call)
+  self.cancels[call.call_id] = nil
+  sandbox:close()
+  return ran, problem
+end
+
+---@param call execution.IsolatedCall
+---@return table? ran, string? message
+function Support:isolate(call)
+  self.cancels[call.call_id] = function() end
+  local ran, problem = self.isolating:take(self.run_isolated, self, call)
+  return ran, problem and problem.message
+end
+
+---@param arguments {call_id: any}
+function Support:stop_isolated(arguments)
+  local cancel = self.cancels[arguments.call_id]
+  self.cancels[arguments.call_id] = nil
+  return cancel and cancel() or nil
+end
+
+function Support:close()
+  self.is_closed = true
+  while next(self.cancels) do
+    self:stop_isolated({ call_id = next(self.cancels) })
+  end
+end
+
+---@param execution execution.Execution
+---@return execution.ToolSupport
+function M.new(execution)
+  local support = { execution = execution, cancels = {} }
+  support.isolating, support.pulling = semaphore.new(MAX_ISOLATED_CALLS), semaphore.new(1)
+  return setmetatable(support, Support)
 end
 
 return M

@@ -8,9 +8,11 @@ local M = {}
 --- Long enough to gather the records of a busy server, and to stay out of the way of a short execution.
 local GATHER_S = 0.01
 
----@class server.Audit
+---@class scope.Audit
+---@field is_failing boolean? the last execution could not be recorded, so the next must be before it runs
 ---@field private store native.Fd
----@field private records table<string, table> by execution
+---@field private records table[] of the next batch, in order
+---@field private is_listed table<table, true> the same
 ---@field private next_batch task.Future
 ---@field private is_due task.Future resolves when the next batch should be written
 ---@field private is_writing boolean?
@@ -18,10 +20,10 @@ local Audit = {}
 Audit.__index = Audit
 
 ---@param store native.Fd
----@return server.Audit
+---@return scope.Audit
 function M.new(store)
   return setmetatable(
-    { store = store, records = {}, next_batch = task.future(), is_due = task.future() },
+    { store = store, records = {}, is_listed = {}, next_batch = task.future(), is_due = task.future() },
     Audit
   )
 end
@@ -39,23 +41,24 @@ function Audit:write_batches()
     end
     self.is_due = task.future()
     local lines, batch = {}, self.next_batch
-    for _, record in pairs(self.records) do
-      lines[#lines + 1] = inbox.line(record)
+    for index, record in ipairs(self.records) do
+      lines[index] = inbox.line(record)
     end
-    self.records, self.next_batch = {}, task.future()
+    self.records, self.is_listed, self.next_batch = {}, {}, task.future()
     batch:resolve(inbox.append_lines(self.store, lines))
   end
   self.is_writing = false
 end
 
---- An execution's end replaces its beginning, if that is not written yet.
+--- Append a record as its subject begins, and the same table again as it ends. A batch has it only once.
 ---@param record table
 ---@param is_urgent boolean? someone is waiting, so the batch is written at once
 ---@return task.Future written of true, or of nil and a message
 function Audit:append(record, is_urgent)
-  local beginning = self.records[record.execution_id]
-  record.at_ms = beginning and beginning.at_ms or clock.now_ms()
-  self.records[record.execution_id] = record
+  record.at_ms = record.at_ms or clock.now_ms()
+  if not self.is_listed[record] then
+    self.records[#self.records + 1], self.is_listed[record] = record, true
+  end
   local written = self.next_batch
   if is_urgent then
     self.is_due:resolve()

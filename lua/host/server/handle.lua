@@ -7,10 +7,6 @@ local task = require("base.task")
 
 local M = {}
 
---- `type` is "stdout" or "stderr" with `text`; "tool_begin", "tool_end" or "tool_denied" with the members of
---- that line in tool_calls.jsonl; or "tool_event" or "tool_delta" with what a tool emitted.
----@alias server.Event table<string, any>
-
 ---@class server.Summary
 ---@field execution_id string
 ---@field status "queued"|"running"|"success"|"error"
@@ -24,7 +20,7 @@ local M = {}
 ---@field created_at string
 ---@field wall_ms number?
 
----@class server.Job
+---@class server.Handle
 ---@field id string
 ---@field app string its id, or ""
 ---@field done task.Future of the result as JSON
@@ -34,17 +30,15 @@ local M = {}
 ---@field number integer in the order of arrival
 ---@field turn task.Future? while it is queued
 ---@field clients integer that are waiting for it
----@field private holds integer on its output
 ---@field private facts server.Summary
 ---@field private decision script.Decision?
 ---@field private usage table<string, number>?
----@field private watchers table<fun(event: server.Event), true>
-local Job = {}
-Job.__index = Job
+local Handle = {}
+Handle.__index = Handle
 
 ---@param execution execution.Execution
 ---@param number integer
----@return server.Job
+---@return server.Handle
 function M.new(execution, number)
   local request = execution.request
   return setmetatable({
@@ -54,8 +48,6 @@ function M.new(execution, number)
     done = task.future(),
     app = request.app.id or "",
     clients = 0,
-    holds = 0,
-    watchers = {},
     facts = {
       execution_id = execution.id,
       app = request.app.id,
@@ -64,29 +56,29 @@ function M.new(execution, number)
       mode = execution.mode,
       created_at = clock.rfc3339(clock.now_ms()),
     },
-  }, Job)
+  }, Handle)
 end
 
 --- One that is known only from its evidence, and has no summary.
 ---@param id string
 ---@param result_json string
----@return server.Job
+---@return server.Handle
 function M.recalled(id, result_json)
-  local job = setmetatable({ id = id, result_json = result_json, done = task.future(), watchers = {} }, Job)
-  job.done:resolve(result_json)
-  return job
+  local handle = setmetatable({ id = id, result_json = result_json, done = task.future() }, Handle)
+  handle.done:resolve(result_json)
+  return handle
 end
 
 --- Call it in a task.
 ---@return string json
-function Job:result_so_far()
+function Handle:result_so_far()
   local so_far = self.execution and results.so_far(self.execution, self.turn and "queued" or "running")
   return so_far and not self.result_json and assert(json.encode(so_far, { repair = true }))
     or self.done:wait()
 end
 
 ---@return server.Summary summary which must not be changed
-function Job:summary()
+function Handle:summary()
   local facts, execution = self.facts, self.execution
   if execution then
     facts.status = self.turn and "queued" or "running"
@@ -99,7 +91,7 @@ end
 
 --- The summary, with the plan that policy decided on, its limits, and what has been used.
 ---@return table
-function Job:inspect()
+function Handle:inspect()
   local details = {}
   for key, value in pairs(self:summary()) do
     details[key] = value
@@ -112,42 +104,26 @@ function Job:inspect()
 end
 
 --- `watcher` must not wait.
----@param watcher fun(event: server.Event)
+---@param watcher fun(event: scope.Event)
 ---@return fun() unwatch
-function Job:watch(watcher)
-  self.watchers[watcher] = true
-  if self.execution then
-    self.execution:watch()
-  end
-  return function()
-    self.watchers[watcher] = nil
-  end
-end
-
----@param event server.Event
-function Job:announce(event)
-  for watcher in pairs(self.watchers) do
-    watcher(event)
-  end
+function Handle:watch(watcher)
+  return self.execution and self.execution:watch(watcher) or function() end
 end
 
 --- Makes the program wait for a watcher that is behind.
 ---@return fun() release
-function Job:hold_output()
-  local function change_holds(change)
-    self.holds = self.holds + change
-    if self.execution then
-      self.execution:hold_output(self.holds > 0)
-    end
+function Handle:hold_output()
+  local execution = self.execution
+  if execution then
+    execution:hold_output(1)
   end
-  change_holds(1)
   return function()
-    change_holds(-1)
+    return execution and execution:hold_output(-1)
   end
 end
 
 --- Safe at any moment.
-function Job:cancel()
+function Handle:cancel()
   if self.execution then
     self.execution:cancel()
   end
@@ -159,7 +135,7 @@ end
 --- Waits for the result on behalf of a client. When the last client has left, the execution is cancelled.
 ---@param left task.Future
 ---@return string result_json
-function Job:await_for(left)
+function Handle:await_for(left)
   if not self.done.values then
     self.clients = self.clients + 1
     task.start(function()
@@ -176,16 +152,16 @@ end
 --- From here on it holds little more than the result's text, which nobody gets until `publish`.
 ---@param result execution.Result
 ---@return string result_json
-function Job:finish(result)
+function Handle:finish(result)
   local facts = self:summary()
   facts.status, facts.code = result.status, result.error ~= json.null and result.error.code or nil
   facts.wall_ms, self.usage = result.usage.wall_ms, result.usage
-  self.execution, self.watchers = nil, {}
+  self.execution = nil
   return (assert(json.encode(result, { repair = true, max_depth = 200 })))
 end
 
 ---@param result_json string
-function Job:publish(result_json)
+function Handle:publish(result_json)
   self.result_json = result_json
   self.done:resolve(result_json)
 end

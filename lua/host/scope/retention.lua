@@ -1,5 +1,7 @@
 --- Evidence expires by age and by size. Measuring all of it is slow, so a sweep happens only now and then.
 local errors = require("base.errors")
+local evidences = require("host.scope.evidence")
+local fd = require("native.fd")
 local files = require("native.files")
 local limits = require("policy.limits")
 local task = require("base.task")
@@ -14,12 +16,12 @@ local GROWTH_SHARE = 1 / 16
 local LISTED_AT_ONCE = 4096
 local MARK_MODE = tonumber("600", 8)
 
----@class execution.Retention
+---@class scope.Retention
 ---@field max_days number
 ---@field max_bytes number|false
 
 ---@param options {evidence_max_days: string?, evidence_max_bytes: string?}
----@return execution.Retention
+---@return scope.Retention
 function M.from_options(options)
   local max_days = tonumber(options.evidence_max_days or DEFAULT_DAYS)
   if not (max_days and max_days > 0) then
@@ -31,7 +33,7 @@ function M.from_options(options)
   return { max_days = max_days, max_bytes = max_bytes }
 end
 
----@param store execution.Store
+---@param store scope.Store
 ---@return number bytes
 function M.measure(store)
   return task.await(files.measure, store.directory, ".") or 0
@@ -40,13 +42,28 @@ end
 ---@param name string
 ---@return boolean
 local function is_evidence(name)
-  return name:find("^id%-") ~= nil or name:find("^%x+%-%x+%-%x+%-%x+%-%x+$") ~= nil
+  return name:find("^id%-") ~= nil or evidences.is_generated(name)
+end
+
+--- A scope holds a lock on its evidence while its tools can be called, whichever process it is in.
+---@param path string
+---@return boolean
+local function is_in_use(path)
+  local number, _, code = uv.fs_open(path, fd.DIRECTORY, 0)
+  if not number then
+    return code == "EMFILE" or code == "ENFILE"
+  end
+  local directory = fd.adopt(number)
+  local is_free = directory:try_lock()
+  directory:close()
+  return not is_free
 end
 
 --- Removes what is too old, and then the oldest of the rest while there is too much. Evidence without a
---- result may be of an execution that is still running, and stays until it is too old.
----@param store execution.Store
----@param retention execution.Retention
+--- result may be of an execution that is still running, and stays until it is too old. That of a live session
+--- stays whatever its age.
+---@param store scope.Store
+---@param retention scope.Retention
 ---@param total_bytes number
 ---@param is_spared fun(name: string, modified_s: number): boolean
 ---@param on_removed fun(bytes: number)?
@@ -61,9 +78,10 @@ function M.trim(store, retention, total_bytes, is_spared, on_removed)
       if not is_too_old and removed_bytes >= excess then
         return
       end
+      local path = store.directory:path() .. "/" .. name
       local expired = is_evidence(name)
         and not is_spared(name, entry.modified_s)
-        and (is_too_old or task.await_fs(uv.fs_stat, store.directory:path() .. "/" .. name .. "/result.json"))
+        and (task.await_fs(uv.fs_stat, path .. "/result.json") or is_too_old and not is_in_use(path))
       local bytes = expired and task.await(files.measure, store.directory, name) or 0
       if expired and task.await(files.remove, store.directory, name) then
         removed_bytes, has_removed = removed_bytes + bytes, true
@@ -94,7 +112,7 @@ end
 --- `.swept` has the time of the last sweep. `.added` grows by a byte for each 16 KiB of evidence since then,
 --- which concurrent runs can do without a lock.
 ---@param root string
----@param retention execution.Retention
+---@param retention scope.Retention
 ---@param added_bytes number
 ---@return boolean
 local function is_sweep_due(root, retention, added_bytes)
@@ -107,9 +125,9 @@ local function is_sweep_due(root, retention, added_bytes)
 end
 
 --- For a run to call after its execution, whose own evidence stays.
----@param store execution.Store
----@param retention execution.Retention
----@param evidence execution.Evidence
+---@param store scope.Store
+---@param retention scope.Retention
+---@param evidence scope.Evidence
 function M.apply(store, retention, evidence)
   local root = store.directory:path()
   if not is_sweep_due(root, retention, evidence.bytes) then

@@ -1,7 +1,8 @@
---- One execution's evidence directory. docs/running.md describes what is in it.
+--- A scope's evidence directory. docs/running.md describes what is in it.
 local errors = require("base.errors")
 local fd = require("native.fd")
 local files = require("native.files")
+local inbox = require("store.inbox")
 local json = require("base.json")
 local location = require("store.location")
 local task = require("base.task")
@@ -12,22 +13,23 @@ local M = {}
 
 local FORMAT = 1
 local BLOCK_BYTES, USUAL_FOLDERS = 4096, 4
+local MAX_LOGGED_CALLS = 100
 local FILE_MODE = tonumber("644", 8)
 
----@class execution.Store
+---@class scope.Store
 ---@field state_path string without links
 ---@field path string
 ---@field directory native.Fd
 ---@field records native.Fd the folder of the database and its inbox
 
----@class execution.Evidence
+---@class scope.Evidence
 ---@field path string
 ---@field bytes number roughly how much disk it takes
 ---@field private id string
 ---@field private folder string
 ---@field private deferred string[] entries that the next write takes along
 ---@field private writing task.Future? the latest write
----@field private store execution.Store
+---@field private store scope.Store
 ---@field private lines string[] of executor.log
 ---@field private made table<string, true> files that `open_file` has created
 local Evidence = {}
@@ -35,7 +37,7 @@ Evidence.__index = Evidence
 
 ---@param state string the state directory
 ---@param owner {uid: integer, gid: integer}? the user that a server is about to become
----@return execution.Store
+---@return scope.Store
 function M.open_store(state, owner)
   local directory = location.open(state, "evidence", owner)
   return {
@@ -46,22 +48,35 @@ function M.open_store(state, owner)
   }
 end
 
+--- Whether Airlock made the id, for an execution or a session.
+---@param id string
+---@return boolean
+function M.is_generated(id)
+  return id:find("^%x+%-%x+%-%x+%-%x+%-%x+$") ~= nil or id:find("^" .. inbox.SESSION_PREFIX) ~= nil
+end
+
 --- An id that a client chose gets a prefix, by which expiry knows the folder as evidence.
 ---@param id string
 ---@return string
 function M.folder_of(id)
-  return id:find("^%x+%-%x+%-%x+%-%x+%-%x+$") and id or "id-" .. id
+  return M.is_generated(id) and id or "id-" .. id
 end
 
 --- Nothing is on disk until `begin`.
----@param store execution.Store
+---@param store scope.Store
 ---@param id string
----@return execution.Evidence
+---@return scope.Evidence
 function M.new(store, id)
   local evidence = { store = store, id = id, lines = {}, made = {}, deferred = {} }
   evidence.folder, evidence.bytes = M.folder_of(id), USUAL_FOLDERS * BLOCK_BYTES
   evidence.path = store.path .. "/" .. evidence.folder
   return setmetatable(evidence, Evidence)
+end
+
+---@param name string
+---@return string path that leads there whatever this process may enter
+function Evidence:path_of(name)
+  return self.store.directory:path() .. "/" .. self.folder .. "/" .. name
 end
 
 ---@param text string
@@ -94,11 +109,10 @@ function Evidence:add_log(name, text)
   self:add_file("logs/" .. name, text)
 end
 
---- Notes a file that may have come from a far end, so that `finish` does not make it again.
+--- Notes a file that may have come from a remote worker, so that `finish` does not make it again.
 ---@param name string
 function Evidence:adopt(name)
-  local path = self.store.directory:path() .. "/" .. self.folder .. "/" .. name
-  self.made[name] = task.await_fs(uv.fs_stat, path) and true
+  self.made[name] = task.await_fs(uv.fs_stat, self:path_of(name)) and true
 end
 
 --- Writes what is deferred. Writes happen in order, and none follows one that has failed.
@@ -128,7 +142,7 @@ end
 --- Records what was asked for and the program as it is now, before anything can change it. It is on disk
 --- after the next write or `flush`.
 ---@param request table
----@param programs execution.Input[]
+---@param programs {name: string, data: string}[]
 function Evidence:begin(request, programs)
   request.format, request.execution_id, request.started_at = FORMAT, self.id, os.date("!%Y-%m-%dT%H:%M:%SZ")
   local entries = { "execution.json", assert(json.encode(request, { repair = true })) .. "\n" }
@@ -145,19 +159,19 @@ end
 function Evidence:open_file(name)
   errors.check("evidence_failed", self:write({ name, "" }))
   self.made[name] = true
-  local path = self.store.directory:path() .. "/" .. self.folder .. "/" .. name
+  local path = self:path_of(name)
   return fd.adopt(errors.check("evidence_failed", task.await_fs(uv.fs_open, path, "a", FILE_MODE)))
 end
 
 ---@return native.Fd
 function Evidence:open_directory()
-  local path = self.store.directory:path() .. "/" .. self.folder
+  local path = self:path_of(".")
   return fd.adopt(errors.check("evidence_failed", task.await_fs(uv.fs_open, path, fd.DIRECTORY, 0)))
 end
 
 --- Counts a file that someone else has written.
 ---@param file native.Fd
-function Evidence:account_for(file)
+function Evidence:add_size_of(file)
   local status = task.await_fs(uv.fs_stat, file:path())
   self.bytes = self.bytes + (status and status.size or 0)
 end
@@ -166,7 +180,7 @@ end
 ---@param file native.Fd
 ---@return true? kept, string? message
 function Evidence:keep_file(name, file)
-  self:account_for(file)
+  self:add_size_of(file)
   local kept, problem = task.await(files.export, file, self.store.directory, self.folder .. "/" .. name)
   if not kept then
     self:log(problem)
@@ -174,40 +188,23 @@ function Evidence:keep_file(name, file)
   return kept, problem
 end
 
---- What an operator needs first: the execution's own course, and what went wrong with its tools.
----@param result execution.Result
----@param executor_log string
----@return string
-local function infra_log(result, executor_log)
-  local lines = { executor_log }
-  for _, call in ipairs(result.tool_calls) do
-    if not call.ok and #lines <= 100 then
+--- result.json comes last: evidence that has it is complete.
+---@param result_json string
+---@param tool_calls store.ToolCall[] those that failed go into infra.log
+---@return true? written, string? message
+function Evidence:finish(result_json, tool_calls)
+  local lines = { table.concat(self.lines) }
+  for _, call in ipairs(tool_calls) do
+    if not call.ok and #lines <= MAX_LOGGED_CALLS then
       lines[#lines + 1] = string.format("tool call %s failed: %s\n", call.call_id, call.code)
     end
   end
-  return table.concat(lines)
-end
-
---- result.json comes last: evidence that has it is complete.
----@param result execution.Result
----@param result_json string? if it has been encoded already
----@return true? written, string? message
-function Evidence:finish(result, result_json)
-  self:log(result.error == json.null and "success" or result.error.code .. ": " .. result.error.message)
-  local executor_log = table.concat(self.lines)
-  -- stylua: ignore
-  local entries = {
-    "logs/user.log", result.stdout,
-    "logs/runtime.err.log", result.stderr,
-    "logs/executor.log", executor_log,
-    "logs/infra.log", infra_log(result, executor_log),
-    "result.json", (result_json or assert(json.encode(result, { repair = true }))) .. "\n",
-  }
   if not self.made["logs/supervisor.log"] then
-    table.insert(entries, 1, "")
-    table.insert(entries, 1, "logs/supervisor.log")
+    self:add_log("supervisor.log", "")
   end
-  return self:write(entries)
+  self:add_log("executor.log", lines[1])
+  self:add_log("infra.log", table.concat(lines))
+  return self:write({ "result.json", result_json .. "\n" })
 end
 
 return M

@@ -1,11 +1,16 @@
---- Reads the supervisor's record of an execution's tool calls, for the result.
+--- What a supervisor writes into a scope's evidence, and reading its record of tool calls back.
 local json = require("base.json")
 
 local M = {}
 
+M.FILE = "tool_calls.jsonl"
+--- The side files hold what tools emit. They are in the evidence, where no program can reach them.
+M.EVENTS_FILE, M.DELTAS_FILE = "comm_recorded_events.json", "delta_aggregates.json"
+M.MAX_SIDE_FILE_BYTES = 4 * 1024 * 1024
+
 local MAX_LISTED = 10000
 
----@class execution.ToolCall
+---@class store.ToolCall
 ---@field call_id string
 ---@field tool_id string|lightuserdata null if the request could not be read
 ---@field ok boolean
@@ -14,18 +19,18 @@ local MAX_LISTED = 10000
 ---@field rule_at string? where that is written
 ---@field duration_ms number|lightuserdata
 
----@class execution.Calls
----@field listed execution.ToolCall[] the first 10,000, in the order in which they began
+---@class store.Calls
+---@field listed store.ToolCall[] the first 10,000, in the order in which they began
 ---@field count integer
 ---@field admitted integer those that were not refused
 ---@field cost number
 
----@return execution.Calls
+---@return store.Calls
 function M.none()
   return { listed = json.array(), count = 0, admitted = 0, cost = 0 }
 end
 
----@param call execution.ToolCall
+---@param call store.ToolCall
 ---@param record table
 local function conclude(call, record)
   call.ok, call.code, call.duration_ms = not record.code, record.code or json.null, record.duration_ms
@@ -33,8 +38,8 @@ local function conclude(call, record)
 end
 
 --- A call that began and never ended was running when its supervisor was killed.
----@param calls execution.Calls
----@param open table<string, execution.ToolCall>
+---@param calls store.Calls
+---@param open table<string, store.ToolCall>
 ---@param record table
 local function add_record(calls, open, record)
   if record.event == "end" then
@@ -65,8 +70,8 @@ local function add_record(calls, open, record)
 end
 
 ---@param path string
----@return execution.Calls, string? problem if the record could not be read to its end
-function M.read_path(path)
+---@return store.Calls, string? problem if the record could not be read to its end
+function M.read(path)
   local calls, open = M.none(), {}
   local _, problem = require("base.lines").each_batch(path, 0, function(lines)
     for _, line in ipairs(lines) do
@@ -77,12 +82,6 @@ function M.read_path(path)
     end
   end)
   return calls, problem
-end
-
----@param records native.Fd
----@return execution.Calls, string? problem if the record could not be read to its end
-function M.read(records)
-  return M.read_path(records:path())
 end
 
 return M

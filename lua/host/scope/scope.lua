@@ -1,0 +1,131 @@
+--- Who is asking, and what is on record: the app, the agent and the identity, with their tool bridge, their
+--- evidence and their row in the audit. An execution is a scope with one run, and a session is one with many.
+--- The supervisor counts the budget for each scope.
+local calls = require("store.calls")
+local evidences = require("host.scope.evidence")
+local inbox = require("store.inbox")
+local task = require("base.task")
+
+local M = {}
+
+--- `type` is "stdout" or "stderr" with `text`; "tool_begin", "tool_end" or "tool_denied" with the members of
+--- that line in tool_calls.jsonl; or "tool_event" or "tool_delta" with what a tool emitted.
+---@alias scope.Event table<string, any>
+
+---@class scope.Parts
+---@field id string
+---@field app app.App
+---@field agent string? a session may have none
+---@field context scope.Context
+---@field store scope.Store
+---@field supervisor scope.Supervisor? needed if any of the Lua is the app's
+---@field audit scope.Audit? a server's; without it, each record is written at once
+
+---@class scope.Scope: scope.Parts
+---@field evidence scope.Evidence
+---@field record table<string, any> its row in the audit
+---@field bridge scope.Bridge? from `open_bridge` on
+---@field calls store.Calls complete once the bridge is closed
+---@field reduced policy.Reduced? the events and deltas of its tools, likewise
+---@field is_watched boolean?
+---@field private watchers table<fun(event: scope.Event), true>
+local Scope = {}
+Scope.__index = Scope
+
+--- The value of AIRLOCK_TOOL_ALIASES.
+---@param agent app.Agent
+---@return string
+function M.aliases(agent)
+  local aliases = {}
+  for index, entry in ipairs(agent.tools) do
+    aliases[index] = entry.alias
+  end
+  return table.concat(aliases, ",")
+end
+
+--- Nothing is on disk yet.
+---@param parts scope.Parts which this takes over
+---@return scope.Scope
+function M.new(parts)
+  local scope, identity = parts, parts.context.request
+  ---@cast scope scope.Scope
+  scope.evidence, scope.calls = evidences.new(scope.store, scope.id), calls.none()
+  scope.record = {
+    execution_id = scope.id,
+    app = scope.app.id,
+    agent = scope.agent,
+    tenant = identity.tenant,
+    project = identity.project,
+    user = identity.user,
+    accounting = scope.context.accounting,
+  }
+  return setmetatable(scope, Scope)
+end
+
+--- Adds to the scope's row in the audit.
+---@param fields table<string, any>
+---@param is_urgent boolean? the caller will wait for it
+---@return task.Future written of true, or of nil and a message
+function Scope:add_to_audit(fields, is_urgent)
+  for name, value in pairs(fields) do
+    self.record[name] = value
+  end
+  if self.audit then
+    return self.audit:append(self.record, is_urgent)
+  end
+  local written = task.future()
+  written:resolve(inbox.append(self.store.records, self.record))
+  return written
+end
+
+--- Puts who is asking in the evidence, with what they ask for. It is on disk after the next flush.
+---@param request table<string, any> which this takes over
+---@param programs {name: string, data: string}[]
+function Scope:begin_evidence(request, programs)
+  local context = self.context
+  request.app, request.agent, request.user = self.app.id, self.agent, context.request.user
+  -- What policy decides by, so that the calls can be replayed.
+  request.context = {
+    request = context.request,
+    client_policy = context.client_policy,
+    disabled_tools = context.disabled_tools,
+  }
+  self.evidence:begin(request, programs)
+end
+
+--- Lets a sandbox call the agent's tools, until `close_bridge`.
+---@param options scope.BridgeOptions
+function Scope:open_bridge(options)
+  self.bridge = require("host.scope.bridge").new(self, options)
+  self.bridge:open()
+end
+
+--- Returns once no tool is running. Raises if the supervisor was lost.
+function Scope:close_bridge()
+  if self.bridge then
+    self.bridge:close()
+  end
+end
+
+--- Reports each event from here on. `watcher` must not wait.
+---@param watcher fun(event: scope.Event)
+---@return fun() unwatch
+function Scope:watch(watcher)
+  self.watchers = self.watchers or {}
+  self.watchers[watcher], self.is_watched = true, true
+  if self.bridge then
+    self.supervisor:watch(self.id)
+  end
+  return function()
+    self.watchers[watcher] = nil
+  end
+end
+
+---@param event scope.Event
+function Scope:announce(event)
+  for watcher in pairs(self.watchers or {}) do
+    watcher(event)
+  end
+end
+
+return M
