@@ -1,4 +1,4 @@
-local file_time = require("host.changes.file_time")
+local overlays = require("host.changes.overlay")
 local process = require("native.process")
 local task = require("base.task")
 
@@ -21,7 +21,7 @@ describe("the time at which a session opens", function()
     process.file_time = function()
       return sleeps < 3 and "4000000" or "8000000"
     end
-    assert.equal("8000000", file_time.next())
+    assert.equal("8000000", overlays.next_file_time())
   end)
 
   it("costs no wait where each stamp is new", function()
@@ -30,6 +30,6 @@ describe("the time at which a session opens", function()
       stamp = stamp + 1
       return tostring(stamp)
     end
-    assert.same({ "2", 0 }, { file_time.next(), sleeps })
+    assert.same({ "2", 0 }, { overlays.next_file_time(), sleeps })
   end)
 end)

@@ -1,7 +1,7 @@
 --- `airlock serve`: executions and sessions over HTTP, until SIGTERM.
 local archives = require("host.server.archive")
 local builders = require("host.session.builder")
-local change_services = require("host.changes.service")
+local commits = require("host.session.commits")
 local control = require("host.api.control")
 local deployments = require("host.deployment")
 local errors = require("base.errors")
@@ -14,8 +14,8 @@ local registries = require("host.session.registry")
 local reloaders = require("host.control.reload")
 local routes = require("host.api.routes")
 local servers = require("host.api.server")
-local setups = require("cli.serve_setup")
 local services = require("host.server.service")
+local setups = require("cli.serve_setup")
 local subcommand = require("cli.subcommand")
 local supplies = require("host.server.supply")
 local task = require("base.task")
@@ -91,7 +91,7 @@ function M.start(options)
     max_sessions = options.max_sessions,
     unavailable = setup.unavailable,
   })
-  local changes = change_services.start({
+  local changes = commits.start({
     sessions = sessions,
     spawner = spawner,
     notes_directory = setup.commit_notes,

@@ -1,6 +1,5 @@
 --- The commit and undo routes.
 local errors = require("base.errors")
-local overlays = require("host.changes.overlay")
 local pathname = require("base.pathname")
 local schemas = require("base.schema")
 
@@ -62,7 +61,7 @@ function M.routes(context)
     if fields.revision and fields.unreviewed then
       errors.invalid("give either revision or unreviewed, not both")
     end
-    local overlay = overlays.find(context.sessions, request.params.id, fields.workspace)
+    local overlay = context.sessions:get_overlay(request.params.id, fields.workspace)
     local options = {
       strategy = fields.strategy or "fail-on-conflict",
       paths = M.relative_paths(fields.paths or {}, overlay.path),
@@ -80,7 +79,7 @@ function M.routes(context)
 
   local function undo(request)
     local fields = schemas.read(UNDO, request:json())
-    local overlay = overlays.find(context.sessions, request.params.id, fields.workspace)
+    local overlay = context.sessions:get_overlay(request.params.id, fields.workspace)
     request.exchange:disable_timeout()
     local report = context.changes:undo(overlay, fields.dry_run, request.gone)
     request:reply_json(report and report.text or "")

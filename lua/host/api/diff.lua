@@ -4,7 +4,6 @@ local errors = require("base.errors")
 local fd = require("native.fd")
 local json = require("base.json")
 local log = require("base.log")
-local overlays = require("host.changes.overlay")
 local schemas = require("base.schema")
 local task = require("base.task")
 local uv = require("luv")
@@ -68,7 +67,7 @@ function M.routes(context)
       given[name] = name == "path" and json.array(request:queries(name)) or request:query(name)
     end
     local query = schemas.read(QUERY, given)
-    local overlay = overlays.find(context.sessions, request.params.id, query.workspace)
+    local overlay = context.sessions:get_overlay(request.params.id, query.workspace)
     local format = query.format or "tar"
     if query.fold_ignored == "true" and format == "tar" then
       errors.invalid("fold_ignored cannot be true for a tar")

@@ -1,7 +1,6 @@
 --- The route that throws changes away.
 local changes_api = require("host.api.changes")
 local json = require("base.json")
-local overlays = require("host.changes.overlay")
 local schemas = require("base.schema")
 
 local M = {}
@@ -31,7 +30,7 @@ function M.routes(context)
   ---@param paths string[]
   ---@param answer table to which this adds
   local function discard_in(request, workspace, paths, answer)
-    local overlay = overlays.find(sessions, request.params.id, workspace)
+    local overlay = sessions:get_overlay(request.params.id, workspace)
     local outcome =
       context.changes:discard(overlay, changes_api.relative_paths(paths, overlay.path), request.gone)
     if outcome then
@@ -60,8 +59,8 @@ function M.routes(context)
     if fields.paths or fields.workspace then
       discard_in(request, fields.workspace, fields.paths or {}, answer)
     elseif session and not session.dead_reason then
-      overlays.find(sessions, session.id) -- refuses a session that has no overlay
-      for _, workspace in ipairs(overlays.kept_by(session.request)) do
+      sessions:get_overlay(session.id) -- refuses a session that has no overlay
+      for _, workspace in ipairs(session.overlays) do
         discard_in(request, workspace.path, {}, answer)
       end
     else

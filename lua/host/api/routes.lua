@@ -17,7 +17,7 @@ local MODULES = {
 
 ---@class api.Context
 ---@field sessions session.Registry
----@field changes changes.Service
+---@field changes session.Commits
 ---@field diff_max_bytes number
 ---@field findings session.Findings
 ---@field executions server.Service

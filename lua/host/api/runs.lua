@@ -20,7 +20,6 @@ local SESSION = "/v1/isolated/session/{id}"
 ---@field monitor session.Monitor?
 ---@field default_run_timeout_s number
 ---@field dead_reason string?
----@field before_use fun()?
 ---@field check_exists fun(self: api.RunSession)
 
 ---@param session api.RunSession
@@ -52,12 +51,11 @@ end
 
 ---@param request api.Request
 ---@param session api.RunSession
-local function start_run(request, session)
+---@param commits session.Commits
+local function start_run(request, session, commits)
   revisions.note_call(session --[[@as session.Session]])
   local wanted = run_request.read(request:json())
-  if session.before_use then
-    session.before_use()
-  end
+  commits:before_use(session --[[@as session.Session]])
   session:check_exists()
   descriptors.need()
   if wanted.background then
@@ -121,7 +119,7 @@ end
 function M.routes(context)
   local function route(method, path, handle)
     local function handler(request)
-      handle(request, context.sessions:get(request.params.id))
+      handle(request, context.sessions:get(request.params.id), context.changes)
     end
     return { method = method, path = SESSION .. path, handler = handler }
   end

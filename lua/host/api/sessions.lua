@@ -2,7 +2,6 @@
 local clock = require("base.clock")
 local errors = require("base.errors")
 local json = require("base.json")
-local overlays = require("host.changes.overlay")
 local session_requests = require("host.session.request")
 local uppers = require("host.session.uppers")
 
@@ -72,7 +71,7 @@ end
 local function artifacts_of(session, can_commit)
   local path = BASE .. "/session/" .. session.id
   local urls = { diff_url = path .. "/diff", commit_url = can_commit and path .. "/commit" or nil }
-  return #overlays.kept_by(session.request) > 0 and urls or json.null
+  return session.overlays[1] and urls or json.null
 end
 
 --- A session that is gone, but whose changes can still be diffed and committed, or whose commit undone.

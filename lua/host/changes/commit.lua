@@ -1,20 +1,18 @@
 --- One commit, from the scan to the answer. The caller holds the locks, and the session is frozen.
 local assessments = require("host.changes.assessment")
-local errors = require("base.errors")
 local git_history = require("host.changes.git_history")
 local git_index = require("host.changes.git_index")
 local json = require("base.json")
-local listing = require("host.changes.listing")
 local log = require("base.log")
 local reports = require("host.changes.report")
 local revisions = require("host.changes.revisions")
+local scans = require("host.changes.scan")
 local selection = require("host.changes.selection")
-local views = require("host.changes.view")
+local upper = require("host.changes.upper")
 local workers = require("host.changes.worker")
 
 local M = {}
 
-local MAX_CONFLICTS_LISTED = 10000
 local UNRECORDED = "the commit is complete, but the upper has no record of it, so its paths may conflict "
   .. "needlessly; commit again now, with a reset if the upper is full"
 
@@ -35,17 +33,6 @@ local UNRECORDED = "the commit is complete, but the upper has no record of it, s
 ---@field wrote boolean? set once the workspace may have changed
 ---@field was_tried boolean? set once the upper and its ledger may have
 
----@param paths string[]
-local function refuse_conflicts(paths)
-  local shown = json.array()
-  for index = 1, math.min(#paths, MAX_CONFLICTS_LISTED) do
-    shown[index] = json.repair(paths[index])
-  end
-  local others = #paths > 1 and (" and %d more"):format(#paths - 1) or ""
-  local message = "'%s'%s changed both in the session and in the workspace; nothing was written"
-  errors.raise("conflict", message:format(shown[1], others), { conflicts = shown, conflict_count = #paths })
-end
-
 ---@class changes.Plan
 ---@field changes changes.Change[]
 ---@field taken string for the worker's "apply"
@@ -60,7 +47,7 @@ end
 local function make_plan(commit)
   local worker, options = commit.worker, commit.options
   local scan = worker:call(commit.overlay:scan_request())
-  local changes = listing.changes(worker)
+  local changes = scans.changes(worker)
   commit.overlay:show_progress({ phase = "reviewing", done = 0, total = 0 })
   local unchanged = selection.choose(changes, options.paths, options.strategy)
   if options.skips_ignored and changes[1] then
@@ -68,11 +55,9 @@ local function make_plan(commit)
   end
   local assessment = assessments.run(commit, changes)
   local conflicts = options.strategy == "fail-on-conflict" and selection.conflicts(changes) or {}
-  if #conflicts > 0 then
-    refuse_conflicts(conflicts)
-  end
+  reports.refuse_conflicts(conflicts, "changed both in the session and in the workspace; nothing was written")
   revisions.check(commit, changes)
-  local taken = listing.marks(changes, tonumber(scan.count) --[[@as integer]], selection.is_written)
+  local taken = scans.marks(changes, tonumber(scan.count) --[[@as integer]], selection.is_written)
   local writes = taken:find("1", 1, true) ~= nil
   return {
     changes = changes,
@@ -101,7 +86,7 @@ local function apply(commit, plan, resets)
     reserve = commit.overlay.upper and ("%.0f"):format(commit.reserve_bytes),
   }
   local answer = workers.with_mount(
-    views.add_session(overlay, request),
+    upper.add_session(overlay, request),
     overlay.session,
     overlay.path,
     function()
@@ -109,7 +94,7 @@ local function apply(commit, plan, resets)
         or commit.worker:call(request)
     end
   ) --[[@as table]]
-  views.note(overlay, answer, plan.changes)
+  upper.note(overlay, answer, plan.changes)
   if answer.unsettled then
     log.warn("commit_not_recorded", { session_id = commit.overlay.session_id, message = answer.unsettled })
   end

@@ -14,7 +14,7 @@ local MODE_AT, ID_AT = 24, 40
 local EXTENDED, LONGEST_LENGTH = 0x4000, 0xFFF
 
 --- For each session, the last version of every index that both sides had: its digest, or else its text.
----@type table<session.Origin, table<string, {digest: string?, text: string?}>>
+---@type table<changes.Origin, table<string, {digest: string?, text: string?}>>
 local bases = setmetatable({}, { __mode = "k" })
 
 ---@param text string

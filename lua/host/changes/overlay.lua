@@ -2,20 +2,49 @@
 local errors = require("base.errors")
 local limits = require("policy.limits")
 local pathname = require("base.pathname")
+local process = require("native.process")
+local task = require("base.task")
 
 local M = {}
+
+local TICK_POLL_S = 0.001
+
+--- All that this folder asks of a session.
+---@class changes.Session
+---@field shell {kill_everything: fun(self), watched_inodes: fun(self, path: string): string[]}
+---@field lock semaphore.Semaphore shared by file calls and diffs; a commit holds it alone
+---@field transfers integer how many file requests are not yet answered in full
+---@field progress table? of a diff or commit
+---@field dead_reason string? set once its processes are gone, or have been told to go
+---@field gone task.Future resolves when no process is left
+---@field memory_uppers table<string, native.Fd> by path; they outlive the sandbox, until it is deleted
+---@field open_root fun(self): native.Fd?
+---@field check_exists fun(self)
+
+--- And of the directory that holds the uppers on disk.
+---@class changes.UpperRoot
+---@field disk {bytes_above_reserve: fun(self): number}
+---@field path fun(self, name: string?): string
+---@field hold fun(self, id: string, alone: boolean, body: function): any
+
+--- How a session began.
+---@class changes.Origin
+---@field since string a file time
+---@field app string?
+---@field mounts string[] where the sandbox has a share
 
 ---@class changes.Overlay: changes.Layers
 ---@field session_id string
 ---@field path string where the session sees it
 ---@field app string?
----@field origin session.Origin the same table before and after the session's end
+---@field origin changes.Origin the same table before and after the session's end
 ---@field recorded_git_index string? see `host.changes.git_index`
 ---@field mounts string[] relative
 ---@field private_paths string[] relative
----@field session session.Session?
----@field uppers session.Uppers?
----@field private registry session.Registry
+---@field session changes.Session? while it has one
+---@field leftovers changes.Leftovers?
+---@field inventoried task.Future? resolves when its session may look at the workspace
+---@field uppers changes.UpperRoot? unless it is in memory
 local Overlay = {}
 Overlay.__index = Overlay
 
@@ -31,80 +60,31 @@ local function relative_beneath(paths, directory)
   return found
 end
 
----@param workspaces session.Workspace[]
----@param wanted string?
----@return session.Workspace
-local function choose(workspaces, wanted)
-  for _, workspace in ipairs(workspaces) do
-    if not wanted or wanted == workspace.path or wanted == workspace.source then
-      return workspace
-    end
-  end
-  local message = wanted and ("the session keeps no overlay's changes at '%s'"):format(wanted)
-    or "only a workspace in the mode overlay has changes; see workspace.mode"
-  return errors.raise("session_not_found", message) --[[@as session.Workspace]]
-end
+---@class changes.Owner
+---@field id string of the session
+---@field origin changes.Origin
+---@field private_paths string[]
+---@field uppers changes.UpperRoot?
+---@field session changes.Session?
 
----@param request session.Request
----@return session.Workspace[] overlays
-function M.kept_by(request)
-  local kept = {}
-  for _, workspace in ipairs(request.workspaces) do
-    kept[#kept + 1] = workspace.mode == "overlay" and workspace or nil
-  end
-  return kept
-end
-
----@param registry session.Registry
----@param id string
----@param origin session.Origin
----@param workspace session.Workspace|{git_index: string?}
----@param session session.Session?
+---@param owner changes.Owner
+---@param workspace {path: string, source: string, upper: string?, git_index: string?}
 ---@return changes.Overlay
-local function new(registry, id, origin, workspace, session)
+function M.new(owner, workspace)
   return setmetatable({
-    session_id = id,
+    session_id = owner.id,
     path = workspace.path,
     source = workspace.source,
     upper = workspace.upper and "/" .. workspace.upper:gsub("^/", ""),
-    memory = session and session.memory_uppers[workspace.path],
-    app = origin.app,
-    origin = origin,
+    memory = owner.session and owner.session.memory_uppers[workspace.path],
+    app = owner.origin.app,
+    origin = owner.origin,
     recorded_git_index = workspace.git_index,
-    mounts = relative_beneath(origin.mounts, workspace.path),
-    private_paths = relative_beneath(registry.rules.private_paths, workspace.source),
-    session = session,
-    uppers = workspace.upper and registry.uppers,
-    registry = registry,
+    mounts = relative_beneath(owner.origin.mounts, workspace.path),
+    private_paths = relative_beneath(owner.private_paths, workspace.source),
+    session = owner.session,
+    uppers = workspace.upper and owner.uppers,
   }, Overlay)
-end
-
----@param registry session.Registry
----@param record session.UpperRecord
----@param workspace table one of the record's
----@return changes.Overlay
-function M.of_record(registry, record, workspace)
-  return new(registry, record.session_id, record, workspace)
-end
-
---- Raises the API's 404.
----@param registry session.Registry
----@param id string
----@param wanted string? a workspace's path; by default the first
----@return changes.Overlay
-function M.find(registry, id, wanted)
-  local record = registry:find_retained(id)
-  if record then
-    return M.of_record(registry, record, choose(record.workspaces, wanted))
-  end
-  local session = registry:get(id)
-  return new(registry, id, session.origin, choose(M.kept_by(session.request), wanted), session)
-end
-
---- For after a commit, an undo or a discard, and outside `hold`. An ended session with nothing left goes.
----@param renews boolean? whether the time for which it is kept begins again
-function Overlay:note_change(renews)
-  self.registry:note_change(self.session_id, renews)
 end
 
 --- Raises a 507 if copying renamed directories into the upper would take from the disk's reserve.
@@ -155,6 +135,19 @@ function Overlay:show_progress(progress)
     self.session.progress = progress
       and { phase = progress.phase, done = tonumber(progress.done), total = tonumber(progress.total) }
   end
+end
+
+--- The time that parts a workspace's earlier changes from those that may conflict: each of the former has an
+--- earlier stamp, and none of the latter. Before Linux 6.13 that means waiting for the kernel's next tick.
+---@return string nanoseconds
+function M.next_file_time()
+  local first = process.file_time()
+  local now = process.file_time()
+  while now == first do
+    task.sleep(TICK_POLL_S)
+    now = process.file_time()
+  end
+  return now
 end
 
 return M

@@ -1,16 +1,41 @@
---- A commit's answer, as JSON text. It may name millions of paths, so it is encoded one at a time.
+--- What a commit answers, and how it refuses.
+local errors = require("base.errors")
 local json = require("base.json")
 local paced = require("host.changes.paced")
 local quote = require("native.json").quote
 
 local M = {}
 
+local MAX_PATHS_LISTED = 10000
 local SHAPE = '{"applied":[%s],"skipped":[%s],"withheld":[%s],"reasons":{%s},"upper_reset":%s%s%s%s}'
 
 ---@class changes.Report
 ---@field text string
 ---@field counts {applied: integer, skipped: integer, withheld: integer}
 
+---@param paths string[]
+---@param count number? by default as many as a refusal lists
+---@return string[] texts the first of them, as a JSON array
+function M.listed(paths, count)
+  local texts = json.array()
+  for index = 1, math.min(#paths, count or MAX_PATHS_LISTED) do
+    texts[index] = json.repair(paths[index])
+  end
+  return texts
+end
+
+--- Raises the API's 409, unless there are no paths.
+---@param paths string[]
+---@param what string that has happened to them, and what follows from it
+function M.refuse_conflicts(paths, what)
+  if paths[1] then
+    local shown, others = M.listed(paths), #paths > 1 and (" and %d more"):format(#paths - 1) or ""
+    local message = ("'%s'%s %s"):format(shown[1], others, what)
+    errors.raise("conflict", message, { conflicts = shown, conflict_count = #paths })
+  end
+end
+
+--- As JSON text. It may name millions of paths, so they are encoded one at a time.
 ---@param changes changes.Change[]
 ---@param unchanged string[]
 ---@param outcome {upper_reset: boolean?, warning: string?, kept: changes.Kept[]?}

@@ -12,6 +12,7 @@ local json = require("base.json")
 local log = require("base.log")
 local paced = require("host.changes.paced")
 local pathname = require("base.pathname")
+local reports = require("host.changes.report")
 local selection = require("host.changes.selection")
 local semaphore = require("base.semaphore")
 local surveys = require("host.changes.survey")
@@ -22,13 +23,12 @@ local M = {}
 
 local FORMAT, HEADER = 1, "airlock-revision 1\n"
 local MAX_RECENT, MAX_REVIEWERS, NAME_LENGTH, STRIDE = 16, 8, 32, 10000
-local MAX_PATHS_LISTED = 10000
 local FILE_MODE = tonumber("600", 8)
 
 --- By session for an upper in memory, and by the uppers on disk for files that a full disk has not taken.
 ---@type table<table, table<string, string>>
 local in_memory = setmetatable({}, { __mode = "k" })
----@type table<session.Session, {count: integer, held: table<string, changes.RevisionFile>}>
+---@type table<changes.Session, {count: integer, held: table<string, changes.RevisionFile>}>
 local calls = setmetatable({}, { __mode = "k" })
 local writing = semaphore.new(1)
 
@@ -177,7 +177,7 @@ local function add_recent(overlay, entry)
   end
 end
 
----@param session session.Session
+---@param session changes.Session
 ---@return {count: integer, held: table<string, changes.RevisionFile>}
 local function calls_of(session)
   calls[session] = calls[session] or { count = 0, held = {} }
@@ -192,7 +192,7 @@ function M.call_count(overlay)
 end
 
 --- The client is changing the session itself, so it does not expect a commit to match its last diff.
----@param session session.Session
+---@param session changes.Session
 function M.note_call(session)
   local state = calls_of(session)
   local held = state.held
@@ -243,10 +243,7 @@ end
 ---@param paths string[]
 ---@param is_known boolean
 local function refuse(paths, is_known)
-  local listed = json.array()
-  for position = 1, math.min(#paths, MAX_PATHS_LISTED) do
-    listed[position] = json.repair(paths[position])
-  end
+  local listed = reports.listed(paths)
   local names = "'" .. table.concat(listed, "', '", 1, math.min(#listed, 3)) .. "'"
   local others = #paths > 3 and (" and %d more"):format(#paths - 3) or ""
   local message = is_known and "the diff did not show %s%s as the commit would apply it; nothing was written"

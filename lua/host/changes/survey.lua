@@ -1,8 +1,8 @@
 --- A scan by the diff worker, which can tell what the commit worker cannot: what git ignores, what happens to
 --- refs, and the fingerprint of a change. A commit asks it by path, since the two scans are not the same.
 local crypto = require("native.crypto")
-local listing = require("host.changes.listing")
 local paced = require("host.changes.paced")
+local scans = require("host.changes.scan")
 local workers = require("host.changes.worker")
 
 local M = {}
@@ -23,7 +23,7 @@ Survey.__index = Survey
 ---@return changes.Survey
 function M.take(worker, overlay, format)
   local scan = worker:call(overlay:scan_request(format))
-  local survey = { worker = worker, node_count = tonumber(scan.count), changes = listing.changes(worker) }
+  local survey = { worker = worker, node_count = tonumber(scan.count), changes = scans.changes(worker) }
   return setmetatable(survey, Survey)
 end
 
@@ -48,7 +48,7 @@ end
 ---@param choose fun(change: changes.Change): boolean|string|nil
 ---@return string
 function Survey:marks(choose)
-  return listing.marks(self.changes, self.node_count, choose)
+  return scans.marks(self.changes, self.node_count, choose)
 end
 
 ---@param changes changes.Change[] of any scan

@@ -6,11 +6,11 @@ local git_index = require("host.changes.git_index")
 local json = require("base.json")
 local paced = require("host.changes.paced")
 local quote = require("native.json").quote
+local reports = require("host.changes.report")
 local workers = require("host.changes.worker")
 
 local M = {}
 
-local MAX_CONFLICTS_LISTED = 10000
 --- Where in a git directory something can come to need an object.
 local GIT_ROOTS = { "HEAD", "logs", "packed-refs", "refs", "reftable", "worktrees" }
 
@@ -96,21 +96,13 @@ end
 
 ---@param steps changes.Step[]
 local function refuse_if_changed(steps)
-  local shown, count = json.array(), 0
+  local paths = {}
   for _, step in paced.forwards(steps) do
     for _, path in ipairs(not step.stays and (step.changed and { step.path } or step.extras) or {}) do
-      count = count + 1
-      shown[count] = count <= MAX_CONFLICTS_LISTED and json.repair(path) or nil
+      paths[#paths + 1] = path
     end
   end
-  if count > 0 then
-    local others = count > 1 and (" and %d more"):format(count - 1) or ""
-    local message = ("'%s'%s changed in the workspace after the commit; nothing was undone"):format(
-      shown[1],
-      others
-    )
-    errors.raise("conflict", message, { conflicts = shown, conflict_count = count })
-  end
+  reports.refuse_conflicts(paths, "changed in the workspace after the commit; nothing was undone")
 end
 
 ---@param worker changes.Worker

@@ -53,26 +53,23 @@ end
 
 --- Runs `send` while `request` names the overlay's mount, if the session still has one.
 ---@param request table
----@param session session.Session?
+---@param session changes.Session?
 ---@param path string
 ---@param send fun(): table?
 ---@return table? answer
 function M.with_mount(request, session, path, send)
   local root = session and session:open_root()
   request.target, request.fds = path, { root }
-  local worked, answer = pcall(send)
-  if root then
-    closer.close(root)
-  end
-  if not worked then
-    error(answer, 0)
-  end
-  return answer
+  return errors.finally(function()
+    if root then
+      closer.close(root)
+    end
+  end, send)
 end
 
 --- Without a mount there is still an upper to change, but nothing to refresh.
 ---@param request table
----@param session session.Session?
+---@param session changes.Session?
 ---@param path string
 ---@return table? answer
 function Worker:call_on_mount(request, session, path)
@@ -84,18 +81,6 @@ end
 --- Requests that are not answered yet fail.
 function Worker:close()
   self.connection:close()
-end
-
----@param worker changes.Worker
----@param ok boolean
----@param ... any
----@return any ...
-local function close_after(worker, ok, ...)
-  worker:close()
-  if not ok then
-    error((...), 0)
-  end
-  return ...
 end
 
 --- Without root the worker cannot name the user's other groups; see src/changes/commit/group.c. It goes on
@@ -148,7 +133,9 @@ end
 ---@return any ... what `body` returns
 function M.using(job, body)
   local worker = M.start(job)
-  return close_after(worker, pcall(body, worker))
+  return errors.finally(function()
+    worker:close()
+  end, body, worker)
 end
 
 return M

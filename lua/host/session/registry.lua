@@ -4,14 +4,13 @@ local builders = require("host.session.builder")
 local clock = require("base.clock")
 local descriptors = require("base.descriptors")
 local errors = require("base.errors")
-local file_time = require("host.changes.file_time")
 local limits = require("policy.limits")
 local log = require("base.log")
 local monitor = require("host.session.monitor")
 local overlays = require("host.changes.overlay")
-local pending = require("host.changes.pending")
 local process = require("native.process")
 local retentions = require("host.session.retention")
+local scans = require("host.changes.scan")
 local sessions = require("host.session.session")
 local tables = require("base.tables")
 local task = require("base.task")
@@ -51,6 +50,16 @@ local IN_MEMORY = "the server has no usable --upper-root, so this session's chan
 local Registry = {}
 Registry.__index = Registry
 
+---@param request session.Request
+---@return session.Workspace[] workspaces those in the mode overlay
+local function overlaid(request)
+  local found = {}
+  for _, workspace in ipairs(request.workspaces) do
+    found[#found + 1] = workspace.mode == "overlay" and workspace or nil
+  end
+  return found
+end
+
 ---@param parts session.RegistryParts
 ---@return session.Registry
 function M.new(parts)
@@ -59,7 +68,7 @@ function M.new(parts)
     registry[name] = part
   end
   registry.disk = registry.uppers and registry.uppers.disk
-  registry.retention = registry.uppers and retentions.new(registry)
+  registry.retention = registry.uppers and retentions.new(registry.uppers, registry.rules.private_paths)
   return setmetatable(registry, Registry)
 end
 
@@ -84,6 +93,22 @@ function Registry:get(id)
   local message = record and "the session has ended; " .. uppers.describe(record)
     or "there is no such session"
   return self.by_id[id] or errors.raise("session_not_found", message)
+end
+
+--- Of a session that is alive, dead or long gone. Raises the API's 404.
+---@param id string
+---@param wanted string? a workspace's path; by default the first
+---@return changes.Overlay
+function Registry:get_overlay(id, wanted)
+  local record = self:find_retained(id)
+  for _, overlay in ipairs(record and self.retention:overlays_of(record) or self:get(id).overlays) do
+    if not wanted or wanted == overlay.path or wanted == overlay.source then
+      return overlay
+    end
+  end
+  local message = wanted and ("the session keeps no overlay's changes at '%s'"):format(wanted)
+    or "only a workspace in the mode overlay has changes; see workspace.mode"
+  return errors.raise("session_not_found", message) --[[@as changes.Overlay]]
 end
 
 ---@return session.Session[] oldest first
@@ -121,7 +146,7 @@ end
 ---@private
 ---@param id string
 ---@param request session.Request
----@param origin session.Origin
+---@param origin changes.Origin
 ---@return session.UpperRecord? record if any is on disk
 function Registry:name_uppers(id, request, origin)
   if request.persist and not self.uppers then
@@ -174,7 +199,7 @@ end
 ---@param request session.Request
 ---@return boolean
 function Registry:keeps_in_memory(request)
-  for _, workspace in ipairs(self.uppers and {} or overlays.kept_by(request)) do
+  for _, workspace in ipairs(self.uppers and {} or overlaid(request)) do
     if workspace.is_kept then
       return true
     end
@@ -222,7 +247,7 @@ end
 ---@return session.Session
 function Registry:start(id, request, deployment)
   local blueprint = builders.design(request, self.rules, deployment.policies)
-  local since = #overlays.kept_by(request) > 0 and file_time.next() or process.file_time()
+  local since = #overlaid(request) > 0 and overlays.next_file_time() or process.file_time()
   local origin = { since = since, app = deployment.policies:app_id(request.app), mounts = {} }
   for index, share in ipairs(blueprint.shares) do
     origin.mounts[index] = share.target
@@ -240,6 +265,11 @@ function Registry:start(id, request, deployment)
   self.last_number = self.last_number + 1
   session.warnings, session.number, self.by_id[id] = warnings, self.last_number, session
   session.origin, session.deployment, session.record = record or origin, deployment, record
+  local owner = { id = id, origin = session.origin, uppers = self.uppers, session = session }
+  owner.private_paths, session.overlays = self.rules.private_paths, {}
+  for index, workspace in ipairs(overlaid(request)) do
+    session.overlays[index] = overlays.new(owner, workspace)
+  end
   session.monitor = record and monitor.new(session, self.uppers, self:disk_limit(session))
   return session
 end
@@ -329,9 +359,9 @@ function Registry:close(id, reason)
   if self:keeps_in_memory(session.request) and not self.unavailable then
     session:stop(reason)
     session.gone:wait()
-    for _, workspace in ipairs(overlays.kept_by(session.request)) do
+    for index, workspace in ipairs(overlaid(session.request)) do
       session:check_exists()
-      if workspace.is_kept and pending.has_changes(overlays.find(self, id, workspace.path), self.spawner) then
+      if workspace.is_kept and scans.has_changes(session.overlays[index], self.spawner) then
         task.after(session.request.retention.retain_seconds, function()
           if self.by_id[id] then
             self:delete(id, reason)

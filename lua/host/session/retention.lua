@@ -6,7 +6,7 @@ local fs = require("base.fs")
 local git_index = require("host.changes.git_index")
 local log = require("base.log")
 local overlays = require("host.changes.overlay")
-local pending = require("host.changes.pending")
+local scans = require("host.changes.scan")
 local semaphore = require("base.semaphore")
 local task = require("base.task")
 local uppers = require("host.session.uppers")
@@ -23,16 +23,17 @@ M.BOOT_ID = (fs.read("/proc/sys/kernel/random/boot_id", 64) or ""):match("%S+")
 ---@field private cancel_expiry table<string, fun()>
 ---@field private examining semaphore.Semaphore
 ---@field private uppers session.Uppers
----@field private registry session.Registry
+---@field private private_paths string[]
 local Retention = {}
 Retention.__index = Retention
 
----@param registry session.Registry one that has uppers on disk
+---@param on_disk session.Uppers
+---@param private_paths string[] the server's own
 ---@return session.Retention
-function M.new(registry)
+function M.new(on_disk, private_paths)
   return setmetatable({
-    registry = registry,
-    uppers = registry.uppers,
+    uppers = on_disk,
+    private_paths = private_paths,
     records = {},
     examined = {},
     cancel_expiry = {},
@@ -47,6 +48,18 @@ function Retention:find(id)
     self.examined[id]:wait()
   end
   return self.records[id]
+end
+
+---@param record session.UpperRecord
+---@return changes.Overlay[]
+function Retention:overlays_of(record)
+  local all = {}
+  local owner =
+    { id = record.session_id, origin = record, private_paths = self.private_paths, uppers = self.uppers }
+  for index, workspace in ipairs(record.workspaces) do
+    all[index] = overlays.new(owner, workspace)
+  end
+  return all
 end
 
 --- Returns once it is known of each session that had ended by now whether it stays.
@@ -125,10 +138,9 @@ end
 ---@param record session.UpperRecord
 ---@return boolean stays
 function Retention:examine(record)
-  local all, has_undo = {}, false
-  for index, workspace in ipairs(record.workspaces) do
-    all[index] = overlays.of_record(self.registry, record, workspace)
-    has_undo = has_undo or self:has_undo(all[index], record.is_discarded)
+  local all, has_undo = self:overlays_of(record), false
+  for _, overlay in ipairs(all) do
+    has_undo = has_undo or self:has_undo(overlay, record.is_discarded)
   end
   if record.is_discarded and not has_undo then
     return false
@@ -140,7 +152,7 @@ function Retention:examine(record)
   record.is_measured = size ~= nil
   record.is_discarded = record.is_discarded and (not size or size.files > 0) or nil
   for _, overlay in ipairs((record.is_discarded or size and size.files == 0) and {} or all) do
-    record.has_changes = record.has_changes or pending.has_changes(overlay, self.uppers.spawner)
+    record.has_changes = record.has_changes or scans.has_changes(overlay, self.uppers.spawner)
   end
   -- A record without a boot id was kept on request, whatever it holds.
   return record.has_changes or has_undo or not record.boot_id
@@ -176,9 +188,8 @@ function Retention:examine_and_save(record)
   if not kept[1] or uppers.expiry_ms(record) <= clock.now_ms() or not self:examine(record) then
     return false
   end
-  for _, workspace in ipairs(kept) do
-    workspace.git_index =
-      git_index.base_of(overlays.of_record(self.registry, record, workspace), git_index.MAIN)
+  for index, overlay in ipairs(self:overlays_of(record)) do
+    kept[index].git_index = git_index.base_of(overlay, git_index.MAIN)
   end
   local saved, problem = self.uppers:save(record)
   if not saved then

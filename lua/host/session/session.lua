@@ -13,13 +13,7 @@ local M = {}
 
 local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes" }
 
---- What diff and commit need to know of how a session began.
----@class session.Origin
----@field since string a file time
----@field app string?
----@field mounts string[] where the sandbox has a share
-
----@class session.Session
+---@class session.Session: changes.Session
 ---@field id string
 ---@field request session.Request with every default filled in
 ---@field blueprint session.Blueprint
@@ -31,8 +25,6 @@ local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes
 ---@field created_at_ms integer
 ---@field last_run_at_ms integer
 ---@field busy boolean
----@field dead_reason string? set once its processes are gone, or have been told to go
----@field gone task.Future resolves when no process is left
 ---@field record session.UpperRecord? if it has uppers on disk
 ---@field deleted task.Future resolves when the registry has let go of it
 ---@field is_deleted boolean? set as soon as it can no longer be found
@@ -40,11 +32,8 @@ local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes
 ---@field monitor session.Monitor? if it has uppers on disk
 ---@field on_idle fun()? called when the idle timeout has passed
 ---@field deployment deployment.Deployment the one that it began under
----@field origin session.Origin
----@field memory_uppers table<string, native.Fd> by path; they outlive the sandbox, until it is deleted
----@field lock semaphore.Semaphore shared by file calls and diffs; a commit holds it alone
----@field transfers integer how many file requests are not yet answered in full
----@field progress table? of a diff or commit
+---@field origin changes.Origin
+---@field overlays changes.Overlay[] one for each workspace in that mode
 ---@field sandbox sandbox.Native
 ---@field private idle_since_ns number
 ---@field private cancel_idle_timer fun()?

@@ -34,7 +34,7 @@ local QUICK_TRIES, QUICK_PAUSE_S, LATER_S = 4, 0.05, 5
 local SESSION_ID = "^" .. ("x"):rep(8) .. "-xxxx-xxxx-xxxx-" .. ("x"):rep(12) .. "$"
 SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 
----@class session.UpperRecord: session.Origin
+---@class session.UpperRecord: changes.Origin
 ---@field format integer
 ---@field session_id string
 ---@field workspaces {path: string, source: string, upper: string, is_temporary: boolean?}[]

@@ -140,9 +140,6 @@ end
 ---@param session table
 ---@param body fun(files: files.Worker)
 function M.using(session, body)
-  if session.before_use then
-    session.before_use()
-  end
   local workspaces, held = {}, {}
   for index, workspace in ipairs(session.workspaces) do
     workspaces[index] = workspace.path

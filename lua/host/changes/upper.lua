@@ -1,8 +1,9 @@
---- Keeps what a live session sees of a workspace up to date, once it has committed or discarded something. An
---- overlay remembers each name that it has looked up, so it is told to forget them before the session goes
---- on. The worker's side is src/changes/commit/view.h.
+--- Takes things out of an upper: what a discard names, and what a commit had to leave because it was in use.
+--- A mounted overlay remembers each name that it has looked up, so it is told to forget them before the
+--- session goes on. The worker's side is src/changes/commit/view.h.
 local git_index = require("host.changes.git_index")
 local paced = require("host.changes.paced")
+local reports = require("host.changes.report")
 
 local M = {}
 
@@ -15,18 +16,16 @@ local GIT_SIGNS = { "", "/logs/HEAD", "/refs/heads", "/refs/tags", "/reftable", 
 local GIT_STATE = { "index", "HEAD", "refs", "packed-refs", "reftable", "logs", "objects", "ORIG_HEAD",
                     "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG" }
 
----@class session.Session
----@field views table<string, changes.View>? by the workspace's path
-
----@class changes.View
+--- What a commit or a discard has left in the upper of a live session, where it could go out of date.
+---@class changes.Leftovers
 ---@field overlay changes.Overlay
 ---@field private repositories string[] git directories
 ---@field private git_times table<string, string> the change time of each sign, when it was last acted on
 ---@field private held string[] paths that were in use, so that the session still has its own copy
 ---@field private settled string the file time at which that was found
 ---@field private is_behind boolean? the workspace has changed one of them
-local View = {}
-View.__index = View
+local Leftovers = {}
+Leftovers.__index = Leftovers
 
 --- Adds to a request what the worker needs in order to change the upper beneath a live session.
 ---@param overlay changes.Overlay
@@ -37,26 +36,22 @@ function M.add_session(overlay, request)
   return request
 end
 
---- Notes what a commit or a discard has left, and has the view kept up to date from now on.
+--- Notes what a commit or a discard has left, and has that kept up to date from now on.
 ---@param overlay changes.Overlay
 ---@param answer table the worker's
 ---@param changes changes.Change[]? those of a commit
 function M.note(overlay, answer, changes)
-  local session = overlay.session
-  if not (session and answer.settled) then
-    return
+  if overlay.session and answer.settled then
+    overlay.leftovers = overlay.leftovers
+      or setmetatable({ overlay = overlay, repositories = { ".git" }, git_times = {} }, Leftovers)
+    overlay.leftovers:update(answer, changes or {})
   end
-  session.views = session.views or {}
-  local view = session.views[overlay.path]
-    or setmetatable({ overlay = overlay, repositories = { ".git" }, git_times = {} }, View)
-  session.views[overlay.path] = view
-  view:update(answer, changes or {})
 end
 
 ---@package
 ---@param answer table
 ---@param changes changes.Change[]
-function View:update(answer, changes)
+function Leftovers:update(answer, changes)
   self.held, self.settled, self.is_behind = answer["held[]"] or {}, answer.settled, answer.behind ~= nil
   local known = {}
   for _, directory in ipairs(self.repositories) do
@@ -74,7 +69,7 @@ end
 --- Makes the overlay look at the workspace again. That is enough unless the upper hides something new.
 ---@param worker changes.Worker
 ---@return table<string, string>? git_times if there is work for `catch_up`
-function View:refresh(worker)
+function Leftovers:refresh(worker)
   local paths, overlay = {}, self.overlay
   for _, directory in ipairs(self.repositories) do
     for _, sign in ipairs(GIT_SIGNS) do
@@ -102,7 +97,7 @@ end
 --- holds the locks, and the session is frozen.
 ---@param worker changes.Worker
 ---@param git_times table<string, string> from `refresh`
-function View:catch_up(worker, git_times)
+function Leftovers:catch_up(worker, git_times)
   local overlay, request, bases = self.overlay, self.overlay:scan_request(), {}
   self.git_times = git_times
   request.type, request.path, request.seen = "discard", {}, {}
@@ -124,6 +119,26 @@ function View:catch_up(worker, git_times)
       git_index.set_base(overlay, path, bases[path])
     end
   end
+end
+
+--- One discard of chosen paths. The caller holds the locks, and the session is frozen.
+---@param commit changes.Commit its `paths` are relative, and an empty one means all
+---@return {discarded: string[], discarded_count: integer, unchanged: string[]}
+function M.discard(commit)
+  local overlay, session = commit.overlay, commit.overlay.session
+  if commit.options.reset and session then
+    session.shell:kill_everything()
+  end
+  local request = M.add_session(overlay, overlay:scan_request())
+  request.type, request.path = "discard", commit.options.paths
+  commit.was_tried = true
+  local answer = assert(commit.worker:call_on_mount(request, session, overlay.path))
+  M.note(overlay, answer)
+  return {
+    discarded = reports.listed(answer["discarded[]"] or {}, math.huge),
+    discarded_count = tonumber(answer.count),
+    unchanged = reports.listed(answer["unchanged[]"] or {}),
+  }
 end
 
 return M
