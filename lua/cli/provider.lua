@@ -1,6 +1,6 @@
 --- `airlock provider`: serves an app's named services to other apps, until SIGTERM.
+local addresses = require("relay.redis.address")
 local apps = require("app.loader")
-local buses = require("relay.bus")
 local errors = require("base.errors")
 local json = require("base.json")
 local location = require("store.location")
@@ -39,7 +39,7 @@ local function read_concurrency(text)
   return count --[[@as integer]]
 end
 
---- A worker starts no sandbox, so it is the app's supervisor itself. It has no capabilities by the time any
+--- A provider starts no sandbox, so it is the app's supervisor itself. It has no capabilities by the time any
 --- of the app's Lua runs.
 ---@param app app.App
 ---@param state_directory string
@@ -93,24 +93,26 @@ end
 ---@param options table
 local function serve(options)
   local concurrency, loaded = read_concurrency(options.concurrency), apps.load(options.app)
-  local descriptor, scope = loaded.descriptor, { tenant = options.tenant, project = options.project }
+  local descriptor, tenancy = loaded.descriptor, { tenant = options.tenant, project = options.project }
   if not next(descriptor.services or {}) or not descriptor.data_bus then
     local missing = next(descriptor.services or {}) and "data_bus" or "services"
     errors.raise("bad_app", loaded.file .. " has no config." .. missing .. ", which a provider needs")
   end
-  apps.pin_identity(loaded, scope)
-  scope.tenant, scope.project = scope.tenant or wire.DEFAULT_SCOPE, scope.project or wire.DEFAULT_SCOPE
+  apps.pin_identity(loaded, tenancy)
+  tenancy.tenant, tenancy.project =
+    tenancy.tenant or wire.DEFAULT_TENANCY, tenancy.project or wire.DEFAULT_TENANCY
   local app, providers = become_supervisor(loaded, options.state or state.default_directory()), {}
   for namespace in pairs(descriptor.services) do
     providers[namespace] = require("supervisor.provider").load(app, namespace)
   end
 
-  local ending, workers = watch_for_the_end(), {}
+  local ending, consumers = watch_for_the_end(), {}
   for namespace, provider in pairs(providers) do
-    workers[#workers + 1] = require("relay.worker").start({
-      bus = buses.of(descriptor.data_bus, app.secrets),
+    consumers[#consumers + 1] = require("relay.consumer").start({
+      address = addresses.with_secret(descriptor.data_bus.url, app.secrets),
+      lease_s = descriptor.data_bus.lease_s,
       app = app.id,
-      scope = scope,
+      tenancy = tenancy,
       namespace = namespace,
       operations = provider.operations,
       concurrency = concurrency,
@@ -122,8 +124,8 @@ local function serve(options)
   end
   local problem, stopped = ending:wait(), {}
   log.info("stopping")
-  for index, worker in ipairs(workers) do
-    stopped[index] = worker:stop()
+  for index, consumer in ipairs(consumers) do
+    stopped[index] = consumer:stop()
   end
   for _, future in ipairs(stopped) do
     future:wait()

@@ -13,46 +13,46 @@ local M = {}
 
 local RETRY_S = 0.1
 --- How long a call waits for a server that may be restarting, and for a worker that may be reconnecting.
-local BUS_PATIENCE_S, PROVIDER_PATIENCE_S = 4, 1.5
-local LONGEST_WITHDRAWAL_S = 0.5
+local BUS_GRACE_S, PROVIDER_GRACE_S = 4, 1.5
+local MAX_WITHDRAWAL_S = 0.5
 local MAX_QUEUED = 10000
 local KEEP_EFFECT_S, KEEP_READ_S = 3600, 60
 
----@class services.Pending
+---@class relay.Pending
 ---@field id string
 ---@field call services.Call
 ---@field body string
----@field keys services.Keys
+---@field keys relay.Keys
 ---@field answer task.Future
----@field doubt task.Future? resolved when a reply may have been missed
+---@field may_have_missed task.Future? resolved when a reply may have been missed
 ---@field may_be_queued boolean?
 ---@field is_withdrawn boolean?
 ---@field obstacle string? the response, should it never be queued
----@field patience_ends table<string, number> by the obstacle's code
+---@field grace_ends table<string, number> by the obstacle's code
 
----@class services.Caller
+---@class relay.Caller
 ---@field private commands redis.Link
 ---@field private replies redis.Link
 ---@field private channel string
----@field private pending table<string, services.Pending>
+---@field private pending table<string, relay.Pending>
 local Caller = {}
 Caller.__index = Caller
 
---- Notes why the call is not queued, and answers with that once it has lasted `patience_s`.
----@param pending services.Pending
+--- Notes why the call is not queued, and answers with that once it has lasted `grace_s`.
+---@param pending relay.Pending
 ---@param code string
 ---@param message string
----@param patience_s number
-local function hold_up(pending, code, message, patience_s)
+---@param grace_s number
+local function note_obstacle(pending, code, message, grace_s)
   local now = uv.hrtime() / 1e9
   pending.obstacle = responses.failure(code, message)
-  pending.patience_ends[code] = pending.patience_ends[code] or now + patience_s
-  if now >= pending.patience_ends[code] and not pending.may_be_queued then
+  pending.grace_ends[code] = pending.grace_ends[code] or now + grace_s
+  if now >= pending.grace_ends[code] and not pending.may_be_queued then
     pending.answer:resolve(pending.obstacle)
   end
 end
 
----@param pending services.Pending
+---@param pending relay.Pending
 ---@param state string what the script QUEUE returned
 ---@param response string?
 local function take_state(pending, state, response)
@@ -64,56 +64,71 @@ local function take_state(pending, state, response)
     return pending.answer:resolve(responses.unfinished(request, "bus_unavailable", what))
   end
   pending.may_be_queued = false
-  local service = "'" .. request.namespace .. "' for " .. wire.describe_scope(pending.call.actor)
+  local service = "'" .. request.namespace .. "' for " .. wire.describe_tenancy(pending.call.actor)
   if state == "no_provider" then
-    hold_up(pending, state, "no `airlock provider` serves " .. service, PROVIDER_PATIENCE_S)
+    note_obstacle(pending, state, "no `airlock provider` serves " .. service, PROVIDER_GRACE_S)
   elseif state == "full" then
-    hold_up(pending, "provider_unavailable", MAX_QUEUED .. " calls are already waiting for " .. service, 0)
+    note_obstacle(
+      pending,
+      "provider_unavailable",
+      MAX_QUEUED .. " calls are already waiting for " .. service,
+      0
+    )
   else
-    hold_up(pending, "unsupported_version", "the provider of " .. service .. " speaks another version", 0)
+    note_obstacle(
+      pending,
+      "unsupported_version",
+      "the provider of " .. service .. " speaks another version",
+      0
+    )
   end
 end
 
 --- A side effect is added to the stream at most once, so even a Redis that lost its data cannot repeat it.
 ---@private
----@param pending services.Pending
----@return any reply, string? message, redis.Fate? fate
+---@param pending relay.Pending
+---@return any reply, string? message, redis.FailureKind? failure_kind
 function Caller:queue(pending)
   local has_effect, keys = operations.HAS_EFFECT[pending.call.request.operation], pending.keys
   local was_tried, timeout_ms = pending.may_be_queued, math.ceil(pending.call.timeout_s * 1000)
   local keep_ms = 2 * timeout_ms + 1000 * (has_effect and KEEP_EFFECT_S or KEEP_READ_S)
   pending.may_be_queued = true
   -- stylua: ignore
-  local reply, message, fate = self.commands:eval(
+  local reply, message, failure_kind = self.commands:eval(
     scripts.QUEUE, 3, keys.call .. pending.id, keys.requests, keys.discovery,
     pending.id, pending.body, self.channel, timeout_ms, keep_ms, MAX_QUEUED,
     has_effect and was_tried and "no" or "yes"
   )
-  if not reply and fate ~= "lost" then
+  if not reply and failure_kind ~= "lost" then
     pending.may_be_queued = was_tried
   end
-  return reply, fate == "refused" and "Redis answered: " .. message or message, fate
+  return reply, failure_kind == "refused" and "Redis answered: " .. message or message, failure_kind
 end
 
 --- Listens before it queues, so that no reply can come too soon.
 ---@private
----@param pending services.Pending
+---@param pending relay.Pending
 function Caller:deliver(pending)
   while not pending.is_withdrawn and not pending.answer.values do
-    pending.doubt = task.future()
-    local reply, message, fate = self.replies:open()
+    pending.may_have_missed = task.future()
+    local reply, message, failure_kind = self.replies:open()
     if reply then
-      reply, message, fate = self.commands:open()
+      reply, message, failure_kind = self.commands:open()
     end
     if pending.is_withdrawn or pending.answer.values then
       return
     elseif reply then
-      reply, message, fate = self:queue(pending)
+      reply, message, failure_kind = self:queue(pending)
     end
     if not reply then
-      hold_up(pending, "bus_unavailable", tostring(message), fate == "denied" and 0 or BUS_PATIENCE_S)
+      note_obstacle(
+        pending,
+        "bus_unavailable",
+        tostring(message),
+        failure_kind == "denied" and 0 or BUS_GRACE_S
+      )
     elseif reply[1] == "queued" or reply[1] == "reserved" then
-      pending.doubt:wait()
+      pending.may_have_missed:wait()
     else
       take_state(pending, reply[1], reply[2])
     end
@@ -125,7 +140,7 @@ end
 
 --- Ends a call within `seconds`. If no worker has begun it, none will.
 ---@private
----@param pending services.Pending
+---@param pending relay.Pending
 ---@param seconds number
 function Caller:withdraw(pending, seconds)
   pending.is_withdrawn = true
@@ -160,8 +175,8 @@ function Caller:call(id, call, on_cancel)
     )
   end
   local pending = { id = id, call = call, body = wire.encode_call(call), answer = task.future() }
-  pending.keys, pending.patience_ends = wire.keys(call.actor, call.request.namespace), {}
-  local withdrawal_s = math.min(LONGEST_WITHDRAWAL_S, call.timeout_s / 10)
+  pending.keys, pending.grace_ends = wire.keys(call.actor, call.request.namespace), {}
+  local withdrawal_s = math.min(MAX_WITHDRAWAL_S, call.timeout_s / 10)
   local function withdraw()
     task.start(self.withdraw, self, pending, withdrawal_s)
   end
@@ -175,11 +190,11 @@ function Caller:call(id, call, on_cancel)
   return response
 end
 
----@param bus services.Bus
----@return services.Caller
-function M.new(bus)
+---@param address redis.Address
+---@return relay.Caller
+function M.new(address)
   local pending, channel = {}, "airlock:reply:" .. crypto.random_hex(16)
-  local replies = links.new(bus.address, {
+  local replies = links.new(address, {
     channel = channel,
     on_message = function(text)
       local id, response = wire.read_reply(text)
@@ -190,13 +205,12 @@ function M.new(bus)
     on_loss = function()
       for _, waiting in pairs(pending) do
         task.after(0, function() -- later, because answering changes the table
-          waiting.doubt:resolve()
+          waiting.may_have_missed:resolve()
         end)
       end
     end,
   })
-  local caller =
-    { commands = links.new(bus.address), replies = replies, channel = channel, pending = pending }
+  local caller = { commands = links.new(address), replies = replies, channel = channel, pending = pending }
   return setmetatable(caller, Caller)
 end
 

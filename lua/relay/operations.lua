@@ -23,12 +23,7 @@ function M.of(name)
   elseif name:find("^object%.action%.[%w_.-]+$") then
     return "object.action"
   end
-  local known = {}
-  for operation in pairs(M.HAS_EFFECT) do
-    known[#known + 1] = operation
-  end
-  table.sort(known)
-  return nil, require("policy.suggest").hint(name, known)
+  return nil, require("policy.suggest").hint(name, require("base.tables").sorted_keys(M.HAS_EFFECT))
 end
 
 --- Such as "mail:object.action.send".

@@ -6,7 +6,7 @@ local M = {}
 
 --- With the envelope, a value must still pass for a tool's result.
 local MAX_VALUE_BYTES, MAX_DEPTH = 16 * 1024 * 1024 - 64, 60
-local MAX_DETAILS_BYTES, MAX_MESSAGE_BYTES, LONGEST_CODE = 1024 * 1024, 8 * 1024, 100
+local MAX_DETAILS_BYTES, MAX_MESSAGE_BYTES, MAX_CODE_BYTES = 1024 * 1024, 8 * 1024, 100
 local FAILURE = '{"ok":false,"ret":null,"error":{"code":%s,"message":%s,"details":%s}}'
 
 ---@param code string
@@ -20,7 +20,7 @@ function M.failure(code, message, details, scrub)
   end
   local options = { bytes = true, filter = scrub, max_bytes = MAX_DETAILS_BYTES, max_depth = MAX_DEPTH }
   local details_json = json.type(details) == "object" and json.encode(details, options) or "{}"
-  return FAILURE:format(quote(code, LONGEST_CODE), quote(message, MAX_MESSAGE_BYTES), details_json)
+  return FAILURE:format(quote(code, MAX_CODE_BYTES), quote(message, MAX_MESSAGE_BYTES), details_json)
 end
 
 ---@param request services.Request

@@ -7,7 +7,7 @@ local M = {}
 
 --- Of the message, the reply, the dead letter, and the discovery and replay records.
 M.VERSION = "1"
-M.DEFAULT_SCOPE = "default"
+M.DEFAULT_TENANCY = "default"
 
 ---@class services.Request
 ---@field namespace string
@@ -22,9 +22,10 @@ M.DEFAULT_SCOPE = "default"
 ---@field request services.Request
 ---@field timeout_s number
 
----@alias services.Scope execution.Identity|{tenant: string?, project: string?}
+--- The tenant and project whose calls share a set of keys.
+---@alias relay.Tenancy execution.Identity|{tenant: string?, project: string?}
 
----@class services.Keys
+---@class relay.Keys
 ---@field discovery string
 ---@field requests string
 ---@field dead string
@@ -34,16 +35,16 @@ M.DEFAULT_SCOPE = "default"
 ---@param name string?
 ---@return string
 local function key_part(name)
-  return percent.encode(name or M.DEFAULT_SCOPE, "@")
+  return percent.encode(name or M.DEFAULT_TENANCY, "@")
 end
 
----@param scope services.Scope
+---@param tenancy relay.Tenancy
 ---@param namespace string
----@return services.Keys
-function M.keys(scope, namespace)
+---@return relay.Keys
+function M.keys(tenancy, namespace)
   local prefix = ("airlock:%s:%s:%s:"):format(
-    key_part(scope.tenant),
-    key_part(scope.project),
+    key_part(tenancy.tenant),
+    key_part(tenancy.project),
     key_part(namespace)
   )
   return {
@@ -54,12 +55,12 @@ function M.keys(scope, namespace)
   }
 end
 
----@param scope services.Scope
+---@param tenancy relay.Tenancy
 ---@return string
-function M.describe_scope(scope)
+function M.describe_tenancy(tenancy)
   return ("tenant '%s', project '%s'"):format(
-    scope.tenant or M.DEFAULT_SCOPE,
-    scope.project or M.DEFAULT_SCOPE
+    tenancy.tenant or M.DEFAULT_TENANCY,
+    tenancy.project or M.DEFAULT_TENANCY
   )
 end
 
@@ -115,10 +116,10 @@ end
 
 --- Checks a message from the stream, which anyone who can write to Redis may have made.
 ---@param fields table<string, string>
----@param scope services.Scope with both parts
+---@param tenancy relay.Tenancy with both parts
 ---@param namespace string
 ---@return services.Call? call, policy.Denial? denial
-function M.read_message(fields, scope, namespace)
+function M.read_message(fields, tenancy, namespace)
   local function refuse(code, what)
     return nil, { code = code, message = "the message " .. what }
   end
@@ -135,7 +136,9 @@ function M.read_message(fields, scope, namespace)
     return refuse("bad_message", "has no usable 'actor.roles' and 'actor.permissions'")
   end
   for _, key in ipairs({ "tenant", "project" }) do
-    if call.actor[key] ~= scope[key] and not (call.actor[key] == nil and scope[key] == M.DEFAULT_SCOPE) then
+    if
+      call.actor[key] ~= tenancy[key] and not (call.actor[key] == nil and tenancy[key] == M.DEFAULT_TENANCY)
+    then
       return refuse("bad_message", "has an actor of another " .. key)
     end
   end

@@ -1,8 +1,10 @@
 --- Reads the URL of a Redis server. No message repeats the URL, which may hold a password.
+local errors = require("base.errors")
+
 local M = {}
 
 local DEFAULT_PORT = 6379
-local LONGEST_SOCKET_PATH = 107
+local MAX_SOCKET_PATH_BYTES = 107
 
 ---@class redis.Address
 ---@field host string?
@@ -25,7 +27,7 @@ end
 ---@param place string
 ---@return redis.Address? address, string? message
 local function parse_socket(place)
-  if not place:find("^/[^?#]+$") or #place > LONGEST_SOCKET_PATH then
+  if not place:find("^/[^?#]+$") or #place > MAX_SOCKET_PATH_BYTES then
     return nil, "a socket needs an absolute path of at most 107 bytes, as in unix:///run/redis/redis.sock"
   end
   return { path = place, shown = place }
@@ -70,6 +72,19 @@ function M.parse(url)
     address.username, address.password = unescape(username), unescape(password)
   end
   return address, message
+end
+
+--- The address of an app's `data_bus`, with its password. The URL has been checked already.
+---@param url string
+---@param secrets table<string, string>
+---@return redis.Address
+function M.with_secret(url, secrets)
+  local address = assert(M.parse(url))
+  local name = address.password and address.password:match("^{secret:(.*)}$")
+  if name then
+    address.password = errors.check("bad_app", secrets[name], "the secret '" .. name .. "' has no value")
+  end
+  return address
 end
 
 return M

@@ -11,7 +11,7 @@ local TICK_MS = 1000
 local MAX_SILENT_TICKS = 5
 
 --- What became of a command that has no value.
----@alias redis.Fate
+---@alias redis.FailureKind
 ---| "unsent" there is no connection
 ---| "denied" the server refuses the password or the database, so nothing was sent
 ---| "refused" the server answered with an error
@@ -44,8 +44,8 @@ Link.__index = Link
 ---@private
 ---@param connection redis.Connection
 ---@param why string
----@param fate redis.Fate?
-function Link:drop(connection, why, fate)
+---@param failure_kind redis.FailureKind?
+function Link:drop(connection, why, failure_kind)
   if self.connection ~= connection then
     return
   end
@@ -55,7 +55,7 @@ function Link:drop(connection, why, fate)
     connection.socket:close()
   end
   local message, was_open = "Redis at " .. self.address.shown .. ": " .. why, connection.opened.values
-  connection.opened:resolve(nil, message, fate or "unsent")
+  connection.opened:resolve(nil, message, failure_kind or "unsent")
   for index = connection.answered + 1, connection.sent do
     connection.replies[index]:resolve(nil, message, "lost")
   end
@@ -212,7 +212,7 @@ function Link:establish(connection)
 end
 
 --- Once this has returned true, a command that follows at once is written without waiting.
----@return true? open, string? message, redis.Fate? fate
+---@return true? open, string? message, redis.FailureKind? failure_kind
 function Link:open()
   local connection = self.connection
   if not connection then
@@ -237,11 +237,11 @@ end
 
 --- Redis's nil comes back as false.
 ---@param ... string|number
----@return any value, string? message, redis.Fate? fate
+---@return any value, string? message, redis.FailureKind? failure_kind
 function Link:call(...)
-  local open, message, fate = self:open()
+  local open, message, failure_kind = self:open()
   if not open then
-    return nil, message, fate
+    return nil, message, failure_kind
   end
   return send(self.connection, ...):wait()
 end
@@ -249,13 +249,13 @@ end
 --- Runs a script, by its digest once the server has told us that.
 ---@param script string
 ---@param ... string|number the count of keys, the keys and the arguments
----@return any value, string? message, redis.Fate? fate
+---@return any value, string? message, redis.FailureKind? failure_kind
 function Link:eval(script, ...)
   local digest = self.digests[script]
   if digest then
-    local value, message, fate = self:call("EVALSHA", digest, ...)
-    if not (fate == "refused" and tostring(message):find("^NOSCRIPT")) then
-      return value, message, fate
+    local value, message, failure_kind = self:call("EVALSHA", digest, ...)
+    if not (failure_kind == "refused" and tostring(message):find("^NOSCRIPT")) then
+      return value, message, failure_kind
     end
   elseif digest == nil then
     self.digests[script] = false

@@ -52,7 +52,7 @@ local TOOLS = {
   { "host_file", "object.host_file", "Give a service a file.", "name! content mime object_ref" },
 }
 
----@type table<supervisor.App, services.Caller>
+---@type table<supervisor.App, relay.Caller>
 local callers = {}
 
 ---@param app supervisor.App
@@ -66,7 +66,9 @@ local function relay(app, id, call, on_cancel)
     return responses.failure("no_provider", message:format(call.request.namespace))
   end
   callers[app] = callers[app]
-    or require("relay.caller").new(require("relay.bus").of(app.descriptor.data_bus, app.secrets))
+    or require("relay.caller").new(
+      require("relay.redis.address").with_secret(app.descriptor.data_bus.url, app.secrets)
+    )
   return callers[app]:call(id, call, on_cancel)
 end
 
