@@ -1,6 +1,6 @@
 local apps = require("app.loader")
 local contexts = require("host.execution.context")
-local evidences = require("host.execution.evidence")
+local evidences = require("host.scope.evidence")
 local executions = require("host.execution.execution")
 local fakes = require("spec.fake_sandbox")
 local task = require("base.task")
@@ -20,8 +20,7 @@ describe("an execution's life cycle", function()
       inputs = {},
       contract = {},
       store = evidences.open_store(state),
-      on_host_files_read = function() end,
-    }, sandbox)
+    }, {}, sandbox)
   end)
 
   after_each(function()
