@@ -27,7 +27,7 @@ local function execution(ending, problem_codes)
     request = { app = require("app.loader").none(), agent = "main", limits = {} },
     quota = { bytes = 1, bytes_key = "max_exec_workspace_delta_bytes" },
     collected = { artifacts = {}, problems = problems },
-    calls = { listed = {}, count = 0, cost = 0 },
+    scope = { calls = { listed = {}, count = 0, cost = 0 } },
     profile = { controls_missing = {} },
   }
 end
@@ -132,7 +132,7 @@ describe("a result", function()
   end)
 end)
 
-describe("the account of a result", function()
+describe("the summary of a result", function()
   local function with_files(names)
     local finished = result.of(execution({ exit_code = 0 }))
     for index, name in ipairs(names) do
