@@ -5,6 +5,7 @@ local new_problems = require("app.problems").new
 local schema = require("app.schema")
 local tool_schema = require("app.tool_schema")
 local yaml = require("app.yaml")
+local yaml_reader = require("app.yaml_reader")
 
 local M = {}
 
@@ -58,8 +59,7 @@ function M.parse(bytes, file_name, keeps_sound_part)
   end
   local problems = new_problems(file_name)
   local tree = yaml.parse(text, problems)
-  local document = tree
-    and schema.root.read(tree, "the descriptor", { problems = problems, root = schema.root })
+  local document = tree and yaml_reader.read(schema.root, tree, problems)
   if problems.count > 0 then
     return keeps_sound_part and document and flatten(document) or nil, problems:message(), tree
   end

@@ -1,10 +1,7 @@
---- The shapes of values that occur in several parts of a descriptor.
-local quote = require("app.problems").quote
-local shape = require("app.shape")
-
+--- The schemas of values that occur in several parts of a descriptor.
 local M = {}
 
-local LONGEST_NAME = 128
+local MAX_NAME_BYTES = 128
 
 ---@param text string
 ---@return boolean
@@ -14,42 +11,32 @@ local function stays_inside_app(text)
     and not ("/" .. text .. "/"):find("/../", 1, true)
 end
 
+M.text = { pattern = "%S", advice = "it cannot be blank" }
+
 --- Names end up in paths, URLs and Redis keys.
----@param text string
----@return boolean
-local function is_name(text)
-  return #text <= LONGEST_NAME and text:find("^[%w_\128-\255][%w_.@\128-\255-]*$") ~= nil
-end
+M.name = {
+  pattern = "^[%w_\128-\255][%w_.@\128-\255-]*$",
+  max = MAX_NAME_BYTES,
+  advice = "use letters, digits, _ and, after the first, . @ - (" .. MAX_NAME_BYTES .. " at most)",
+}
 
-M.text = shape.text(function(text)
-  return text:find("%S")
-end, "it cannot be blank")
+M.ref = {
+  accepts = stays_inside_app,
+  advice = "write a path relative to the app's directory, with '/' and without '..'",
+}
+M.variable = { pattern = "^[%a_][%w_]*$", advice = "write the name of an environment variable, without '$'" }
+M.http_url = { pattern = "^https?://%S+$", advice = "write a URL that starts with https:// or http://" }
+M.mode = { what = "mode", choices = { "native", "none", "local", "docker", "external" } }
 
-M.name =
-  shape.text(is_name, "use letters, digits, _ and, after the first, . @ - (" .. LONGEST_NAME .. " at most)")
-
-M.ref =
-  shape.text(stays_inside_app, "write a path relative to the app's directory, with '/' and without '..'")
-
-M.variable = shape.text(function(text)
-  return text:find("^[%a_][%w_]*$")
-end, "write the name of an environment variable, without '$'")
-
-M.http_url = shape.text(function(text)
-  return text:find("^https?://%S+$")
-end, "write a URL that starts with https:// or http://")
-
----@param suggestion string
+---@param advice string
 ---@param is_valid fun(amount: number): boolean
----@return shape.Shape
-function M.amount(suggestion, is_valid)
-  return shape.scalar(function(text, name)
+---@return app.Schema
+function M.amount(advice, is_valid)
+  local function convert(text)
     local value = tonumber(text:match("^%s*([%d.]+)%s*$"))
-    if value and value < 2 ^ 53 and is_valid(value) then
-      return value
-    end
-    return nil, string.format("%s is not valid for %s; %s", quote(text), quote(name), suggestion)
-  end)
+    return value and value < 2 ^ 53 and is_valid(value) and value or nil
+  end
+  return { convert = convert, advice = advice }
 end
 
 M.cost = M.amount("write a number such as 5 or 0.25", function(value)
@@ -59,7 +46,5 @@ end)
 M.seconds = M.amount("write a number of seconds above zero", function(value)
   return value > 0 and value < 2 ^ 32
 end)
-
-M.mode = shape.one_of("mode", { "native", "none", "local", "docker", "external" })
 
 return M

@@ -1,11 +1,8 @@
---- The shape of app.yaml.
+--- The schema of app.yaml.
 local fields = require("app.fields")
 local json = require("base.json")
 local limits = require("policy.limits")
-local mode_schema = require("app.mode_schema")
 local quote = require("app.problems").quote
-local service_schema = require("app.service_schema")
-local shape = require("app.shape")
 local tool_schema = require("app.tool_schema")
 
 local M = {}
@@ -20,6 +17,25 @@ local M = {}
 ---@field external app.External?
 ---@field limits table<string, limits.Value> only those that were given
 
+---@class app.Docker
+---@field image string?
+---@field network string? of the supervisor's container
+
+---@class app.External
+---@field engine string?
+---@field address string?
+---@field token string? the name of a secret
+---@field job string?
+---@field namespace string?
+---@field region string?
+---@field ca_file string?
+---@field cert_file string?
+---@field key_file string?
+---@field store string? a file:// URL
+---@field s3 app.S3?
+---@field start_timeout_s number?
+---@field line integer
+
 ---@class app.Secret
 ---@field env string?
 ---@field file string?
@@ -29,7 +45,7 @@ local M = {}
 ---@field max_calls integer?
 ---@field max_cost number?
 ---@field per_user_daily app.Budget?
----@field day string? at a far end, the day that its slice is of
+---@field day string? on a remote worker, the day that its slice is of
 
 ---@class app.Agent
 ---@field runtime app.Runtime
@@ -47,115 +63,188 @@ local M = {}
 local call_count = fields.amount("write a whole number, 0 or more", function(value)
   return value % 1 == 0
 end)
-local cost = fields.cost
+local absolute_path = { pattern = "^/", advice = "write an absolute path" }
 
-local absolute_path = shape.text(function(text)
-  return text:find("^/")
-end, "write an absolute path")
-
-local url = shape.text(function(text)
-  return text:find("^%a[%w+.-]*://%S+$")
-end, "write a URL that starts with its scheme, such as https://")
-
-local limit = shape.scalar(function(text, key)
-  return limits.parse(key, text)
-end)
-
-local s3 = shape.record({
-  endpoint = fields.http_url,
-  bucket = fields.name,
-  region = fields.name,
-  prefix = fields.ref,
-  access_key = fields.name,
-  secret_key = fields.name,
-}, { required = { "endpoint", "bucket", "access_key", "secret_key" } })
-
-local runtime_fields = {
-  mode = fields.mode,
-  container_strategy = shape.one_of("container strategy", { "split", "combined" }),
-  profile = fields.text,
-  host_paths = shape.map(absolute_path, absolute_path),
-  docker = mode_schema.docker,
-  external = mode_schema.external(s3, absolute_path),
+local s3 = {
+  fields = {
+    endpoint = fields.http_url,
+    bucket = fields.name,
+    region = fields.name,
+    prefix = fields.ref,
+    access_key = fields.name,
+    secret_key = fields.name,
+  },
+  required = { "endpoint", "bucket", "access_key", "secret_key" },
 }
-for _, key in ipairs(limits.keys) do
-  runtime_fields[key] = limit
-end
 
-local runtime = shape.record(runtime_fields, {
+local docker = {
+  fields = {
+    image = { pattern = "^%w[%w._/:@-]*$", advice = "write an image's name, such as airlock:latest" },
+    network = fields.text,
+  },
+}
+
+local external = {
+  fields = {
+    engine = { what = "engine", choices = { "nomad" } },
+    address = fields.http_url,
+    token = fields.name,
+    job = fields.name,
+    namespace = fields.name,
+    region = fields.name,
+    ca_file = absolute_path,
+    cert_file = absolute_path,
+    key_file = absolute_path,
+    store = { pattern = "^file:///.", advice = "write file:///PATH; a bucket goes under 's3'" },
+    s3 = s3,
+    start_timeout_s = fields.seconds,
+  },
+  finish = function(record, lines, line, problems)
+    record.line = line
+    if lines.store and lines.s3 then
+      problems:add(line, "'external' has two snapshot stores", "keep either 'store' or 's3'")
+    end
+  end,
+}
+
+local runtime = {
+  fields = {
+    mode = fields.mode,
+    container_strategy = { what = "container strategy", choices = { "split", "combined" } },
+    profile = fields.text,
+    host_paths = { keys = absolute_path, values = absolute_path },
+    docker = docker,
+    external = external,
+  },
   finish = function(record, lines)
     record.limits, record.profile_line = {}, lines.profile
     for _, key in ipairs(limits.keys) do
       record.limits[key], record[key] = record[key], nil
     end
   end,
-})
+}
+local limit = {
+  convert = function(text, key)
+    return limits.parse(key, text)
+  end,
+}
+for _, key in ipairs(limits.keys) do
+  runtime.fields[key] = limit
+end
 
-local secret = shape.record({ env = fields.variable, file = fields.text }, {
+local secret = {
+  fields = { env = fields.variable, file = fields.text },
   finish = function(record, lines, line, problems)
     record.line = line
     if (lines.env == nil) == (lines.file == nil) then
       problems:add(line, "a secret needs exactly one source", "write {env: NAME} or {file: PATH}")
     end
   end,
-})
+}
 
-local budget = shape.record({
-  max_calls = call_count,
-  max_cost = cost,
-  per_user_daily = shape.record({ max_calls = call_count, max_cost = cost }),
-})
+local budget = {
+  fields = {
+    max_calls = call_count,
+    max_cost = fields.cost,
+    per_user_daily = { fields = { max_calls = call_count, max_cost = fields.cost } },
+  },
+}
 
-local agent = shape.record({ runtime = runtime, budget = budget, tools = tool_schema.tools }, {
+local agent = {
+  fields = { runtime = runtime, budget = budget, tools = tool_schema.tools },
   finish = function(record, _, _, problems)
     record.runtime = record.runtime or { limits = {} }
     record.tools = record.tools or json.array()
     tool_schema.check_unique_aliases(record.tools, problems)
   end,
-})
+}
 
-local hosting = shape.record({ directory = fields.text, s3 = s3 }, {
+local hosting = {
+  fields = { directory = fields.text, s3 = s3 },
   finish = function(_, lines, line, problems)
     if (lines.directory == nil) == (lines.s3 == nil) then
       problems:add(line, "'hosting' needs exactly one place", "write {directory: PATH} or {s3: {...}}")
     end
   end,
-})
+}
+
+local service = {
+  fields = { ref = fields.ref },
+  required = { "ref" },
+  finish = function(record, lines, line, problems)
+    record.line = line
+    if record.ref and record.ref:find("%.py$") then
+      problems:add(lines.ref, quote(record.ref) .. " is not a Lua module", "write the provider in Lua")
+    end
+  end,
+}
+
+local data_bus = {
+  fields = {
+    url = {
+      convert = function(text)
+        local address, message = require("relay.redis.address").parse(text)
+        return address and text, message and "the URL of the data bus is not valid: " .. message
+      end,
+    },
+    lease_s = fields.amount("write a number of seconds from 0.1 to 3600", function(value)
+      return value >= 0.1 and value <= 3600
+    end),
+  },
+  required = { "url" },
+}
 
 --- Never repeats the name, which may be a secret's value put in the wrong place.
----@param record table
+---@param config table
 ---@param lines table<string, integer>
 ---@param _ integer
 ---@param problems app.Problems
-local function check_secret_names(record, lines, _, problems)
-  service_schema.check_password(record, lines, problems)
-  mode_schema.check_secret_names(record, problems)
-  local settings = record.hosting and record.hosting.s3 or {}
-  for _, key in ipairs({ "access_key", "secret_key" }) do
-    if settings[key] and not (record.secrets or {})[settings[key]] then
-      problems:add(
-        lines.hosting,
-        quote(key) .. " names no secret",
-        "give the name of one under config.secrets"
-      )
+local function check_secret_names(config, lines, _, problems)
+  local function check(name, what, line)
+    if name and not (config.secrets or {})[name] then
+      problems:add(line, what .. " names no secret", "give the name of one under config.secrets")
     end
+  end
+  local function check_bucket(bucket, line)
+    check(bucket and bucket.access_key, "'access_key'", line)
+    check(bucket and bucket.secret_key, "'secret_key'", line)
+  end
+  local bus_url = config.data_bus and config.data_bus.url or ""
+  check(bus_url:match("{secret:([^}]*)}"), "the password of the data bus", lines.data_bus)
+  check_bucket(config.hosting and config.hosting.s3, lines.hosting)
+  local holders = { config.execution }
+  for _, holder in pairs(config.agents or {}) do
+    table.insert(holders, holder)
+  end
+  for _, holder in ipairs(holders) do
+    local settings = (holder.runtime or {}).external or {}
+    check(settings.token, "'token'", settings.line)
+    check_bucket(settings.s3, settings.line)
   end
 end
 
-local config = shape.record({
-  execution = shape.record({ runtime = runtime }),
-  secrets = shape.map(fields.name, secret),
-  settings = shape.free_map,
-  storage = fields.text,
-  hosting = hosting,
-  consent_url = url,
-  tenant = fields.name,
-  project = fields.name,
-  data_bus = service_schema.data_bus,
-  services = service_schema.services,
-  agents = shape.map(fields.name, agent),
-}, { finish = check_secret_names, also = "values for your own tools go under config.settings" })
+local config = {
+  fields = {
+    execution = { fields = { runtime = runtime } },
+    secrets = { keys = fields.name, values = secret },
+    settings = { type = "object" },
+    storage = fields.text,
+    hosting = hosting,
+    consent_url = {
+      pattern = "^%a[%w+.-]*://%S+$",
+      advice = "write a URL that starts with its scheme, such as https://",
+    },
+    tenant = fields.name,
+    project = fields.name,
+    data_bus = data_bus,
+    services = { keys = fields.name, values = service },
+    agents = { keys = fields.name, values = agent },
+  },
+  finish = check_secret_names,
+  also = "values for your own tools go under config.settings",
+}
 
-M.root = shape.record({ id = fields.name, config = config })
+---@type app.Schema
+M.root = { fields = { id = fields.name, config = config } }
 
 return M

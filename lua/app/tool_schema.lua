@@ -1,8 +1,7 @@
---- The shape of an agent's list of tools.
+--- The schema of an agent's list of tools.
 local fields = require("app.fields")
+local json = require("base.json")
 local quote = require("app.problems").quote
-local service_schema = require("app.service_schema")
-local shape = require("app.shape")
 local suggest = require("policy.suggest")
 
 local M = {}
@@ -170,38 +169,58 @@ local function finish_tool(tool, lines, line, problems)
   settle_alias(tool, lines, problems)
 end
 
-local claims = shape.list(fields.text, "write [claim, ...]")
+local claims = { items = fields.text, advice = "write [claim, ...]" }
 
-local rule = shape.record({
-  grants = claims,
-  account = shape.record(
-    { provider = fields.text, claims = claims },
-    { required = { "provider", "claims" } }
-  ),
-  cost = fields.cost,
-  timeout_s = fields.seconds,
-})
+local rule = {
+  fields = {
+    grants = claims,
+    account = { fields = { provider = fields.text, claims = claims }, required = { "provider", "claims" } },
+    cost = fields.cost,
+    timeout_s = fields.seconds,
+  },
+}
 
-local argument = shape.scalar(function(text)
-  return text
-end)
+local operation = {
+  convert = function(text)
+    local known, hint = require("relay.operations").of(text)
+    return known and text, hint and "there is no operation " .. quote(text) .. "; " .. hint
+  end,
+}
 
-M.tools = shape.list(shape.record({
-  kind = shape.one_of("kind", { "lua", "python", "mcp", "named_service" }),
-  alias = fields.text,
-  ref = fields.ref,
-  allowed = shape.list(fields.text, "write [name, ...], or [] for no tool; without the key, all are allowed"),
-  config = shape.free_map,
-  runtime = shape.map(fields.text, fields.mode),
-  command = shape.list(argument, "write [program, argument, ...]"),
-  url = fields.http_url,
-  headers = shape.map(fields.text, argument),
-  env = shape.map(fields.variable, argument),
-  python = fields.text,
-  rules = shape.map(fields.text, rule),
-  bind = shape.map(fields.text, shape.one_of("field of the identity", IDENTITY_FIELDS)),
-  namespaces = service_schema.namespaces,
-}, { finish = finish_tool }))
+local namespace = {
+  fields = { allowed = { items = operation }, timeout_s = fields.seconds },
+  finish = function(record)
+    record.allowed = record.allowed or json.array()
+  end,
+}
+
+local any_text = { type = "string" }
+
+---@type app.Schema
+M.tools = {
+  items = {
+    fields = {
+      kind = { what = "kind", choices = { "lua", "python", "mcp", "named_service" } },
+      alias = fields.text,
+      ref = fields.ref,
+      allowed = {
+        items = fields.text,
+        advice = "write [name, ...], or [] for no tool; without the key, all are allowed",
+      },
+      config = { type = "object" },
+      runtime = { keys = fields.text, values = fields.mode },
+      command = { items = any_text, advice = "write [program, argument, ...]" },
+      url = fields.http_url,
+      headers = { keys = fields.text, values = any_text },
+      env = { keys = fields.variable, values = any_text },
+      python = fields.text,
+      rules = { keys = fields.text, values = rule },
+      bind = { keys = fields.text, values = { what = "field of the identity", choices = IDENTITY_FIELDS } },
+      namespaces = { keys = fields.name, values = namespace },
+    },
+    finish = finish_tool,
+  },
+}
 
 ---@param tools app.ToolEntry[]
 ---@param problems app.Problems

@@ -150,7 +150,11 @@ end
 ---@param given any
 ---@return any
 function Reader:open(schema, given)
-  local wanted, found = M.type_of(schema), json.type(given)
+  local wanted = schema.type or M.type_of(schema)
+  if wanted == "string" and type(given) == "string" then
+    return given
+  end
+  local found = json.type(given)
   if wanted and found ~= wanted and not (found == "integer" and wanted == "number") then
     return self:refuse_type(schema, given)
   end
@@ -161,7 +165,10 @@ end
 ---@param container table
 ---@return function, any, any
 function Reader.members(_, container)
-  return (container[1] ~= nil and ipairs or pairs)(container)
+  if container[1] ~= nil then
+    return ipairs(container)
+  end
+  return next, container
 end
 
 ---@param _ schema.Schema
@@ -175,33 +182,25 @@ end
 ---@type fun(self: schema.Reader, schema: schema.Schema, record: table, lines: table, given: any)?
 Reader.finish = nil
 
+--- Whether a value of the right type passes the checks that do not look inside it.
 ---@param schema schema.Schema
 ---@param value any
 ---@return boolean
-local function fits(schema, value)
+function M.fits(schema, value)
   if schema.min or schema.max then
     local size = type(value) == "number" and value or #value
     if size < (schema.min or size) or size > (schema.max or size) then
       return false
     end
   end
-  local is_a_choice = not schema.choices
-  for _, choice in ipairs(schema.choices or NONE) do
-    is_a_choice = is_a_choice or value == choice
+  for index = 1, schema.choices and #schema.choices or 0 do
+    if value == schema.choices[index] then
+      return true
+    end
   end
-  return is_a_choice
+  return not schema.choices
     and (not schema.pattern or value:find(schema.pattern) ~= nil)
     and (not schema.accepts or schema.accepts(value))
-end
-
----@param schema schema.Schema
----@param given any
----@return any
-local function prepared(schema, given)
-  if schema.prepare then
-    return schema.prepare(given)
-  end
-  return given
 end
 
 ---@type fun(reader: schema.Reader, schema: schema.Schema, given: any): any
@@ -209,41 +208,32 @@ local read
 
 ---@param reader schema.Reader
 ---@param schema schema.Schema
----@param given any
----@param key string|integer
----@return any
-local function read_member(reader, schema, given, key)
-  local depth = #reader + 1
-  reader[depth] = key
-  local value = read(reader, schema, given)
-  reader[depth] = nil
-  return value
-end
-
----@param reader schema.Reader
----@param schema schema.Schema
 ---@param object table
 ---@return table
 local function read_fields(reader, schema, object)
-  local record, lines = {}, (schema.required or reader.finish) and {}
-  for key, member, line in reader:members(object) do
+  local record, lines, depth = {}, reader.finish and {}, #reader + 1
+  for key, given, line in reader:members(object) do
     local field = schema.fields[key]
-    local given = field and prepared(field, member)
+    if field and field.prepare then
+      given = field.prepare(given)
+    end
     if not field then
-      local meant = not schema.is_open and reader:refuse_unknown(schema, key, member, line)
+      local meant = not schema.is_open and reader:refuse_unknown(schema, key, given, line)
       if meant then
         lines[meant] = lines[meant] or line
       end
     elseif given ~= nil and not reader:is_absent(field, given) then
-      record[key] = read_member(reader, field, given, key)
+      reader[depth] = key
+      record[key] = read(reader, field, given)
+      reader[depth] = nil
       if lines then
-        lines[key] = line or true
+        lines[key] = line
       end
     end
   end
-  for _, key in ipairs(schema.required or NONE) do
-    if not lines[key] then
-      reader:refuse_missing(key, object)
+  for index = 1, schema.required and #schema.required or 0 do
+    if (lines or record)[schema.required[index]] == nil then
+      reader:refuse_missing(schema.required[index], object)
     end
   end
   if reader.finish then
@@ -258,12 +248,17 @@ end
 ---@return table
 local function read_each(reader, schema, container)
   local each, result = schema.items or schema.values, schema.items and json.array() or {}
-  for key, member in reader:members(container) do
-    local given = prepared(each, member)
+  local depth = #reader + 1
+  for key, given in reader:members(container) do
+    if each.prepare then
+      given = each.prepare(given)
+    end
     if given ~= nil then
-      result[schema.items and #result + 1 or key] = read_member(reader, each, given, key)
+      reader[depth] = key
+      result[schema.items and #result + 1 or key] = read(reader, each, given)
     end
   end
+  reader[depth] = nil
   return result
 end
 
@@ -271,7 +266,7 @@ function read(reader, schema, given)
   local value = reader:open(schema, given)
   if value == nil then
     return nil
-  elseif not fits(schema, value) then
+  elseif not M.fits(schema, value) then
     return reader:refuse(schema, given)
   elseif schema.fields then
     value = read_fields(reader, schema, value)
@@ -307,7 +302,8 @@ function M.reader(methods)
   return function(schema, document, state)
     local reader = setmetatable(state or {}, methods)
     reader.root = schema
-    return read(reader, schema, prepared(schema, document == nil and json.null or document))
+    local given = document == nil and json.null or document
+    return read(reader, schema, schema.prepare and schema.prepare(given) or given)
   end
 end
 
