@@ -42,7 +42,7 @@ describe("a long list of changes", function()
 
   for _, step in ipairs({
     { "chosen from", selection.choose, changes, {}, "overwrite" },
-    { "reviewed", require("host.changes.review").run, reviewer, changes },
+    { "reviewed", require("host.changes.assessment").ask_policy, reviewer, changes },
     { "closed over", selection.close_over_dependencies, changes },
     { "searched for conflicts", selection.conflicts, changes },
     { "reported", require("host.changes.report").of, changes, {}, {} },

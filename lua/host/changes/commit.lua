@@ -51,7 +51,7 @@ local function make_plan(commit)
   commit.overlay:show_progress({ phase = "reviewing", done = 0, total = 0 })
   local unchanged = selection.choose(changes, options.paths, options.strategy)
   if options.skips_ignored and changes[1] then
-    selection.skip_ignored(changes, commit.survey())
+    selection.skip_ignored(changes, commit.diff_scan())
   end
   local assessment = assessments.run(commit, changes)
   local conflicts = options.strategy == "fail-on-conflict" and selection.conflicts(changes) or {}

@@ -5,12 +5,12 @@ local errors = require("base.errors")
 local json = require("base.json")
 local limits = require("policy.limits")
 local paced = require("host.changes.paced")
-local quote = require("native.json").quote
 local pathname = require("base.pathname")
+local quote = require("native.json").quote
 local revisions = require("host.changes.revisions")
+local scans = require("host.changes.scan")
 local selection = require("host.changes.selection")
 local summaries = require("host.changes.summary")
-local surveys = require("host.changes.survey")
 
 local M = {}
 
@@ -134,13 +134,13 @@ end
 --- Looking closer at some paths does not take back what the same reviewer has seen of the others. What the
 --- diff says would stay behind has not been shown as something that is applied.
 ---@param diff changes.Diff
----@param survey changes.Survey
+---@param diff_scan changes.DiffScan
 ---@param shown changes.Change[]
 ---@param options changes.DiffOptions
-local function take_fingerprints(diff, survey, shown, options)
+local function take_fingerprints(diff, diff_scan, shown, options)
   local earlier = options.paths[1] and revisions.shown_to(diff.overlay, options.reviewer)
-  local changes = earlier and survey.changes or shown
-  local fingerprints = survey:fingerprints(changes)
+  local changes = earlier and diff_scan.changes or shown
+  local fingerprints = diff_scan:fingerprints(changes)
   for _, change in paced.forwards(changes) do
     local fingerprint = fingerprints[change.path]
     if change.is_shown and selection.is_written(change) or earlier and earlier[fingerprint] then
@@ -233,14 +233,14 @@ end
 function M.prepare(job, options)
   local overlay, worker = job.overlay, job.worker
   local call_count = revisions.call_count(overlay)
-  local survey = surveys.take(worker, overlay, options.format)
-  local shown, unchanged = choose(survey.changes, options)
+  local diff_scan = scans.for_diff(worker, overlay, options.format)
+  local shown, unchanged = choose(diff_scan.changes, options)
   local assessor = { overlay = overlay, worker = worker, ask = job.ask, only_looks = true }
-  function assessor.survey()
-    return survey
+  function assessor.diff_scan()
+    return diff_scan
   end
-  local assessment = assessments.run(assessor, survey.changes)
-  local marks = survey:marks(options.format == "patch" and mark_in_patch or is_shown)
+  local assessment = assessments.run(assessor, diff_scan.changes)
+  local marks = diff_scan:marks(options.format == "patch" and mark_in_patch or is_shown)
   local diff = setmetatable({
     overlay = overlay,
     worker = worker,
@@ -250,7 +250,7 @@ function M.prepare(job, options)
     overtaking = job.overtaking,
   }, Diff)
   diff.omitted = check_size(worker, marks, options)
-  take_fingerprints(diff, survey, shown, options)
+  take_fingerprints(diff, diff_scan, shown, options)
   if options.format ~= "tar" then
     local summary = summaries.lines(worker, shown, assessment, unchanged)
     diff.start = (options.format == "json" and as_json or as_comments)(shown, summary)

@@ -206,7 +206,7 @@ end
 ---@param changes changes.Change[]
 ---@param assessor changes.Assessor
 function M.guard(repositories, changes, assessor)
-  local survey = assessor.survey
+  local diff_scan = assessor.diff_scan
   for _, change in paced.forwards(repositories[1] and changes or {}) do
     local repository = change.repository
     local is_guarded = repository and not repository.is_new and not repository.is_removed
@@ -220,8 +220,8 @@ function M.guard(repositories, changes, assessor)
   selection.close_over_dependencies(changes)
   local marks
   local function compare(repository)
-    marks = marks or survey():marks_of(changes, selection.is_written)
-    return survey().worker:call({ type = "refs", repository = repository.path, marks = marks })
+    marks = marks or diff_scan():marks_of(changes, selection.is_written)
+    return diff_scan().worker:call({ type = "refs", repository = repository.path, marks = marks })
   end
   for _, repository in ipairs(repositories) do
     if not repository.is_removed then

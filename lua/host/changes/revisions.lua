@@ -13,9 +13,9 @@ local log = require("base.log")
 local paced = require("host.changes.paced")
 local pathname = require("base.pathname")
 local reports = require("host.changes.report")
+local scans = require("host.changes.scan")
 local selection = require("host.changes.selection")
 local semaphore = require("base.semaphore")
-local surveys = require("host.changes.survey")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -143,7 +143,7 @@ local function load_revision(overlay, name)
   if not text or text:sub(1, #HEADER) ~= HEADER then
     return nil
   end
-  local shown, length = {}, surveys.FINGERPRINT_LENGTH
+  local shown, length = {}, scans.FINGERPRINT_LENGTH
   for count = 1, (#text - #HEADER) / length do
     shown[text:sub(#HEADER + (count - 1) * length + 1, #HEADER + count * length)] = true
     if count % STRIDE == 0 then
@@ -278,7 +278,7 @@ function M.check(commit, changes)
     return
   end
   local shown = load_revision(overlay, name --[[@as string]])
-  local fingerprints = shown and commit.survey():fingerprints(written)
+  local fingerprints = shown and commit.diff_scan():fingerprints(written)
   for _, change in paced.forwards(written) do
     unseen[#unseen + 1] = not (shown and fingerprints and shown[fingerprints[change.path]]) and change.path
       or nil

@@ -21,8 +21,8 @@ M.IGNORED = "git ignores it"
 ---@field repository changes.Repository? that it lies in
 ---@field git_path string? from there
 ---@field staged {ours: string?, theirs: string?}? digests, if it is git's index
----@field ignored_at string? the topmost path that git ignores and that is it or holds it; only in a survey
----@field is_expressed boolean? the survey's format can say it
+---@field ignored_at string? the topmost ignored path that is it or holds it; only in a diff's scan
+---@field is_expressed boolean? the diff's format can say it
 ---@field is_shown boolean? by a diff
 ---@field is_folded boolean? into a count of ignored files
 
@@ -111,10 +111,10 @@ end
 
 --- Leaves out what git on the host ignores.
 ---@param changes changes.Change[]
----@param survey changes.Survey
-function M.skip_ignored(changes, survey)
+---@param diff_scan changes.DiffScan
+function M.skip_ignored(changes, diff_scan)
   for _, change in paced.forwards(changes) do
-    if change.fate == "applied" and (survey:find(change.path) or {}).ignored_at then
+    if change.fate == "applied" and (diff_scan:find(change.path) or {}).ignored_at then
       M.set_aside(change, "skipped", M.IGNORED)
     end
   end

@@ -7,7 +7,7 @@ local inventories = require("host.changes.inventory")
 local log = require("base.log")
 local notes = require("host.changes.notes")
 local pathname = require("base.pathname")
-local surveys = require("host.changes.survey")
+local scans = require("host.changes.scan")
 local task = require("base.task")
 local undos = require("host.changes.undo")
 local upper = require("host.changes.upper")
@@ -197,15 +197,15 @@ function Commits:commit_alone(overlay, options, run)
   for job in pairs(self.diffing) do
     job.overtaking[#job.overtaking + 1] = job.overlay.session_id == overlay.session_id and commit or nil
   end
-  local end_survey
-  commit.survey, end_survey = surveys.on_demand(self.spawner, overlay)
+  local end_diff_scan
+  commit.diff_scan, end_diff_scan = scans.for_diff_on_demand(self.spawner, overlay)
   local job = { spawner = self.spawner, layers = overlay, writes = true }
   function job.on_progress(progress)
     overlay:show_progress(progress)
   end
   local function finish()
     overlay:show_progress(nil)
-    end_survey()
+    end_diff_scan()
     warn_if_stale(overlay.session_id, pcall(self.refresh, self, commit))
     self.committing[overlay.source] = nil
     done:resolve()
