@@ -13,6 +13,14 @@ from harness import REPOSITORY
     [
         ("src/spawner/new.c", '#include "plan/plan.h"', None),
         ("src/spawner/new.c", '#include "script/binding.h"', "src/spawner may not use src/script"),
+        ("src/net/server/pump.c", '#include "net/server/exchange.h"', None),
+        (
+            "src/net/server/pump.c",
+            '#include "net/server/response.h"',
+            "may not use src/net/server/response.h",
+        ),
+        ("src/net/server/new.c", '#include "net/server/exchange.h"', "src/net may not use"),
+        ("lua/supervisor/new.lua", 'require("host.api.server")', "lua/supervisor may not use lua/host/api"),
         ("lua/cli/new.lua", 'require("host.api.server")', None),
         ("lua/host/session/new.lua", 'local x = require("host.api.server")', "may not use lua/host/api"),
         ("lua/base/new.lua", 'require("cli." .. name)', "lua/base may not use lua/cli"),
