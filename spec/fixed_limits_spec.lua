@@ -2,10 +2,7 @@
 local fd = require("native.fd")
 local host = require("supervisor.host")
 local journals = require("supervisor.journal")
-local pools = require("host.server.pool.pool")
-local task = require("base.task")
 local uv = require("luv")
-local yards = require("host.server.pool.yard")
 
 local MIB = 1024 * 1024
 
@@ -43,39 +40,5 @@ describe("an app's events", function()
       assert.equal(8 * pings, events)
     end
     host.channel = nil
-  end)
-end)
-
-describe("the pool", function()
-  it("drops the kind that was used longest ago to make room for a ninth", function()
-    local pool, closed = pools.new(), {}
-    for index, used_ms in ipairs({ 5, 6, 1, 7, 8, 2, 3, 4 }) do
-      assert.same({}, closed)
-      pool.kinds[index] = {
-        used_ms = used_ms,
-        close = function()
-          table.insert(closed, index)
-        end,
-      }
-      pool:make_room()
-    end
-    assert.same({ 3 }, closed)
-  end)
-
-  it("builds nothing while 32 sandboxes are being taken apart", function()
-    local yard, built = yards.new(), 0
-    local function build()
-      yard:await_room()
-      built = built + 1
-    end
-    for dying = 31, 32 do
-      yard.dying = dying
-      task.start(build)
-    end
-    assert.equal(1, built)
-    local done, nothing = task.future(), function() end
-    done:resolve()
-    task.start(yard.take_apart, yard, { ended = done, gone = done, handle = { dismiss = nothing } }, nothing)
-    assert.equal(2, built)
   end)
 end)

@@ -1,4 +1,4 @@
-local plan_split = require("sandbox.plan_split")
+local plan_split = require("sandbox.pool.plan_split")
 local plans = require("sandbox.plan")
 
 describe("dividing a plan", function()
@@ -23,11 +23,11 @@ describe("dividing a plan", function()
   end
 
   --- `wanted` says of each entry which half has it.
-  local function assert_halves(plan, wanted)
-    local mould, rest = plan_split.split(plan)
+  local function assert_halves(plan, wanted, shareable_masks)
+    local base, rest = plan_split.split(plan, shareable_masks)
     local found = {}
     for entry in pairs(wanted) do
-      found[entry] = has(mould, entry) and (has(rest, entry) and "both" or "mould")
+      found[entry] = has(base, entry) and (has(rest, entry) and "both" or "base")
         or has(rest, entry) and "rest"
         or "neither"
     end
@@ -35,18 +35,16 @@ describe("dividing a plan", function()
   end
 
   local function assert_whole(plan)
-    local mould, rest = plan_split.split(plan)
-    assert.is_nil(mould)
-    assert.equal(plan, rest)
+    assert.is_nil((plan_split.split(plan)))
   end
 
-  it("gives the mould what is fixed, and a place for each writable area", function()
+  it("gives the base what is fixed, and a place for each writable area", function()
     assert_halves(plan_of("link /bin", "program /airlock/tool", "space /workspace", "temp /var/tmp"), {
-      ["bind /usr"] = "mould",
-      ["link /bin"] = "mould",
-      ["program /airlock/tool"] = "mould",
+      ["bind /usr"] = "base",
+      ["link /bin"] = "base",
+      ["program /airlock/tool"] = "base",
       ["space /workspace"] = "rest",
-      ["directory /workspace"] = "mould",
+      ["directory /workspace"] = "base",
       ["temp /var/tmp"] = "rest",
       ["temp /dev/shm"] = "rest",
       ["directory /dev/shm"] = "neither",
@@ -69,32 +67,42 @@ describe("dividing a plan", function()
     assert_halves(plan_of("mask /var/all", "overlay /var/all/one"), { ["mask /var/all"] = "rest" })
   end)
 
+  it("gives the base a mask that the view can vouch for, unless something lies in it or over it", function()
+    local masks = { "mask /usr/a", "mask /usr/b", "mask /usr/c", "mask /var/d" }
+    assert_halves(plan_of("overlay /usr/b/work", "ro_overlay /var", unpack(masks)), {
+      ["mask /usr/a"] = "base",
+      ["mask /usr/b"] = "rest",
+      ["mask /usr/c"] = "rest",
+      ["mask /var/d"] = "rest",
+    }, { ["/usr/a"] = true, ["/usr/b"] = true, ["/var/d"] = true })
+  end)
+
   it("masks the top of a place that the view lacks, with all that was in it", function()
     assert_halves(
       plan_of("overlay /home/me/work", "space /home/sandbox", "file /home/note", "file /homely"),
       {
-        ["directory /home"] = "mould",
+        ["directory /home"] = "base",
         ["mask /home"] = "rest",
         ["directory /home/sandbox"] = "neither",
         ["file /home/note"] = "rest",
-        ["file /homely"] = "mould",
+        ["file /homely"] = "base",
       }
     )
   end)
 
   it("masks no bind for that", function()
     assert_halves(plan_of("bind /opt/tool", "overlay /opt/mine/work", "overlay /work"), {
-      ["bind /opt/tool"] = "mould",
+      ["bind /opt/tool"] = "base",
       ["mask /opt"] = "neither",
       ["mask /opt/mine"] = "rest",
-      ["directory /work"] = "mould",
+      ["directory /work"] = "base",
       ["mask /work"] = "neither",
     })
   end)
 
   it("makes room for the account files and the bridge", function()
     local plan = plan_of()
-    assert_halves(plan, { ["file /etc/passwd"] = "mould", ["mask /supervisor-socket"] = "neither" })
+    assert_halves(plan, { ["file /etc/passwd"] = "base", ["mask /supervisor-socket"] = "neither" })
     plan = plan_of("bind /etc")
     plan.bridge = true
     assert_halves(plan, {
@@ -104,11 +112,11 @@ describe("dividing a plan", function()
     })
   end)
 
-  it("makes one mould of plans that differ in ids, limits and the names of shares", function()
+  it("makes one base of plans that differ in ids, limits and the names of shares", function()
     local one, other = plan_of("overlay /home/a/x"), plan_of("writable /home/b")
     one.uid, one.memory_bytes = 1000, 1
-    local mould, rest = plan_split.split(one)
-    assert.same(mould, (plan_split.split(other)))
+    local base, rest = plan_split.split(one)
+    assert.same(base, (plan_split.split(other)))
     assert.same({ 1000, 1 }, { rest.uid, rest.memory_bytes })
   end)
 

@@ -130,8 +130,8 @@ local function check_start(deployment, given, context)
   local agent = apps.agent(served.app, given.agent)
   request.shown = deployment.policies.shown
   request.server = { environment = deployment.policies.environment }
-  served.decisions:ask(require("host.execution.decision").question(request --[[@as any]], agent))
-  deployment.policies:decide(given.session_profile or "strict")
+  deployment.policies:decide(require("host.execution.decision").question(request --[[@as any]], agent))
+  deployment.policies:decide_session({ profile = given.session_profile or "strict" })
 end
 
 ---@param tools mcp.Tool[]

@@ -13,8 +13,8 @@ local M = {}
 ---@field app app.App
 ---@field supervisor execution.Supervisor? absent from what serves a server without apps
 ---@field hosting execution.Hosting?
----@field decisions server.Decisions
----@field pool pool.Pool
+---@field decisions session.Policies
+---@field pool table<string, pool.Pool>
 
 ---@class deployment.Deployment
 ---@field apps app.App[] the first is the default
@@ -22,7 +22,7 @@ local M = {}
 ---@field number integer 1 at the start, and one more with each reload
 ---@field notes string[] for whoever asked for the reload
 ---@field private_paths string[] of every app, which no sandbox may see
----@field pools pool.Pool[]
+---@field pools table<string, pool.Pool> by the app's id, once it has been used
 ---@field package by_id table<string, deployment.App>
 ---@field package default deployment.App
 ---@field private holders integer
@@ -55,14 +55,13 @@ function M.load(paths, store, earlier, shown, secrets_are_optional)
       app = app,
       supervisor = supervisor,
       hosting = hosting and require("host.execution.hosting").open(app, store, earlier_apps[index]),
-      pool = require("host.server.pool.pool").new(),
-      decisions = require("host.server.decisions").new(supervisor or deployment.policies.shipped),
+      pool = deployment.pools,
+      decisions = deployment.policies,
     }
     deployment.default = deployment.default or served
     if app.id then
       deployment.by_id[app.id] = served
     end
-    table.insert(deployment.pools, served.pool)
     provision.add_private_paths(app, deployment.private_paths)
   end
   return deployment
@@ -86,7 +85,7 @@ function Deployment:hold()
 end
 
 function Deployment:empty_pools()
-  for _, pool in ipairs(self.pools) do
+  for _, pool in pairs(self.pools) do
     pool:empty()
   end
 end

@@ -51,7 +51,7 @@ end
 ---@field awaited boolean? the host has little else to do meanwhile, so init may take its core
 ---@field awaits_writable boolean? its second plan will bring a writable share
 ---@field template integer? the uid of a template's sandbox to nest it in
----@field mould integer? the id of one to start from
+---@field mould integer? the id of a base namespace to start from
 
 --- The namespaces are made while the caller works out the plan.
 ---@param spawner sandbox.Spawner
@@ -94,19 +94,17 @@ end
 
 ---@param setup sandbox.Setup
 function Native:prepare(setup)
-  local lease = self.leased:wait()
+  -- These load while the spawner makes the namespaces.
+  local plans, specs = require("sandbox.plan"), require("sandbox.spec")
+  local spec = specs.for_program(setup.decision, setup.private_paths, setup.directories)
+  spec.ids = self.pinned_ids
+  local view = require("sandbox.view").of(spec.view, spec.private_paths)
+  local plan, lease = plans.of(spec, view), self.leased:wait()
   if not lease then
     return
   end
-  self:build(require("sandbox.plan").build(setup.decision, {
-    uid = lease.uid,
-    pinned_ids = self.pinned_ids,
-    directories = setup.directories,
-    private_paths = setup.private_paths,
-    space_bytes = setup.quota.bytes,
-    space_files = setup.quota.files,
-  }))
-  self:set_filter(sandboxes.compile_filter(setup.decision))
+  self:build(plans.complete(plan, view, lease.uid, setup.quota))
+  self:set_filter(specs.compile_filter(spec))
   -- The kernel then takes the namespaces apart while the result is drawn up.
   self:end_early()
   task.start(function()

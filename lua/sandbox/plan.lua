@@ -1,21 +1,16 @@
---- Writes a policy's decision down as the plan that the spawner builds from (see src/plan/plan.h).
-local accounts = require("sandbox.accounts")
+--- Turns a Spec into the plan that the spawner builds from (see src/plan/plan.h).
 local bundle = require("native.bundle")
+local passwd = require("sandbox.accounts")
+local pathname = require("base.pathname")
 local spawners = require("sandbox.spawner")
-local views = require("sandbox.view")
 
 local M = {}
 
 M.GUEST_PYTHON_PATH = "/airlock/python"
 M.GUEST_BIN = "/airlock/bin"
+M.WARM_PACKAGE = M.GUEST_PYTHON_PATH .. "/airlock_warm/"
 
----@class sandbox.Needs
----@field uid integer
----@field pinned_ids {uid: integer, gid: integer}? in its place
----@field directories string[] to make in the writable space
----@field private_paths string[] host paths that must not show
----@field space_bytes number|false
----@field space_files number|false
+local SHARE_KINDS = { rw = "writable", ro = "readable", overlay = "overlay" }
 
 ---@param plan table
 ---@param kind string
@@ -27,40 +22,23 @@ function M.add(plan, kind, target, content)
 end
 
 ---@param plan table
----@param view view.View
-local function add_view(plan, view)
-  for _, bind in ipairs(view.binds) do
-    M.add(plan, "bind", bind.target, bind.source)
-  end
-  for _, link in ipairs(view.links) do
-    M.add(plan, "link", link.target, link.text)
-  end
-  for _, target in ipairs(view.masks) do
-    M.add(plan, "mask", target)
-  end
-  for _, target in ipairs(view.overlays) do
-    M.add(plan, "ro_overlay", target)
-  end
-  for _, target in ipairs(view.sockets) do
-    M.add(plan, "sockets", target)
+---@param kind string
+---@param targets string[]?
+local function add_each(plan, kind, targets)
+  for _, target in ipairs(targets or {}) do
+    M.add(plan, kind, target)
   end
 end
 
---- For a view without the host's /etc, as is the next.
+--- Its lists are still those of `plan`.
 ---@param plan table
----@param hosts string? the host's own list
-function M.add_name_service(plan, hosts)
-  M.add(plan, "file", "/etc/hosts", accounts.hosts(hosts))
-  -- Without a network too: the lookup then fails at once, and is counted; see src/init/network.h.
-  M.add(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
-end
-
----@param plan table
----@param uid integer
----@param gid integer
-function M.add_accounts(plan, uid, gid)
-  M.add(plan, "file", "/etc/passwd", accounts.passwd(uid, gid))
-  M.add(plan, "file", "/etc/group", accounts.group(gid))
+---@return table
+function M.copy(plan)
+  local copy = {}
+  for name, value in pairs(plan) do
+    copy[name] = value
+  end
+  return copy
 end
 
 --- Airlock's own files in a sandbox of any mode.
@@ -81,92 +59,130 @@ function M.thousandths(value)
   return value and math.min(math.ceil(value * 1000), 2 ^ 40)
 end
 
---- What every plan has, apart from its /tmp and /etc.
----@param decision script.Decision
+--- The plan that brings the shares to a sandbox that awaits them. `of` builds on it.
+---@param spec sandbox.Spec
 ---@param view view.View
 ---@return table message
-function M.new(decision, view)
-  local limits = decision.limits
-  local plan = {
-    type = "plan",
-    memory_bytes = limits.max_memory_bytes,
-    processes = limits.max_processes,
-    cpu_ms = M.thousandths(limits.max_cpu_seconds),
-    millicores = M.thousandths(limits.cpus),
-    -- One byte more than is allowed tells a program that went too far from one that used exactly its share.
-    file_bytes = limits.max_file_bytes and limits.max_file_bytes + 1,
-    best_effort = {},
-  }
-  for control, rule in pairs(decision.profile.controls) do
+function M.of_shares(spec, view)
+  local plan = { type = "plan", best_effort = {}, volatile_uppers = view.shares ~= nil }
+  plan.upper_bytes, plan.space_files = spec.space.upper_bytes, spec.space.files
+  for control, rule in pairs(spec.controls) do
     local may_lack = rule == "best_effort" or rule == "required_for_root" and spawners.cannot_have(control)
     plan.best_effort[#plan.best_effort + 1] = may_lack and control or nil
   end
   table.sort(plan.best_effort)
-  -- The system's own directories hold no socket, so there the control is not missed.
-  plan.may_show_sockets = decision.profile.read_only[1] ~= nil
-    or decision.profile.controls.sockets == "required"
-  add_view(plan, view)
-  M.add(plan, "space", accounts.HOME, "home")
-  M.add(plan, "temp", "/var/tmp", "var-tmp")
-  M.add(plan, "temp", "/dev/shm", "shm")
+  for _, share in ipairs(view.shares or {}) do
+    local upper = share.workspace and share.workspace.upper
+    M.add(plan, SHARE_KINDS[share.mode], share.target, share.source .. (upper and "\0" .. upper or ""))
+    plan.volatile_uppers = plan.volatile_uppers and not share.is_durable
+  end
+  add_each(plan, "mask", view.share_masks)
   return plan
 end
 
---- What the plans of all executions with one decision share.
----@param decision script.Decision
+---@param plan table
+---@param settings view.Settings
 ---@param view view.View
----@param directories string[] to make in the writable space
----@return table
-function M.common(decision, view, directories)
-  local plan, profile = M.new(decision, view), decision.profile
-  plan.space_on_disk, plan.bridge = profile.workspace_storage == "disk", true
-  M.add(plan, "space", "/workspace", "workspace")
-  M.add(plan, "temp", "/tmp", "tmp")
-  M.each_guest_file(profile.python, function(kind, path, content)
-    M.add(plan, kind, path, content)
-  end)
-  M.add_name_service(plan)
-  for _, directory in ipairs(directories) do
-    M.add(plan, "directory", directory)
+local function add_view(plan, settings, view)
+  for _, bind in ipairs(view.binds) do
+    M.add(plan, "bind", bind.target, bind.source)
   end
+  if view.resolver then
+    M.add(plan, "bind", view.resolver.target, view.resolver.source)
+  end
+  for _, link in ipairs(view.links) do
+    M.add(plan, "link", link.target, link.text)
+  end
+  add_each(plan, "mask", view.masks)
+  add_each(plan, "ro_overlay", view.overlays)
+  add_each(plan, "sockets", view.sockets)
+  add_each(plan, "directory", view.directories)
+  local hosts = view.etc.hosts
+  if not settings.has_host_root or hosts.text then
+    M.add(plan, "file", hosts.path, passwd.hosts(hosts.text))
+  end
+  if not settings.has_host_root then
+    -- Without a network too: the lookup then fails at once, and is counted; see src/init/network.h.
+    M.add(plan, "file", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
+  end
+end
+
+---@param plan table
+---@param spec sandbox.Spec
+local function add_space(plan, spec)
+  local space = spec.space
+  plan.space_bytes, plan.space_on_disk = space.bytes, space.is_on_disk
+  M.add(plan, "space", passwd.HOME, "home")
+  M.add(plan, "space", space.path, pathname.base_name(space.path))
+  M.add(plan, "temp", "/var/tmp", "var-tmp")
+  M.add(plan, "temp", "/dev/shm", "shm")
+  M.add(plan, spec.view.has_host_tmp and "host_tmp" or "temp", "/tmp", "tmp")
+  add_each(plan, "directory", space.directories)
+end
+
+---@param plan table
+---@param spec sandbox.Spec
+local function add_guest_files(plan, spec)
+  if spec.has_bridge then
+    M.each_guest_file(spec.python, function(kind, path, content)
+      M.add(plan, kind, path, content)
+    end)
+  end
+  if spec.warm_python then
+    for _, name in ipairs(bundle.names("guest/airlock_warm/")) do
+      M.add(plan, "file", M.WARM_PACKAGE .. name, bundle.read("guest/airlock_warm/" .. name))
+    end
+    M.add(plan, "file", M.WARM_PACKAGE .. "loader.py", bundle.read("guest/main.py"))
+  end
+end
+
+--- All that does not depend on the leased uid; see `complete`.
+---@param spec sandbox.Spec
+---@param view view.View of the Spec, with or without shares
+---@return table plan
+function M.of(spec, view)
+  local plan, limits = M.of_shares(spec, view), spec.limits
+  plan.memory_bytes, plan.processes = limits.max_memory_bytes, limits.max_processes
+  plan.cpu_ms, plan.millicores = M.thousandths(limits.max_cpu_seconds), M.thousandths(limits.cpus)
+  -- One byte more than is allowed tells a program that went too far from one that used exactly its share.
+  plan.file_bytes = limits.max_file_bytes and limits.max_file_bytes + 1
+  plan.uid, plan.gid = spec.ids and spec.ids.uid, spec.ids and spec.ids.gid
+  plan.bridge = spec.has_bridge
+  -- The system's own directories hold no socket, so there the control is not missed.
+  plan.may_show_sockets = spec.view.read_only[1] ~= nil
+    or spec.controls.sockets == "required"
+    or spec.view.has_host_root
+    or spec.has_live_shares
+  add_view(plan, spec.view, view)
+  add_space(plan, spec)
+  add_guest_files(plan, spec)
   return plan
 end
+
+---@alias sandbox.Size {bytes: number|false, files: number|false}
 
 --- As with a file, one byte more than is allowed tells a program that went too far.
 ---@param message table a plan, or a "resize"
----@param bytes number|false
----@param files number|false
+---@param size sandbox.Size
 ---@return table message
-function M.set_space(message, bytes, files)
-  message.space_bytes, message.space_files = bytes and bytes + 1, files
+function M.set_space(message, size)
+  message.space_bytes, message.space_files = size.bytes and size.bytes + 1, size.files
   return message
 end
 
----@param common table which stays as it is
----@param uid integer
----@param space_bytes number|false
----@param space_files number|false
+--- Adds what differs between the sandboxes of one Spec.
+---@param plan table which stays as it is
+---@param view view.View
+---@param leased integer the uid
+---@param size sandbox.Size? of the writable space, unless the Spec has it
 ---@return table message
-function M.complete(common, uid, space_bytes, space_files)
-  local plan = {}
-  for name, value in pairs(common) do
-    plan[name] = value
-  end
-  plan.file = { unpack(common.file) }
-  M.add_accounts(plan, plan.uid or uid, plan.gid or uid)
-  return M.set_space(plan, space_bytes, space_files)
-end
-
---- The plan for an execution.
----@param decision script.Decision
----@param needs sandbox.Needs
----@return table message
-function M.build(decision, needs)
-  local common = M.common(decision, views.of(decision.profile, needs.private_paths), needs.directories)
-  if needs.pinned_ids then
-    common.uid, common.gid = needs.pinned_ids.uid, needs.pinned_ids.gid
-  end
-  return M.complete(common, needs.uid, needs.space_bytes, needs.space_files)
+function M.complete(plan, view, leased, size)
+  local message, uid, etc = M.copy(plan), plan.uid or leased, view.etc
+  local gid = plan.gid or uid
+  message.file = { unpack(plan.file or {}) }
+  M.add(message, "file", etc.passwd.path, passwd.passwd(uid, gid, etc.passwd.text))
+  M.add(message, "file", etc.group.path, passwd.group(gid, etc.group.text))
+  return size and M.set_space(message, size) or message
 end
 
 return M

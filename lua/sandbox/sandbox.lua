@@ -132,13 +132,4 @@ function M.new(class, fields)
   return setmetatable(fields, class)
 end
 
----@param decision script.Decision
----@return string program
-function M.compile_filter(decision)
-  local program, problem =
-    require("native.filter").compile(decision.filter.rules, decision.filter.newest_call)
-  local message = problem and "seccomp/" .. decision.profile.seccomp .. ".lua: " .. problem
-  return errors.check("bad_profile", program, message)
-end
-
 return M

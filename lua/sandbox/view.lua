@@ -1,5 +1,7 @@
---- Which host paths a sandbox shows, and which it hides, as entries of a plan.
+--- Which host paths a sandbox shows, and which it hides: a Spec's settings, looked up on the host.
+local directories = require("native.directory")
 local errors = require("base.errors")
+local fd = require("native.fd")
 local fs = require("base.fs")
 local pathname = require("base.pathname")
 local spawners = require("sandbox.spawner")
@@ -8,35 +10,112 @@ local uv = require("luv")
 
 local M = {}
 
-local MAX_MOUNT_TABLE_BYTES = 64 * 1024 * 1024
+local MAX_REMEMBERED = 64
+--- A larger file is left as the host has it, or left out, so that the plan still fits.
+local MAX_ETC_FILE_BYTES = 32 * 1024
 local RESERVED =
   { "/workspace", "/supervisor-socket", "/airlock", "/home/sandbox", "/etc/passwd", "/proc", "/sys", "/dev" }
 --- These are the sandbox's own, but a host path may be shown beneath them.
-local WRITABLE = { "/tmp", "/var/tmp" }
+local WRITABLE = { "/tmp", "/var/tmp", "/home/sandbox" }
+--- In the host's root, the sandbox has its own of these, or none.
+local NEVER_SHOWN = { "/proc", "/sys", "/dev", "/tmp", "/airlock", "/lost+found" }
+local HOST_TMP = { source = "/tmp", target = "/tmp", mode = "rw" }
+local RESOLVER = "/etc/resolv.conf"
+
+---@class view.Settings
+---@field system_paths string[]
+---@field system_hidden string[]?
+---@field read_only string[]
+---@field hidden string[]? further paths to mask, which unlike private ones may be shown by name or shared
+---@field has_host_root boolean?
+---@field has_host_tmp boolean?
+---@field has_network boolean?
 
 ---@class view.Bind
 ---@field target string
 ---@field source string without links
 
+--- The host's paths that a view depends on, and their stamps from just before each was looked at.
+---@class view.Watch
+---@field paths string[]
+---@field stamps string[]
+---@field facts string[] what the view's own `stamp` is made of
+---@field mounts mountinfo.Mount[]? if it depends on those too
+
+--- The fields from `stamp` to `shareable_masks` are only filled in by `current`.
 ---@class view.View
+---@field settings view.Settings
 ---@field binds view.Bind[]
+---@field resolver view.Bind? for /etc/resolv.conf
 ---@field links {target: string, text: string}[]
 ---@field masks string[]
 ---@field overlays string[] directories that hold a masked file; see `mask`
+---@field directories string[] empty ones, in place of what is left out
 ---@field sockets string[] where the host's sockets may be connected to
----@field followed string[] private paths that lead through a link
----@field package kept table<string, true> see `keep_masks_in`
+---@field etc table<"hosts"|"passwd"|"group", {path: string, text: string?}> the host's text, to build on
+---@field private_paths string[] where they are now
+---@field stamp string differs once a sandbox that was built from it would show the wrong thing
+---@field is_blind boolean? the host may not look at a hidden path, so the stamp says nothing of that one
+---@field missing string[] hidden paths that do not exist
+---@field shareable_masks table<string, true> those that cannot be dropped unless the stamp changes
+---@field common view.View? this and the next two are from `sandbox.shares`
+---@field shares sandbox.Share[]?
+---@field share_masks string[]? those that lie within a share
+---@field kept table<string, true> see `keep_masks_in`
+---@field package watch view.Watch|false
+---@field package resolved table<string, string|false>
 ---@field package seen table<string, true>
 ---@field package named_sockets table<string, true>
 
+---@param view view.View
+---@param path string see `fd.stamp`
+---@param only_names boolean? a directory is listed, and the entries that matter are watched themselves
+local function watch(view, path, only_names)
+  if view.watch then
+    local stamp = fd.stamp({ path })
+    table.insert(view.watch.paths, path)
+    table.insert(view.watch.stamps, stamp)
+    table.insert(view.watch.facts, only_names and "" or path .. stamp)
+  end
+end
+
+--- Like realpath, but it looks at each name on the way once for a whole view, and watches it.
+---@param view view.View
+---@param path string
+---@return string?
+local function resolve(view, path)
+  local real, resolved = "", view.resolved
+  for name in (path:find("^/") and path or uv.cwd() .. "/" .. path):gmatch("[^/]+") do
+    local entry = real .. "/" .. name
+    if name == "." or name == ".." then
+      resolved[entry] = name == "." and real or real:match("^(.*)/") or ""
+    elseif resolved[entry] == nil then
+      resolved[entry] = false -- for a link that leads back to itself
+      watch(view, entry)
+      local text, _, code = uv.fs_readlink(entry)
+      local target = text and resolve(view, text:find("^/") and text or real .. "/" .. text)
+      resolved[entry] = code == "EINVAL" and entry or target == "/" and "" or target or false
+    end
+    if not resolved[entry] then
+      return nil
+    end
+    real = resolved[entry] --[[@as string]]
+  end
+  return real == "" and "/" or real
+end
+
+---@param view view.View
 ---@param paths string[]
 ---@return string[]
-local function expand_stars(paths)
+local function expand_stars(view, paths)
   local expanded, listings = {}, {}
   for _, path in ipairs(paths) do
     local directory, prefix, rest = path:match("^([^*]*/)([^/*]*)%*(.*)$")
     if directory and (rest == "" or rest:find("^/")) then
-      listings[directory] = listings[directory] or fs.list(directory) or {}
+      if not listings[directory] then
+        watch(view, directory, true)
+        listings[directory] = directories.list(directory) or {}
+      end
       for _, name in ipairs(listings[directory]) do
         expanded[#expanded + 1] = name:sub(1, #prefix) == prefix and directory .. name .. rest or nil
       end
@@ -51,7 +130,7 @@ end
 ---@return boolean
 local function collides(target)
   for _, own in ipairs(RESERVED) do
-    if pathname.is_within(own, target) or pathname.is_within(target, own) then
+    if pathname.overlap(own, target) then
       return true
     end
   end
@@ -80,11 +159,14 @@ end
 ---@param required boolean
 local function show(view, path, required)
   local target = path:gsub("/+", "/"):gsub("(.)/$", "%1")
-  local source, problem = uv.fs_realpath(target)
+  local source = resolve(view, target)
   if collides(target) then
     errors.raise("bad_profile", "read_only: '" .. path .. "' would cover a path that is the sandbox's own")
   elseif not source and required then
-    errors.raise("bad_profile", "read_only: " .. fs.describe("find", path, problem))
+    errors.raise(
+      "bad_profile",
+      "read_only: " .. fs.describe("find", path, (select(2, uv.fs_realpath(target))))
+    )
   elseif not source or view.seen[target] then
     return
   end
@@ -103,50 +185,58 @@ end
 --- really is. The links on the way there are visible already.
 ---@param view view.View
 local function settle_nested_binds(view)
-  local outer = {}
   for _, bind in ipairs(view.binds) do
-    outer[#outer + 1] = bind.target
-  end
-  for _, link in ipairs(view.links) do
-    outer[#outer + 1] = link.target
-  end
-  for _, bind in ipairs(view.binds) do
-    for _, target in ipairs(outer) do
-      if bind.target ~= target and pathname.is_within(bind.target, target) then
+    for outer in pairs(bind.target ~= bind.source and view.seen or {}) do
+      if bind.target ~= outer and pathname.is_within(bind.target, outer) then
         bind.target = bind.source
       end
     end
   end
 end
 
----@param bind view.Bind
----@param private_paths string[]
-function M.refuse_private(bind, private_paths)
-  for _, private in ipairs(private_paths) do
-    if bind.source == private then
-      errors.raise(
-        "bad_profile",
-        "read_only: '" .. bind.target .. "' is the app, a secret or Airlock's state"
-      )
+--- The top level is rebuilt entry by entry, so that a share can have a place that the host lacks.
+---@param view view.View
+---@param hidden string[]
+local function show_host_root(view, hidden)
+  watch(view, "/", true)
+  local names, problem, kinds = directories.list("/")
+  for index, name in ipairs(assert(names, problem)) do
+    local path, kind = "/" .. name, assert(kinds)[index]
+    if kind == "link" then
+      watch(view, path)
+      table.insert(view.links, { target = path, text = uv.fs_readlink(path) })
+    elseif kind == "directory" and pathname.find_holder(path, hidden) then
+      table.insert(view.directories, path)
+    elseif kind == "directory" and not pathname.find_holder(path, NEVER_SHOWN) then
+      watch(view, path)
+      table.insert(view.binds, { target = path, source = path })
     end
   end
 end
 
---- Each path where it is now: the link, if it ends in one, and what that leads to.
+--- The longest of the view's paths that holds `path` decides whether it is the host's there.
 ---@param view view.View
----@param paths string[]
----@return string[]
-function M.follow_links(view, paths)
-  local found = {}
-  for _, path in ipairs(paths) do
-    local real = uv.fs_realpath(path) or path
-    found[real] = true
-    if real ~= path then
-      found[fs.absolute(pathname.parent(path)):gsub("/$", "") .. "/" .. pathname.base_name(path)] = true
-      table.insert(view.followed, path)
+---@param path string
+---@return boolean?
+function M.shows_host_at(view, path)
+  local longest, shown = 0, false
+  local function consider(target, is_host)
+    if #target >= longest and pathname.is_within(path, target) then
+      longest, shown = #target, is_host
     end
   end
-  return tables.sorted_keys(found)
+  for _, directory in ipairs(WRITABLE) do
+    consider(directory, view.settings.has_host_tmp and directory == HOST_TMP.target)
+  end
+  for _, entries in ipairs({ view.binds, view.links }) do
+    for _, entry in ipairs(entries) do
+      consider(entry.target, true)
+    end
+  end
+  for _, masked in ipairs(view.masks) do
+    consider(masked, false)
+  end
+  return shown
 end
 
 --- Keeps the host's renames in a directory from undoing the masks there, as they cannot in an overlay.
@@ -157,16 +247,21 @@ local function keep_masks_in(view, directory, hidden)
   if view.kept[directory.target] then
     return
   end
-  local text = errors.check("sandbox_failed", fs.read("/proc/self/mountinfo", MAX_MOUNT_TABLE_BYTES))
+  local mounts = errors.check("sandbox_failed", require("sandbox.mounts").list())
   local sources, left_out = {}, {}
-  for _, mount in ipairs(require("base.mountinfo").parse(text)) do
+  for _, mount in ipairs(mounts) do
     local is_beneath = mount.path ~= directory.source and pathname.is_within(mount.path, directory.source)
     sources[#sources + 1] = is_beneath and mount.path or nil
+  end
+  if view.watch then
+    view.watch.mounts = mounts
+    table.insert(view.watch.facts, table.concat(sources, "\0"))
   end
   -- An overlay leaves out what is mounted beneath it, so that is shown again. Without root there can then be
   -- no overlay, and the directory is rebuilt from its entries.
   local is_rebuilt = sources[1] and spawners.is_rootless
   if is_rebuilt then
+    watch(view, directory.source .. "/")
     sources = errors.check("sandbox_failed", fs.list(directory.source))
   end
   view.kept[directory.target] = true
@@ -198,92 +293,168 @@ local function outermost(path, source, hidden)
 end
 
 --- Masks what a mount shows of `hidden`. The kernel drops a mask when the host replaces the file beneath it,
---- and moves it along with a directory that the host renames. Only a read-only mount can be kept from that.
+--- and moves it along with a directory that the host renames. Only a read-only mount can be kept from that,
+--- so this raises `bad_input` for a writable one that holds such a file.
 ---@param view view.View
 ---@param shown {source: string, target: string, mode: ("ro"|"rw"|"overlay")?}
 ---@param hidden string[]
 ---@param masks string[]? to add to, if not the view's
----@return string? exposed a file that cannot be kept hidden
 function M.mask(view, shown, hidden, masks)
-  local exposed
   for _, path in ipairs(hidden) do
     if path ~= shown.source and pathname.is_within(path, shown.source) then
       local masked = outermost(path, shown.source, hidden)
       local target, status, _, code = shown.target .. masked:sub(#shown.source + 1), uv.fs_lstat(path)
-      local is_file = status and (status.type == "file" or status.type == "link")
       -- Within an app's directory, only a secret is worth the cost of an overlay.
       local is_code = masked ~= path
         and (path:find("%.lua$") or path:find("%.py$") or path:find("/app%.%a+$"))
+      local is_at_risk = status and (status.type == "file" or status.type == "link") and not is_code
       if masked == path then
         table.insert(masks or view.masks, target)
       end
-      if shown.mode == "rw" then
-        exposed = exposed or is_file and not is_code and path or nil
-      elseif shown.mode ~= "overlay" and (is_file and not is_code or masked == path and code == "EACCES") then
+      if shown.mode == "rw" and is_at_risk then
+        local message = "'%s' cannot be writable, because it holds the hidden file '%s', which would show "
+          .. "once the host replaced it; use the mode overlay, or move that file out"
+        errors.invalid(message:format(shown.source, path))
+      elseif (shown.mode or "ro") == "ro" and (is_at_risk or masked == path and code == "EACCES") then
         keep_masks_in(view, { source = pathname.parent(masked), target = pathname.parent(target) }, hidden)
       end
     end
   end
-  return exposed
 end
 
 --- Those that exist, unless `read_only` shows them.
----@param profile view.Settings
+---@param view view.View
 ---@return string[]
-local function hidden_in_system(profile)
+local function hidden_in_system(view)
   local hidden = {}
-  for _, path in ipairs(profile.system_hidden or {}) do
-    local real = uv.fs_realpath(path)
-    for _, shown in ipairs(real and profile.read_only or {}) do
-      real = real and not pathname.is_within(real, uv.fs_realpath(shown) or shown) and real or nil
+  for _, path in ipairs(view.settings.system_hidden or {}) do
+    local real = resolve(view, path)
+    for _, shown in ipairs(real and view.settings.read_only or {}) do
+      real = real and not pathname.is_within(real, resolve(view, shown) or shown) and real or nil
     end
-    if real then
+    if real and not hidden[real] then
       hidden[real] = true
+      -- A directory that loses its name, and with it its mask, cannot get it back with the same stamp.
+      watch(view, real .. "/")
+      view.shareable_masks[real] = view.watch and uv.fs_stat(real .. "/") and true or nil
     end
   end
   return tables.sorted_keys(hidden)
 end
 
----@alias view.Settings {system_paths: string[], system_hidden: string[]?, read_only: string[]}
+--- Each path where it is now: the link, if it ends in one, and what that leads to.
+---@param view view.View
+---@param paths string[]
+---@return string[]
+local function follow_links(view, paths)
+  local found = {}
+  for _, path in ipairs(paths) do
+    local real = resolve(view, path) or path
+    found[real] = true
+    if real ~= path then
+      local parent = resolve(view, pathname.parent(path)) or ""
+      found[parent:gsub("/$", "") .. "/" .. pathname.base_name(path)] = true
+    end
+  end
+  return tables.sorted_keys(found)
+end
 
----@param profile view.Settings
+---@param view view.View
+---@return string[]
+local function hidden_paths(view)
+  local hidden = hidden_in_system(view)
+  for _, paths in ipairs({ view.settings.hidden or {}, view.private_paths }) do
+    for _, path in ipairs(paths) do
+      hidden[#hidden + 1] = path ~= "/" and path or nil
+      if view.watch and not resolve(view, path) then
+        local status, _, code = uv.fs_lstat(path)
+        view.is_blind = view.is_blind or not status and code ~= "ENOENT" and code ~= "ENOTDIR"
+        view.missing[#view.missing + 1] = not status and path or nil
+      end
+    end
+  end
+  return hidden
+end
+
+--- The files of /etc that a sandbox takes from the host. The resolver's often lives under /run, which is
+--- hidden.
+---@param view view.View
+local function read_etc(view)
+  local settings = view.settings
+  for _, name in ipairs({ "hosts", "passwd", "group" }) do
+    local path = "/etc/" .. name
+    local real = (settings.has_host_root or name == "hosts" and settings.has_network) and resolve(view, path)
+    local text = real and fs.read(real, MAX_ETC_FILE_BYTES) or nil
+    view.etc[name] = { path = settings.has_host_root and real or path, text = text }
+  end
+  local source = settings.has_network and resolve(view, RESOLVER)
+  local target = source and M.shows_host_at(view, RESOLVER) and source or RESOLVER
+  view.resolver = source and not M.shows_host_at(view, target) and { target = target, source = source } or nil
+end
+
+--- Raises `bad_profile`, or `bad_input` as `mask` does.
+---@param settings view.Settings
 ---@param private_paths string[]
+---@param is_watched boolean? for `current`
 ---@return view.View
-function M.of(profile, private_paths)
-  local view = { binds = {}, links = {}, masks = {}, overlays = {}, sockets = {}, followed = {} }
-  view.seen, view.kept, view.named_sockets = {}, {}, {}
-  for _, path in ipairs(expand_stars(profile.system_paths)) do
+function M.of(settings, private_paths, is_watched)
+  local view = { settings = settings, binds = {}, links = {}, masks = {}, overlays = {}, directories = {} }
+  view.sockets, view.etc, view.missing, view.shareable_masks = {}, {}, {}, {}
+  view.kept, view.resolved, view.seen, view.named_sockets = {}, {}, {}, {}
+  view.watch = is_watched and { paths = {}, stamps = {}, facts = {} } or false
+  for _, path in ipairs(expand_stars(view, settings.system_paths)) do
     show(view, path, false)
   end
-  for _, path in ipairs(profile.read_only) do
+  for _, path in ipairs(settings.read_only) do
     show(view, path, true)
   end
   settle_nested_binds(view)
-  local hidden = hidden_in_system(profile)
-  private_paths = M.follow_links(view, private_paths)
-  for _, private in ipairs(private_paths) do
-    hidden[#hidden + 1] = private
+  view.private_paths = follow_links(view, private_paths)
+  for _, bind in ipairs(view.binds) do
+    for _, private in ipairs(view.private_paths) do
+      if bind.source == private then
+        errors.raise(
+          "bad_profile",
+          "read_only: '" .. bind.target .. "' is the app, a secret or Airlock's state"
+        )
+      end
+    end
+    view.sockets[#view.sockets + 1] = view.named_sockets[bind.source] and bind.target
+  end
+  local hidden = hidden_paths(view)
+  if settings.has_host_root then
+    show_host_root(view, hidden)
   end
   for _, bind in ipairs(view.binds) do
-    M.refuse_private(bind, private_paths)
-    view.sockets[#view.sockets + 1] = view.named_sockets[bind.source] and bind.target
     M.mask(view, bind, hidden)
   end
+  if settings.has_host_tmp then
+    M.mask(view, HOST_TMP, hidden)
+    table.insert(view.sockets, HOST_TMP.target)
+  end
+  read_etc(view)
   return view
 end
 
---- The host's paths that the view would no longer match if they were replaced, made or removed.
----@param profile view.Settings
----@param view view.View
----@return string[]
-function M.sources(profile, view)
-  local paths = expand_stars(profile.system_paths)
-  for _, list in ipairs({ profile.read_only, profile.system_hidden or {}, view.masks, view.followed }) do
-    for _, path in ipairs(list) do
-      paths[#paths + 1] = path
-    end
+---@type cache.Cache?
+local remembered
+
+--- Like `of`, but the view is worked out again only after a change to something that it depends on.
+---@param spec sandbox.Spec
+---@return view.View view which must not be changed
+function M.current(spec)
+  remembered = remembered or require("base.cache").new(MAX_REMEMBERED)
+  local key = { spec.view, spec.private_paths }
+  local view = remembered:find(key)
+  if
+    not view
+    or fd.stamp(view.watch.paths) ~= table.concat(view.watch.stamps)
+    or view.watch.mounts and view.watch.mounts ~= require("sandbox.mounts").list()
+  then
+    view = remembered:add(key, M.of(spec.view, spec.private_paths, true))
+    view.stamp = table.concat(view.watch.facts)
   end
-  return paths
+  return view
 end
 
 return M

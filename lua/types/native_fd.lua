@@ -14,7 +14,7 @@
 ---@field adopt fun(number: integer): native.Fd
 ---@field limit fun(): integer how many descriptors this process may have
 ---@field has_room fun(count: integer): boolean whether it can open that many more
----@field stamp fun(paths: string[]): string changes when what any of them leads to does
+---@field stamp fun(paths: string[]): string changes when one is replaced; or, if it ends in "/", its entries
 ---@field DIRECTORY integer flags for uv.fs_open
 ---@field SEARCH integer likewise, for a directory that may be entered but not listed
 ---@field READ_NO_FOLLOW integer

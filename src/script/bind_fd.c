@@ -109,18 +109,28 @@ static int has_room(lua_State *L)
     return 1;
 }
 
+/* A directory's change time moves with each of its entries, so its birth time says better which one it is.
+ * A file can lose its name, and with it a mask, and get the name back: only its change time shows that. */
 static int stamp(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TTABLE);
     luaL_Buffer stamps;
     luaL_buffinit(L, &stamps);
     for (int i = 1, count = (int)lua_objlen(L, 1); i <= count; i++) {
-        struct stat status = {0};
+        size_t length;
         lua_rawgeti(L, 1, i);
-        int64_t failure = stat(luaL_checkstring(L, -1), &status) < 0 ? errno : 0;
+        const char *path = luaL_checklstring(L, -1, &length);
+        bool with_entries = length > 0 && path[length - 1] == '/';
+        struct statx status = {0};
+        unsigned wanted = STATX_TYPE | STATX_INO | STATX_CTIME | STATX_BTIME;
+        int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
+        int64_t failure = statx(AT_FDCWD, path, flags, wanted, &status) < 0 ? errno : 0;
         lua_pop(L, 1);
-        const int64_t facts[] = {failure, (int64_t)status.st_dev, (int64_t)status.st_ino,
-                                 status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+        bool by_birth = S_ISDIR(status.stx_mode) && !with_entries && (status.stx_mask & STATX_BTIME);
+        struct statx_timestamp time = by_birth ? status.stx_btime : status.stx_ctime;
+        const int64_t facts[] = {
+            failure,     status.stx_dev_major, status.stx_dev_minor, (int64_t)status.stx_ino,
+            time.tv_sec, time.tv_nsec};
         luaL_addlstring(&stamps, (const char *)facts, sizeof facts);
     }
     luaL_pushresult(&stamps);

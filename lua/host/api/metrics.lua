@@ -20,6 +20,26 @@ local function cpu_seconds()
   return usage.utime.sec + usage.stime.sec + (usage.utime.usec + usage.stime.usec) / 1e6
 end
 
+---@param sandboxes server.Sandboxes
+---@param pools table<string, pool.Pool>
+---@return string
+local function pool_families(sandboxes, pools)
+  local counts =
+    { ready = 0, preparing = 0, dying = sandboxes.factory and sandboxes.factory.pending_teardowns or 0 }
+  local starts, states = {}, {}
+  for _, pool in pairs(pools) do
+    pool:count(counts)
+  end
+  for start, count in pairs(sandboxes.starts) do
+    starts['{start="' .. start .. '"}'] = count
+  end
+  for state, count in pairs(counts) do
+    states['{state="' .. state .. '"}'] = count
+  end
+  return family("airlock_sandbox_starts_total", "counter", "Where executions got sandboxes.", starts)
+    .. family("airlock_pool_sandboxes", "gauge", "Sandboxes without an execution.", states)
+end
+
 ---@param context api.Context
 ---@return api.Route[]
 function M.routes(context)
@@ -48,7 +68,7 @@ function M.routes(context)
       context.executions.metrics:text(),
       family("process_cpu_seconds_total", "counter", "Of the host process.", cpu_seconds()),
     }
-    parts[#parts + 1] = context.executions.supply:metrics(context.executions.deployments.current.pools)
+    parts[#parts + 1] = pool_families(context.executions.supply, context.executions.deployments.current.pools)
     for _, gauge in ipairs(gauges) do
       parts[#parts + 1] = family(gauge[1], "gauge", gauge[2], gauge[3])
     end

@@ -51,7 +51,7 @@ function M.session.plan(session)
 end
 
 function M.session.environment(session)
-  return session.blueprint.environment or {}
+  return session.blueprint.spec.environment
 end
 
 function M.session.processes(session)

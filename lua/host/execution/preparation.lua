@@ -35,7 +35,7 @@ function M.decide(execution)
   execution.agent = apps.agent(request.app, request.agent)
   local question = decisions.question(request, execution.agent)
   execution.decision = request.decision
-    or request.server and request.server.decisions:ask(question)
+    or request.server and request.server.decisions:decide(question)
     or decisions.ask(question, execution.supervisor)
   execution.profile.name = pathname.base_name(question.profile):gsub("%.lua$", "")
 

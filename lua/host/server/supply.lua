@@ -1,66 +1,70 @@
 --- Where a served execution gets its sandbox: from its app's pool, or else built on the spot.
+local command = require("host.execution.command")
 local errors = require("base.errors")
-local kinds = require("host.server.pool.kind")
+local factories = require("sandbox.pool.factory")
 local layout = require("host.execution.layout")
-local metrics = require("host.server.metrics")
 local modes = require("host.modes")
 local plans = require("sandbox.plan")
+local pools = require("sandbox.pool.pool")
+local programs = require("sandbox.pool.program")
 local provision = require("host.execution.provision")
+local specs = require("sandbox.spec")
 local task = require("base.task")
-local yards = require("host.server.pool.yard")
+local views = require("sandbox.view")
 
 local M = {}
 
 --- How long an execution waits for a sandbox that is warming up, before it starts cold.
 local MAX_WAIT_S = 2
 local MAX_CARRIED_BYTES = 64 * 1024
+local DIRECTORIES = { layout.WORK, layout.OUT, layout.LOGS }
 
----@class server.Supply: modes.Source
----@field yard pool.Yard?
+---@class server.Sandboxes: modes.Source
 ---@field starts table<string, integer> how many executions got each sort of sandbox
+---@field factory pool.SandboxFactory?
 ---@field private pool_size integer
-local Supply = {}
-Supply.__index = Supply
+local Sandboxes = {}
+Sandboxes.__index = Sandboxes
 
 ---@param spawner sandbox.Spawner?
 ---@param unavailable string?
 ---@param pool_size integer
----@return server.Supply
+---@return server.Sandboxes
 function M.new(spawner, unavailable, pool_size)
   return setmetatable({
     spawner = spawner,
     unavailable = unavailable,
     pool_size = pool_size,
-    yard = spawner and yards.new(spawner),
+    factory = spawner and factories.new(spawner, true),
     starts = { cold = 0, pooled = 0, warm = 0, template = 0 },
-  }, Supply)
+  }, Sandboxes)
 end
 
 --- A sandbox that is not built yet.
 ---@param mode string
 ---@param tool docker.Job?
 ---@return sandbox.Sandbox
-function Supply:open(mode, tool)
-  yards.check_descriptors()
+function Sandboxes:open(mode, tool)
+  programs.check_descriptors()
   return modes.open(self, mode, tool)
 end
 
+--- Waits for a sandbox that was built ahead, and gives its writable space the size that the inputs need.
 ---@param sandbox pool.Sandbox
----@param execution execution.Execution
----@return boolean
-local function make_fit(sandbox, execution)
-  local readiness, quota = kinds.readiness_of(sandbox), execution.quota
-  if not readiness.values then
+---@param spec sandbox.Spec
+---@param size sandbox.Size
+---@return boolean is_usable
+local function make_fit(sandbox, spec, size)
+  if not sandbox.prepared.values then
     local cancel = task.after(MAX_WAIT_S, function()
       sandbox:stop("discarded")
     end)
-    readiness:wait()
+    sandbox.prepared:wait()
     cancel()
   end
-  local is_sized = execution.decision.profile.workspace_storage == "memory"
-  if is_sized and (sandbox.quota.bytes ~= quota.bytes or sandbox.quota.files ~= quota.files) then
+  if not spec.space.is_on_disk and (sandbox.size.bytes ~= size.bytes or sandbox.size.files ~= size.files) then
     if sandbox.ready:wait() then
-      sandbox:resize(plans.set_space({ type = "resize" }, quota.bytes, quota.files))
+      sandbox:resize(plans.set_space({ type = "resize" }, size))
     end
     sandbox.resized:wait()
   end
@@ -72,9 +76,9 @@ end
 ---@return string[]? files
 local function carried_programs(execution)
   local request, files = execution.request, {}
-  local most_bytes = math.min(execution.decision.limits.max_file_bytes or math.huge, MAX_CARRIED_BYTES)
+  local max_bytes = math.min(execution.decision.limits.max_file_bytes or math.huge, MAX_CARRIED_BYTES)
   for index, program in ipairs(execution.programs) do
-    if program.size > most_bytes or request.inputs[1] or request.contract[1] then
+    if program.size > max_bytes or request.inputs[1] or request.contract[1] then
       return nil
     end
     files[index] = layout.WORK .. "/" .. program.name .. "\0" .. program.data
@@ -82,27 +86,54 @@ local function carried_programs(execution)
   return files
 end
 
+--- Each app has a pool of its own, which belongs to its deployment and ends with it.
+---@private
+---@param execution execution.Execution
+---@return pool.Queue
+function Sandboxes:queue_for(execution)
+  local request, decision = execution.request, execution.decision
+  local by_app, app_id = request.server.pool, request.app.id
+  by_app[app_id or ""] = by_app[app_id or ""]
+    or pools.new({
+      factory = errors.check("unavailable", self.factory, self.unavailable),
+      max_specs = 8,
+      max_waiting = self.pool_size,
+      refill_delay_ms = 50,
+      max_idle_ms = 10 * 60 * 1000,
+    })
+  local spec = specs.for_program(decision, provision.private_paths(request), DIRECTORIES)
+  spec.warm_python = request.program and { preload = decision.profile.preload }
+  return by_app[app_id or ""]:queue_for(spec, views.current(spec), function()
+    return programs.new(spec, {
+      directory = layout.WORK,
+      variables = command.common_variables(decision),
+      modules = app_id and { "airlock.stubs", "airlock.blocking" } or {},
+      profile = decision.files[1],
+    })
+  end)
+end
+
 ---@private
 ---@param execution execution.Execution
 ---@return pool.Sandbox
-function Supply:obtain(execution)
-  local yard = errors.check("unavailable", self.yard, self.unavailable)
-  local kind = execution.request.server.pool:kind_of(execution, yard, self.pool_size)
-  local sandbox = kind:take(execution.quota)
+function Sandboxes:obtain(execution)
+  local queue, size = self:queue_for(execution), execution.quota
+  local sandbox = queue:take(size)
   if sandbox then
-    execution.sandbox, sandbox.is_taken = sandbox, true
-    if make_fit(sandbox, execution) then
+    execution.sandbox = sandbox
+    if make_fit(sandbox, queue.spec, size) then
       return sandbox
     end
     sandbox:close()
   end
-  yard:await_room()
-  return kind:build_cold(execution.quota)
+  self.factory:wait_for_teardowns()
+  programs.check_descriptors()
+  return queue:hand_out(queue:build({ size = size }))
 end
 
 --- Gives an execution, whose decision and quota are known, a sandbox that is ready or on its way there.
 ---@param execution execution.Execution
-function Supply:provide(execution)
+function Sandboxes:provide(execution)
   if execution.mode ~= "native" then
     execution.sandbox = self:open(execution.mode)
     return provision.build(execution.sandbox, execution, execution.quota)
@@ -115,30 +146,10 @@ function Supply:provide(execution)
   execution.evidence:log("sandbox: " .. sandbox.start_method)
 end
 
----@param pools pool.Pool[]
----@return string text in Prometheus's format
-function Supply:metrics(pools)
-  local starts, counts = {}, { ready = 0, preparing = 0, dying = self.yard and self.yard.dying or 0 }
-  for start, count in pairs(self.starts) do
-    starts['{start="' .. start .. '"}'] = count
-  end
-  for _, pool in ipairs(pools) do
-    for _, kind in pairs(pool.kinds) do
-      kind:count(counts)
-    end
-  end
-  local states = {}
-  for state, count in pairs(counts) do
-    states['{state="' .. state .. '"}'] = count
-  end
-  return metrics.family("airlock_sandbox_starts_total", "counter", "Where executions got sandboxes.", starts)
-    .. metrics.family("airlock_pool_sandboxes", "gauge", "Sandboxes without an execution.", states)
-end
-
 --- Returns when every sandbox that has been closed is gone.
-function Supply:drain()
-  if self.yard then
-    self.yard:await_fewer_dying(1)
+function Sandboxes:drain()
+  if self.factory then
+    self.factory:wait_for_teardowns(1)
   end
 end
 

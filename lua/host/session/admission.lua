@@ -21,15 +21,6 @@ local M = {}
 ---@field allow_root boolean
 ---@field lacks_idmap boolean? although the spawner is root
 
---- What a session is given of the host.
----@class session.Share
----@field source string without links
----@field target string
----@field mode "rw"|"overlay"|"ro"
----@field workspace session.Workspace?
----@field is_bind boolean? from `binds` or `extra_writable`, which give the sockets there too
----@field is_in_view boolean? the view has more for it than masks, so it cannot be added to a running sandbox
-
 --- What the host cannot look into stays as it is written: the spawner follows no link in it.
 ---@param path string
 ---@return string resolved, string? problem
@@ -81,7 +72,7 @@ end
 
 ---@param request session.Request
 ---@param rules session.Rules
----@return session.Share[]
+---@return sandbox.Share[]
 function M.shares(request, rules)
   local shares, targets = {}, {}
   local function add(path, target, mode, workspace)
@@ -156,7 +147,7 @@ function M.adopt_owner(blueprint, rules)
 end
 
 --- A linked git worktree keeps its repository elsewhere, and git fails in a session that cannot write there.
----@param shares session.Share[]
+---@param shares sandbox.Share[]
 ---@return string? warning
 local function check_worktree(shares)
   local marker = shares[1].source .. "/.git"
@@ -178,7 +169,7 @@ end
 function M.warnings(blueprint)
   local warnings = { unpack(blueprint.request.warnings) }
   warnings[#warnings + 1] = check_worktree(blueprint.shares)
-  if blueprint.decision.profile.session.tmp == "host" and not blueprint.view.has_host_tmp then
+  if blueprint.decision.profile.session.tmp == "host" and not blueprint.spec.view.has_host_tmp then
     warnings[#warnings + 1] =
       "/tmp is the session's own: without root, sessions could read each other's files in the host's"
   end

@@ -1,22 +1,22 @@
 --- From a session's request to a sandbox that is ready. Whatever can be refused is refused before anything is
 --- made.
-local accounts = require("sandbox.accounts")
 local admission = require("host.session.admission")
 local ceiling = require("host.session.ceiling")
 local descriptors = require("base.descriptors")
 local errors = require("base.errors")
+local factories = require("sandbox.pool.factory")
 local fd = require("native.fd")
-local filters = require("host.session.filter")
-local moulds = require("host.session.moulds")
-local plans = require("host.session.plan")
-local sandboxes = require("sandbox.native")
+local passwd = require("sandbox.accounts")
+local plans = require("sandbox.plan")
+local pools = require("sandbox.pool.pool")
+local sharing = require("sandbox.shares")
 local shells = require("host.session.shell")
-local spares = require("host.session.spares")
-local staleness = require("sandbox.staleness")
+local spawners = require("sandbox.spawner")
+local specs = require("sandbox.spec")
 local submounts = require("host.session.submounts")
 local task = require("base.task")
 local uv = require("luv")
-local views = require("host.session.view")
+local views = require("sandbox.view")
 
 local M = {}
 
@@ -37,24 +37,22 @@ local REQUESTS_FAULT = {
   [40] = true,
 }
 
---- All that a sandbox is built from, apart from its shares. Sessions with equal recipes are of one kind.
----@class session.Recipe
----@field plan table
----@field whole_root boolean
----@field share_net boolean
----@field filter string
----@field writes_through boolean whether any share is `rw`, which a spare must know from its start
----@field environment table<string, string>
+--- What a session's request comes to.
+---@class session.Blueprint
+---@field request session.Request
+---@field decision script.Decision
+---@field spec sandbox.Spec `build` adds what depends on the ids and the uppers, which are settled in between
+---@field shares sandbox.Share[]
+---@field view view.View with the shares
 
----@class session.Sandbox: sandbox.Native
+---@class session.Sandbox: pool.Sandbox
 ---@field shell session.Shell
 
----@class session.Builder
----@field private spawner sandbox.Spawner
+--- It is also its pool's runner, which starts the shell ahead.
+---@class session.Builder: pool.Runner
+---@field factory pool.SandboxFactory
 ---@field private shell_program native.Fd
----@field private spares session.Spares?
----@field private moulds session.Moulds?
----@field private stop_watching fun()? while it has those two
+---@field private pool pool.Pool?
 local Builder = {}
 Builder.__index = Builder
 
@@ -62,7 +60,62 @@ Builder.__index = Builder
 ---@param shell_program native.Fd
 ---@return session.Builder
 function M.new(spawner, shell_program)
-  return setmetatable({ spawner = spawner, shell_program = shell_program }, Builder)
+  return setmetatable({ factory = factories.new(spawner), shell_program = shell_program }, Builder)
+end
+
+--- What a session's shell starts with.
+---@param decision script.Decision
+---@param request session.Request?
+---@return table<string, string>
+function M.environment(decision, request)
+  local environment = { HOME = passwd.HOME, USER = passwd.USER, LOGNAME = passwd.USER }
+  for name, value in pairs(decision.environment) do
+    environment[name] = environment[name] or value
+  end
+  if request and request.agent then
+    local path, python_path = environment.PATH, environment.PYTHONPATH
+    environment.PATH = (path and path .. ":" or "") .. plans.GUEST_BIN
+    environment.PYTHONPATH = plans.GUEST_PYTHON_PATH .. (python_path and ":" .. python_path or "")
+    for name, value in pairs(request.tool_variables or {}) do
+      environment[name] = value
+    end
+  end
+  return environment
+end
+
+---@param decision script.Decision
+---@param rules session.Rules
+---@param request session.Request?
+---@param shares sandbox.Share[]?
+---@return sandbox.Spec
+function M.spec(decision, rules, request, shares)
+  local settings, limits = decision.profile.session, decision.limits
+  local spec = specs.of(decision, rules.private_paths, {
+    path = "/airlock/run",
+    bytes = limits.max_exec_workspace_delta_bytes,
+    files = limits.max_files,
+    upper_bytes = settings.upper_bytes,
+  })
+  spec.limits.max_cpu_seconds = nil -- it bounds each run, and not the shell's whole life
+  spec.environment, spec.has_bridge = M.environment(decision, request), request and request.agent and true
+  for _, share in ipairs(shares or {}) do
+    spec.writes_through = spec.writes_through or share.mode == "rw"
+    spec.has_live_shares = spec.has_live_shares or not share.is_bind and share.mode ~= "overlay"
+  end
+
+  local view = spec.view
+  view.hidden = { unpack(settings.hidden) }
+  for _, root in ipairs(rules.workspace_roots) do
+    table.insert(view.hidden, root)
+  end
+  view.hidden[#view.hidden + 1] = rules.hidden_home
+  view.has_network = request and request.share_net
+  -- Without root every session is the user, and could read what any other left in /tmp.
+  view.has_host_tmp = settings.tmp == "host" and not spawners.is_rootless
+  if settings.root == "host" then
+    view.has_host_root, view.system_paths, view.system_hidden = true, {}, nil
+  end
+  return spec
 end
 
 --- Fills in the request's defaults from the profile. Changes nothing outside.
@@ -71,7 +124,7 @@ end
 ---@param policies session.Policies
 ---@return session.Blueprint
 function M.design(request, rules, policies)
-  local decision = policies:decide(request.profile, request.app, request.env_passthrough)
+  local decision = policies:decide_session(request)
   ceiling.check_request(request, decision)
   local settings, main = decision.profile.session, request.workspaces[1]
   main.mode, request.env_passthrough = main.mode or settings.workspace_mode, decision.passthrough
@@ -85,135 +138,100 @@ function M.design(request, rules, policies)
   local shares = admission.shares(request, rules)
   ceiling.check_shares(request.is_probe and {} or shares, decision)
   submounts.add(shares, request, rules)
-  return {
-    request = request,
-    decision = decision,
-    shares = shares,
-    view = views.of(decision.profile, shares, rules, request.share_net),
-  }
+  shares[1].is_durable = request.persist ~= nil
+  local spec = M.spec(decision, rules, request, shares)
+  local view = sharing.add(views.current(spec), shares)
+  return { request = request, decision = decision, spec = spec, shares = shares, view = view }
 end
 
---- What a session's shell starts with.
----@param decision script.Decision
----@return table<string, string>
-function M.environment(decision)
-  local environment = { HOME = accounts.HOME, USER = accounts.USER, LOGNAME = accounts.USER }
-  for name, value in pairs(decision.environment) do
-    environment[name] = environment[name] or value
-  end
-  return environment
-end
-
----@param blueprint session.Blueprint whose uppers have their names
----@return policy.Filter
-function M.filter(blueprint)
-  for _, workspace in ipairs(blueprint.request.workspaces) do
-    if workspace.upper then
-      return filters.without_preallocation(blueprint.decision.filter)
-    end
-  end
-  return blueprint.decision.filter
-end
-
----@param blueprint session.Blueprint
----@return session.Recipe
-local function recipe_for(blueprint)
-  local decision, writes_through = blueprint.decision, false
-  for _, share in ipairs(blueprint.shares) do
-    writes_through = writes_through or share.mode == "rw"
-  end
-  return {
-    plan = plans.common(blueprint),
-    whole_root = decision.profile.session.root == "host",
-    share_net = blueprint.request.share_net --[[@as boolean]],
-    filter = filters.compile(M.filter(blueprint)),
-    writes_through = writes_through,
-    environment = M.environment(decision),
-  }
-end
-
---- Does not wait. The sandbox goes on by itself until its shell is running.
----@package
----@param recipe session.Recipe
----@param blueprint session.Blueprint? without it, the sandbox is a spare
+--- Does not wait. The sandbox goes on by itself until its shell is running, and closing it closes that too.
+---@private
+---@param spec sandbox.Spec
+---@param build fun(): pool.Sandbox
 ---@return session.Sandbox
-function Builder:begin(recipe, blueprint)
+function Builder:with_shell(spec, build)
   descriptors.need()
-  local plan, mould = plans.first(recipe.plan, blueprint), nil
-  local stamp = blueprint and self.moulds and views.stamp(blueprint.view, blueprint.shares)
-  if stamp then
-    plan, mould = self.moulds:divide(plan, stamp .. "\n" .. plans.stamp())
-  end
-  local options = { share_net = recipe.share_net, mould = mould, awaited = blueprint ~= nil }
-  options.awaits_writable = not blueprint and recipe.writes_through
-  local sandbox = errors.check("sandbox_failed", sandboxes.open(self.spawner, options))
+  local sandbox = build() --[[@as session.Sandbox]]
   local ends, problem = uv.socketpair()
   if not ends then
     sandbox:close()
     error(problem, 0)
   end
-  local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
-  ---@cast sandbox session.Sandbox
-  sandbox:set_filter(recipe.filter)
+  local ours, theirs, close = fd.adopt(ends[1]), fd.adopt(ends[2]), sandbox.close
   sandbox:hand_over({ type = "become", fds = { self.shell_program, theirs } })
   theirs:close()
-  sandbox.shell = shells.open(ours, recipe.environment)
-  task.start(function()
-    local lease = sandbox.leased:wait()
-    if lease then
-      sandbox:build(plans.complete(plan, recipe.whole_root, lease.uid))
-    end
-  end)
+  sandbox.shell = shells.open(ours, spec.environment)
+  function sandbox.close()
+    sandbox.shell:close()
+    close(sandbox)
+  end
   return sandbox
 end
 
---- A pinned uid is someone's own, so nothing runs under it before a session asks for that.
+---@param queue pool.Queue
+---@return session.Sandbox
+function Builder:build_ahead(queue)
+  return self:with_shell(queue.spec, function()
+    return queue:build()
+  end)
+end
+
+--- Gives a waiting sandbox its shares, and waits until it is ready. A pinned uid is someone's own, so nothing
+--- runs under it before a session asks for that.
 ---@private
----@param recipe session.Recipe
 ---@param blueprint session.Blueprint
+---@param clear_uppers fun()?
 ---@return session.Sandbox?
-function Builder:take_spare(recipe, blueprint)
-  if not self.spares or blueprint.request.uid or blueprint.request.gid then
+function Builder:take_waiting(blueprint, clear_uppers)
+  local spec, view = blueprint.spec, blueprint.view
+  if not self.pool or spec.ids or view.is_blind or sharing.create_hidden_path(view) then
+    return nil
+  elseif not sharing.may_come_late(blueprint.shares, plans.of(spec, view.common)) then
     return nil
   end
-  for _, share in ipairs(blueprint.shares) do
-    if not plans.may_come_late(recipe.plan, share) then
-      return nil
-    end
+  local queue = self.pool:queue_for(spec, view.common, function()
+    return self
+  end)
+  local sandbox = queue:take() --[[@as session.Sandbox?]]
+  if not sandbox then
+    return nil
+  elseif sandbox.leased:wait() then
+    sandbox:build(plans.of_shares(spec, view))
   end
-  local stamp, is_blind = views.stamp(blueprint.view, blueprint.shares)
-  local spare = stamp and not is_blind and self.spares:take(recipe, stamp .. "\n" .. plans.stamp())
-  if spare and spare.leased:wait() then
-    spare:build(plans.second(recipe.plan, blueprint))
-    return spare
-  elseif spare then
-    spare.shell:close()
-    spare:close()
+  if sandbox.ready:wait() and not sandbox.ended.values then
+    return sandbox
   end
-  return nil
+  -- It can die just as it is taken.
+  sandbox.ended:wait()
+  sandbox:close()
+  if clear_uppers then
+    clear_uppers()
+  end
 end
 
 ---@private
----@param recipe session.Recipe
 ---@param blueprint session.Blueprint
 ---@return session.Sandbox
-function Builder:build_whole(recipe, blueprint)
-  local sandbox = self:begin(recipe, blueprint)
-  -- The spares may hold the last uids.
-  if sandbox.leased:wait() or not (self.spares and self.spares:discard_all()) then
+function Builder:build_whole(blueprint)
+  local spec, view = blueprint.spec, blueprint.view
+  local function build()
+    local bases = self.pool and not sharing.create_hidden_path(view) and self.pool:base_namespaces() or nil
+    return self.factory:build(spec, view, plans.of(spec, view), { bases = bases, awaited = true })
+  end
+  local sandbox = self:with_shell(spec, build)
+  -- The waiting sandboxes may hold the last uids.
+  if sandbox.leased:wait() or not (self.pool and self.pool:discard_waiting()) then
     return sandbox
   end
-  sandbox.shell:close()
   sandbox:close()
   task.sleep(UID_RELEASE_S)
-  return self:begin(recipe, blueprint)
+  return self:with_shell(spec, build)
 end
 
 --- Raises why a sandbox did not become ready.
 ---@param sandbox session.Sandbox
 local function refuse(sandbox)
   local outcome = sandbox.ended:wait()
-  sandbox.shell:close()
   sandbox:close()
   if sandbox.leased:wait() and REQUESTS_FAULT[outcome.errno] then
     errors.invalid(outcome.failure)
@@ -223,59 +241,42 @@ local function refuse(sandbox)
   errors.raise(outcome.errno == ENOTSUP and "not_supported" or "unavailable", outcome.failure)
 end
 
----@param blueprint session.Blueprint
+---@param blueprint session.Blueprint whose uppers have their names
 ---@param clear_uppers fun()? removes those on disk, which can be made only once
 ---@return session.Sandbox
 function Builder:build(blueprint, clear_uppers)
-  local recipe = recipe_for(blueprint)
-  blueprint.environment = recipe.environment
-  local sandbox = self:take_spare(recipe, blueprint)
-  -- A spare can die just as it is taken.
-  if sandbox and (not sandbox.ready:wait() or sandbox.ended.values) then
-    sandbox.ended:wait()
-    sandbox.shell:close()
-    sandbox:close()
-    sandbox = nil
-    if clear_uppers then
-      clear_uppers()
-    end
+  local request, spec = blueprint.request, blueprint.spec
+  spec.ids = (request.uid or request.gid) and { uid = request.uid, gid = request.gid }
+  for _, workspace in ipairs(request.workspaces) do
+    spec.refuses_preallocation = spec.refuses_preallocation or workspace.upper ~= nil
   end
-  sandbox = sandbox or self:build_whole(recipe, blueprint)
+  local sandbox = self:take_waiting(blueprint, clear_uppers) or self:build_whole(blueprint)
   if not sandbox.ready:wait() or sandbox.ended.values then
     refuse(sandbox)
   end
   return sandbox
 end
 
---- From now on, each session has a spare and a mould made for the next of its kind. Both have copies of the
---- host's mounts, so there are none unless those can be watched.
+--- From now on, each session has a sandbox or a base namespace built for the next one like it.
 function Builder:work_ahead()
-  self.stop_watching = staleness.watch_mounts(function()
-    self.spares:discard_all()
-    self.moulds:note_mount_change()
-  end)
-  if self.stop_watching then
-    self.moulds = moulds.new(self.spawner)
-    self.spares = spares.new(function(recipe)
-      local begun, sandbox = pcall(self.begin, self, recipe)
-      return begun and sandbox or nil
-    end)
-  end
+  self.pool = pools.new({
+    factory = self.factory,
+    max_specs = 4,
+    max_waiting = 1,
+    refill_delay_ms = 10,
+    awaits_shares = true,
+  })
 end
 
 function Builder:discard_work_ahead()
-  if self.stop_watching then
-    self.spares:discard_all()
-    self.moulds:discard_all()
+  if self.pool then
+    self.pool:empty()
   end
 end
 
 function Builder:stop()
-  if self.stop_watching then
-    self:discard_work_ahead()
-    self.stop_watching()
-    self.spares, self.moulds, self.stop_watching = nil, nil, nil
-  end
+  self:discard_work_ahead()
+  self.pool = nil
 end
 
 return M

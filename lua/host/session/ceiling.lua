@@ -37,7 +37,7 @@ function M.check_request(request, decision)
 end
 
 --- Their sources have no links left, so none can lead out of the ceiling.
----@param shares session.Share[]
+---@param shares sandbox.Share[]
 ---@param decision script.Decision
 function M.check_shares(shares, decision)
   for _, share in ipairs(shares) do

@@ -132,7 +132,7 @@ local WITHOUT_CGROUP = {
 local function lenient_policies()
   local shipped = policies.new({})
   local function decide(_, ...)
-    local decision = shipped:decide(...)
+    local decision = shipped:decide_session(...)
     for control in pairs(decision.profile.controls) do
       decision.profile.controls[control] = "best_effort"
     end
@@ -140,7 +140,7 @@ local function lenient_policies()
     decision.limits.max_cpu_seconds, decision.limits.cpus = RUN_TIMEOUT_S, 1
     return decision
   end
-  return setmetatable({ decide = decide }, { __index = shipped })
+  return setmetatable({ decide_session = decide }, { __index = shipped })
 end
 
 ---@param session session.Session

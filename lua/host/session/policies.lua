@@ -1,5 +1,5 @@
---- The policies that a server can ask about a session: each app's, in its supervisor, or else the shipped
---- one.
+--- The policies that a server can ask: each app's, in its supervisor, or else the shipped one. A decision is
+--- remembered where asking again could not change it.
 local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local command = require("host.execution.command")
@@ -8,13 +8,13 @@ local suggest = require("policy.suggest")
 
 local M = {}
 
-local MAX_REMEMBERED = 64
+local MAX_REMEMBERED = 256
 
 ---@class session.Policies
 ---@field private apps app.App[] the first is the default
 ---@field supervisors table<string, execution.Supervisor> by the app's id
 ---@field shipped script.Policy
----@field private remembered table<string, script.Decision> the shipped policy's, which never vary
+---@field private remembered table<string, script.Decision> by what varies in a question, and by its content
 ---@field private remembered_count integer
 ---@field environment table<string, string> the server's, without any app's secrets
 ---@field shown string[]? the directories of --show
@@ -63,54 +63,86 @@ function Policies:ask(app_id, ...)
   return (app_id and self.supervisors[app_id] or self.shipped):ask(...)
 end
 
----@param profile string
----@param app_id string?
----@param environment table<string, string>
----@param passthrough policy.Passthrough?
----@return script.PlanQuestion
-function M.question(profile, app_id, environment, passthrough)
-  return {
-    profile = profile,
-    profile_place = "",
-    default_profile = "strict",
-    request = { kind = "session", app = app_id, identity = { roles = {}, permissions = {} } },
-    descriptor_limits = {},
-    call_limits = {},
-    caller_environment = environment,
-    passthrough = passthrough,
-  }
-end
-
---- Raises a failure if the policy does. Sessions may share a decision.
----@param profile string
----@param app_id string?
----@param passthrough policy.Passthrough?
+--- Equal decisions become one table, so that what is made of them is quick to compare.
+---@private
+---@param key string
+---@param decision script.Decision
 ---@return script.Decision
-function Policies:decide(profile, app_id, passthrough)
-  app_id = self:app_id(app_id)
-  if app_id and not self.supervisors[app_id] then
-    errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. suggest.hint(app_id, self.supervisors))
-  end
-  local question = M.question(profile, app_id, self.environment, passthrough)
-  question.shown = self.shown
-  if app_id then
-    return self.supervisors[app_id]:plan(question)
-  end
-  local key = buffer.encode({ profile, question.passthrough })
+function Policies:remember(key, decision)
   if not self.remembered[key] then
     if self.remembered_count == MAX_REMEMBERED then
       self.remembered, self.remembered_count = {}, 0
     end
-    self.remembered[key] = errors.check("bad_profile", self.shipped:plan(question))
-    self.remembered_count = self.remembered_count + 1
+    self.remembered[key], self.remembered_count = decision, self.remembered_count + 1
   end
   return self.remembered[key]
+end
+
+--- Raises if the policy fails or refuses, which is never remembered.
+---@param question script.PlanQuestion
+---@return script.Decision decision which must not be changed
+function Policies:decide(question)
+  local asker = question.request
+  -- The rest of a question is fixed by the app and its agent.
+  local key = buffer.encode({
+    asker.kind,
+    asker.app or false,
+    asker.agent or false,
+    question.profile,
+    question.mode or false,
+    question.call_limits,
+    question.passthrough or false,
+  })
+  if self.remembered[key] then
+    return self.remembered[key]
+  end
+  local decision = errors.check("bad_profile", (self.supervisors[asker.app] or self.shipped):plan(question))
+  decision = self:remember("=" .. buffer.encode(decision), decision)
+  return decision.is_constant and self:remember(key, decision) or decision
+end
+
+--- The fields of a session's request that a policy is asked about.
+---@class session.Asked
+---@field profile string
+---@field app string?
+---@field agent string?
+---@field context execution.Context?
+---@field env_passthrough policy.Passthrough?
+
+---@param asked session.Asked
+---@param app_id string?
+---@param environment table<string, string>
+---@return script.PlanQuestion
+function M.session_question(asked, app_id, environment)
+  local identity = asked.agent and asked.context and asked.context.request or { roles = {}, permissions = {} }
+  return {
+    profile = asked.profile,
+    profile_place = "",
+    default_profile = "strict",
+    request = { kind = "session", app = app_id, agent = asked.agent, identity = identity },
+    descriptor_limits = {},
+    call_limits = {},
+    caller_environment = environment,
+    passthrough = asked.env_passthrough,
+  }
+end
+
+---@param asked session.Asked|session.Request
+---@return script.Decision
+function Policies:decide_session(asked)
+  local app_id = self:app_id(asked.app)
+  if app_id and not self.supervisors[app_id] then
+    errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. suggest.hint(app_id, self.supervisors))
+  end
+  local question = M.session_question(asked --[[@as session.Asked]], app_id, self.environment)
+  question.shown = self.shown
+  return self:decide(question)
 end
 
 --- Loads every app's policy, so that a broken one stops the server from starting.
 function Policies:check_all()
   for _, app in ipairs(self.apps) do
-    self:decide("strict", app.id)
+    self:decide_session({ profile = "strict", app = app.id })
   end
 end
 

@@ -1,7 +1,6 @@
 --- Finds out whether sessions work on this machine, by building one.
 local builders = require("host.session.builder")
 local crypto = require("native.crypto")
-local filters = require("host.session.filter")
 local fs = require("base.fs")
 local log = require("base.log")
 local semaphore = require("base.semaphore")
@@ -41,7 +40,7 @@ local function run(registry, workspace, upper)
     return {
       problem = problem,
       controls_missing = session.controls_missing,
-      filter_sha256 = crypto.sha256(filters.compile(builders.filter(blueprint))),
+      filter_sha256 = crypto.sha256(registry.builder.factory:filter(blueprint.spec)),
     }
   end)
   if worked then

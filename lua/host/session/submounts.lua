@@ -1,15 +1,13 @@
 --- Filesystems that the host has mounted inside a workspace. An overlay would show the directory that such a
 --- mount covers, so each is mounted on top of the overlay, read-only, or else the session is refused.
 local errors = require("base.errors")
-local fs = require("base.fs")
-local mountinfo = require("base.mountinfo")
+local host_mounts = require("sandbox.mounts")
 local pathname = require("base.pathname")
 local spawners = require("sandbox.spawner")
 
 local M = {}
 
 local MAX_SHARES = 16
-local MAX_TABLE_BYTES = 64 * 1024 * 1024
 local SHOWN =
   "'%s' is a filesystem of its own, so the session sees it read-only; to change it, add it to overlays"
 local REFUSED = "a filesystem is mounted at '%s', inside the workspace, and %s; "
@@ -34,8 +32,8 @@ function M.beneath(mounts, directory)
 end
 
 ---@param path string the host's
----@param overlay session.Share
----@param shares session.Share[]
+---@param overlay sandbox.Share
+---@param shares sandbox.Share[]
 ---@param rules session.Rules
 ---@return string? target nil if the session has something else there anyway
 local function target_of(path, overlay, shares, rules)
@@ -58,18 +56,17 @@ local function target_of(path, overlay, shares, rules)
 end
 
 --- Adds a share for each. Raises the API's 400 if that is not possible.
----@param shares session.Share[]
+---@param shares sandbox.Share[]
 ---@param request session.Request gets a warning for each
 ---@param rules session.Rules
 function M.add(shares, request, rules)
-  local mounts
+  local mounts, problem
   for _, overlay in ipairs({ unpack(shares) }) do
     if overlay.mode == "overlay" and not mounts then
-      local text, problem = fs.read("/proc/self/mountinfo", MAX_TABLE_BYTES)
-      if not text then
+      mounts, problem = host_mounts.list()
+      if not mounts then
         return errors.unavailable("cannot read the table of mounts: " .. problem)
       end
-      mounts = mountinfo.parse(text)
     end
     for _, path in ipairs(overlay.mode == "overlay" and M.beneath(mounts, overlay.source) or {}) do
       local target = target_of(path, overlay, shares, rules)

@@ -2,6 +2,7 @@
 local accounts = require("sandbox.accounts")
 local containers = require("sandbox.docker.containers")
 local sandboxes = require("sandbox.sandbox")
+local specs = require("sandbox.spec")
 local shims = require("sandbox.shim")
 local task = require("base.task")
 local uv = require("luv")
@@ -33,7 +34,8 @@ end
 
 ---@param setup sandbox.Setup
 function Executor:prepare(setup)
-  self.filter = sandboxes.compile_filter(setup.decision)
+  self.filter =
+    specs.compile_filter(specs.for_program(setup.decision, setup.private_paths, setup.directories))
   self.limits, self.quota = setup.decision.limits, setup.quota
   local control, listener = unpack(self.launch(setup.quota))
   if self.ended.values then

@@ -8,8 +8,11 @@ local decisions = require("host.execution.decision")
 local errors = require("base.errors")
 local json = require("base.json")
 local layout = require("host.execution.layout")
+local plans = require("sandbox.plan")
 local shipped = require("app.confined.shipped")
+local specs = require("sandbox.spec")
 local uv = require("luv")
+local views = require("sandbox.view")
 
 local M = {}
 
@@ -63,7 +66,11 @@ function M.question(request, kind)
     local environment = command.caller_environment(app)
     local profile, passed =
       request.profile or "strict", request.blueprint and request.blueprint.request.env_passthrough
-    question = require("host.session.policies").question(profile, app.id, environment, passed)
+    question = require("host.session.policies").session_question(
+      { profile = profile, env_passthrough = passed },
+      app.id,
+      environment
+    )
   else
     local asked = { app = app, agent = agent, profile = request.profile, limits = {}, mode = "native" }
     asked.context = request.context or contexts.empty()
@@ -143,64 +150,51 @@ function Subject:place_of_limit(key)
 end
 
 ---@private
----@return session.Blueprint
+---@return sandbox.Spec spec, view.View view
 function Subject:design()
-  if self.blueprint then
-    return self.blueprint
-  elseif not self.workspace then
-    local view = require("host.session.view").of(self.decision.profile, {}, self.rules)
-    return {
-      request = {} --[[@as any]],
-      decision = self.decision,
-      shares = {},
-      view = view,
+  local blueprint, builders = self.blueprint, require("host.session.builder")
+  if self.workspace and not blueprint then
+    local policies = {
+      decide_session = function()
+        return self.decision
+      end,
     }
+    local ok, designed = pcall(function()
+      local request = require("host.session.request").parse({ workspace = self.workspace })
+      return builders.design(request, self.rules, policies --[[@as any]])
+    end)
+    blueprint = errors.check("bad_input", ok and designed or nil, not ok and errors.message_of(designed))
   end
-  local policies = {
-    decide = function()
-      return self.decision
-    end,
-  }
-  local ok, blueprint = pcall(function()
-    local request = require("host.session.request").parse({ workspace = self.workspace })
-    return require("host.session.builder").design(request, self.rules, policies --[[@as any]])
-  end)
-  return errors.check(
-    "bad_input",
-    ok and blueprint or nil,
-    not ok and require("base.errors").message_of(blueprint)
-  )
+  if blueprint then
+    return blueprint.spec, blueprint.view
+  end
+  local spec = self.kind == "session" and builders.spec(self.decision, self.rules)
+    or specs.for_program(self.decision, self.private_paths, { layout.WORK, layout.OUT, layout.LOGS })
+  return spec, views.of(spec.view, spec.private_paths)
 end
 
 ---@return explain.Filesystem
 function Subject:filesystem()
-  local plan
-  if self.kind == "session" then
-    local plans, blueprint = require("host.session.plan"), self:design()
-    local whole_root = self.decision.profile.session.root == "host"
-    plan = plans.complete(plans.first(plans.common(blueprint), blueprint), whole_root, SOME_UID)
-  else
-    plan = require("sandbox.plan").build(self.decision, {
-      uid = SOME_UID,
-      directories = { layout.WORK, layout.OUT, layout.LOGS },
-      private_paths = self.private_paths,
-      space_bytes = false,
-      space_files = false,
-    })
-  end
-  return require("workbench.explain.filesystem").of(plan)
+  local spec, view = self:design()
+  return require("workbench.explain.filesystem").of(plans.complete(plans.of(spec, view), view, SOME_UID))
 end
 
+--- The rules that a sandbox ends up under, with those that the spawner adds by itself.
 ---@return native.FilterRule[]
 function Subject:filter_rules()
-  local writes_through = self.workspace and self:design().shares[1].mode == "rw"
+  local mode = self.workspace and select(2, self:design()).shares[1].mode
   local shares_tmp = self.kind == "session" and self.decision.profile.session.tmp == "host"
-  local filters, filter = require("host.session.filter"), self.decision.filter
-  local has_upper = self.workspace and self:design().shares[1].mode == "overlay"
-  return filters.rules(
-    has_upper and filters.without_preallocation(filter) or filter,
-    writes_through or shares_tmp
-  )
+  local rules = specs.filter_rules({
+    filter = self.decision.filter,
+    refuses_preallocation = mode == "overlay",
+  } --[[@as sandbox.Spec]])
+  local set_id = assert(loadstring(shipped.text("seccomp/spawner/set_id.lua") or ""))()
+  for _, rule in
+    ipairs(require("policy.seccomp").expand((mode == "rw" or shares_tmp) and set_id.refuse or {}))
+  do
+    rules[#rules + 1] = rule
+  end
+  return rules
 end
 
 --- If the caller's variable had this value: what the policy would choose, and what the sandbox would get.

@@ -1,5 +1,5 @@
---- Divides a plan between a mould and the sandboxes that start from it. A mould's root is shared and
---- read-only, so wherever a sandbox has something to create, it gets a mask of its own to do that in.
+--- Divides a plan between a base namespace and the sandboxes that start from it. The namespace's root is
+--- shared and read-only, so wherever a sandbox has something to create, it gets a mask of its own for that.
 local pathname = require("base.pathname")
 local plans = require("sandbox.plan")
 local tables = require("base.tables")
@@ -78,7 +78,6 @@ local function entries_of(plan)
   local entries, mounts = {}, {}
   for _, kind in ipairs(KINDS) do
     for _, text in ipairs(plan[kind] or {}) do
-      -- The kernel drops a mask when the host removes what is beneath it, so none may wait in a mould.
       local is_own = SHARES[kind] or AREAS[kind] or kind == "mask" or kind == "ro_overlay"
       local target, content = text:match("^(%Z*)%z(.*)")
       local entry = { kind = kind, target = target, content = content, is_own = is_own }
@@ -87,6 +86,21 @@ local function entries_of(plan)
     end
   end
   return entries, mounts
+end
+
+--- The kernel drops a mask when the host removes what is beneath it. So a base namespace holds one only if
+--- the view's stamp would show that, and only if nothing is placed in it.
+---@param entries plan.Entry[]
+---@param shareable table<string, true>
+local function share_masks(entries, shareable)
+  for _, mask in ipairs(entries) do
+    if mask.kind == "mask" and shareable[mask.target] then
+      mask.is_own = false
+      for _, entry in ipairs(entries) do
+        mask.is_own = mask.is_own or entry ~= mask and pathname.is_within(entry.target, mask.target)
+      end
+    end
+  end
 end
 
 ---@param share plan.Entry
@@ -123,25 +137,24 @@ local function lies_beneath(entry, own_targets)
   return false
 end
 
---- The same mould's plan comes of plans that differ only in their limits and in the names of their shares.
+--- The same base comes of plans that differ only in their limits and in the names of their shares.
 ---@param plan table without its account files, which may be added to `rest`
----@return table? mould nil if the plan cannot be divided
----@return table rest
-function M.split(plan)
+---@param shareable_masks table<string, true>? the view's
+---@return table? base nil if the plan cannot be divided
+---@return table? rest
+function M.split(plan, shareable_masks)
   if plan.space_on_disk or plan.host_tmp then
-    return nil, plan
+    return nil
   end
   local entries, mounts = entries_of(plan)
-  local mould, rest, own_targets = { type = "plan" }, {}, {}
-  for name, value in pairs(plan) do
-    rest[name] = value
-  end
+  share_masks(entries, shareable_masks or {})
+  local base, rest, own_targets = { type = "plan" }, plans.copy(plan), {}
   for _, kind in ipairs(KINDS) do
     rest[kind] = {}
   end
   local further = own_masks(plan, mounts)
   for _, target in ipairs(tables.sorted_keys(further)) do
-    plans.add(mould, further[target] == "file" and "file" or "directory", target)
+    plans.add(base, further[target] == "file" and "file" or "directory", target)
     if further[target] == "mask" then
       plans.add(rest, "mask", target)
       table.insert(own_targets, target)
@@ -153,22 +166,22 @@ function M.split(plan)
 
   for _, entry in ipairs(entries) do
     local is_beneath = lies_beneath(entry, own_targets)
-    -- Only a mould has the host's root in sight.
+    -- Only a base namespace has the host's root in sight.
     if is_beneath and entry.kind == "bind" then
-      return nil, plan
+      return nil
     end
-    local half = (is_beneath or entry.is_own) and rest or mould
+    local half = (is_beneath or entry.is_own) and rest or base
     plans.add(half, entry.kind, entry.target, entry.content)
     if AREAS[entry.kind] and not is_beneath and entry.target ~= "/dev/shm" then
-      plans.add(mould, "directory", entry.target)
+      plans.add(base, "directory", entry.target)
     end
   end
   for _, path in ipairs(ACCOUNT_FILES) do
     if not holder_of(mounts, path) then
-      plans.add(mould, "file", path)
+      plans.add(base, "file", path)
     end
   end
-  return mould, rest
+  return base, rest
 end
 
 return M
