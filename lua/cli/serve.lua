@@ -1,5 +1,6 @@
 --- `airlock serve`: executions and sessions over HTTP, until SIGTERM.
 local archives = require("host.server.archive")
+local audits = require("host.scope.audit")
 local builders = require("host.session.builder")
 local commits = require("host.session.commits")
 local control = require("host.api.control")
@@ -80,7 +81,9 @@ function M.start(options)
   local spawner, slot = setup.spawner, deployments.slot(setup.deployment)
   watch_for_the_end(spawner, ending)
   slot.current.policies:check_all()
+  local audit = audits.new(setup.store)
   local sessions = registries.new({
+    audit = audit,
     spawner = spawner,
     builder = spawner and builders.new(spawner, setup.shell_program),
     deployments = slot,
@@ -107,6 +110,7 @@ function M.start(options)
 
   local executions = services.new({
     deployments = slot,
+    audit = audit,
     archive = archives.open(setup.store, options.retention),
     places = places.new(options.max_executions, options.max_queued),
     supply = supplies.new(spawner, setup.unavailable, options.pool_size),
@@ -143,6 +147,7 @@ function Server:run()
   context.events:announce(nil)
   context.changes:stop()
   sessions:stop(reason)
+  executions.audit:flush()
   self.http:stop()
   executions.deployments.current:empty_pools()
   executions.supply:drain()

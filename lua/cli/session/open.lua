@@ -14,6 +14,8 @@ function M.define(parser)
   parser:option("--mode", "overlay keeps changes aside (the default), rw writes through, ro is read-only.")
   parser:option("--profile", "Default: strict."):argname("NAME")
   parser:option("--app", "Whose profiles and policy apply. Default: the server's first app."):argname("ID")
+  parser:option("--agent", "Let its runs call this agent's tools. Default: no tools."):argname("ID")
+  parser:option("--context", "Who the user is, as JSON. It needs --agent."):argname("FILE")
   parser:mutex(
     parser:flag("--share-net", "Use the host's network, its private services included."),
     parser:flag("--no-net", "Leave only a loopback of its own, whatever the profile says.")
@@ -38,6 +40,9 @@ end
 ---@param server cli.Client
 ---@param options table
 function M.run(server, options)
+  if options.context and not options.agent then
+    errors.raise("usage", "--context is for the tools of an agent; add --agent")
+  end
   local body = {
     workspace = {
       path = find_workspace(options.workspace or "."),
@@ -46,6 +51,8 @@ function M.run(server, options)
     },
     profile = options.profile,
     app = options.app,
+    agent = options.agent,
+    context = options.context and require("host.execution.context").read(options.context),
     idle_timeout_seconds = common.seconds("--idle-timeout", options.idle_timeout),
   }
   if options.share_net or options.no_net then

@@ -2,6 +2,7 @@
 local errors = require("base.errors")
 local pathname = require("base.pathname")
 local schemas = require("base.schema")
+local scopes = require("host.session.scope")
 
 local M = {}
 
@@ -56,6 +57,22 @@ end
 ---@param context api.Context
 ---@return api.Route[]
 function M.routes(context)
+  ---@param request api.Request
+  ---@param action "commit"|"undo"
+  ---@param overlay changes.Overlay
+  ---@param is_dry_run boolean?
+  ---@param perform fun(): changes.Report?
+  local function answer(request, action, overlay, is_dry_run, perform)
+    request.exchange:disable_timeout()
+    local report
+    if is_dry_run then
+      report = perform()
+    else
+      report = scopes.record_commit(assert(context.sessions.audit), action, overlay, perform)
+    end
+    request:reply_json(report and report.text or "")
+  end
+
   local function commit(request)
     local fields = schemas.read(M.COMMIT, request:json())
     if fields.revision and fields.unreviewed then
@@ -72,17 +89,17 @@ function M.routes(context)
       unreviewed = fields.unreviewed,
       skips_ignored = fields.skip_ignored,
     }
-    request.exchange:disable_timeout()
-    local report = context.changes:commit(overlay, options, request.gone)
-    request:reply_json(report and report.text or "")
+    answer(request, "commit", overlay, fields.dry_run, function()
+      return context.changes:commit(overlay, options, request.gone)
+    end)
   end
 
   local function undo(request)
     local fields = schemas.read(UNDO, request:json())
     local overlay = context.sessions:get_overlay(request.params.id, fields.workspace)
-    request.exchange:disable_timeout()
-    local report = context.changes:undo(overlay, fields.dry_run, request.gone)
-    request:reply_json(report and report.text or "")
+    answer(request, "undo", overlay, fields.dry_run, function()
+      return context.changes:undo(overlay, fields.dry_run, request.gone)
+    end)
   end
 
   return {

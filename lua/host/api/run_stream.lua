@@ -1,6 +1,7 @@
 --- A foreground run as an event stream. The session frames its own output; the other events are made here.
 local clock = require("base.clock")
 local json = require("base.json")
+local scopes = require("host.session.scope")
 local task = require("base.task")
 local uuid = require("base.uuid")
 
@@ -78,10 +79,10 @@ end
 
 --- Waits until the stream is complete.
 ---@param request api.Request
----@param shell session.Shell
----@param run session.RunRequest
+---@param session session.Session
+---@param run api.RunRequest
 ---@param timeout_s number
-function M.serve(request, shell, run, timeout_s)
+function M.serve(request, session, run, timeout_s)
   local opened, ended = task.future(), task.future()
   local copied ---@type task.Future?
   local control = {
@@ -95,11 +96,13 @@ function M.serve(request, shell, run, timeout_s)
       copied:resolve(problem or not ok and tostring(result))
     end,
   }
-  -- The shell comes first, so that it works while the stream is being opened.
+  -- The shell comes first, so that it works while the run is recorded and the stream is opened.
   task.start(function()
-    ended:resolve(pcall(shell.run, shell, run, control))
+    ended:resolve(pcall(session.shell.run, session.shell, run, control))
   end)
-  local stream, run_id = request:stream(200, HEADERS), uuid.new()
+  local run_id = uuid.new()
+  local record_end = scopes.record_run(assert(session.scope), run_id, run)
+  local stream = request:stream(200, HEADERS)
   stream:write(INIT:format(run_id, clock.now_ms()))
   opened:resolve(stream)
   local stop_pings = ping_when_silent(stream)
@@ -113,6 +116,7 @@ function M.serve(request, shell, run, timeout_s)
   end
   stream:write(last_frame(run_id, outcome))
   stream:finish()
+  record_end(outcome)
 end
 
 return M

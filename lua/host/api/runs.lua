@@ -7,22 +7,15 @@ local revisions = require("host.changes.revisions")
 local run_log = require("host.api.run_log")
 local run_request = require("host.api.run_request")
 local run_stream = require("host.api.run_stream")
+local scopes = require("host.session.scope")
 local shell = require("host.session.shell")
+local task = require("base.task")
 
 local M = {}
 
 local SESSION = "/v1/isolated/session/{id}"
 
----@class api.RunSession
----@field id string
----@field shell session.Shell
----@field blueprint session.Blueprint
----@field monitor session.Monitor?
----@field default_run_timeout_s number
----@field dead_reason string?
----@field check_exists fun(self: api.RunSession)
-
----@param session api.RunSession
+---@param session session.Session
 ---@param run session.BackgroundRun
 ---@return table
 local function identify(session, run)
@@ -30,7 +23,7 @@ local function identify(session, run)
 end
 
 ---@param request api.Request
----@param session api.RunSession
+---@param session session.Session
 ---@param wanted api.RunRequest
 local function start_background(request, session, wanted)
   local dead_reason = session.dead_reason or session.shell.closed_reason
@@ -46,16 +39,20 @@ local function start_background(request, session, wanted)
     local message = "the session already has %d background runs in progress"
     return errors.raise("too_many_runs", message:format(background.MAX_RUNS))
   end
+  local record_end = scopes.record_run(assert(session.scope), run.id, wanted)
+  task.start(function()
+    record_end((assert(run.ended):wait()))
+  end)
   request:reply(202, identify(session, run))
 end
 
 ---@param request api.Request
----@param session api.RunSession
+---@param session session.Session
 ---@param commits session.Commits
 local function start_run(request, session, commits)
-  revisions.note_call(session --[[@as session.Session]])
+  revisions.note_call(session)
   local wanted = run_request.read(request:json())
-  commits:before_use(session --[[@as session.Session]])
+  commits:before_use(session)
   session:check_exists()
   descriptors.need()
   if wanted.background then
@@ -69,11 +66,11 @@ local function start_run(request, session, commits)
   if limit_s and (timeout_s == 0 or timeout_s > limit_s) then
     timeout_s = limit_s
   end
-  run_stream.serve(request, session.shell, wanted, timeout_s)
+  run_stream.serve(request, session, wanted, timeout_s)
 end
 
 ---@param request api.Request
----@param session api.RunSession
+---@param session session.Session
 ---@return session.BackgroundRun
 local function find_run(request, session)
   local run = session.shell.background_runs:find(request.params.run)
@@ -84,7 +81,7 @@ local function find_run(request, session)
 end
 
 ---@param request api.Request
----@param session api.RunSession
+---@param session session.Session
 local function tell_status(request, session)
   local run = find_run(request, session)
   local status, outcome = identify(session, run), run.outcome
@@ -108,13 +105,13 @@ local function read_cursor(request)
 end
 
 ---@param request api.Request
----@param session api.RunSession
+---@param session session.Session
 local function send_log(request, session)
   local cursor, run = read_cursor(request), find_run(request, session)
   run_log.send(request, run, cursor)
 end
 
----@param context { sessions: { get: fun(self: any, id: string): api.RunSession } }
+---@param context api.Context
 ---@return table[]
 function M.routes(context)
   local function route(method, path, handle)

@@ -60,6 +60,7 @@ local function state_of(session)
   state.binds, state.extra_writable, state.overlays =
     if_any(request.binds), if_any(request.extra_writable), if_any(further)
   state.controls_missing, state.dead_reason = if_any(session.controls_missing), session.dead_reason
+  state.agent, state.context = session.request.agent, session.request.context
   state.progress = session.progress
   state.retain_seconds = session.record and session.record.retain_seconds
   return state

@@ -1,6 +1,7 @@
 --- A server's audit records, appended to the inbox in batches and off the loop.
 local clock = require("base.clock")
 local inbox = require("store.inbox")
+local log = require("base.log")
 local task = require("base.task")
 
 local M = {}
@@ -10,16 +11,17 @@ local GATHER_S = 0.01
 
 ---@class scope.Audit
 ---@field is_failing boolean? the last execution could not be recorded, so the next must be before it runs
----@field private store native.Fd
+---@field store scope.Store
 ---@field private records table[] of the next batch, in order
 ---@field private is_listed table<table, true> the same
 ---@field private next_batch task.Future
 ---@field private is_due task.Future resolves when the next batch should be written
----@field private is_writing boolean?
+---@field private writing task.Future? resolves when nothing is left to write
+---@field private has_warned boolean? since the last batch that was written
 local Audit = {}
 Audit.__index = Audit
 
----@param store native.Fd
+---@param store scope.Store
 ---@return scope.Audit
 function M.new(store)
   return setmetatable(
@@ -45,9 +47,14 @@ function Audit:write_batches()
       lines[index] = inbox.line(record)
     end
     self.records, self.is_listed, self.next_batch = {}, {}, task.future()
-    batch:resolve(inbox.append_lines(self.store, lines))
+    local written, message = inbox.append_lines(self.store.records, lines)
+    if not written and not self.has_warned then
+      log.warn("audit_failed", { message = message })
+    end
+    self.has_warned = not written
+    batch:resolve(written, message)
   end
-  self.is_writing = false
+  self.writing:resolve()
 end
 
 --- Append a record as its subject begins, and the same table again as it ends. A batch has it only once.
@@ -63,11 +70,18 @@ function Audit:append(record, is_urgent)
   if is_urgent then
     self.is_due:resolve()
   end
-  if not self.is_writing then
-    self.is_writing = true
+  if not self.writing or self.writing.values then
+    self.writing = task.future()
     task.start(self.write_batches, self)
   end
   return written
+end
+
+--- Returns once all that was appended has been written.
+function Audit:flush()
+  if self.writing then
+    self.writing:wait()
+  end
 end
 
 return M

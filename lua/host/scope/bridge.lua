@@ -143,27 +143,31 @@ function Bridge:attach()
   end
 end
 
+--- A `close` that comes meanwhile waits for it.
 ---@private
-function Bridge:attach_late()
+---@return errors.Error? problem
+function Bridge:try_attach()
   self.attaching = task.future()
   local _, problem = errors.catch(self.attach, self)
-  if problem then
+  if problem and self.options.is_lazy then
     self:give_up(problem)
   end
   self.attaching:resolve()
+  return problem
 end
 
 function Bridge:open()
   self.fds[1] = errors.check("sandbox_failed", self.options.sandbox:bridge_listener())
   if not self.options.is_lazy then
-    return self:attach()
+    local problem = self:try_attach()
+    return problem and error(problem)
   end
   local poll = errors.check("sandbox_failed", uv.new_poll(self.fds[1]:number()))
   self.first_connection = poll
   poll:start("r", function()
     poll:close()
     self.first_connection = nil
-    task.start(self.attach_late, self)
+    task.start(self.try_attach, self)
   end)
 end
 

@@ -1,7 +1,6 @@
 --- Runs executions for a long-lived host: a bounded number at once, a bounded queue behind them, and evidence
 --- that is written before the client gets its result.
 local apps = require("app.loader")
-local audits = require("host.scope.audit")
 local errors = require("base.errors")
 local executions = require("host.execution.execution")
 local fingerprints = require("host.server.fingerprint")
@@ -23,12 +22,12 @@ local MAX_UNWRITTEN = 64
 ---@field deployments deployment.Slot
 ---@field supply server.Supply
 ---@field archive server.Archive
+---@field audit scope.Audit
 ---@field places server.Places
 
 ---@class server.Service: server.ServiceParts
 ---@field registry server.Registry
 ---@field metrics server.Metrics
----@field private audit scope.Audit
 ---@field private unsettled integer those whose evidence is not complete yet
 ---@field private unwritten integer those of them that have a result
 ---@field private last_number integer
@@ -44,7 +43,6 @@ Service.__index = Service
 function M.new(parts)
   local service = {
     registry = registries.new(),
-    audit = audits.new(parts.archive.store.records),
     metrics = metrics.new(),
     watchers = {},
   }

@@ -11,6 +11,7 @@ local overlays = require("host.changes.overlay")
 local process = require("native.process")
 local retentions = require("host.session.retention")
 local scans = require("host.changes.scan")
+local scopes = require("host.session.scope")
 local sessions = require("host.session.session")
 local tables = require("base.tables")
 local task = require("base.task")
@@ -29,6 +30,7 @@ local IN_MEMORY = "the server has no usable --upper-root, so this session's chan
 ---@field spawner sandbox.Spawner?
 ---@field builder session.Builder?
 ---@field deployments deployment.Slot
+---@field audit scope.Audit? nil if it only tries out what works
 ---@field rules session.Rules
 ---@field uppers session.Uppers? nil without a usable upper root
 ---@field upper_max_bytes number
@@ -246,6 +248,8 @@ end
 ---@param deployment deployment.Deployment
 ---@return session.Session
 function Registry:start(id, request, deployment)
+  local audit = not request.is_probe and self.audit
+  local scope = audit and scopes.new(id, request, deployment:find(request.app), audit) or nil
   local blueprint = builders.design(request, self.rules, deployment.policies)
   local since = #overlaid(request) > 0 and overlays.next_file_time() or process.file_time()
   local origin = { since = since, app = deployment.policies:app_id(request.app), mounts = {} }
@@ -262,7 +266,7 @@ function Registry:start(id, request, deployment)
   local session = sessions.start(id, blueprint, self:build(blueprint, record), function()
     self:close(id, "it was idle")
   end)
-  self.last_number = self.last_number + 1
+  session.scope, self.last_number = scope, self.last_number + 1
   session.warnings, session.number, self.by_id[id] = warnings, self.last_number, session
   session.origin, session.deployment, session.record = record or origin, deployment, record
   local owner = { id = id, origin = session.origin, uppers = self.uppers, session = session }
@@ -304,9 +308,13 @@ function Registry:create(request)
     profile = request.profile,
     workspace = request.workspaces[1].path,
   })
-  if self.unavailable then
-    self:delete(session.id, self.unavailable)
-    errors.unavailable(self.unavailable)
+  local problem = self.unavailable and errors.new("unavailable", self.unavailable)
+    or session.scope and select(2, errors.catch(scopes.open, session))
+  if problem then
+    if not session.is_deleted then
+      self:delete(session.id, problem.message)
+    end
+    error(problem)
   end
   return session
 end

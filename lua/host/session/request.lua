@@ -37,6 +37,7 @@ local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
 ---@field is_probe boolean? the server's own, whose workspace no ceiling bounds
 ---@field profile string
 ---@field app string?
+---@field tool_variables table<string, string>? what its shell needs to call the tools
 ---@field agent string? without one, the session has no tools
 ---@field context execution.Context? set if `agent` is
 ---@field workspaces session.Workspace[]

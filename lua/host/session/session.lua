@@ -5,6 +5,7 @@ local descriptors = require("base.descriptors")
 local errors = require("base.errors")
 local limits = require("policy.limits")
 local log = require("base.log")
+local scopes = require("host.session.scope")
 local semaphore = require("base.semaphore")
 local task = require("base.task")
 local uv = require("luv")
@@ -22,6 +23,7 @@ local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes
 ---@field controls_missing string[]
 ---@field warnings string[]
 ---@field shell session.Shell
+---@field scope scope.Scope? only a probe has none
 ---@field created_at_ms integer
 ---@field last_run_at_ms integer
 ---@field busy boolean
@@ -191,6 +193,9 @@ function M.start(id, blueprint, sandbox, on_idle)
     local outcome = sandbox.ended:wait()
     session:stop(outcome.failure or "it was stopped")
     sandbox:close()
+    if session.scope then
+      scopes.close(session)
+    end
     log.info("session_gone", { session_id = id, setup_us = outcome.setup_us })
     session.gone:resolve()
     session.deleted:wait()

@@ -3,6 +3,7 @@ local background = require("host.session.background")
 local bundle = require("native.bundle")
 local channel = require("native.channel")
 local clock = require("base.clock")
+local crypto = require("native.crypto")
 local fd = require("native.fd")
 local hints = require("host.hints")
 local plans = require("sandbox.plan")
@@ -53,6 +54,7 @@ local OWN_RUN_TIMEOUT_S = 5
 
 ---@class session.Shell
 ---@field closed_reason string?
+---@field bridge_token string? if it can call tools
 ---@field background_runs session.BackgroundRuns
 ---@field private options session.ShellOptions? from `settle`
 ---@field package channel native.Channel?
@@ -74,9 +76,10 @@ local function finished(outcome)
 end
 
 ---@param environment table<string, string>
+---@param bridge_token string?
 ---@return table
-local function opening_message(environment)
-  local variables = {}
+local function opening_message(environment, bridge_token)
+  local variables = { bridge_token and "AIRLOCK_BRIDGE_TOKEN=" .. bridge_token }
   for name, value in pairs(environment) do
     variables[#variables + 1] = name .. "=" .. value
   end
@@ -103,6 +106,8 @@ end
 function M.open(socket, environment)
   local shell = setmetatable({
     background_runs = background.new(),
+    -- Made here, because a shell may start before its session.
+    bridge_token = environment.AIRLOCK_BRIDGE_SOCKET and crypto.random_hex(32),
     lock = semaphore.new(1),
     queued = {},
     pending = {},
@@ -114,7 +119,7 @@ function M.open(socket, environment)
   end)
   socket:close()
   shell.channel = assert(opened, problem)
-  shell.channel:send(opening_message(environment))
+  shell.channel:send(opening_message(environment, shell.bridge_token))
   return shell
 end
 
@@ -326,7 +331,7 @@ function Shell:start_background(request)
   end
   local commands, code = script.background(request)
   local pending = self:send_run({ type = "background", script = commands, code = code })
-  pending.background = run
+  pending.background, run.ended = run, pending.ended
   self:count_runs(1)
   task.start(function()
     run.outcome = pending.ended:wait()

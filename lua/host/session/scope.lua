@@ -1,0 +1,132 @@
+--- A session as a scope with many runs: its agent's tools, and its runs and commits in the audit.
+local apps = require("app.loader")
+local clock = require("base.clock")
+local crypto = require("native.crypto")
+local errors = require("base.errors")
+local inbox = require("store.inbox")
+local json = require("base.json")
+local log = require("base.log")
+local sandboxes = require("sandbox.sandbox")
+local scopes = require("host.scope.scope")
+
+local M = {}
+
+local FILES_DIR = sandboxes.NATIVE_PATHS.home .. "/files"
+local MAX_COMMAND_BYTES = 2048
+
+--- Checks the agent, pins the identity, and notes what the shell needs to reach the tools. It comes before
+--- policy is asked, and changes nothing but the request.
+---@param id string
+---@param request session.Request
+---@param served deployment.App
+---@param audit scope.Audit
+---@return scope.Scope
+function M.new(id, request, served, audit)
+  local app = served.app
+  if request.agent and not app.id then
+    errors.invalid("an agent's tools come from an app, and the server was started without --app")
+  elseif request.agent then
+    local agent = apps.agent(app, request.agent)
+    apps.pin_identity(app, request.context.request)
+    request.tool_variables = {
+      AIRLOCK_BRIDGE_SOCKET = sandboxes.NATIVE_PATHS.bridge,
+      AIRLOCK_TOOL_ALIASES = scopes.aliases(agent),
+      FILES_DIR = FILES_DIR,
+    }
+  end
+  local scope = scopes.new({
+    id = inbox.SESSION_PREFIX .. id,
+    app = app,
+    agent = request.agent,
+    context = request.context or { request = {} },
+    store = audit.store,
+    supervisor = served.supervisor,
+    audit = audit,
+  })
+  scope.record.mode = "session"
+  return scope
+end
+
+--- Puts a session that has just started on record. With an agent, it returns once the tools can be called.
+---@param session session.Session
+function M.open(session)
+  local scope, workspace, profile = assert(session.scope), session.workspaces[1].path, session.request.profile
+  scope:add_to_audit({ workspace = workspace, profile = profile })
+  if scope.agent then
+    scope:begin_evidence({ workspace = workspace, profile = { name = profile } }, {})
+    scope:open_bridge({
+      sandbox = session.sandbox,
+      uid = session.sandbox.ready:wait().uid,
+      token = assert(session.shell.bridge_token),
+      files_directory = FILES_DIR,
+      work_directory = workspace,
+      on_lost = function(problem)
+        session:stop(problem.message)
+      end,
+    })
+    session:file_call({ type = "directory", path = FILES_DIR:sub(2) })
+  end
+end
+
+--- For when no process of the session is left. With an agent, it returns once no tool is running either.
+---@param session session.Session
+function M.close(session)
+  local scope = assert(session.scope)
+  errors.catch(scope.close_bridge, scope) -- the loss of its supervisor is already the reason why it ended
+  scope:add_to_audit({
+    status = "ended",
+    end_reason = session.dead_reason,
+    wall_ms = clock.now_ms() - session.created_at_ms,
+    tool_calls = scope.calls.count,
+    tool_cost = scope.calls.cost,
+  })
+  if scope.bridge then
+    scope.evidence:log("the session ended: " .. session.dead_reason)
+    local result_json = assert(json.encode(scope.record, { repair = true }))
+    local written, message = scope.evidence:finish(result_json, scope.calls.listed)
+    if not written then
+      log.error("evidence_failed", { session_id = session.id, message = message })
+    end
+  end
+end
+
+--- Puts a run in the audit without waiting. The session's own row goes along, in case it has been pruned.
+---@param scope scope.Scope
+---@param run_id string
+---@param run api.RunRequest
+---@return fun(outcome: session.Outcome) record_end
+function M.record_run(scope, run_id, run)
+  local audit, command = assert(scope.audit), run.code:sub(1, MAX_COMMAND_BYTES)
+  local record = { run_id = run_id, execution_id = scope.id, command = command }
+  record.kind = run.background and "background" or "foreground"
+  audit:append(scope.record)
+  audit:append(record)
+  return function(outcome)
+    record.outcome = (outcome.failure or outcome.exit_code ~= 0) and "failed" or "ok"
+    record.exit_code, record.error = outcome.exit_code, outcome.failure
+    record.wall_ms = outcome.finished_ms - (outcome.started_ms or record.at_ms)
+    audit:append(record)
+  end
+end
+
+--- Puts a commit or an undo in the audit as it begins, and again with its outcome. The session may have
+--- ended long ago.
+---@param audit scope.Audit
+---@param action "commit"|"undo"
+---@param overlay changes.Overlay
+---@param perform fun(): changes.Report?
+---@return changes.Report?
+function M.record_commit(audit, action, overlay, perform)
+  local record = { commit_id = crypto.random_hex(16), action = action, workspace = overlay.source }
+  record.execution_id = inbox.SESSION_PREFIX .. overlay.session_id
+  audit:append(record, true)
+  local report, problem = errors.catch(perform)
+  local counts = report and report.counts or {}
+  record.outcome, record.code = report and "ok" or "failed", not report and (problem or {}).code or nil
+  record.applied, record.skipped, record.withheld =
+    counts.applied or counts.undone, counts.skipped, counts.withheld
+  audit:append(record, true):wait()
+  return problem and error(problem) or report
+end
+
+return M
