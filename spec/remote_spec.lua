@@ -1,7 +1,7 @@
 local allowance = require("store.allowance")
 local containers = require("sandbox.docker.containers")
 local descriptor = require("app.descriptor")
-local presign = require("sandbox.external.presign")
+local presign = require("base.s3").presign
 local wire = require("host.remote.wire")
 
 describe("host paths", function()
@@ -36,7 +36,7 @@ describe("a presigned URL", function()
   local s3 = { endpoint = "https://s3.example:443/", bucket = "b", access_key = "id", secret_key = "hidden" }
 
   it("leaves out the default port, escapes the key, and lives no longer than S3 allows", function()
-    local url = presign.url(s3, "GET", "a b", 0, 1e9)
+    local url = presign(s3, "GET", "a b", 0, 1e9)
     assert.matches("^https://s3%.example/b/a%%20b%?.*&X%-Amz%-Expires=604800&", url)
     assert.is_nil(url:find("hidden"))
   end)

@@ -1,4 +1,5 @@
---- What `sandbox.errand` starts. It waits for the end of its standard input.
+--- What `sandbox.cleanup` starts. It waits for the end of its standard input.
+local cleanup = require("sandbox.cleanup")
 local fs = require("base.fs")
 local json = require("base.json")
 local task = require("base.task")
@@ -6,15 +7,17 @@ local uv = require("luv")
 
 local M = {}
 
-local MAX_ORDER_BYTES = 1024 * 1024
+local MAX_REQUEST_BYTES = 1024 * 1024
+local MODULES =
+  { [cleanup.DOCKER] = "sandbox.docker.launcher", [cleanup.EXTERNAL] = "host.remote.external.backend" }
 
 ---@return integer status
 function M.main()
-  local order = json.decode(fs.read("-", MAX_ORDER_BYTES) or "")
-  if not order then
+  local request = json.decode(fs.read("-", MAX_REQUEST_BYTES) or "")
+  if not request then
     return 1
   end
-  task.start(require("sandbox.errand").sweep, order.place, order.name)
+  task.start(cleanup.sweep, request.target, request.name, require(MODULES[request.target.kind]).remove)
   uv.run()
   return 0
 end

@@ -1,25 +1,25 @@
---- `airlock worker`: the far end of the modes `docker` and `external`.
+--- `airlock worker`: the remote worker of the modes `docker` and `external`.
 local errors = require("base.errors")
 local modes = require("host.modes")
 local process = require("native.process")
 local spawners = require("sandbox.spawner")
 local subcommand = require("cli.subcommand")
 local task = require("base.task")
-local terms = require("sandbox.external.terms")
 local uv = require("luv")
+local wire = require("host.remote.wire")
 
 local M = {}
 
 local EXITS_BY_REASON = {
   usage = subcommand.EXIT_FAILED,
-  upload_failed = terms.EXIT_UPLOAD_FAILED,
-  snapshot_damaged = terms.EXIT_DAMAGED,
-  repeated = terms.EXIT_REPEATED,
+  upload_failed = wire.EXIT_UPLOAD_FAILED,
+  snapshot_damaged = wire.EXIT_DAMAGED,
+  repeated = wire.EXIT_REPEATED,
 }
 
 ---@class cli.Worker: modes.Source
----@field station sandbox.Station?
----@field far_end remote.FarEnd?
+---@field link remote.HostLink?
+---@field remote remote.Worker?
 
 ---@param arguments string[]
 ---@return table options
@@ -44,7 +44,7 @@ local function start_spawner(worker, has_privilege)
     worker.unavailable = "this container has no privilege to build a sandbox"
     return
   end
-  local ids, directory = worker.station.ids or {}, uv.getuid() ~= 0 and worker.station.scratch or nil
+  local ids, directory = worker.link.ids or {}, uv.getuid() ~= 0 and worker.link.scratch or nil
   worker.spawner, worker.unavailable = spawners.start(
     { "/" },
     { first_pin = ids.gid, last_pin = ids.uid, user_directory = directory }
@@ -55,26 +55,26 @@ end
 ---@param arguments string[]
 local function work(worker, arguments)
   local options = parse(arguments)
-  local station = options.id and require("sandbox.external.station").open(options.engine, options.id)
-    or require("sandbox.docker.station").open()
-  worker.station = station
+  local link = options.id and require("host.remote.external.host_link").open(options.engine, options.id)
+    or require("host.remote.docker.host_link").open()
+  worker.link = link
   for _, name in ipairs({ "sigint", "sigterm" }) do
     local handle = assert(uv.new_signal())
     handle:start(name, function()
-      station.cancelled:resolve()
+      link.cancelled:resolve()
     end)
     handle:unref()
   end
-  worker.launch_executor = station.launch_executor
+  worker.launch_executor = link.launch_executor
     and function(quota)
-      return station:launch_executor(quota)
+      return link:launch_executor(quota)
     end
   start_spawner(worker, options.id ~= nil or options.combined)
   errors.check("sandbox_failed", process.drop_privileges())
-  worker.far_end = require("host.remote.worker").new(station, function(mode, tool)
+  worker.remote = require("host.remote.worker").new(link, function(mode, tool)
     return modes.open(worker, mode, tool)
   end)
-  worker.far_end:run()
+  worker.remote:run()
 end
 
 ---@param arguments string[]
@@ -86,7 +86,7 @@ function M.main(arguments)
     if problem then
       io.stderr:write("airlock: ", problem.message, "\n")
     end
-    for _, part in pairs({ worker.far_end, worker.spawner and worker.spawner.channel, worker.station }) do
+    for _, part in pairs({ worker.remote, worker.spawner and worker.spawner.channel, worker.link }) do
       part:close()
     end
   end)
@@ -97,8 +97,8 @@ function M.main(arguments)
   if not problem then
     return 0
   end
-  local has_begun = worker.far_end and worker.far_end.execution
-  return EXITS_BY_REASON[problem.code] or has_begun and subcommand.EXIT_FAILED or terms.EXIT_NOT_STARTED
+  local has_begun = worker.remote and worker.remote.execution
+  return EXITS_BY_REASON[problem.code] or has_begun and subcommand.EXIT_FAILED or wire.EXIT_NOT_STARTED
 end
 
 return M

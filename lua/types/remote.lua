@@ -1,41 +1,41 @@
 ---@meta
 
---- What the modes `docker` and `external` are made of. The host has a `sandbox.Remote`, and `airlock worker`
---- a `sandbox.Station`. Every method may wait, and raises a failure.
+--- What the modes `docker` and `external` are made of. The host has a `remote.Backend`, and `airlock worker`
+--- a `remote.HostLink`. Every method may wait, and raises a failure.
 
----@class sandbox.Order: docker.Job
+---@class remote.Options: docker.Job
 ---@field secrets table<string, string>
 ---@field quota execution.Quota
 ---@field directories string[] the app's, and its storage
 ---@field forward_input boolean?
----@field patience_s number|false how long the worker may take
+---@field timeout_s number|false how long the worker may take
 ---@field max_output_bytes number|false of the output snapshot
 
----@class sandbox.Remote
----@field shares_files boolean? the far end sees the app's directories, and can be handed streams
+---@class remote.Backend
+---@field shares_files boolean? the remote worker sees the app's directories, and can be handed streams
 ---@field is_combined boolean?
 ---@field may_have_started boolean?
 ---@field is_cancelled boolean?
----@field key fun(self: sandbox.Remote, role: "input"|"output"): string? of a snapshot
----@field probe fun(self: sandbox.Remote)
----@field start fun(self: sandbox.Remote, payload: string, input: native.Fd, streams: native.Fd[]?)
----@field cancel fun(self: sandbox.Remote) does not wait
----@field collect fun(self: sandbox.Remote): native.Fd? the output; nil if it was cancelled before it began
----@field close fun(self: sandbox.Remote): table<string, string> removes everything; gives logs by name
+---@field key fun(self: remote.Backend, role: "input"|"output"): string? of a snapshot
+---@field probe fun(self: remote.Backend)
+---@field start fun(self: remote.Backend, payload: string, input: native.Fd, streams: native.Fd[]?)
+---@field cancel fun(self: remote.Backend) does not wait
+---@field collect fun(self: remote.Backend): native.Fd? the output; nil if it was cancelled before it began
+---@field close fun(self: remote.Backend): table<string, string> removes everything; gives logs by name
 
----@class sandbox.Station
+---@class remote.HostLink
 ---@field scratch string a directory of the worker's own
 ---@field cancelled task.Future
 ---@field ids {uid: integer, gid: integer}? for the program, in place of a leased uid
 ---@field echo boolean?
 ---@field forward_input boolean?
----@field fetch_payload fun(self: sandbox.Station, packer: snapshot.Packer): string
----@field fetch_input fun(self: sandbox.Station): native.Fd, string? with its key
----@field launch_executor (fun(self: sandbox.Station, quota: execution.Quota): native.Fd[])?
----@field hand_back fun(self: sandbox.Station, write: fun(output: native.Fd, key: string?))
----@field close fun(self: sandbox.Station)
+---@field fetch_payload fun(self: remote.HostLink, packer: snapshot.Packer): string
+---@field fetch_input fun(self: remote.HostLink): native.Fd, string? with its key
+---@field launch_executor (fun(self: remote.HostLink, quota: execution.Quota): native.Fd[])?
+---@field send_output fun(self: remote.HostLink, write: fun(output: native.Fd, key: string?))
+---@field close fun(self: remote.HostLink)
 
---- A cluster. Another is one more file in lua/sandbox/external/engines, with `VARIABLES`,
+--- A cluster. Another is one more file in lua/host/remote/external/engines, with `VARIABLES`,
 --- `connect(settings)` that gives this, and `enter()` that gives an `external.Node`.
 ---@class external.Engine
 ---@field probe fun(self: external.Engine)

@@ -1,18 +1,18 @@
---- What an execution takes to a far end beside its inputs: its payload, and more files for its snapshot.
+--- What an execution takes to a remote worker beside its inputs: its payload, and more files to pack.
 local errors = require("base.errors")
 local fd = require("native.fd")
 local inputs = require("host.execution.inputs")
 local json = require("base.json")
 local pathname = require("base.pathname")
 local provision = require("host.execution.provision")
-local snapshots = require("sandbox.snapshot")
+local snapshots = require("host.remote.snapshot")
 local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.remote.wire")
 
 local M = {}
 
-local FIRST_BYTE_PATIENCE_S, LAST_BYTE_PATIENCE_S = 0.25, 600
+local FIRST_BYTE_TIMEOUT_S, LAST_BYTE_TIMEOUT_S = 0.25, 600
 
 --- The app's directory, and its storage if it has one.
 ---@param app app.App
@@ -27,7 +27,7 @@ end
 
 ---@param execution execution.Execution
 ---@return table<string, true> paths that no node gets
-local function kept_at_home(execution)
+local function host_only_paths(execution)
   local app, paths = execution.request.app, { [execution.request.store.state_path] = true }
   local store = (provision.runtime(execution).external or {}).store
   for _, path in pairs({ (app.descriptor.hosting or {}).directory, store and store:sub(#"file://" + 1) }) do
@@ -54,13 +54,13 @@ function M.app_files(execution)
   for index, path in ipairs(M.directories(execution.request.app)) do
     local is_needed = index > 1 or needs_directory
     folders[index == 1 and wire.APP or wire.STORAGE] = is_needed
-        and inputs.gather({ path .. "/." }, {}, kept_at_home(execution))
+        and inputs.gather({ path .. "/." }, {}, host_only_paths(execution))
       or {}
   end
   return folders
 end
 
---- The far end cannot reach the hosting. What cannot be fetched fails only the call that pulls it.
+--- The remote worker cannot reach the hosting. What cannot be fetched fails only the call that pulls it.
 ---@param execution execution.Execution
 ---@return execution.Input[]
 function M.hosted_files(execution)
@@ -81,7 +81,7 @@ end
 ---@param stopped task.Future
 ---@return execution.Input?
 function M.standard_input(execution, stopped)
-  local status, most_bytes = uv.fs_fstat(0), execution.quota.bytes or math.huge
+  local status, max_bytes = uv.fs_fstat(0), execution.quota.bytes or math.huge
   if status and status.type == "file" then
     local file = fd.adopt(errors.check("bad_input", uv.fs_open("/proc/self/fd/0", "r", 0)))
     return { name = wire.INPUT, type = "file", size = status.size, file = file }
@@ -93,12 +93,12 @@ function M.standard_input(execution, stopped)
     file = snapshots.new_file(execution.request.store.records:path()),
   }
   local pipe, ended = assert(uv.new_pipe()), task.future()
-  local cancel = task.after(FIRST_BYTE_PATIENCE_S, function()
+  local cancel = task.after(FIRST_BYTE_TIMEOUT_S, function()
     if input.size == 0 then
       ended:resolve()
     end
   end)
-  local cancel_last = task.after(LAST_BYTE_PATIENCE_S, function()
+  local cancel_last = task.after(LAST_BYTE_TIMEOUT_S, function()
     ended:resolve("it did not end within 10 minutes")
   end)
   task.start(function()
@@ -109,7 +109,7 @@ function M.standard_input(execution, stopped)
   pipe:read_start(function(problem, data)
     input.size = input.size + #(data or "")
     problem = problem
-      or input.size > most_bytes and "it is larger than the workspace"
+      or input.size > max_bytes and "it is larger than the workspace"
       or data and select(2, input.file:write(data))
     return (problem or not data) and ended:resolve(problem)
   end)
@@ -124,18 +124,18 @@ end
 --- Those that open the cluster, the snapshot store or the hosting stay with the host.
 ---@param app app.App
 ---@return table<string, string>
-local function travelling_secrets(app)
+local function secrets_to_send(app)
   local secrets, descriptor = {}, app.descriptor
   for name, value in pairs(app.secrets) do
     secrets[name] = value
   end
   ---@type table[]
-  local places = { descriptor.hosting or {}, descriptor.runtime.external or {} }
+  local sections = { descriptor.hosting or {}, descriptor.runtime.external or {} }
   for _, agent in pairs(descriptor.agents) do
-    table.insert(places, agent.runtime.external or {})
+    table.insert(sections, agent.runtime.external or {})
   end
-  for _, place in ipairs(places) do
-    for _, name in pairs({ place.token, (place.s3 or {}).access_key, (place.s3 or {}).secret_key }) do
+  for _, section in ipairs(sections) do
+    for _, name in pairs({ section.token, (section.s3 or {}).access_key, (section.s3 or {}).secret_key }) do
       secrets[name] = nil
     end
   end
@@ -144,7 +144,7 @@ end
 
 ---@param execution execution.Execution
 ---@return remote.Payload payload without what only the sender knows
-function M.payload(execution)
+function M.of(execution)
   local request, app = execution.request, execution.request.app
   return {
     execution_id = execution.id,
@@ -156,7 +156,7 @@ function M.payload(execution)
       file = app.file,
       sources = app.sources,
       python_sources = app.python_sources,
-      secrets = travelling_secrets(app),
+      secrets = secrets_to_send(app),
     },
     descriptor = app.descriptor,
     PORTABLE_SPEC_JSON = assert(json.encode(request.context)),

@@ -1,4 +1,4 @@
---- Merges what a far end sent back into its execution: evidence, calls, events, files and the budget.
+--- Merges what a remote worker sent back into its execution: evidence, calls, events, files and the budget.
 local allowances = require("store.allowance")
 local calls = require("store.calls")
 local crypto = require("native.crypto")
@@ -23,14 +23,14 @@ local OUTPUT_FACTOR = 12
 --- Kept files are bounded in number, but each may lie deep.
 local MAX_FILES = 300000
 
----@class remote.Returns
+---@class remote.Results
 ---@field package execution execution.Execution
 ---@field private database store.Database?
 ---@field private allowance store.Allowance?
 ---@field private evidence native.Fd?
 ---@field private report remote.Report?
-local Returns = {}
-Returns.__index = Returns
+local Results = {}
+Results.__index = Results
 
 ---@param execution execution.Execution
 ---@return snapshot.Rules
@@ -43,7 +43,7 @@ function M.rules(execution)
 end
 
 ---@return store.Allowance?
-function Returns:reserve()
+function Results:reserve()
   local request = self.execution.request
   local identity = request.context.request
   if request.app.id then
@@ -58,7 +58,7 @@ end
 ---@private
 ---@param folder string
 ---@return remote.Report
-function Returns:adopt(folder)
+function Results:adopt(folder)
   local status = task.await_fs(uv.fs_stat, folder .. "/" .. wire.REPORT)
   local text = status and fs.read(folder .. "/" .. wire.REPORT, status.size)
   local report = wire.decode(
@@ -74,7 +74,7 @@ end
 ---@param output native.Fd
 ---@param key string?
 ---@return remote.Report
-function Returns:take(packer, output, key)
+function Results:take(packer, output, key)
   local evidence, name = self.execution.evidence, ".arriving-" .. crypto.random_hex(4)
   errors.check("evidence_failed", evidence:flush())
   self.evidence = evidence:open_directory()
@@ -94,14 +94,14 @@ function Returns:take(packer, output, key)
 end
 
 ---@return boolean
-function Returns:has_report()
+function Results:has_report()
   return self.report ~= nil
 end
 
 --- The budget is settled by this record. A program with tools that has started always has one.
 ---@private
 ---@param report remote.Report
-function Returns:merge_calls(report)
+function Results:merge_calls(report)
   local execution, path = self.execution, self.evidence:path() .. "/" .. wire.CALLS
   local is_due = execution.request.app.id and report.outcome and report.outcome.started
   local number, problem = task.await_fs(uv.fs_open, path, fd.READ_NO_FOLLOW, 0)
@@ -125,7 +125,7 @@ end
 ---@private
 ---@param artifact execution.Artifact
 ---@return string? problem
-function Returns:deliver(artifact)
+function Results:deliver(artifact)
   local path = self.evidence:path() .. "/artifacts/" .. self.execution.files_folder .. "/" .. artifact.name
   local number = task.await_fs(uv.fs_open, path, fd.READ_NO_FOLLOW, 0)
   if not number then
@@ -139,7 +139,7 @@ end
 
 ---@private
 ---@param report remote.Report
-function Returns:merge_files(report)
+function Results:merge_files(report)
   local execution, is_external = self.execution, {}
   for _, declared in ipairs(execution.request.contract) do
     is_external[declared.filepath] = declared.visibility == "external"
@@ -157,10 +157,10 @@ function Returns:merge_files(report)
   end
 end
 
---- A far end that may have run and did not account for its calls forfeits its slice of the budget.
+--- A remote worker that may have run and did not account for its calls forfeits its slice of the budget.
 ---@param logs table<string, string> by name
 ---@param may_have_started boolean?
-function Returns:merge(logs, may_have_started)
+function Results:merge(logs, may_have_started)
   local execution, report = self.execution, self.report
   for name, text in pairs(logs) do
     execution.evidence:add_log(name, text)
@@ -178,16 +178,16 @@ function Returns:merge(logs, may_have_started)
   return report and report.failure and error(report.failure)
 end
 
-function Returns:close()
+function Results:close()
   for _, resource in pairs({ self.database, self.evidence }) do
     resource:close()
   end
 end
 
 ---@param execution execution.Execution
----@return remote.Returns
+---@return remote.Results
 function M.new(execution)
-  return setmetatable({ execution = execution }, Returns)
+  return setmetatable({ execution = execution }, Results)
 end
 
 return M

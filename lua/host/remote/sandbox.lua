@@ -3,11 +3,11 @@
 local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
-local luggage = require("host.remote.payload")
+local payloads = require("host.remote.payload")
 local provision = require("host.execution.provision")
-local returns = require("host.remote.results")
+local results = require("host.remote.results")
 local sandboxes = require("sandbox.sandbox")
-local snapshots = require("sandbox.snapshot")
+local snapshots = require("host.remote.snapshot")
 local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.remote.wire")
@@ -17,17 +17,17 @@ local M = {}
 --- For loading tools, placing inputs and packing the output.
 local WORKER_GRACE_S = 120
 --- A file may grow while it is packed, and a name may imply directories.
-local SPARE_BYTES, SPARE_FILES = 1024 * 1024, 1000
+local EXTRA_BYTES, EXTRA_FILES = 1024 * 1024, 1000
 
 ---@class remote.Sandbox: sandbox.Sandbox
 ---@field package stopped task.Future of the reason
 ---@field package packed {bytes: number, files: integer}
 ---@field private execution execution.Execution
----@field private backend sandbox.Remote?
+---@field private backend remote.Backend?
 ---@field private packer snapshot.Packer?
 ---@field private input native.Fd?
 ---@field private directories string[]
----@field private returning remote.Returns?
+---@field private incoming remote.Results?
 ---@field private logs table<string, string>
 ---@field private problem errors.Error?
 local Remote = sandboxes.class()
@@ -69,21 +69,20 @@ end
 ---@param setup execution.Setup
 function Remote:prepare(setup)
   local execution, request = setup.execution, setup.execution.request
-  local job, timeout_s =
-    provision.job(execution), --[[@as sandbox.Order]]
-    setup.decision.limits.timeout_s
+  local job = provision.job(execution) --[[@as remote.Options]]
+  local timeout_s = setup.decision.limits.timeout_s
   check_tools(execution, job.runtime)
-  self.execution, self.directories = execution, luggage.directories(request.app)
+  self.execution, self.directories = execution, payloads.directories(request.app)
   job.secrets, job.quota, job.directories = request.app.secrets, setup.quota, self.directories
-  job.forward_input, job.patience_s = request.forward_input, timeout_s and timeout_s + WORKER_GRACE_S
-  job.max_output_bytes = returns.rules(execution).max_bytes
-  self.backend = require("sandbox." .. execution.mode .. ".backend").new(job)
+  job.forward_input, job.timeout_s = request.forward_input, timeout_s and timeout_s + WORKER_GRACE_S
+  job.max_output_bytes = results.rules(execution).max_bytes
+  self.backend = require("host.remote." .. execution.mode .. ".backend").new(job)
   self.input, self.packer = snapshots.new_file(request.store.records:path()), snapshots.start()
   self.packer:add({ type = "begin", key = self.backend:key("input"), fds = { self.input } })
   self.packer:add({ type = "directory", path = layout.WORK:sub(2) })
   self:count(request.inputs)
   if not self.backend.shares_files then
-    for folder, files in pairs(luggage.app_files(execution)) do
+    for folder, files in pairs(payloads.app_files(execution)) do
       self:pack(folder, files)
     end
     self.directories = { self.directories[1] and wire.APP, self.directories[2] and wire.STORAGE }
@@ -101,12 +100,12 @@ end
 ---@param allowance store.Allowance?
 ---@return string
 function Remote:payload(allowance)
-  local payload = luggage.payload(self.execution)
+  local payload = payloads.of(self.execution)
   payload.is_split = self.execution.mode == "docker" and not self.backend.is_combined
   payload.directories, payload.allowance = self.directories, allowance
   payload.input_rules = {
-    max_bytes = self.packed.bytes + SPARE_BYTES,
-    max_files = self.packed.files + SPARE_FILES,
+    max_bytes = self.packed.bytes + EXTRA_BYTES,
+    max_files = self.packed.files + EXTRA_FILES,
     allows_links = true,
   }
   return wire.encode(payload)
@@ -115,9 +114,9 @@ end
 ---@private
 function Remote:finish_input()
   local execution = self.execution
-  self:pack(wire.HOSTED, luggage.hosted_files(execution))
+  self:pack(wire.HOSTED, payloads.hosted_files(execution))
   if execution.request.forward_input and not self.backend.shares_files then
-    self:pack(wire.INPUT, { luggage.standard_input(execution, self.stopped) })
+    self:pack(wire.INPUT, { payloads.standard_input(execution, self.stopped) })
   end
   self.packer:add({ type = "finish" })
 end
@@ -132,21 +131,21 @@ local function replay(outcome, streams)
 end
 
 ---@private
----@param returning remote.Returns
+---@param incoming remote.Results
 ---@param streams native.Fd[]?
 ---@return native.Outcome
-function Remote:travel(returning, streams)
-  local backend = self.backend --[[@as sandbox.Remote]]
+function Remote:run_remotely(incoming, streams)
+  local backend = self.backend --[[@as remote.Backend]]
   backend:probe()
   self:finish_input()
   if not self.stopped.values then
-    backend:start(self:payload(returning:reserve()), self.input, streams)
+    backend:start(self:payload(incoming:reserve()), self.input, streams)
   end
   local output = backend:collect()
   if not output then
     return sandboxes.empty_outcome(self.stopped:wait(), backend.may_have_started)
   end
-  local report = returning:take(self.packer, output, backend:key("output"))
+  local report = incoming:take(self.packer, output, backend:key("output"))
   local outcome = report.outcome or sandboxes.empty_outcome()
   if outcome.stop_reason == "cancelled" and not self.stopped.values and not report.failure then
     errors.raise("node_lost", "the cluster stopped the worker, as it does when it drains a node")
@@ -157,11 +156,11 @@ function Remote:travel(returning, streams)
 end
 
 ---@private
----@param returning remote.Returns
+---@param incoming remote.Results
 ---@param streams native.Fd[]?
-function Remote:conduct(returning, streams)
-  local backend = self.backend --[[@as sandbox.Remote]]
-  local outcome, problem = errors.catch(self.travel, self, returning, streams)
+function Remote:supervise(incoming, streams)
+  local backend = self.backend --[[@as remote.Backend]]
+  local outcome, problem = errors.catch(self.run_remotely, self, incoming, streams)
   self.logs = errors.catch(backend.close, backend) or {}
   for _, stream in ipairs(streams or {}) do
     stream:close()
@@ -170,7 +169,7 @@ function Remote:conduct(returning, streams)
     self.output:finish()
   end
   self.problem = problem
-  if problem and backend.may_have_started and not returning:has_report() then
+  if problem and backend.may_have_started and not incoming:has_report() then
     problem.may_have_effects = true
   end
   self.ended:resolve(outcome or sandboxes.empty_outcome(nil, backend.may_have_started))
@@ -183,18 +182,18 @@ function Remote:start()
     streams = { writers[1], writers[2] }
     writers[3]:close()
   end
-  self.returning = returns.new(self.execution)
-  task.start(self.conduct, self, self.returning, streams)
+  self.incoming = results.new(self.execution)
+  task.start(self.supervise, self, self.incoming, streams)
 end
 
 --- Raises what went wrong at either end.
 function Remote:merge_results()
-  if not self.returning then
+  if not self.incoming then
     return
   end
   local _, problem =
-    errors.catch(self.returning.merge, self.returning, self.logs, self.backend.may_have_started)
-  self.returning:close()
+    errors.catch(self.incoming.merge, self.incoming, self.logs, self.backend.may_have_started)
+  self.incoming:close()
   return (self.problem or problem) and error(self.problem or problem)
 end
 
@@ -204,7 +203,7 @@ function Remote:stop(reason)
     return
   end
   self.stopped:resolve(reason)
-  if self.returning then
+  if self.incoming then
     return self.backend:cancel()
   end
   self.ended:resolve(sandboxes.empty_outcome(reason))

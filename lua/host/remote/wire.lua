@@ -1,5 +1,6 @@
 --- What goes to `airlock worker` and what comes back: two JSON documents, and the folders of two snapshots.
 local calls = require("store.calls")
+local crypto = require("native.crypto")
 local errors = require("base.errors")
 local json = require("base.json")
 local task = require("base.task")
@@ -13,10 +14,12 @@ local FOLDER_MODE = tonumber("755", 8)
 
 --- Beside these, the inputs are where a sandbox has them.
 M.APP, M.STORAGE, M.HOSTED, M.INPUT = "app", "storage", "hosted", "standard-input"
+--- The worker's exit statuses when it has no output to show.
+M.EXIT_UPLOAD_FAILED, M.EXIT_NOT_STARTED, M.EXIT_DAMAGED, M.EXIT_REPEATED = 74, 75, 76, 77
 M.REPORT = "report.json"
 M.CALLS = "tool_calls.jsonl"
 
---- The parts of the far end's evidence that become the host's.
+--- The parts of the remote worker's evidence that become the host's.
 -- stylua: ignore
 local RESULTS = {
   "artifacts", "logs/executor", "logs/supervisor.log", "logs/worker.log", M.CALLS,
@@ -36,7 +39,7 @@ local RESULTS = {
 ---@field decision script.Decision
 ---@field contract execution.Declared[]
 ---@field references table<string, string>?
----@field private_paths string[] the host's, which a profile may show at the far end too
+---@field private_paths string[] the host's, which a profile may show at the remote worker too
 ---@field allowance store.Allowance?
 ---@field input_rules snapshot.Rules
 
@@ -85,6 +88,14 @@ function M.decode(text, name)
   end
   unwrap_bytes(document)
   return document
+end
+
+--- Each object has its own key, so that none can stand in for another.
+---@param secret string
+---@param object string
+---@return string
+function M.key(secret, object)
+  return crypto.hmac_sha256(secret, object)
 end
 
 --- Both directories are on one filesystem.

@@ -19,15 +19,15 @@ local M = {}
 
 local PRIVATE = tonumber("700", 8)
 
----@class remote.FarEnd
+---@class remote.Worker
 ---@field execution execution.Execution? once it may have had effects
----@field package station sandbox.Station
+---@field package link remote.HostLink
 ---@field package open_sandbox fun(mode: string, tool: docker.Job?): sandbox.Sandbox
 ---@field package packer snapshot.Packer
 ---@field private payload remote.Payload
 ---@field private supervisor execution.Supervisor?
-local FarEnd = {}
-FarEnd.__index = FarEnd
+local Worker = {}
+Worker.__index = Worker
 
 ---@param path string
 ---@return native.Fd
@@ -63,7 +63,7 @@ end
 --- The host has fetched what may be pulled, and does the delivering.
 ---@param folder string
 ---@return execution.Hosting
-local function stand_in_hosting(folder)
+local function prefetched_hosting(folder)
   return {
     put = function()
       return true
@@ -78,8 +78,8 @@ end
 ---@private
 ---@param restored string
 ---@return execution.Request
-function FarEnd:request(restored)
-  local payload, station = self.payload, self.station
+function Worker:request(restored)
+  local payload, link = self.payload, self.link
   local standard_input = uv.fs_open(restored .. "/" .. wire.INPUT .. "/" .. wire.INPUT, "r", 0)
   if standard_input then
     require("native.unix").replace_standard(0, fd.adopt(standard_input))
@@ -96,11 +96,11 @@ function FarEnd:request(restored)
     limits = {},
     inputs = inputs.gather({ restored .. layout.WORK .. "/." }, {}),
     references = payload.references,
-    hosting = stand_in_hosting(restored .. "/" .. wire.HOSTED),
+    hosting = prefetched_hosting(restored .. "/" .. wire.HOSTED),
     contract = payload.contract,
-    echo = station.echo,
-    forward_input = station.forward_input or standard_input ~= nil,
-    store = evidences.open_store(station.scratch .. "/state"),
+    echo = link.echo,
+    forward_input = link.forward_input or standard_input ~= nil,
+    store = evidences.open_store(link.scratch .. "/state"),
     open_sandbox = self.open_sandbox,
   }
 end
@@ -118,22 +118,22 @@ end
 
 ---@private
 ---@return sandbox.Sandbox
-function FarEnd:open_main_sandbox()
+function Worker:open_main_sandbox()
   if self.payload.is_split then
     return self.open_sandbox("docker")
   end
   local sandbox = self.open_sandbox("native") --[[@as sandbox.Native]]
   -- Space on disk is named after a leased uid.
-  sandbox.pinned_ids = self.payload.decision.profile.workspace_storage ~= "disk" and self.station.ids or nil
+  sandbox.pinned_ids = self.payload.decision.profile.workspace_storage ~= "disk" and self.link.ids or nil
   return sandbox
 end
 
 ---@private
 ---@param output string the directory for what goes back
 ---@return remote.Report
-function FarEnd:execute(output)
-  local station, allowance, restored = self.station, self.payload.allowance, self.station.scratch .. "/input"
-  local snapshot, key = station:fetch_input()
+function Worker:execute(output)
+  local link, allowance, restored = self.link, self.payload.allowance, self.link.scratch .. "/input"
+  local snapshot, key = link:fetch_input()
   self.packer:unpack("input", snapshot, key, make_directory(restored), self.payload.input_rules)
   local request = self:request(restored)
   if allowance and not allowances.is_empty(allowance) then
@@ -143,7 +143,7 @@ function FarEnd:execute(output)
   local execution = executions.new(request, { supervisor = self.supervisor }, self:open_main_sandbox())
   self.execution = execution
   task.start(function()
-    station.cancelled:wait()
+    link.cancelled:wait()
     execution:cancel()
   end)
   execution:run()
@@ -165,10 +165,10 @@ function FarEnd:execute(output)
 end
 
 --- Raises only what it cannot report.
-function FarEnd:run()
-  local station, packer = self.station, self.packer
-  self.payload = wire.decode(station:fetch_payload(packer), "launch payload")
-  local output = make_directory(station.scratch .. "/output")
+function Worker:run()
+  local link, packer = self.link, self.packer
+  self.payload = wire.decode(link:fetch_payload(packer), "launch payload")
+  local output = make_directory(link.scratch .. "/output")
   local report, problem = errors.catch(self.execute, self, output:path())
   if problem and self.execution then
     error(problem)
@@ -176,26 +176,26 @@ function FarEnd:run()
   report = report
     or { failure = problem, controls_missing = {}, artifacts = {}, problems = {}, changed_values = {} }
   errors.check("worker_failed", task.await(files.write, output, { wire.REPORT, wire.encode(report) }))
-  station:hand_back(function(file, key)
+  link:send_output(function(file, key)
     packer:pack(file, key, function()
       packer:add({ type = "tree", fds = { output } })
     end)
   end)
 end
 
-function FarEnd:close()
+function Worker:close()
   self.packer:close()
   if self.supervisor then
     self.supervisor:stop()
   end
 end
 
----@param station sandbox.Station
+---@param link remote.HostLink
 ---@param open_sandbox fun(mode: string, tool: docker.Job?): sandbox.Sandbox
----@return remote.FarEnd
-function M.new(station, open_sandbox)
-  local packer = require("sandbox.snapshot").start()
-  return setmetatable({ station = station, open_sandbox = open_sandbox, packer = packer }, FarEnd)
+---@return remote.Worker
+function M.new(link, open_sandbox)
+  local packer = require("host.remote.snapshot").start()
+  return setmetatable({ link = link, open_sandbox = open_sandbox, packer = packer }, Worker)
 end
 
 return M

@@ -1,12 +1,12 @@
---- Starts one execution's containers, meets each on a socket, and keeps what they print.
+--- Starts one execution's containers, accepts a connection from each, and keeps what they print.
+local cleanup = require("sandbox.cleanup")
 local containers = require("sandbox.docker.containers")
 local engines = require("sandbox.docker.engine")
-local errands = require("sandbox.errand")
 local errors = require("base.errors")
 local files = require("native.files")
 local json = require("base.json")
-local shims = require("sandbox.shim")
 local pathname = require("base.pathname")
+local shims = require("sandbox.shim")
 local task = require("base.task")
 local unix = require("native.unix")
 local uv = require("luv")
@@ -14,8 +14,8 @@ local views = require("sandbox.view")
 
 local M = {}
 
-local ERRAND_LABEL = "airlock.errand"
-local MEETING_TIMEOUT_S = 60
+local CLEANUP_LABEL = "airlock.errand"
+local CONNECT_TIMEOUT_S = 60
 local MAX_LOG_BYTES, SHOWN_LOG_BYTES = 1024 * 1024, 1024
 local OPEN_TO_ALL = tonumber("755", 8)
 local OUT, ERR = 1, 2
@@ -34,9 +34,9 @@ local OUT, ERR = 1, 2
 
 ---@class docker.Launcher
 ---@field setting docker.Setting
----@field package order docker.Job
+---@field package job docker.Job
 ---@field package engine docker.Engine
----@field package errand errand.Errand?
+---@field package record cleanup.Record?
 ---@field package logs {size: integer, [integer]: string}[] standard output and error
 ---@field package attachments docker.Attachment[]
 ---@field package launches task.Future[]
@@ -59,17 +59,17 @@ function Launcher:log_texts()
 end
 
 ---@return string text to append to a message
-function Launcher:last_words()
+function Launcher:error_tail()
   local words = json.repair(table.concat(self.logs[ERR]):sub(-SHOWN_LOG_BYTES)):match("^%s*(.*%S)")
   return words and ": " .. words or ""
 end
 
---- Whatever the umask, a container's user must get in. The errand's own directory keeps others out.
+--- Whatever the umask, a container's user must get in. The clean-up record's own directory keeps others out.
 ---@private
 ---@param name string
----@return string path through the errand's descriptor
+---@return string path through the clean-up record's descriptor
 function Launcher:make_directory(name)
-  local path = self.errand.directory:path() .. "/" .. name
+  local path = self.record.directory:path() .. "/" .. name
   uv.fs_mkdir(path, OPEN_TO_ALL)
   errors.check("sandbox_failed", uv.fs_chmod(path, OPEN_TO_ALL))
   return path
@@ -88,7 +88,7 @@ local function await_connection(listener, ended)
     ended:wait()
     wake()
   end)
-  woken:wait_at_most(MEETING_TIMEOUT_S)
+  woken:wait_at_most(CONNECT_TIMEOUT_S)
   poll:close()
   return (unix.accept(listener))
 end
@@ -128,11 +128,11 @@ end
 function Launcher:launch(role, socket_name, configure, input)
   errors.check("sandbox_failed", not self.is_closed or nil, "the execution has ended")
   local name, path =
-    "airlock-" .. self.errand.id .. "-" .. role, self:make_directory(role) .. "/" .. socket_name
+    "airlock-" .. self.record.id .. "-" .. role, self:make_directory(role) .. "/" .. socket_name
   local listener, launched = errors.check("sandbox_failed", unix.listen(path)), task.future()
   table.insert(self.launches, launched)
   local attachment, problem =
-    errors.catch(self.run, self, name, configure(self.errand.path .. "/" .. role), input)
+    errors.catch(self.run, self, name, configure(self.record.path .. "/" .. role), input)
   launched:resolve()
   local socket = attachment and await_connection(listener, attachment.ended)
   listener:close()
@@ -146,7 +146,7 @@ function Launcher:launch(role, socket_name, configure, input)
       .. (is_unmounted and "; if Airlock is in a container, set runtime.host_paths" or "")
     error(problem)
   end
-  errors.check("engine_failed", socket, "the container " .. name .. " did not report" .. self:last_words())
+  errors.check("engine_failed", socket, "the container " .. name .. " did not report" .. self:error_tail())
   return { name = name, socket = socket, ended = attachment.ended }
 end
 
@@ -169,11 +169,11 @@ function Launcher:write_guest(role)
   end
   local written = task.future()
   table.insert(self.launches, written)
-  local done, message = task.await(files.write, self.errand.directory, entries)
+  local done, message = task.await(files.write, self.record.directory, entries)
   for index = 1, #entries, 2 do
     local path = entries[index]
     while path ~= "." do
-      uv.fs_chmod(self.errand.directory:path() .. "/" .. path, OPEN_TO_ALL)
+      uv.fs_chmod(self.record.directory:path() .. "/" .. path, OPEN_TO_ALL)
       path = pathname.parent(path)
     end
   end
@@ -198,9 +198,8 @@ end
 --- Makes sure that there is an engine with the image. Call it before anything is started.
 function Launcher:probe()
   self.engine:check_image(self.setting.image)
-  self.errand =
-    errands.open(self.order.records, { remover = "sandbox.docker.launcher", name = self.engine.host })
-  self.setting.labels[ERRAND_LABEL] = self.errand.id
+  self.record = cleanup.open(self.job.records, { kind = cleanup.DOCKER, name = self.engine.host }, M.remove)
+  self.setting.labels[CLEANUP_LABEL] = self.record.id
 end
 
 --- Returns once the containers and their volumes are gone.
@@ -209,22 +208,22 @@ function Launcher:close()
   for _, launched in ipairs(self.launches) do
     launched:wait()
   end
-  local problem = self.errand and self.errand:close()
+  local problem = self.record and self.record:close()
   for _, attachment in ipairs(self.attachments) do
     attachment.close()
   end
-  if self.errand then
+  if self.record then
     self:log(problem and ERR or OUT, (problem or "removed the containers and their volumes") .. "\n")
   end
-  self.errand = nil
+  self.record = nil
 end
 
---- For `sandbox.errand`.
----@param place errand.Place
+--- For `sandbox.cleanup`.
+---@param target cleanup.Target
 ---@param id string
-function M.remove(place, id)
-  local engine, removals = engines.at(place.name), {}
-  for index, container in ipairs(engine:find(ERRAND_LABEL .. "=" .. id)) do
+function M.remove(target, id)
+  local engine, removals = engines.at(target.name), {}
+  for index, container in ipairs(engine:find(CLEANUP_LABEL .. "=" .. id)) do
     removals[index] = task.future()
     task.start(function()
       removals[index]:resolve((select(2, errors.catch(engine.remove, engine, container))))
@@ -238,24 +237,23 @@ function M.remove(place, id)
 end
 
 --- It reads the host's files, and starts nothing.
----@param order docker.Job
+---@param job docker.Job
 ---@return docker.Launcher
-function M.new(order)
-  local settings, hidden_directories = order.runtime.docker or {}, {}
-  local shown =
-    views.of({ system_paths = {}, read_only = order.decision.profile.read_only }, order.private_paths)
+function M.new(job)
+  local settings, hidden_directories = job.runtime.docker or {}, {}
+  local shown = views.of({ system_paths = {}, read_only = job.decision.profile.read_only }, job.private_paths)
   for _, path in ipairs(shown.masks) do
     hidden_directories[path] = (uv.fs_stat(path) or {}).type == "directory" or nil
   end
   return setmetatable({
-    order = order,
+    job = job,
     engine = engines.at(engines.configured_host()),
     setting = {
       image = settings.image or engines.DEFAULT_IMAGE,
       network = settings.network,
-      labels = { ["airlock.execution"] = order.execution_id },
-      host_paths = order.runtime.host_paths or {},
-      decision = order.decision,
+      labels = { ["airlock.execution"] = job.execution_id },
+      host_paths = job.runtime.host_paths or {},
+      decision = job.decision,
       shown = shown,
       hidden_directories = hidden_directories,
     },

@@ -1,7 +1,7 @@
 --- Hosting in an S3 bucket, addressed by path. libcurl signs the requests.
 local crypto = require("native.crypto")
 local fd = require("native.fd")
-local s3 = require("sandbox.s3")
+local s3 = require("base.s3")
 local uv = require("luv")
 
 local M = {}
@@ -33,7 +33,7 @@ end
 ---@return boolean? stored, string? message
 function S3:put(key, file, artifact)
   local headers = { "Content-Type: " .. artifact.mime, "x-amz-content-sha256: " .. artifact.sha256 }
-  local stored, message = s3.insist(function()
+  local stored, message = s3.retry(function()
     return self:send({ method = "PUT", headers = headers, upload = file }, key)
   end)
   return stored, message

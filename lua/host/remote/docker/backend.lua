@@ -1,27 +1,27 @@
---- The mode `docker`, as a `sandbox.Remote`. The payload goes to the supervisor container's standard input.
+--- The mode `docker`, as a `remote.Backend`. The payload goes to the supervisor container's standard input.
 --- Snapshots and streams are descriptors, passed on a socket whose closing also ends the worker there.
---- `sandbox.docker.station` is the other end.
+--- `host.remote.docker.host_link` is the other end.
 local channel = require("native.channel")
 local errors = require("base.errors")
-local shims = require("sandbox.shim")
 local launchers = require("sandbox.docker.launcher")
-local snapshots = require("sandbox.snapshot")
+local shims = require("sandbox.shim")
+local snapshots = require("host.remote.snapshot")
 local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
 
-local CANCEL_PATIENCE_S = 20
+local CANCEL_TIMEOUT_S = 20
 
----@class docker.Backend: sandbox.Remote
----@field package order sandbox.Order
+---@class docker.Backend: remote.Backend
+---@field package options remote.Options
 ---@field package launcher docker.Launcher
 ---@field package done task.Future of whether the worker has written its output, and whether it is overdue
 ---@field private channel native.Channel?
 ---@field private container docker.Container
 ---@field private first_executor task.Future? started beside the supervisor, and not asked for yet
 ---@field private output native.Fd
----@field private end_patience fun()?
+---@field private cancel_timer fun()?
 local Backend = { shares_files = true }
 Backend.__index = Backend
 
@@ -81,12 +81,12 @@ function Backend:receive(message)
 end
 
 function Backend:start(payload, input, streams)
-  local order = self.order
-  self.first_executor = not self.is_combined and self:launch_executor(order.quota) or nil
+  local options = self.options
+  self.first_executor = not self.is_combined and self:launch_executor(options.quota) or nil
   self.container = self.launcher:start_supervisor({
-    directories = order.directories,
+    directories = options.directories,
     user = uv.getuid() .. ":" .. uv.getgid(),
-    quota = order.quota,
+    quota = options.quota,
     is_combined = self.is_combined,
   }, payload)
   if self.is_cancelled then
@@ -97,17 +97,22 @@ function Backend:start(payload, input, streams)
   end)
   self.container.socket:close()
   self.channel, self.output =
-    errors.check("sandbox_failed", opened, problem), snapshots.new_file(order.records:path())
+    errors.check("sandbox_failed", opened, problem), snapshots.new_file(options.records:path())
   local fds = { input, self.output, unpack(streams or {}) }
-  fds[#fds + 1] = order.forward_input and shims.STANDARD_INPUT or nil
+  fds[#fds + 1] = options.forward_input and shims.STANDARD_INPUT or nil
   self.may_have_started = true
-  self.channel:send({ type = "begin", fds = fds, echo = streams ~= nil, forward_input = order.forward_input })
+  self.channel:send({
+    type = "begin",
+    fds = fds,
+    echo = streams ~= nil,
+    forward_input = options.forward_input,
+  })
 end
 
 function Backend:cancel()
   if not self.is_cancelled and self.channel then
     self.channel:send({ type = "cancel" })
-    self.end_patience = task.after(CANCEL_PATIENCE_S, function()
+    self.cancel_timer = task.after(CANCEL_TIMEOUT_S, function()
       self.done:resolve(false)
       self.container.ended:resolve()
     end)
@@ -119,8 +124,8 @@ function Backend:collect()
   if not self.channel then
     return nil
   end
-  if self.order.patience_s then
-    self.done:wait_at_most(self.order.patience_s, false, true)
+  if self.options.timeout_s then
+    self.done:wait_at_most(self.options.timeout_s, false, true)
   end
   local is_done, is_overdue = self.done:wait()
   if is_done then
@@ -129,12 +134,12 @@ function Backend:collect()
   end
   self.launcher:close()
   local how = is_overdue and "gave no result in time" or "ended without a result"
-  errors.raise("container_lost", "the supervisor's container " .. how .. self.launcher:last_words())
+  errors.raise("container_lost", "the supervisor's container " .. how .. self.launcher:error_tail())
 end
 
 function Backend:close()
-  if self.end_patience then
-    self.end_patience()
+  if self.cancel_timer then
+    self.cancel_timer()
   end
   for _, resource in pairs({ self.channel, self.output }) do
     resource:close()
@@ -148,11 +153,11 @@ function Backend:close()
   return { ["docker.out.log"] = output, ["docker.err.log"] = printed }
 end
 
----@param order sandbox.Order
+---@param options remote.Options
 ---@return docker.Backend
-function M.new(order)
-  local backend = { order = order, launcher = launchers.new(order), done = task.future() }
-  backend.is_combined = order.runtime.container_strategy == "combined"
+function M.new(options)
+  local backend = { options = options, launcher = launchers.new(options), done = task.future() }
+  backend.is_combined = options.runtime.container_strategy == "combined"
   return setmetatable(backend, Backend)
 end
 

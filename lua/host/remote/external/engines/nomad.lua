@@ -87,9 +87,9 @@ function Nomad:probe()
 end
 
 function Nomad:submit(id)
-  local order = { Meta = { payload_id = id }, IdPrefixTemplate = id }
+  local dispatch = { Meta = { payload_id = id }, IdPrefixTemplate = id }
   local path = "job/" .. percent.encode(self.job) .. "/dispatch"
-  local answer = self:call("dispatch the job", "POST", path, { idempotency_token = id }, order)
+  local answer = self:call("dispatch the job", "POST", path, { idempotency_token = id }, dispatch)
   return errors.check("engine_failed", answer and answer.DispatchedJobID, "Nomad did not dispatch the job")
 end
 

@@ -1,4 +1,4 @@
---- The worker's surroundings in a supervisor container, as a `sandbox.Station`.
+--- How the worker reaches its host when it runs in a supervisor container, as a `remote.HostLink`.
 local channel = require("native.channel")
 local containers = require("sandbox.docker.containers")
 local errors = require("base.errors")
@@ -10,20 +10,20 @@ local M = {}
 
 local MAX_PAYLOAD_BYTES = 1024 * 1024 * 1024
 
----@class docker.Station: sandbox.Station
+---@class docker.HostLink: remote.HostLink
 ---@field package channel native.Channel
 ---@field package begun task.Future
 ---@field package replies task.Future[]
 ---@field private input native.Fd
 ---@field private output native.Fd
 ---@field private streams native.Fd[] output and error if they are echoed, then input if it is forwarded
-local Station = { scratch = containers.SCRATCH, ids = { uid = containers.UID, gid = containers.GID } }
-Station.__index = Station
+local HostLink = { scratch = containers.SCRATCH, ids = { uid = containers.UID, gid = containers.GID } }
+HostLink.__index = HostLink
 
 --- Without a host nobody wants the result, and the container removes itself once this process has ended.
 ---@package
 ---@param message table?
-function Station:receive(message)
+function HostLink:receive(message)
   if not message then
     os.exit(1)
   elseif message.type == "begin" then
@@ -35,7 +35,7 @@ function Station:receive(message)
   end
 end
 
-function Station:fetch_payload()
+function HostLink:fetch_payload()
   local beginning = self.begun:wait()
   self.input, self.output = beginning.fds[1], beginning.fds[2]
   self.streams = { unpack(beginning.fds, 3) }
@@ -44,7 +44,7 @@ function Station:fetch_payload()
 end
 
 --- From here on the standard streams are the program's, and no longer the container's.
-function Station:fetch_input()
+function HostLink:fetch_input()
   for index, file in ipairs(self.streams) do
     unix.replace_standard(self.echo and index <= 2 and index or 0, file)
     file:close()
@@ -52,7 +52,7 @@ function Station:fetch_input()
   return self.input, nil
 end
 
-function Station:launch_executor(quota)
+function HostLink:launch_executor(quota)
   local reply = task.future()
   table.insert(self.replies, reply)
   self.channel:send({
@@ -66,29 +66,29 @@ function Station:launch_executor(quota)
   return errors.check(answer.code, answer.fds, answer.message)
 end
 
-function Station:hand_back(write)
+function HostLink:send_output(write)
   write(self.output, nil)
   self.channel:send({ type = "done" })
 end
 
-function Station:close()
+function HostLink:close()
   self.channel:close()
 end
 
----@return docker.Station
+---@return docker.HostLink
 function M.open()
   local socket, problem = unix.connect(containers.EXCHANGE .. "/host.sock")
   local advice = "; without a payload's id, `airlock worker` runs only in a container that Airlock started"
   socket = errors.check("usage", socket, tostring(problem) .. advice)
-  local station = setmetatable({ begun = task.future(), cancelled = task.future(), replies = {} }, Station)
-  station.channel = errors.check(
+  local link = setmetatable({ begun = task.future(), cancelled = task.future(), replies = {} }, HostLink)
+  link.channel = errors.check(
     "sandbox_failed",
     channel.open(socket, function(message)
-      station:receive(message)
+      link:receive(message)
     end)
   )
   socket:close()
-  return station
+  return link
 end
 
 return M

@@ -5,8 +5,8 @@ local fd = require("native.fd")
 local files = require("native.files")
 local fs = require("base.fs")
 local pathname = require("base.pathname")
-local s3 = require("sandbox.s3")
-local snapshots = require("sandbox.snapshot")
+local s3 = require("base.s3")
+local snapshots = require("host.remote.snapshot")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -31,7 +31,7 @@ function M.url(store, method, key, lifetime_s)
   if store.directory then
     return "file://" .. store.directory .. "/" .. key
   end
-  return require("sandbox.external.presign").url(store.s3, method, key, os.time(), lifetime_s or OWN_USE_S)
+  return s3.presign(store.s3, method, key, os.time(), lifetime_s or OWN_USE_S)
 end
 
 --- Makes room for an execution's objects.
@@ -66,7 +66,7 @@ function M.upload(url, file, what)
       uv.fs_chmod(path, tonumber("644", 8))
     end
   else
-    done, message = s3.insist(function()
+    done, message = s3.retry(function()
       return s3.send({ method = "PUT", url = url, headers = {}, upload = file })
     end)
   end
@@ -101,7 +101,7 @@ function M.download(url, scratch, max_bytes, what)
     is_missing = problem and problem:find("^ENOENT")
   else
     local status
-    file, message, status = s3.insist(function()
+    file, message, status = s3.retry(function()
       return download_once(url, scratch, max_bytes or nil)
     end)
     is_missing = status == 404
@@ -130,7 +130,7 @@ function M.remove(store, folder, names)
     return
   end
   for _, name in ipairs(names) do
-    local done, message, status = s3.insist(function()
+    local done, message, status = s3.retry(function()
       return s3.send({ method = "DELETE", url = M.url(store, "DELETE", folder .. "/" .. name), headers = {} })
     end)
     errors.check("store_failed", done or status == 404 or nil, message)
