@@ -34,25 +34,29 @@ describe("a quota", function()
 end)
 
 describe("the live monitor", function()
+  local fakes = require("spec.fake_sandbox")
   local task = require("base.task")
+  local uv = require("luv")
 
   local function stop_reason(measured)
-    local reason
-    local sandbox = { ended = task.future() }
-    function sandbox.stop(_, given)
-      reason = given
-    end
-    function sandbox.send_to_worker()
-      local answer = task.future()
-      answer:resolve(measured)
-      return answer
-    end
-    sandbox.ended:resolve()
+    local sandbox, reason = fakes.new(), nil
+    sandbox.usage = measured
+    sandbox:finish({})
     task.start(function()
-      reason = quota.monitor(sandbox, { bytes = 100, files = 10 }, 1) and reason or "none"
+      reason = quota.monitor(sandbox, { bytes = 100, files = 10 }, 1) or "none"
     end)
     return reason
   end
+
+  it("stops a running program at a later check, and counts its deleted files", function()
+    local sandbox = fakes.new()
+    sandbox.usage.bytes = "60"
+    task.start(quota.monitor, sandbox, { bytes = 100 }, 0.001)
+    assert.is_nil(sandbox.arguments.stop)
+    stub(sandbox, "unlinked_bytes", 41)
+    uv.run()
+    assert.same({ "space_bytes" }, sandbox.arguments.stop)
+  end)
 
   it("measures once more after the end, and objects only above the quota", function()
     assert.equal("none", stop_reason({ bytes = "100", files = "10" }))

@@ -94,7 +94,7 @@ function M.session.usage(session)
   end)
   if session.monitor then
     session.monitor:measure_again()
-    usage.upper_bytes = (usage.upper_bytes or 0) + session.monitor.stored_bytes
+    usage.upper_bytes = (usage.upper_bytes or 0) + session.monitor.watch.bytes
   end
   return usage
 end

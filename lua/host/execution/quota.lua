@@ -1,6 +1,4 @@
 --- How much an execution may write. In memory the kernel enforces it. On disk nothing can, so it is polled.
-local task = require("base.task")
-
 local M = {}
 
 local PAGE_BYTES = 4096
@@ -42,45 +40,50 @@ function M.of(limits, inputs, on_disk)
   return quota
 end
 
---- A tree that cannot be measured could hide anything, so it counts as over the limit.
----@param sandbox sandbox.Sandbox
----@param quota execution.Quota
----@return string? stop_reason
-local function measure(sandbox, quota)
-  local size = sandbox:send_to_worker({ type = "measure" }):wait()
-  local unlinked = sandbox.ended.values and 0 or sandbox:unlinked_bytes()
+--- Stops an execution that is over its quota on disk.
+---@class execution.Monitor: disk_watch.Owner
+---@field package sandbox sandbox.Sandbox
+---@field package quota execution.Quota
+---@field package watch disk_watch.Watch
+local Monitor = {}
+Monitor.__index = Monitor
+
+function Monitor:walk()
+  local size = self.sandbox:send_to_worker({ type = "measure" }):wait()
   if size.type == "failed" then
-    return "unmeasurable"
-  elseif quota.bytes and tonumber(size.bytes) + unlinked > quota.bytes then
-    return "space_bytes"
+    return nil, size.text or "the walk failed"
   end
-  return quota.files and tonumber(size.files) > quota.files and "space_files" or nil
+  return { bytes = assert(tonumber(size.bytes)), files = tonumber(size.files) }
 end
 
---- The live monitor. Returns when the sandbox has ended, or has been told to.
+function Monitor:unlinked_bytes()
+  return self.sandbox.ended.values and 0 or self.sandbox:unlinked_bytes()
+end
+
+--- A tree that cannot be measured could hide anything, so it counts as over the limit.
+---@return string? stop_reason
+function Monitor:check()
+  local watch, quota = self.watch, self.quota
+  watch:measure()
+  local reason = watch.problem and "unmeasurable"
+    or quota.bytes and watch.bytes > quota.bytes and "space_bytes"
+    or quota.files and watch.files > quota.files and "space_files"
+    or nil
+  if reason then
+    self.sandbox:stop(reason)
+  end
+  return reason
+end
+
+--- Returns when the sandbox has ended, or has been told to.
 ---@param sandbox sandbox.Sandbox
 ---@param quota execution.Quota
 ---@param interval_s number
 ---@return string? stop_reason
 function M.monitor(sandbox, quota, interval_s)
-  local wake = task.future()
-  task.start(function()
-    sandbox.ended:wait()
-    wake:resolve()
-  end)
-  while true do
-    local is_last = sandbox.ended.values ~= nil
-    local reason = measure(sandbox, quota)
-    if reason then
-      sandbox:stop(reason)
-    end
-    if reason or is_last then
-      return reason
-    elseif not sandbox.ended.values then
-      wake = task.future()
-      wake:wait_at_most(interval_s)
-    end
-  end
+  local monitor = setmetatable({ sandbox = sandbox, quota = quota }, Monitor)
+  monitor.watch = require("host.disk_watch").new(monitor, interval_s * 1000)
+  return monitor.watch:check_until(sandbox.ended)
 end
 
 --- A program that ignores SIGXFSZ, as Python's children do, may fail or carry on. The file shows what

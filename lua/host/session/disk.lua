@@ -21,9 +21,8 @@ local STEP_SHARE = 1 / 64
 --- How much of the margin is left: all of it, at least half, at least a quarter, or less.
 ---@alias session.DiskLevel "ample"|"low"|"critical"|"exhausted"
 
----@class session.Disk
+---@class session.Disk: disk_watch.Disk
 ---@field reserve_bytes number
----@field grown_bytes number the sum of every rise in use that was seen
 ---@field private directory native.Fd
 ---@field private margin_bytes number
 ---@field private free_bytes number

@@ -2,18 +2,16 @@
 --- uppers is costly, so one is made when the whole disk has grown by as much as the session has left. Someone
 --- who frees space can hide that growth, so there is also one now and then.
 --- An upload has no name until it is whole, so no walk finds it; it claims its space instead.
+local disk_watch = require("host.disk_watch")
 local errors = require("base.errors")
 local limits = require("policy.limits")
 local log = require("base.log")
-local semaphore = require("base.semaphore")
 local task = require("base.task")
 local uv = require("luv")
 
 local M = {}
 
 local BUSY_INTERVAL_MS, MAX_IDLE_INTERVAL_MS, IDLE_BACKOFF = 1000, 300 * 1000, 4
---- Measuring a large tree takes at most about a fifth of a core.
-local REST_PER_WORK = 4
 --- Removing a file of the workspace takes a little room in the upper.
 local ROOM_TO_REMOVE_BYTES = 256 * 1024
 --- A run that wrote this much of the growth is one of its causes.
@@ -26,8 +24,8 @@ local ANSWER_S = 0.2
 local WRITING_CALLS =
   { ["live.replace"] = true, ["live.permissions"] = true, ["live.move"] = true, ["live.directory"] = true }
 
----@class session.Monitor
----@field stored_bytes number as last measured, and the uploads since
+---@class session.Monitor: disk_watch.Owner
+---@field watch disk_watch.Watch its `bytes` include the uploads since the last walk
 ---@field undo_bytes number as last measured; no part of the session's size
 ---@field private session session.Session
 ---@field private uppers session.Uppers
@@ -36,12 +34,7 @@ local WRITING_CALLS =
 ---@field private setting string where that comes from
 ---@field private allowed_bytes number above `max_bytes` while the session is over that, so that it can shrink
 ---@field private claimed_bytes number
----@field private problem string? why the last walk failed, so that `stored_bytes` is only an upper bound
----@field private grown_before number? the disk's `grown_bytes` at the last walk; nil until the first use
----@field private interval_ms number
----@field private due_ms number
----@field private rested_ms number
----@field private checks semaphore.Semaphore
+---@field private is_started boolean? by the first use
 ---@field private stops integer since the last run began
 ---@field private unlinked task.Future? an answer that PID 1 still owes
 ---@field private stopping_since_ms number? likewise
@@ -58,38 +51,34 @@ Monitor.__index = Monitor
 ---@param setting string
 ---@return session.Monitor
 function M.new(session, uppers, max_bytes, setting)
-  return setmetatable({
+  local monitor = setmetatable({
     session = session,
     uppers = uppers,
     disk = uppers.disk,
     max_bytes = max_bytes,
     allowed_bytes = max_bytes,
     setting = setting,
-    stored_bytes = 0,
     undo_bytes = 0,
     claimed_bytes = 0,
-    interval_ms = BUSY_INTERVAL_MS,
-    due_ms = math.huge,
-    rested_ms = 0,
-    checks = semaphore.new(1),
     stops = 0,
     writing_calls = 0,
   }, Monitor)
+  monitor.watch = disk_watch.new(monitor, BUSY_INTERVAL_MS, uppers.disk)
+  return monitor
 end
 
 --- For when a run or a file call begins or ends.
 function Monitor:note_activity()
-  self.interval_ms, self.due_ms = BUSY_INTERVAL_MS, math.min(self.due_ms, uv.now() + BUSY_INTERVAL_MS)
-  if not self.grown_before and not self.session.dead_reason then
-    self.disk:read()
-    self.grown_before = self.disk.grown_bytes
+  if self.session.dead_reason then
+    return
+  end
+  self.watch:hasten(BUSY_INTERVAL_MS)
+  if not self.is_started then
+    self.is_started = true
     self.disk:add(self)
   end
 end
 
---- Of files that are deleted but still open.
----@private
----@return number
 function Monitor:unlinked_bytes()
   if self.unlinked then
     return 0
@@ -107,24 +96,13 @@ function Monitor:unlinked_bytes()
   return answer:wait_at_most(ANSWER_S, 0)
 end
 
---- If the walk fails, all that the disk has gained is taken for the session's.
----@private
-function Monitor:measure()
-  self.disk:read()
-  local grown, unlinked = self.disk.grown_bytes, self:unlinked_bytes()
+--- An idle session is walked less and less often.
+function Monitor:walk()
   local size, problem = self.uppers:measure(self.session.record)
-  -- The lesser of two counts, or a file that is deleted during the walk could count twice.
-  unlinked = unlinked > 0 and math.min(unlinked, self:unlinked_bytes()) or 0
-  if size then
-    self.stored_bytes, self.undo_bytes = size.bytes + unlinked, size.undo_bytes
-    self.rested_ms = uv.now() + size.took_ms * REST_PER_WORK
-  else
-    self.stored_bytes = self.stored_bytes + grown - (self.grown_before or grown)
-  end
-  self.interval_ms = self.session.busy and BUSY_INTERVAL_MS
-    or math.min(self.interval_ms * IDLE_BACKOFF, MAX_IDLE_INTERVAL_MS)
-  self.problem, self.grown_before, self.due_ms =
-    problem, self.grown_before and grown, uv.now() + self.interval_ms
+  self.undo_bytes = size and size.undo_bytes or self.undo_bytes
+  self.watch.interval_ms = self.session.busy and BUSY_INTERVAL_MS
+    or math.min(self.watch.interval_ms * IDLE_BACKOFF, MAX_IDLE_INTERVAL_MS)
+  return size, problem
 end
 
 ---@private
@@ -136,63 +114,55 @@ end
 ---@private
 ---@return string
 function Monitor:describe_excess()
-  if self.problem then
+  if self.watch.problem then
     local text = "the session's changes may be past %s, and cannot be measured: %s; remove what is too deep"
-    return text:format(self:describe_limit(), self.problem)
+    return text:format(self:describe_limit(), self.watch.problem)
   end
   return ("the session's changes grew past %s; remove files to go on"):format(self:describe_limit())
 end
 
---- Measures, and stops the writers if there is too much. Only within `checks`.
----@private
+--- Measures, and stops the writers if there is too much.
 ---@return string? excess
 function Monitor:check()
-  local shell, before = self.session.shell, self.stored_bytes
-  self:measure()
-  local excess = self.stored_bytes > self.allowed_bytes and self:describe_excess() or nil
+  local shell, before = self.session.shell, self.watch.bytes
+  self.watch:measure()
+  local excess = self.watch.bytes > self.allowed_bytes and self:describe_excess() or nil
   if not excess then
     shell:reset_writes()
-    self.allowed_bytes = math.min(self.allowed_bytes, self.stored_bytes + ROOM_TO_REMOVE_BYTES)
+    self.allowed_bytes = math.min(self.allowed_bytes, self.watch.bytes + ROOM_TO_REMOVE_BYTES)
   else
     log.warn("upper_full", { session_id = self.session.id, message = excess })
-    self.stops = self.stops + (self.problem and 0 or 1)
-    local share = math.max(1, (self.stored_bytes - before) * WRITER_SHARE)
+    self.stops = self.stops + (self.watch.problem and 0 or 1)
+    local share = math.max(1, (self.watch.bytes - before) * WRITER_SHARE)
     shell:stop_writers(self.stops > MAX_SELECTIVE_STOPS and 0 or share, excess)
-    self:measure()
-    self.allowed_bytes = self.stored_bytes + ROOM_TO_REMOVE_BYTES
+    self.watch:measure()
+    self.allowed_bytes = self.watch.bytes + ROOM_TO_REMOVE_BYTES
   end
-  self.allowed_bytes = self.stored_bytes > self.max_bytes and self.allowed_bytes or self.max_bytes
+  self.allowed_bytes = self.watch.bytes > self.max_bytes and self.allowed_bytes or self.max_bytes
   return excess
-end
-
----@private
----@return boolean
-function Monitor:may_be_over()
-  return self.stored_bytes + self.disk.grown_bytes - self.grown_before > self.allowed_bytes
 end
 
 --- The disk calls it. Does not wait.
 function Monitor:check_if_due()
   -- What a commit adds is no run's doing.
-  local now, is_free = uv.now(), self.checks:count() == 0 and not self.session.lock.is_held_exclusively
-  if is_free and now >= self.rested_ms and (now >= self.due_ms or self:may_be_over()) then
-    task.start(self.checks.take, self.checks, self.check, self)
+  if not self.session.lock.is_held_exclusively then
+    self.watch:check_if_due(self.allowed_bytes)
   end
 end
 
 --- A run can be over before the next check would have stopped it.
 ---@return string? failure
 function Monitor:check_finished_run()
-  if self.session.dead_reason or not self.grown_before then
+  if self.session.dead_reason or not self.is_started then
     return nil
   end
   self.disk:read()
-  if not (self:may_be_over() or self.allowed_bytes > self.max_bytes or self.checks:count() > 0) then
+  local allowed, watch = self.allowed_bytes, self.watch
+  if not (watch:estimated_bytes() > allowed or allowed > self.max_bytes or watch.checks:count() > 0) then
     return nil
   end
-  local allowed = self.allowed_bytes
-  self.checks:take(self.check, self)
-  return not self.problem and self.stored_bytes > allowed and self:describe_excess() or nil
+  watch:check()
+  return not watch.problem and watch.bytes > allowed and self:describe_excess() or nil
 end
 
 --- The spawner kills a sandbox's file worker when it is asked for another.
@@ -248,11 +218,10 @@ function Monitor:file_call(request)
     errors.raise("insufficient_storage", self.disk:describe())
   end
   self.stops, self.writing_calls, self.has_ended_worker = 0, self.writing_calls + 1, false
-  local was_sent, answer = pcall(self.session.file_call, self.session, request)
-  self.writing_calls = self.writing_calls - 1
-  if not was_sent then
-    error(answer, 0)
-  elseif answer.type == "failed" and self.has_ended_worker then
+  local answer = errors.finally(function()
+    self.writing_calls = self.writing_calls - 1
+  end, self.session.file_call, self.session, request)
+  if answer.type == "failed" and self.has_ended_worker then
     errors.raise("insufficient_storage", self.disk:describe())
   end
   return answer
@@ -262,13 +231,13 @@ end
 ---@param bytes number
 function Monitor:claim(bytes)
   local function fits()
-    return self.stored_bytes + self.claimed_bytes + bytes <= self.max_bytes
+    return self.watch.bytes + self.claimed_bytes + bytes <= self.max_bytes
   end
   if not self.disk:has_room_for(bytes) then
     errors.raise("insufficient_storage", self.disk:describe())
   elseif not fits() then
     -- Files may have been removed since the last walk.
-    self.checks:take(self.check, self)
+    self.watch:check()
   end
   if not fits() then
     self.session:check_alive()
@@ -280,15 +249,15 @@ end
 --- They are taken for stored until the next walk knows better.
 ---@param bytes number
 function Monitor:release(bytes)
-  self.claimed_bytes, self.stored_bytes = self.claimed_bytes - bytes, self.stored_bytes + bytes
+  self.claimed_bytes, self.watch.bytes = self.claimed_bytes - bytes, self.watch.bytes + bytes
 end
 
 --- For when a commit, an undo or a discard has changed the uppers, which is no run's doing.
 function Monitor:measure_again()
-  self.checks:take(function()
-    self:measure()
-    local is_over = self.stored_bytes > self.max_bytes
-    self.allowed_bytes = is_over and self.stored_bytes + ROOM_TO_REMOVE_BYTES or self.max_bytes
+  self.watch.checks:take(function()
+    self.watch:measure()
+    local is_over = self.watch.bytes > self.max_bytes
+    self.allowed_bytes = is_over and self.watch.bytes + ROOM_TO_REMOVE_BYTES or self.max_bytes
   end)
 end
 

@@ -123,7 +123,7 @@ end
 function Registry:kept_bytes()
   local total = self.retention and self.retention:total_bytes() or 0
   for _, session in pairs(self.by_id) do
-    total = total + (session.monitor and session.monitor.stored_bytes + session.monitor.undo_bytes or 0)
+    total = total + (session.monitor and session.monitor.watch.bytes + session.monitor.undo_bytes or 0)
   end
   return total
 end
@@ -334,7 +334,7 @@ function Registry:finish(session, reason, keeps)
   local is_retained = false
   if record then
     session.monitor:stop()
-    record.bytes, record.is_discarded = session.monitor.stored_bytes, not keeps or nil
+    record.bytes, record.is_discarded = session.monitor.watch.bytes, not keeps or nil
     is_retained = self.retention:consider(record, session.gone)
   end
   session.gone:wait()
