@@ -8,7 +8,7 @@ local deployments = require("host.deployment")
 local errors = require("base.errors")
 local events = require("host.control.events")
 local log = require("base.log")
-local places = require("host.server.places")
+local admission_queue = require("host.server.admission_queue")
 local probe = require("host.session.probe")
 local process = require("native.process")
 local registries = require("host.session.registry")
@@ -112,7 +112,7 @@ function M.start(options)
     deployments = slot,
     audit = audit,
     archive = archives.open(setup.store, options.retention),
-    places = places.new(options.max_executions, options.max_queued),
+    queue = admission_queue.new(options.max_executions, options.max_queued),
     supply = supplies.new(spawner, setup.unavailable, options.pool_size),
   })
   local context = {

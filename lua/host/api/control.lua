@@ -109,8 +109,8 @@ HANDLERS["GET /status"] = function(request, context)
     generation = deployment.number,
     apps = apps,
     sessions = #context.sessions:list(),
-    executions_running = context.executions.places.running,
-    executions_queued = #context.executions.places.queue,
+    executions_running = context.executions.queue:running(),
+    executions_queued = context.executions.queue:queued(),
     unavailable = context.sessions.unavailable,
   })
 end

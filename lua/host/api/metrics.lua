@@ -51,12 +51,12 @@ function M.routes(context)
       collectgarbage()
       collectgarbage()
     end
-    local places = context.executions.places
+    local queue = context.executions.queue
     local gauges = {
-      { "airlock_executions_running", "Executions that have a place.", places.running },
-      { "airlock_executions_queued", "Executions that wait for one.", #places.queue },
-      { "airlock_executions_running_limit", "--max-executions.", places.max_running },
-      { "airlock_executions_queued_limit", "--max-queued.", places.max_queued },
+      { "airlock_executions_running", "Executions that have a place.", queue:running() },
+      { "airlock_executions_queued", "Executions that wait for one.", queue:queued() },
+      { "airlock_executions_running_limit", "--max-executions.", queue.max_running },
+      { "airlock_executions_queued_limit", "--max-queued.", queue.max_queued },
       { "airlock_sessions", "Sessions that exist.", #context.sessions:list() },
       { "airlock_lua_heap_bytes", "The host's Lua, garbage included.", collectgarbage("count") * 1024 },
       { "process_resident_memory_bytes", "Of the host process.", uv.resident_set_memory() },

@@ -99,10 +99,10 @@ function M.session.usage(session)
   return usage
 end
 
----@type table<string, fun(job: server.Job): table>
+---@type table<string, fun(job: server.Handle): table>
 M.execution = {}
 
----@param job server.Job
+---@param job server.Handle
 ---@return sandbox.Sandbox?
 local function sandbox_of(job)
   local execution = job.execution

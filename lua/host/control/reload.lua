@@ -133,7 +133,7 @@ function Reloader:swap(successor)
     changed = json.array(changes_between(slot.current, successor)),
     notes = json.array(successor.notes),
     sessions_on_earlier = #sessions:list(),
-    executions_on_earlier = self.executions.places.running + #self.executions.places.queue,
+    executions_on_earlier = self.executions.queue:running() + self.executions.queue:queued(),
   }
   for _, path in ipairs(self:hide(slot.current, successor)) do
     if reloaded.sessions_on_earlier + reloaded.executions_on_earlier > 0 then

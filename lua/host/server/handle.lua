@@ -28,7 +28,7 @@ local M = {}
 ---@field fingerprint server.Fingerprint? unless it is known only from its evidence
 ---@field result_json string?
 ---@field number integer in the order of arrival
----@field turn task.Future? while it is queued
+---@field ticket server.Ticket? while it is queued
 ---@field clients integer that are waiting for it
 ---@field private facts server.Summary
 ---@field private decision script.Decision?
@@ -72,7 +72,7 @@ end
 --- Call it in a task.
 ---@return string json
 function Handle:result_so_far()
-  local so_far = self.execution and results.so_far(self.execution, self.turn and "queued" or "running")
+  local so_far = self.execution and results.so_far(self.execution, self.ticket and "queued" or "running")
   return so_far and not self.result_json and assert(json.encode(so_far, { repair = true }))
     or self.done:wait()
 end
@@ -81,7 +81,7 @@ end
 function Handle:summary()
   local facts, execution = self.facts, self.execution
   if execution then
-    facts.status = self.turn and "queued" or "running"
+    facts.status = self.ticket and "queued" or "running"
     facts.profile = execution.profile.name ~= json.null and execution.profile.name or nil
     facts.uid, facts.wall_ms = execution.uid, live.usage(execution).wall_ms
     self.decision = execution.decision
@@ -127,8 +127,8 @@ function Handle:cancel()
   if self.execution then
     self.execution:cancel()
   end
-  if self.turn then
-    self.turn:resolve(false)
+  if self.ticket then
+    self.ticket:resolve(false)
   end
 end
 

@@ -23,7 +23,7 @@ local MAX_UNWRITTEN = 64
 ---@field supply server.Supply
 ---@field archive server.Archive
 ---@field audit scope.Audit
----@field places server.Places
+---@field queue server.AdmissionQueue
 
 ---@class server.Service: server.ServiceParts
 ---@field registry server.Registry
@@ -125,7 +125,7 @@ end
 function Service:conduct(handle, deployment)
   local execution = handle.execution --[[@as execution.Execution]]
   local arrived_ns = uv.hrtime()
-  local has_place = self.places:take(handle)
+  local ticket = self.queue:enter(handle)
   local waited_s = (uv.hrtime() - arrived_ns) / 1e9
   local result = execution:run()
   local result_json = handle:finish(result)
@@ -134,14 +134,14 @@ function Service:conduct(handle, deployment)
 
   self.unwritten = self.unwritten + 1
   local waits_for_disk = self.unwritten > MAX_UNWRITTEN
-  if has_place and not waits_for_disk then
-    self.places:give_up(handle)
+  if ticket and not waits_for_disk then
+    self.queue:leave(ticket)
   end
   self:write_evidence(execution, result, result_json)
   handle:publish(result_json)
   self.archive:note(execution.evidence.bytes)
-  if has_place and waits_for_disk then
-    self.places:give_up(handle)
+  if ticket and waits_for_disk then
+    self.queue:leave(ticket)
   end
   self.registry:retire(handle)
   self.unwritten, self.unsettled = self.unwritten - 1, self.unsettled - 1
@@ -153,14 +153,14 @@ end
 ---@private
 ---@param app string
 function Service:check_room(app)
-  local places = self.places
+  local queue = self.queue
   if self.drained then
     errors.unavailable("the server is stopping")
-  elseif not places:has_room_for(app) then
+  elseif not queue:has_room_for(app) then
     self.metrics.rejected = self.metrics.rejected + 1
     local message = "the server has %d executions running and %d waiting; try again, "
       .. "or raise --max-executions or --max-queued"
-    local refusal = errors.new("too_many_requests", message:format(places.running, #places.queue))
+    local refusal = errors.new("too_many_requests", message:format(queue:running(), queue:queued()))
     refusal.headers = { ["Retry-After"] = tostring(RETRY_AFTER_S) }
     error(refusal)
   end
