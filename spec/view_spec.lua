@@ -78,3 +78,63 @@ describe("a sandbox's view of the host", function()
     end
   end)
 end)
+
+describe("a view that is remembered", function()
+  local root, spec, first
+
+  local function change(script)
+    assert.equal(0, os.execute(("cd '%s' && %s"):format(root, script)))
+  end
+
+  before_each(function()
+    root = assert(uv.fs_realpath(assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/view-XXXXXX"))))
+    change("mkdir -p etc/java-1 usr/etc usr/v1/app usr/v2/app && ln -s v1 usr/current && touch etc/cache")
+    local settings = { read_only = {}, system_hidden = { root .. "/usr/etc", root .. "/usr/var" } }
+    settings.system_paths =
+      { root .. "/usr", root .. "/etc/java-*", root .. "/etc/cache", root .. "/etc/a/b" }
+    spec = { view = settings, private_paths = { root .. "/usr/current/app" } }
+    first = view.current(spec)
+  end)
+
+  after_each(function()
+    change(("rm -r '%s'"):format(root))
+  end)
+
+  it("is not worked out again while only the content of directories changes", function()
+    change("touch usr/new etc/java-1/new usr/v1/app/new")
+    assert.equal(first, view.current(spec))
+  end)
+
+  it("keeps its stamp when a listed directory gets an entry that it does not show", function()
+    change("touch etc/other")
+    assert.equal(first.stamp, view.current(spec).stamp)
+  end)
+
+  it("vouches only for masks over the system's hidden directories", function()
+    assert.same({ [root .. "/usr/etc"] = true }, first.shareable_masks)
+  end)
+
+  for name, script in pairs({
+    ["a star gets a new match"] = "mkdir etc/java-2",
+    ["a missing path appears"] = "mkdir -p etc/a/b",
+    ["a shown file is replaced"] = "touch etc/new && mv etc/new etc/cache",
+    ["a hidden path appears"] = "mkdir usr/var",
+    ["a hidden directory is replaced"] = "mkdir usr/new && mv -T usr/new usr/etc",
+    ["a link on the way to a private path is changed"] = "ln -sfn v2 usr/current",
+    ["a private path is moved behind a link"] = "mv usr/v1 usr/v3 && ln -s v3 usr/v1",
+  }) do
+    it("is as a new one, with another stamp, after " .. name, function()
+      change(script)
+      local current, new = view.current(spec), view.of(spec.view, spec.private_paths)
+      assert.not_equal(first.stamp, current.stamp)
+      assert.same({ new.binds, new.masks }, { current.binds, current.masks })
+    end)
+  end
+
+  it("finds a path where realpath does", function()
+    change("ln -s ../usr/./current/../v2 etc/up && ln -s loop etc/loop && ln -s / etc/top")
+    local paths = { root .. "/etc/up/app", root .. "/etc/loop", root .. "/etc/top" .. root .. "/usr/v1" }
+    local binds = view.of({ system_paths = paths, read_only = {} }, {}).binds
+    assert.same({ root .. "/usr/v2/app", root .. "/usr/v1" }, { binds[1].source, binds[2].source, binds[3] })
+  end)
+end)
