@@ -1,7 +1,7 @@
 --- Limits that would take too long to reach from outside. See also tests/blackbox/test_fixed_limits.py.
 local fd = require("native.fd")
 local host = require("supervisor.host")
-local journals = require("supervisor.journal")
+local recorders = require("supervisor.recorder")
 local uv = require("luv")
 
 local MIB = 1024 * 1024
@@ -14,13 +14,13 @@ end
 
 describe("the record of an execution's calls", function()
   it("admits no call beyond 256 MiB", function()
-    local journal = journals.open(file_of(256 * MIB), file_of(0), {})
+    local recorder = recorders.open(file_of(256 * MIB), file_of(0), {})
     local call = { id = "1", tool = { cost = 0, id_json = '"a.b"' } }
-    assert.is_true(journal:begin(call))
-    local written, message = journal:begin(call)
+    assert.is_true(recorder:begin(call))
+    local written, message = recorder:begin(call)
     assert.is_nil(written)
     assert.matches("256 MiB", message)
-    journal:close()
+    recorder:close()
   end)
 end)
 

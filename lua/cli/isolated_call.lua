@@ -1,10 +1,10 @@
 --- What runs inside the process or sandbox of an isolated Lua tool. `supervisor.isolated` writes its
 --- file: the app's Lua, the request "load" and the request "call", a line each.
-local contexts = require("supervisor.context")
 local invoke = require("supervisor.invoke")
 local json = require("base.json")
 local lua_tools = require("supervisor.kinds.lua")
 local signature = require("supervisor.signature")
+local tool_context = require("supervisor.ctx")
 local uv = require("luv")
 
 local M = {}
@@ -26,7 +26,7 @@ end
 ---@param request table
 ---@return table
 local function new_context(request)
-  local ctx = { crypto = contexts.CRYPTO }
+  local ctx = { crypto = tool_context.CRYPTO }
   for _, key in ipairs({ "identity", "app_call", "call_id", "config" }) do
     ctx[key] = request[key]
   end
@@ -34,7 +34,7 @@ local function new_context(request)
     uv.sleep(math.ceil(seconds * 1000))
   end
   function ctx.log(value)
-    notify("log", { text = json.repair(contexts.log_text(value)) })
+    notify("log", { text = json.repair(tool_context.log_text(value)) })
   end
   function ctx.emit(kind, data)
     notify("emit", { type = kind, data = data })
@@ -52,7 +52,7 @@ end
 local function perform(sources, ref, request)
   local ctx = new_context(request)
   local printing = { ctx = ctx }
-  require("supervisor.runner").current = printing
+  require("supervisor.scheduler").current = printing
   local defined = lua_tools.evaluate(lua_tools.new_environment(sources), ref)[request.name]
   local tool =
     { id = request.name, params = defined.params or {}, param_names = {}, bind = {}, run = defined.run }

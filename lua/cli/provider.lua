@@ -64,14 +64,14 @@ end
 ---@param provider services.Provider
 ---@return fun(id: string, call: services.Call): string
 local function answerer(app, provider)
-  local journal = {}
-  function journal.log(_, operation, text)
+  local recorder = {}
+  function recorder.log(_, operation, text)
     log.info("provider_log", { operation = operation, text = app.scrub(text):sub(1, MAX_LOG_TEXT_BYTES) })
   end
   return function(id, call)
     call.actor.tenant = call.actor.tenant or app.descriptor.tenant
     call.actor.project = call.actor.project or app.descriptor.project
-    return provider:answer(id, call, journal --[[@as any]], function() end)
+    return provider:answer(id, call, recorder --[[@as any]], function() end)
   end
 end
 

@@ -1,8 +1,9 @@
 --- The tools that an agent may call for a context, described for a model.
+local inventories = require("supervisor.inventory")
 local json = require("base.json")
-local narrowing = require("supervisor.narrowing")
 local schemas = require("supervisor.json_schema")
 local stubs = require("supervisor.python_stubs")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -12,15 +13,12 @@ local M = {}
 ---@return supervisor.Tool[]
 local function allowed_tools(app, agent, context)
   local inventory, tools = app.inventories[agent], {}
-  local disabled = narrowing.disabled(inventory, context)
+  local disabled = inventories.disabled(inventory, context)
   for id in pairs(inventory.configured) do
     local denial = app.policy:denial("allowlist", { [id] = true }, disabled, id, context.request)
-    tools[#tools + 1] = not denial and inventory.tools[id] or nil
+    tools[id] = not denial and inventory.tools[id] or nil
   end
-  table.sort(tools, function(a, b)
-    return a.id < b.id
-  end)
-  return tools
+  return tables.values_by(tools, "id")
 end
 
 ---@param app supervisor.App

@@ -50,16 +50,15 @@ local param = check.and_then(param_fields, function(checked, name)
   return problem and error(name .. ".default " .. problem, 0) or checked
 end)
 
+M.account = check.record({ provider = check.text, claims = check.list(check.text) }, { "provider", "claims" })
+
 local definition = check.record({
   description = check.text,
   params = check.map(function()
     return param
   end),
   grants = check.list(check.text),
-  account = check.record(
-    { provider = check.text, claims = check.list(check.text) },
-    { "provider", "claims" }
-  ),
+  account = M.account,
   cost = number_from("a number that is not negative", 0),
   timeout_s = number_from("a number of seconds", 0.001),
   run = check.of_type("function"),

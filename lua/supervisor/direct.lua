@@ -42,18 +42,18 @@ local function fake_network(execution_id)
 end
 
 --- Call it in a task.
----@param execution supervisor.Execution attached with `is_direct`
+---@param scope supervisor.Scope attached with `is_direct`
 ---@param question {text: string, fakes_network: boolean?} the request as a program would send it
 ---@return string answer JSON, as a program would get it
-function M.call(execution, question)
+function M.call(scope, question)
   if question.fakes_network then
-    fake_network(execution.id)
+    fake_network(scope.id)
   end
-  local bridge = execution.bridge --[[@as supervisor.DirectBridge]]
+  local bridge = scope.bridge --[[@as supervisor.DirectBridge]]
   local answer = task.future()
   bridge.count = bridge.count + 1
   bridge.answers[bridge.count] = answer
-  execution:serve(bridge.count, question.text)
+  scope:serve(bridge.count, question.text)
   return answer:wait()
 end
 

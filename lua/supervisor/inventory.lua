@@ -17,7 +17,7 @@ local DEFAULT_TIMEOUT_S = 30
 
 --- Runs outside any tool's budget, in a task.
 ---@alias supervisor.Forward
----| fun(execution: supervisor.Execution, call: supervisor.Call, on_cancel: function): any, policy.Denial?
+---| fun(scope: supervisor.Scope, call: supervisor.Call, on_cancel: function): any, policy.Denial?
 
 ---@class supervisor.Tool: supervisor.Defined
 ---@field id string
@@ -195,6 +195,34 @@ function M.load(app, agent)
     end
   end
   return reason and errors.raise(reason, table.concat(messages, "\n")) or inventory
+end
+
+---@param inventory supervisor.Inventory
+---@param names string[] tool ids, in either spelling, and aliases
+---@param set table<string, true>
+---@return table<string, true> set
+local function add_all(inventory, names, set)
+  for _, name in ipairs(names) do
+    set[inventory.tools[name] and inventory.tools[name].id or name] = true
+  end
+  return set
+end
+
+--- The tools that a context turns off. It can only take away from what the descriptor allows.
+---@param inventory supervisor.Inventory
+---@param context execution.Context
+---@return table<string, true>
+function M.disabled(inventory, context)
+  local client = context.client_policy or {}
+  local disabled =
+    add_all(inventory, client.disabled_tools or {}, add_all(inventory, context.disabled_tools, {}))
+  if client.allowed_tools then
+    local kept = add_all(inventory, client.allowed_tools, {})
+    for id in pairs(inventory.configured) do
+      disabled[id] = disabled[id] or not (kept[id] or kept[id:match("^[^.]*")]) or nil
+    end
+  end
+  return disabled
 end
 
 return M

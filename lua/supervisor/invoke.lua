@@ -1,7 +1,7 @@
 --- Runs one admitted call's tool, and turns however it ends into an answer.
-local contexts = require("supervisor.context")
 local json = require("base.json")
-local runner = require("supervisor.runner")
+local scheduler = require("supervisor.scheduler")
+local tool_context = require("supervisor.ctx")
 
 local M = {}
 
@@ -64,21 +64,21 @@ function M.run_lua(call, ctx, filter)
   return encode(call, value, filter, binary)
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@return string? value_json, policy.Denial? denial
-local function run_elsewhere(execution, call)
-  local value, denial = runner.wait(function(on_cancel)
-    return call.tool.forward(execution, call, on_cancel)
+local function run_elsewhere(scope, call)
+  local value, denial = scheduler.wait(function(on_cancel)
+    return call.tool.forward(scope, call, on_cancel)
   end)
   if denial then
     return nil, denial
   end
-  return encode(call, value, execution.app.filter)
+  return encode(call, value, scope.app.filter)
 end
 
 ---@param call supervisor.Call
----@param ending runner.Ending
+---@param ending scheduler.Ending
 ---@param problem any
 ---@return policy.Denial
 local function denial_for(call, ending, problem)
@@ -98,19 +98,19 @@ local function denial_for(call, ending, problem)
 end
 
 --- `on_end` is called exactly once, perhaps before this returns.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param on_end fun(value_json: string?, denial: policy.Denial?)
----@return runner.Run
-function M.start(execution, call, on_end)
-  local ctx = contexts.new(execution, call)
+---@return scheduler.Run
+function M.start(scope, call, on_end)
+  local ctx = tool_context.new(scope, call)
   local value_json, denial
-  return runner.start(
+  return scheduler.start(
     function()
       if call.tool.forward then
-        value_json, denial = run_elsewhere(execution, call)
+        value_json, denial = run_elsewhere(scope, call)
       else
-        value_json, denial = M.run_lua(call, ctx, execution.app.filter)
+        value_json, denial = M.run_lua(call, ctx, scope.app.filter)
       end
     end,
     call.tool.timeout_s,

@@ -21,15 +21,15 @@ local function collector(lines)
 end
 
 ---@param mode string
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param lines string[]
 ---@return {output: string, ending: string, too_large: boolean}? run, string? message
-local function run(mode, execution, call, lines)
+local function run(mode, scope, call, lines)
   local entry = call.tool.entry
   local is_python = entry.kind == "python"
-  table.insert(lines, 1, is_python and python.first_line() or assert(json.encode(execution.app.sources)))
-  return host.ask(execution.id, "isolate", {
+  table.insert(lines, 1, is_python and python.first_line() or assert(json.encode(scope.app.sources)))
+  return host.ask(scope.id, "isolate", {
     call_id = call.id,
     mode = mode,
     python = entry.python,
@@ -41,18 +41,18 @@ end
 ---@param mode string
 ---@return supervisor.Forward
 function M.forwarder(mode)
-  return function(execution, call, on_cancel)
-    local connection, lines, params = rpc.new(true), {}, python.call_params(execution, call)
+  return function(scope, call, on_cancel)
+    local connection, lines, params = rpc.new(true), {}, python.call_params(scope, call)
     connection.transport, params.is_last = collector(lines), true
     local loaded = connection:request("load", { ref = call.tool.entry.ref, secrets = {} })
     local answer = connection:request("call", params)
     function connection.on_notification(method, notified)
-      python.take_notification(execution, call, method, notified)
+      python.take_notification(scope, call, method, notified)
     end
     on_cancel(function()
-      task.start(host.ask, execution.id, "stop_isolated", { call_id = call.id })
+      task.start(host.ask, scope.id, "stop_isolated", { call_id = call.id })
     end)
-    local ran, message = run(mode, execution, call, lines)
+    local ran, message = run(mode, scope, call, lines)
     if not ran then
       return nil, { code = "tool_error", message = "cannot run it in the mode " .. mode .. ": " .. message }
     end

@@ -1,7 +1,7 @@
 --- Writes a plain-text mail as 7-bit lines, in which nothing that it is given can start a header.
 local M = {}
 
-local LONGEST_LINE = 75
+local MAX_LINE_BYTES = 75
 --- Bytes of a subject for each encoded word. At three characters each, they fit a line of 76.
 local WORD_BYTES = 15
 
@@ -45,8 +45,8 @@ end
 local function add_body(text, lines)
   for line in text:gsub("\r\n", "\n"):gsub("([^\n])$", "%1\n"):gmatch("([^\n]*)\n") do
     local encoded, start = line:gsub("[^ -<>-~]", escape):gsub(" $", escape), 1
-    while #encoded - start >= LONGEST_LINE do
-      local piece = encoded:sub(start, start + LONGEST_LINE - 1):gsub("=%x?$", "")
+    while #encoded - start >= MAX_LINE_BYTES do
+      local piece = encoded:sub(start, start + MAX_LINE_BYTES - 1):gsub("=%x?$", "")
       lines[#lines + 1], start = piece .. "=", start + #piece
     end
     lines[#lines + 1] = encoded:sub(start)

@@ -3,13 +3,13 @@
 local buffer = require("string.buffer")
 local channel = require("native.channel")
 local errors = require("base.errors")
-local executions = require("supervisor.execution")
 local fd = require("native.fd")
 local host = require("supervisor.host")
 local inventory = require("supervisor.inventory")
 local json = require("base.json")
 local lua_tools = require("supervisor.kinds.lua")
 local policies = require("app.confined.policy")
+local scopes = require("supervisor.scope")
 local secrets = require("supervisor.secrets")
 local task = require("base.task")
 local uv = require("luv")
@@ -32,7 +32,7 @@ local M = {}
 ---@field directory native.Fd
 ---@field launcher native.Fd?
 ---@field storage_directory native.Fd?
----@field store_directory native.Fd? from the first execution on
+---@field store_directory native.Fd? from the first request that brings it
 ---@field storage tools.Storage?
 ---@field database store.Database?
 ---@field filter (fun(text: string): string)? `scrub`, unless there is nothing to scrub
@@ -47,7 +47,7 @@ local M = {}
 
 ---@type supervisor.App
 local app
----@type table<string, supervisor.Execution>
+---@type table<string, supervisor.Scope>
 local attached = {}
 ---@type table<string, task.Future> by agent
 local loading = {}
@@ -106,6 +106,15 @@ local function load_agent(agent)
   end
 end
 
+--- Each request that may need the store brings its directory. The first one is kept.
+---@param directory native.Fd?
+local function keep_store(directory)
+  if directory and app.store_directory then
+    directory:close()
+  end
+  app.store_directory = app.store_directory or directory
+end
+
 ---@param question script.PlanQuestion
 ---@return script.Decision
 function handlers.plan(question)
@@ -116,14 +125,11 @@ function handlers.plan(question)
 end
 
 ---@param attachment supervisor.Attachment
----@param fds native.Fd[] those of `executions.open`, and the store's directory
+---@param fds native.Fd[] those of `scopes.open`, and the store's directory
 function handlers.attach(attachment, fds)
-  if app.store_directory then
-    fds[5]:close()
-  end
-  app.store_directory = app.store_directory or fds[5]
+  keep_store(fds[5])
   load_agent(attachment.agent)
-  attached[attachment.execution_id] = executions.open(app, attachment, fds)
+  attached[attachment.execution_id] = scopes.open(app, attachment, fds)
 end
 
 ---@param question {agent: string, context_json: string}
@@ -143,7 +149,7 @@ end
 ---@param fds native.Fd[] the record of calls, and the store's directory
 ---@return string json
 function handlers.replay(question, fds)
-  app.store_directory = app.store_directory or fds[2]
+  keep_store(fds[2])
   load_agent(question.agent)
   return require("supervisor.replay").run(app, question, fds[1])
 end
@@ -155,19 +161,15 @@ function handlers.policy(call)
   return errors.check("bad_app", value, message and app.scrub(message))
 end
 
----@param request {operation: string, question: table} see `supervisor.rehearsal`
+---@param request {operation: string, question: table} see `supervisor.dry_run`
 ---@param fds native.Fd[]? the store's directory
 ---@return any
 function handlers.rehearse(request, fds)
-  local store = fds and fds[1]
-  if store and app.store_directory then
-    store:close()
-  end
-  app.store_directory = app.store_directory or store
+  keep_store(fds and fds[1])
   if request.question.agent then
     load_agent(request.question.agent)
   end
-  return require("supervisor.rehearsal")[request.operation](app, request.question)
+  return require("supervisor.dry_run")[request.operation](app, request.question)
 end
 
 ---@param question {execution_id: string, text: string, fakes_network: boolean?}
@@ -189,10 +191,10 @@ end
 
 ---@param execution_id string
 function handlers.detach(execution_id)
-  local execution = attached[execution_id]
+  local scope = attached[execution_id]
   attached[execution_id] = nil
-  if execution then
-    execution:close()
+  if scope then
+    scope:close()
   end
 end
 

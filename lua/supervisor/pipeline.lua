@@ -13,7 +13,7 @@ local SHIPPED = {
 }
 
 local WITH_BYTES = { bytes = true }
-local LONGEST_TEXT = 200
+local MAX_TEXT_BYTES = 200
 local SMALL_REQUEST_BYTES = 16 * 1024
 local MAX_HEAP_KIB = 512 * 1024
 
@@ -30,7 +30,7 @@ local MAX_HEAP_KIB = 512 * 1024
 ---@field event_count integer?
 ---@field chunk_count integer?
 
----@alias pipeline.Step fun(execution: supervisor.Execution, call: supervisor.Call): policy.Denial?
+---@alias pipeline.Step fun(scope: supervisor.Scope, call: supervisor.Call): policy.Denial?
 
 --- Decoded JSON can take thirty times its text, and the bridge counts only the text.
 ---@return boolean
@@ -41,11 +41,11 @@ local function is_short_of_memory()
   return collectgarbage("count") > MAX_HEAP_KIB
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param text string?
 ---@return policy.Denial?
-local function read_request(execution, call, text)
+local function read_request(scope, call, text)
   if not text then
     return { code = "request_too_large", message = "a request may take at most 16 MiB; pass less at a time" }
   end
@@ -61,22 +61,22 @@ local function read_request(execution, call, text)
       code = "bad_request",
       message = "the request is not a JSON object: " .. (problem or "wrong type"),
     }
-  elseif type(request.token) ~= "string" or not execution.bridge:token_matches(request.token) then
+  elseif type(request.token) ~= "string" or not scope.bridge:token_matches(request.token) then
     return { code = "unauthorized", message = "the token is not this execution's" }
   end
   local params = (request.params == nil or request.params == json.null) and {} or request.params
   if type(request.tool) ~= "string" or json.type(params) ~= "object" then
     return { code = "bad_request", message = "a request needs 'tool' as a string and 'params' as an object" }
   end
-  call.tool_id, call.params = json.repair(request.tool:sub(1, LONGEST_TEXT)), params
-  call.reason = type(request.reason) == "string" and json.repair(request.reason:sub(1, LONGEST_TEXT)) or nil
+  call.tool_id, call.params = json.repair(request.tool:sub(1, MAX_TEXT_BYTES)), params
+  call.reason = type(request.reason) == "string" and json.repair(request.reason:sub(1, MAX_TEXT_BYTES)) or nil
 end
 
 ---@type pipeline.Step
-local function resolve(execution, call)
-  call.tool = execution.inventory.tools[call.tool_id]
+local function resolve(scope, call)
+  call.tool = scope.inventory.tools[call.tool_id]
   if not call.tool then
-    local hint = suggest.hint(call.tool_id, execution.inventory.configured)
+    local hint = suggest.hint(call.tool_id, scope.inventory.configured)
     return { code = "unknown_tool", message = "there is no tool '" .. call.tool_id .. "'; " .. hint }
   end
   call.tool_id = call.tool.id
@@ -102,16 +102,16 @@ local function ask(policy, module, ...)
 end
 
 ---@type pipeline.Step
-local function check_allowlist(execution, call)
-  local policy, configured = execution.app.policy, execution.inventory.configured
-  return ask(policy, "allowlist", configured, execution.disabled, call.tool_id, execution.identity)
+local function check_allowlist(scope, call)
+  local policy, configured = scope.app.policy, scope.inventory.configured
+  return ask(policy, "allowlist", configured, scope.disabled, call.tool_id, scope.identity)
 end
 
 --- Without the field, the tool would fall back on its default or on nobody.
 ---@type pipeline.Step
-local function bind_identity(execution, call)
+local function bind_identity(scope, call)
   for name, field in pairs(call.tool.bind) do
-    call.bound[name] = execution.identity[field]
+    call.bound[name] = scope.identity[field]
     if (call.bound[name] or "") == "" then
       return {
         code = "policy_error",
@@ -139,42 +139,49 @@ end
 
 --- Those of the checks in `screen` that concern who is asking.
 ---@type pipeline.Step
-function M.permit(execution, call)
-  return check_allowlist(execution, call)
-    or call.tool.screen and call.tool.screen(execution, call)
-    or bind_identity(execution, call)
+function M.permit(scope, call)
+  return check_allowlist(scope, call)
+    or call.tool.screen and call.tool.screen(scope, call)
+    or bind_identity(scope, call)
 end
 
 --- The checks that need no store. Fills in `call` as far as it gets.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param text string? nil if the request was too large to read
 ---@return policy.Denial?
-function M.screen(execution, call, text)
-  return read_request(execution, call, text)
-    or resolve(execution, call)
-    or check_signature(execution, call)
-    or M.permit(execution, call)
+function M.screen(scope, call, text)
+  return read_request(scope, call, text)
+    or resolve(scope, call)
+    or check_signature(scope, call)
+    or M.permit(scope, call)
 end
 
 --- The same for a call from a record, which lacks parameters that were large. Then no check of them is made.
 ---@type pipeline.Step
-function M.screen_recorded(execution, call)
+function M.screen_recorded(scope, call)
   call.bound = {}
-  return resolve(execution, call)
-    or call.params and check_signature(execution, call)
-    or check_allowlist(execution, call)
-    or call.params and call.tool.screen and call.tool.screen(execution, call)
-    or bind_identity(execution, call)
+  return resolve(scope, call)
+    or call.params and check_signature(scope, call)
+    or check_allowlist(scope, call)
+    or call.params and call.tool.screen and call.tool.screen(scope, call)
+    or bind_identity(scope, call)
 end
 
----@param execution supervisor.Execution
+--- Whether the user must have granted something, or connected an account, before the tool may run.
+---@param tool supervisor.Tool
+---@return boolean
+function M.needs_consent(tool)
+  return #tool.grants > 0 or tool.account ~= nil
+end
+
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param granted string[]?
 ---@param accounts table<string, string[]>?
 ---@return policy.Denial?
-function M.check_grants(execution, call, granted, accounts)
-  local policy = execution.app.policy
+function M.check_grants(scope, call, granted, accounts)
+  local policy = scope.app.policy
   if not granted and not policy.overrides.grants then
     return nil
   end
@@ -182,10 +189,10 @@ function M.check_grants(execution, call, granted, accounts)
     tool_id = call.tool_id,
     needed = call.tool.grants,
     account = call.tool.account,
-    identity = execution.identity,
+    identity = scope.identity,
     granted = granted,
     accounts = accounts,
-    consent_url = execution.app.descriptor.consent_url,
+    consent_url = scope.app.descriptor.consent_url,
   })
   local consent = denial and type(denial.details) == "table" and denial.details.consent
   if type(consent) == "table" and type(consent.claims) == "table" then
@@ -196,17 +203,17 @@ function M.check_grants(execution, call, granted, accounts)
 end
 
 --- Asks and spends without waiting in between, so that calls in flight cannot share the last of a budget.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param today policy.Spent?
 ---@return policy.Denial?
-function M.reserve(execution, call, today)
-  local policy, spent = execution.app.policy, execution.spent
+function M.reserve(scope, call, today)
+  local policy, spent = scope.app.policy, scope.spent
   local denial = ask(policy, "budget", {
     tool_id = call.tool_id,
     cost = call.tool.cost,
-    budget = execution.budget,
-    identity = execution.identity,
+    budget = scope.budget,
+    identity = scope.identity,
     execution = spent,
     today = today,
   })
@@ -217,8 +224,8 @@ function M.reserve(execution, call, today)
 end
 
 ---@type pipeline.Step
-function M.refund(execution, call)
-  local spent = execution.spent
+function M.refund(scope, call)
+  local spent = scope.spent
   spent.calls, spent.cost = spent.calls - 1, spent.cost - call.tool.cost
 end
 
@@ -230,15 +237,15 @@ end
 
 --- No tool runs without a record of it.
 ---@type pipeline.Step
-function M.record_beginning(execution, call)
-  local written, message = execution.journal:begin(call)
+function M.record_beginning(scope, call)
+  local written, message = scope.recorder:begin(call)
   return not written and M.unrecorded(message --[[@as string]]) or nil
 end
 
---- The rest of the checks, for a call that `supervisor.ledger` need not see.
+--- The rest of the checks, for a call that `supervisor.store_checks` need not see.
 ---@type pipeline.Step
-function M.admit_without_store(execution, call)
-  return M.check_grants(execution, call) or M.reserve(execution, call) or M.record_beginning(execution, call)
+function M.admit_without_store(scope, call)
+  return M.check_grants(scope, call) or M.reserve(scope, call) or M.record_beginning(scope, call)
 end
 
 return M

@@ -1,15 +1,17 @@
 --- An app's named services: loads their modules, and answers a call behind both gates of consent. A direct
 --- call and a relayed one both end here.
 local check = require("policy.check")
-local contexts = require("supervisor.context")
+local definition = require("supervisor.definition")
 local errors = require("base.errors")
 local json = require("base.json")
 local lua_tools = require("supervisor.kinds.lua")
 local operations = require("relay.operations")
 local pipeline = require("supervisor.pipeline")
 local responses = require("relay.responses")
-local runner = require("supervisor.runner")
+local scheduler = require("supervisor.scheduler")
+local tables = require("base.tables")
 local task = require("base.task")
+local tool_context = require("supervisor.ctx")
 
 local M = {}
 
@@ -25,12 +27,10 @@ local M = {}
 local Provider = {}
 Provider.__index = Provider
 
-local claims = check.list(check.text)
-
 local HANDLER = check.record({
   description = check.text,
-  grants = claims,
-  account = check.record({ provider = check.text, claims = claims }, { "provider", "claims" }),
+  grants = check.list(check.text),
+  account = definition.account,
   run = check.of_type("function"),
 }, { "run" })
 
@@ -39,41 +39,40 @@ local MODULE = check.map(function(key)
   return operation and HANDLER or error("there is no operation '" .. key .. "'; " .. hint, 0)
 end)
 
---- These belong to an execution, which a worker does not have.
+--- These need the calling program, which a provider cannot reach.
 local ABSENT_PARTS = { files = true, emit = true, delta = true }
 
---- A call as the pipeline and `ctx` know it: the parts of an execution and of a tool call that they read.
+--- A call as the pipeline and `ctx` know it: the parts of a scope and of a tool call that they read.
 ---@param app supervisor.App
 ---@param id string
 ---@param handler services.Handler
 ---@param call services.Call
----@param journal supervisor.Journal
----@return supervisor.Execution, supervisor.Call
-local function as_tool_call(app, id, handler, call, journal)
+---@param recorder supervisor.Recorder
+---@return supervisor.Scope, supervisor.Call
+local function as_tool_call(app, id, handler, call, recorder)
   local actor, caller = call.actor, call.caller
-  local execution = {
+  local scope = {
     app = app,
     agent = caller.app == app.id and caller.agent or caller.app .. "/" .. caller.agent,
     identity = actor,
     owner = { app = app.id, tenant = actor.tenant, project = actor.project, user = actor.user },
     shown_context = { request = actor, app_call = call.app_call },
-    journal = journal,
+    recorder = recorder,
   }
   local tool = { grants = handler.grants or {}, account = handler.account, config = app.descriptor.settings }
-  return execution, { id = id, tool_id = operations.label(call.request), tool = tool }
+  return scope, { id = id, tool_id = operations.label(call.request), tool = tool }
 end
 
 --- Consent is the providing app's to judge, from its own store.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param tool_call supervisor.Call
 ---@return policy.Denial?
-local function check_consent(execution, tool_call)
+local function check_consent(scope, tool_call)
   local granted, accounts
-  if tool_call.tool.grants[1] or tool_call.tool.account then
-    local database = require("supervisor.ledger").database(execution.app)
-    granted, accounts = require("store.grants").held(database, execution.owner, execution.agent)
+  if pipeline.needs_consent(tool_call.tool) then
+    granted, accounts = require("supervisor.store_checks").held_grants(scope)
   end
-  return pipeline.check_grants(execution, tool_call, granted, accounts)
+  return pipeline.check_grants(scope, tool_call, granted, accounts)
 end
 
 ---@param ctx tools.Context
@@ -122,11 +121,11 @@ local function run(app, handler, ctx, call, on_cancel)
       response = refusal(problem, app.filter)
     end
   end
-  local running = runner.start(body, call.timeout_s, function(...)
+  local running = scheduler.start(body, call.timeout_s, function(...)
     ended:resolve(...)
   end, ctx)
   on_cancel(function()
-    runner.finish(running, "abandoned")
+    scheduler.finish(running, "abandoned")
   end)
   local ending, problem = ended:wait()
   if ending == "failed" then
@@ -142,10 +141,10 @@ end
 --- Never raises. Call it in a task.
 ---@param id string
 ---@param call services.Call a copy that the provider may keep
----@param journal supervisor.Journal for its `log` alone
+---@param recorder supervisor.Recorder for its `log` alone
 ---@param on_cancel fun(cancel: fun())
 ---@return string response
-function Provider:answer(id, call, journal, on_cancel)
+function Provider:answer(id, call, recorder, on_cancel)
   local app, request, is_cancelled = self.app, call.request, false
   local handler = request.action and self.handlers["object.action." .. request.action]
     or self.handlers[request.operation]
@@ -160,8 +159,8 @@ function Provider:answer(id, call, journal, on_cancel)
   on_cancel(function()
     is_cancelled = true
   end)
-  local execution, tool_call = as_tool_call(app, id, handler, call, journal)
-  local denial, problem = errors.catch(check_consent, execution, tool_call)
+  local scope, tool_call = as_tool_call(app, id, handler, call, recorder)
+  local denial, problem = errors.catch(check_consent, scope, tool_call)
   if problem then
     return responses.failure("policy_error", "the store failed: " .. problem.message, nil, app.filter)
   elseif denial then
@@ -171,7 +170,7 @@ function Provider:answer(id, call, journal, on_cancel)
   elseif is_cancelled then
     return responses.failure("cancelled", "the execution ended before the call could run")
   end
-  return run(app, handler, for_provider(contexts.new(execution, tool_call), call), call, on_cancel)
+  return run(app, handler, for_provider(tool_context.new(scope, tool_call), call), call, on_cancel)
 end
 
 --- Raises a failure that names the file and the key at fault. Call it in a task.
@@ -182,12 +181,7 @@ function M.load(app, namespace)
   local handlers = lua_tools.load(app, app.descriptor.services[namespace], function(module, ref, origin)
     return check.file(MODULE, module, ref, origin)
   end)
-  local names = {}
-  for name in pairs(handlers) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return setmetatable({ app = app, handlers = handlers, operations = names }, Provider)
+  return setmetatable({ app = app, handlers = handlers, operations = tables.sorted_keys(handlers) }, Provider)
 end
 
 return M

@@ -1,9 +1,9 @@
 --- Puts an execution's recorded calls through the checks again. No tool runs, and nothing is charged or
 --- recorded.
-local executions = require("supervisor.execution")
 local json = require("base.json")
 local lines = require("base.lines")
 local pipeline = require("supervisor.pipeline")
+local scopes = require("supervisor.scope")
 
 local M = {}
 
@@ -16,40 +16,35 @@ local RECORD = { bytes = true, max_depth = 100 }
 ---@field context_json string
 
 --- What else the user spent on that day is not on record, so a daily budget sees this execution alone.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@return pipeline.Step
-local function admitter(execution)
-  local granted, accounts
+local function admitter(scope)
+  local held
   return function(_, call)
-    local needs_grants, spent = #call.tool.grants > 0 or call.tool.account, execution.spent
-    if needs_grants and not granted then
-      local database = require("supervisor.ledger").database(execution.app)
-      granted, accounts = require("store.grants").held(database, execution.owner, execution.agent)
+    local grants, spent = {}, scope.spent
+    if pipeline.needs_consent(call.tool) then
+      held = held or { require("supervisor.store_checks").held_grants(scope) }
+      grants = held
     end
-    local today = execution.budget.per_user_daily and { calls = spent.calls, cost = spent.cost }
-    return pipeline.check_grants(
-      execution,
-      call,
-      needs_grants and granted or nil,
-      needs_grants and accounts or nil
-    ) or pipeline.reserve(execution, call, today)
+    local today = scope.budget.per_user_daily and { calls = spent.calls, cost = spent.cost }
+    return pipeline.check_grants(scope, call, unpack(grants)) or pipeline.reserve(scope, call, today)
   end
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param admit pipeline.Step
 ---@param record table
 ---@return table
-local function replay_one(execution, admit, record)
+local function replay_one(scope, admit, record)
   local call = pipeline.new_call(record.call_id)
   call.tool_id, call.params = record.tool_id, record.params
-  local denial = pipeline.screen_recorded(execution, call) or admit(execution, call)
+  local denial = pipeline.screen_recorded(scope, call) or admit(scope, call)
   local row = { call_id = record.call_id, tool_id = record.tool_id, params = record.params }
   row.was, row.now = record.event == "begin" and "allowed" or record.code, denial and denial.code or "allowed"
   row.changed, row.params_omitted = row.was ~= row.now, record.params_omitted
   if denial then
     row.message, row.rule = denial.message, denial.rule
-    row.rule_at = denial.rule and require("supervisor.rule_places").of_denial(execution, call, denial)
+    row.rule_at = denial.rule and require("supervisor.rule_locations").of_denial(scope, call, denial)
   end
   return row
 end
@@ -59,14 +54,14 @@ end
 ---@param records native.Fd
 ---@return string json of {calls, count, changed}
 function M.run(app, question, records)
-  local execution = executions.unattached(app, question.agent, question.context_json)
-  execution.owner.app = question.app
-  local admit, replayed = admitter(execution), { calls = json.array(), count = 0, changed = 0 }
+  local scope = scopes.unattached(app, question.agent, question.context_json)
+  scope.owner.app = question.app
+  local admit, replayed = admitter(scope), { calls = json.array(), count = 0, changed = 0 }
   lines.each_batch(records:path(), 0, function(batch)
     for _, line in ipairs(batch) do
       local record = json.decode(line, RECORD)
       if type(record) == "table" and record.event ~= "end" and record.tool_id then
-        local row = replay_one(execution, admit, record)
+        local row = replay_one(scope, admit, record)
         replayed.count, replayed.changed = replayed.count + 1, replayed.changed + (row.changed and 1 or 0)
         replayed.calls[replayed.count] = replayed.count <= MAX_LISTED and row or nil
       end

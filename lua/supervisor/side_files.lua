@@ -13,7 +13,7 @@ local OPENING, ENDING = '{"format":1,"items":[', '],"dropped":%10d}\n'
 local ENDING_BYTES = #ENDING:format(0)
 local MAX_ITEM_BYTES = 256 * 1024
 local DEFAULT_MAX_EVENTS = 1000
-local LONGEST_NAME = 128
+local MAX_NAME_BYTES = 128
 local FILE_MODE = tonumber("644", 8)
 
 ---@class side_files.File
@@ -41,10 +41,10 @@ end
 
 ---@param file side_files.File
 ---@param item string
----@param most number
-local function append(file, item, most)
+---@param max_count number
+local function append(file, item, max_count)
   item = (file.count > 0 and "," or "") .. item
-  if file.count >= most or file.offset + #item + ENDING_BYTES > calls.MAX_SIDE_FILE_BYTES then
+  if file.count >= max_count or file.offset + #item + ENDING_BYTES > calls.MAX_SIDE_FILE_BYTES then
     item, file.dropped = "", file.dropped + 1
   end
   assert(uv.fs_write(file.number, item .. ENDING:format(file.dropped), file.offset))
@@ -84,7 +84,7 @@ end
 ---@param value any
 ---@return boolean
 local function is_name(value)
-  return type(value) == "string" and #value <= LONGEST_NAME and value:find("^%g+$") ~= nil
+  return type(value) == "string" and #value <= MAX_NAME_BYTES and value:find("^%g+$") ~= nil
 end
 
 --- Raises if the event is unusable.
@@ -160,7 +160,7 @@ function SideFiles:close()
   end
 end
 
----@param directory native.Fd the execution's evidence
+---@param directory native.Fd the scope's evidence
 ---@param context table the portable context
 ---@param scrub fun(text: string): string
 ---@return supervisor.SideFiles

@@ -9,19 +9,19 @@ local M = {}
 ---@param app supervisor.App
 ---@return table<string, string> places by the profile's name: where the descriptor names it, or ""
 local function profiles_of(app)
-  local places, runtimes = { strict = "", executor = "" }, { app.descriptor.runtime }
+  local locations, runtimes = { strict = "", executor = "" }, { app.descriptor.runtime }
   for path in pairs(app.sources) do
-    places[path:match("^profiles/([%w_-]+)%.lua$") or "strict"] = ""
+    locations[path:match("^profiles/([%w_-]+)%.lua$") or "strict"] = ""
   end
   for _, agent in pairs(app.descriptor.agents) do
     runtimes[#runtimes + 1] = agent.runtime
   end
   for _, runtime in ipairs(runtimes) do
     if runtime.profile then
-      places[runtime.profile] = app.file .. ":" .. runtime.profile_line .. ": "
+      locations[runtime.profile] = app.file .. ":" .. runtime.profile_line .. ": "
     end
   end
-  return places
+  return locations
 end
 
 --- What would keep every sandbox of this profile from being built.

@@ -5,7 +5,7 @@ local client = require("base.http_client")
 local json = require("base.json")
 local limits = require("policy.limits")
 local percent = require("base.percent")
-local runner = require("supervisor.runner")
+local scheduler = require("supervisor.scheduler")
 
 local M = {}
 
@@ -79,7 +79,7 @@ function M.request(options)
     return nil, problem or header_problem
   end
   local refused, max_bytes = false, math.ceil(options.max_bytes or DEFAULT_MAX_BYTES)
-  local response, message = runner.wait(function(on_cancel)
+  local response, message = scheduler.wait(function(on_cancel)
     return M.send({
       url = url.url,
       method = options.method or options.body and "POST" or "GET",

@@ -1,25 +1,25 @@
 --- `ctx.kv`: values that last, kept apart for each user. Whose they are comes from the context alone.
 local json = require("base.json")
-local ledger = require("supervisor.ledger")
-local runner = require("supervisor.runner")
+local scheduler = require("supervisor.scheduler")
+local store_checks = require("supervisor.store_checks")
 local user_values = require("store.user_values")
 
 local M = {}
 
-local LONGEST_KEY = 512
+local MAX_KEY_BYTES = 512
 local MAX_VALUE_BYTES = 1024 * 1024
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@return tools.Kv
-function M.new(execution)
+function M.new(scope)
   local function perform(operation, key, text)
-    if (execution.owner.user or "") == "" then
+    if (scope.owner.user or "") == "" then
       return nil, "values are kept for each user, and the context has no request.user"
-    elseif type(key) ~= "string" or #key > LONGEST_KEY or key:find("%c") or not json.is_utf8(key) then
+    elseif type(key) ~= "string" or #key > MAX_KEY_BYTES or key:find("%c") or not json.is_utf8(key) then
       return nil, "a key must be text of at most 512 bytes, without control characters"
     end
-    return runner.wait(function()
-      return operation(ledger.database(execution.app), execution.owner, key, text)
+    return scheduler.wait(function()
+      return operation(store_checks.database(scope.app), scope.owner, key, text)
     end)
   end
 

@@ -4,13 +4,13 @@ local crypto = require("native.crypto")
 local json = require("base.json")
 local mail_text = require("supervisor.mail_text")
 local native = require("native.smtp")
-local runner = require("supervisor.runner")
+local scheduler = require("supervisor.scheduler")
 local semaphore = require("base.semaphore")
 local task = require("base.task")
 
 local M = {}
 
-local MAX_RECIPIENTS, LONGEST_ADDRESS = 100, 254
+local MAX_RECIPIENTS, MAX_ADDRESS_BYTES = 100, 254
 --- Each takes a thread.
 local deliveries = semaphore.new(16)
 
@@ -25,7 +25,7 @@ local SERVER = check.record({
 
 local address = check.where("an address such as ana@example.org", function(value)
   return type(value) == "string"
-    and #value <= LONGEST_ADDRESS
+    and #value <= MAX_ADDRESS_BYTES
     and value:find("^[%w.!#$%%&'*+/=?^_`{|}~-]+@[%w.-]+$")
 end)
 
@@ -82,7 +82,7 @@ function M.send(server, mail)
   end
   checked.id, server.from = checked.id or crypto.random_hex(16), checked.from
   local message = mail_text.compose(checked)
-  local failure, is_in_doubt = runner.wait(function(on_cancel)
+  local failure, is_in_doubt = scheduler.wait(function(on_cancel)
     return M.deliver(server, checked.to, message, on_cancel)
   end)
   if is_in_doubt then

@@ -1,10 +1,10 @@
 --- `ctx.storage`: the app's prepared data, read-only.
 local directories = require("native.directory")
 local fd = require("native.fd")
+local files = require("supervisor.ctx.files")
 local fs = require("base.fs")
 local json = require("base.json")
-local reading = require("supervisor.ctx.reading")
-local runner = require("supervisor.runner")
+local scheduler = require("supervisor.scheduler")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -21,7 +21,7 @@ local function read(path, name)
   if not number then
     return nil, fs.describe("read", name, problem)
   end
-  return reading.read(fd.adopt(number), name)
+  return files.read(fd.adopt(number), name)
 end
 
 ---@param path string
@@ -78,11 +78,11 @@ function M.new(directory)
   local databases = {}
 
   local function within(name, operation)
-    local problem = reading.problem_with_name(name)
+    local problem = files.problem_with_name(name)
     if problem or not directory then
       return nil, problem or "the descriptor has no 'storage'"
     end
-    return runner.wait(function(on_cancel)
+    return scheduler.wait(function(on_cancel)
       return operation(directory:path() .. "/" .. name, name, on_cancel)
     end)
   end

@@ -4,7 +4,7 @@ local definition = require("supervisor.definition")
 local environments = require("app.confined.environment")
 local errors = require("base.errors")
 local json = require("base.json")
-local runner = require("supervisor.runner")
+local scheduler = require("supervisor.scheduler")
 local task = require("base.task")
 
 local M = {}
@@ -17,8 +17,8 @@ local function print_to_log(...)
   for index = 1, select("#", ...) do
     words[index] = tostring((select(index, ...)))
   end
-  if runner.current and runner.current.ctx then
-    runner.current.ctx.log(table.concat(words, "\t"))
+  if scheduler.current and scheduler.current.ctx then
+    scheduler.current.ctx.log(table.concat(words, "\t"))
   end
 end
 
@@ -62,7 +62,7 @@ function M.load(app, entry, check_module)
     return app.modules[ref]
   end
   local module
-  local ending, problem = task.await(runner.start, function()
+  local ending, problem = task.await(scheduler.start, function()
     module = M.evaluate(app.environment, ref, check_module)
   end, LOAD_TIMEOUT_S)
   if ending == "failed" then

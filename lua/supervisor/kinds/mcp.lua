@@ -1,7 +1,6 @@
 --- The tools of an MCP server, over stdio or streamable HTTP. They are listed once, when the app loads.
 local errors = require("base.errors")
 local json = require("base.json")
-local keepers = require("supervisor.peers.keeper")
 local rpc = require("supervisor.peers.rpc")
 local schemas = require("supervisor.json_schema")
 local signature = require("supervisor.signature")
@@ -126,7 +125,7 @@ end
 ---@param entry app.ToolEntry
 ---@return table<string, supervisor.Defined>
 function M.load(app, entry)
-  local current = keepers.new(function()
+  local current = rpc.reconnecting(function()
     return connect(app, entry)
   end)
   local connection, problem = current()

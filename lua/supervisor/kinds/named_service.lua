@@ -65,28 +65,19 @@ local function relay(app, id, call, on_cancel)
     local message = "this app neither provides '%s' under config.services, nor has a config.data_bus"
     return responses.failure("no_provider", message:format(call.request.namespace))
   end
-  callers[app] = callers[app]
-    or require("relay.caller").new(
-      require("relay.redis.address").with_secret(app.descriptor.data_bus.url, app.secrets)
-    )
+  if not callers[app] then
+    local address = require("relay.redis.address").with_secret(app.descriptor.data_bus.url, app.secrets)
+    callers[app] = require("relay.caller").new(address)
+  end
   return callers[app]:call(id, call, on_cancel)
 end
 
 --- The program's files are here and not where the provider is, so the bytes travel with the call.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param request services.Request
 ---@return string? problem
-local function attach_content(execution, request)
-  local reading = require("supervisor.ctx.reading")
-  local problem = reading.problem_with_name(request.name)
-  if problem then
-    return problem
-  end
-  local _, message, fds = require("supervisor.host").ask(execution.id, "read", { name = request.name })
-  local content
-  if fds then
-    content, message = reading.read(fds[1], request.name)
-  end
+local function attach_content(scope, request)
+  local content, message = require("supervisor.ctx.files").ask_host(scope, "read", request.name)
   if content and #content > MAX_FILE_BYTES then
     return "'" .. request.name .. "' is larger than 12 MiB"
   end
@@ -106,32 +97,25 @@ end
 ---@param operation string
 ---@return supervisor.Forward
 local function forwarder(entry, providers, operation)
-  return function(execution, tool_call, on_cancel)
+  return function(scope, tool_call, on_cancel)
     local request = signature.as_sent(tool_call)
     request.operation, request.payload = operation, request.payload or {}
-    local problem = operation == "object.host_file"
-      and not request.content
-      and attach_content(execution, request)
+    local problem = operation == "object.host_file" and not request.content and attach_content(scope, request)
     if problem or tool_call.has_ended then
       return nil, { code = "tool_error", message = problem or "the execution has ended" }
     end
     local call = {
-      actor = execution.identity,
-      caller = { app = execution.app.id, agent = execution.agent },
-      app_call = execution.shown_context.app_call,
+      actor = scope.identity,
+      caller = { app = scope.app.id, agent = scope.agent },
+      app_call = scope.shown_context.app_call,
       request = request,
       timeout_s = (entry.namespaces[request.namespace] or {}).timeout_s or DEFAULT_TIMEOUT_S,
     }
     local provider = providers[request.namespace]
     -- A direct call is encoded too, so that the provider cannot tell the two paths apart.
     local text = provider
-        and provider:answer(
-          tool_call.id,
-          wire.decode_call(wire.encode_call(call)),
-          execution.journal,
-          on_cancel
-        )
-      or relay(execution.app, tool_call.id, call, on_cancel)
+        and provider:answer(tool_call.id, wire.decode_call(wire.encode_call(call)), scope.recorder, on_cancel)
+      or relay(scope.app, tool_call.id, call, on_cancel)
     local response = json.decode(text, { bytes = true })
     if json.type(response) ~= "object" or not (response.ok == true or refusal_in(response)) then
       response =
@@ -146,18 +130,18 @@ end
 ---@param operation string
 ---@return pipeline.Step
 local function screener(entry, operation)
-  return function(execution, call)
-    local app = execution.app
+  return function(scope, call)
+    local app = scope.app
     local question = {
       namespace = call.bound.namespace,
       operation = operation,
       action = call.bound.action,
       configured = entry.namespaces,
-      selected = execution.selected_namespaces,
+      selected = scope.selected_namespaces,
       disabled_tools = {},
-      identity = execution.identity,
+      identity = scope.identity,
     }
-    for name in pairs(execution.disabled) do
+    for name in pairs(scope.disabled) do
       table.insert(question.disabled_tools, name)
     end
     if app.policy.overrides.services then

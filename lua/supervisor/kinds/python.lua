@@ -2,7 +2,6 @@
 local bundle = require("native.bundle")
 local errors = require("base.errors")
 local json = require("base.json")
-local keepers = require("supervisor.peers.keeper")
 local processes = require("supervisor.peers.process")
 local rpc = require("supervisor.peers.rpc")
 local signature = require("supervisor.signature")
@@ -37,37 +36,37 @@ function M.first_line()
 end
 
 --- The parameters of the request "call".
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@return table
-function M.call_params(execution, call)
+function M.call_params(scope, call)
   return {
     name = call.tool.name,
     arguments = signature.as_sent(call),
     call_id = call.id,
-    identity = execution.identity,
-    app_call = execution.shown_context.app_call,
+    identity = scope.identity,
+    app_call = scope.shown_context.app_call,
     config = call.tool.config,
   }
 end
 
 --- What a tool logs or emits while it runs. An unusable event cannot fail in the tool, so it is logged.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param method string
 ---@param params table
-function M.take_notification(execution, call, method, params)
+function M.take_notification(scope, call, method, params)
   local _, problem = pcall(function()
     if method == "emit" then
-      execution:side_files():emit(call, params.type, json.exact(params, "data"))
+      scope:side_files():emit(call, params.type, json.exact(params, "data"))
     elseif method == "delta" then
-      execution:side_files():delta(call, params.text, params.marker)
+      scope:side_files():delta(call, params.text, params.marker)
     else
-      execution.journal:log(call.tool_id, tostring(params.text))
+      scope.recorder:log(call.tool_id, tostring(params.text))
     end
   end)
   if problem then
-    execution.journal:log(call.tool_id, method .. " failed: " .. tostring(problem))
+    scope.recorder:log(call.tool_id, method .. " failed: " .. tostring(problem))
   end
 end
 
@@ -83,7 +82,7 @@ end
 
 ---@class python.Worker
 ---@field current fun(): rpc.Connection?, errors.Error?
----@field calls table<string, [supervisor.Execution, supervisor.Call]>
+---@field calls table<string, [supervisor.Scope, supervisor.Call]>
 ---@field tools table<string, supervisor.Defined>
 
 ---@param app supervisor.App
@@ -117,17 +116,17 @@ end
 --- A thread cannot be stopped. So a worker with a call that nobody waits for gets no new ones, and is ended
 --- once the others in it have finished.
 ---@param worker python.Worker
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param on_cancel function
 ---@return any value, policy.Denial? denial
-local function forward(worker, execution, call, on_cancel)
+local function forward(worker, scope, call, on_cancel)
   local connection, problem = worker.current()
   if not connection or call.has_ended then
     return nil, { code = "tool_error", message = problem and problem.message or "" }
   end
-  local answer, id = connection:request("call", M.call_params(execution, call))
-  worker.calls[call.id] = { execution, call }
+  local answer, id = connection:request("call", M.call_params(scope, call))
+  worker.calls[call.id] = { scope, call }
   on_cancel(function()
     connection.is_ending = true
     connection:give_up(id, RETIRED)
@@ -145,7 +144,7 @@ end
 ---@return table<string, supervisor.Defined>
 function M.load(app, entry)
   local worker = { calls = {} }
-  worker.current = keepers.new(function()
+  worker.current = rpc.reconnecting(function()
     return start(app, entry, worker)
   end)
   local _, problem = worker.current()

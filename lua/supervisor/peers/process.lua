@@ -13,7 +13,7 @@ local M = {}
 local EDGE_BYTES = 100
 local KEPT_ERROR_BYTES = 2048
 --- Something that the process started may keep its pipes open after it has gone.
-local LAST_WORDS_S = 0.1
+local EXIT_GRACE_S = 0.1
 
 --- Returns a reader for `read_start`. A line that is too long is not kept, and fails only its own call.
 ---@param connection rpc.Connection
@@ -132,13 +132,13 @@ function M.attach(connection, command, app, entry)
       local message = ("cannot start '%s': %s"):format(command[1], problem)
       return connection:close({ code = "tool_error", message = message })
     end
-    task.after(LAST_WORDS_S, function()
+    task.after(EXIT_GRACE_S, function()
       local how = signal ~= 0 and "was killed by signal " .. signal or "exited with status " .. status
-      local last_words = app.scrub(printed):sub(-KEPT_ERROR_BYTES):match("^%s*(.*%S)")
+      local stderr_tail = app.scrub(printed):sub(-KEPT_ERROR_BYTES):match("^%s*(.*%S)")
       local message = ("the process of '%s' %s"):format(entry.alias, how)
       connection:close({
         code = "outcome_unknown",
-        message = message .. (last_words and ": " .. last_words or ""),
+        message = message .. (stderr_tail and ": " .. stderr_tail or ""),
       })
     end)
     connection.is_ending = true

@@ -1,4 +1,5 @@
 --- The calling end of JSON-RPC 2.0, over any transport. Python workers and MCP servers both speak it.
+local errors = require("base.errors")
 local json = require("base.json")
 local task = require("base.task")
 
@@ -155,6 +156,23 @@ function M.new(bytes)
     { bytes = bytes, count = 0, waiting = {}, on_notification = function() end },
     Connection
   )
+end
+
+--- Keeps one connection to a peer, and makes another when it has ended. No call is ever sent again.
+---@param connect fun(): rpc.Connection raises a failure if it cannot
+---@return fun(): rpc.Connection?, errors.Error? current for tasks; those that come together share a try
+function M.reconnecting(connect)
+  local attempt
+  return function()
+    local earlier = attempt and attempt.values
+    if not attempt or earlier and (not earlier[1] or earlier[1].ended or earlier[1].is_ending) then
+      local mine = task.future()
+      attempt = mine
+      mine:resolve(errors.catch(connect))
+      return mine:wait()
+    end
+    return attempt:wait()
+  end
 end
 
 return M

@@ -1,5 +1,6 @@
 --- Where the rule behind a decision on a tool call is written, as "file:line" within the app.
 local descriptor_lines = require("app.lines")
+local inventories = require("supervisor.inventory")
 local layers = require("app.confined.layers")
 local shipped = require("app.confined.shipped")
 
@@ -8,64 +9,64 @@ local M = {}
 --- The key of a tool entry that each rule stands for.
 local ENTRY_KEYS = { allowed = "allowed", bind = "bind", namespaces = "namespaces" }
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param tool supervisor.Tool
 ---@return string
-local function entry_path(execution, tool)
-  for index, entry in ipairs(execution.app.descriptor.agents[execution.agent].tools) do
+local function entry_path(scope, tool)
+  for index, entry in ipairs(scope.app.descriptor.agents[scope.agent].tools) do
     if entry == tool.entry then
-      return "config.agents." .. execution.agent .. ".tools." .. index
+      return "config.agents." .. scope.agent .. ".tools." .. index
     end
   end
   return ""
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param tool supervisor.Tool
 ---@param path string beneath the tool's entry in the descriptor
 ---@return string
-function M.in_entry(execution, tool, path)
-  local app = execution.app
-  return descriptor_lines.place(app, entry_path(execution, tool) .. "." .. path)
+function M.in_entry(scope, tool, path)
+  local app = scope.app
+  return descriptor_lines.place(app, entry_path(scope, tool) .. "." .. path)
 end
 
 --- Python tools and MCP servers have only their entry.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param tool supervisor.Tool
 ---@param path string beneath the tool's definition
 ---@param value any
 ---@return string
-function M.in_definition(execution, tool, path, value)
+function M.in_definition(scope, tool, path, value)
   local entry, whole_path = tool.entry, tool.name .. "." .. path
-  local text = entry.kind == "lua" and execution.app.sources[entry.ref]
+  local text = entry.kind == "lua" and scope.app.sources[entry.ref]
   if entry.is_shipped then
     local file = "tools/" .. entry.ref:match("[^.]*$") .. ".lua"
     return shipped.PREFIX .. file .. ":" .. shipped.outline(file):line_of(whole_path, value)
   end
   return text and entry.ref .. ":" .. layers.outline(text):line_of(whole_path, value)
-    or M.in_entry(execution, tool, "")
+    or M.in_entry(scope, tool, "")
 end
 
 --- A claim comes from one of the entry's `rules`, or else from the tool itself.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param tool supervisor.Tool
 ---@param key "grants"|"account"
 ---@param claim string?
 ---@return string
-function M.of_requirement(execution, tool, key, claim)
+function M.of_requirement(scope, tool, key, claim)
   local rules = tool.entry.rules or {}
-  for _, name in ipairs({ tool.name, (tool.name:gsub("[^%w_]", "_")), "*" }) do
+  for _, name in ipairs({ tool.name, inventories.as_identifier(tool.name), "*" }) do
     local required = rules[name] and rules[name][key]
     for index, item in ipairs(required or {}) do
       if item == claim then
-        return M.in_entry(execution, tool, "rules." .. name .. ".grants." .. index)
+        return M.in_entry(scope, tool, "rules." .. name .. ".grants." .. index)
       end
     end
     if required and key == "account" then
-      return M.in_entry(execution, tool, "rules." .. name .. ".account")
+      return M.in_entry(scope, tool, "rules." .. name .. ".account")
     end
   end
-  return M.in_definition(execution, tool, key == "grants" and "grants[1]" or key, claim)
+  return M.in_definition(scope, tool, key == "grants" and "grants[1]" or key, claim)
 end
 
 --- Where an app's own policy module has the words of the denial, or where it failed.
@@ -88,26 +89,26 @@ local function in_policy(app, denial)
 end
 
 --- Nil if the context decided, which is no file of the app's.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param denial policy.Denial
 ---@return string?
-function M.of_denial(execution, call, denial)
+function M.of_denial(scope, call, denial)
   local rule, tool = denial.rule or "", call.tool
   if rule == "disabled_tools" or rule == "client_policy" or not tool then
     return nil
   elseif ENTRY_KEYS[rule] then
     local namespace = rule == "namespaces" and call.bound and call.bound.namespace
-    return M.in_entry(execution, tool, rule .. (namespace and "." .. namespace .. ".allowed" or ""))
+    return M.in_entry(scope, tool, rule .. (namespace and "." .. namespace .. ".allowed" or ""))
   elseif rule == "grants" or rule == "account" then
     local consent = type(denial.details) == "table" and denial.details.consent
     local key = rule --[[@as "grants"|"account"]]
     local claims = rule == "grants" and type(consent) == "table" and consent.claims
-    return M.of_requirement(execution, tool, key, type(claims) == "table" and claims[1] or nil)
+    return M.of_requirement(scope, tool, key, type(claims) == "table" and claims[1] or nil)
   elseif rule:find("^budget%.") then
-    return descriptor_lines.place(execution.app, "config.agents." .. execution.agent .. "." .. rule)
+    return descriptor_lines.place(scope.app, "config.agents." .. scope.agent .. "." .. rule)
   end
-  return in_policy(execution.app, denial)
+  return in_policy(scope.app, denial)
 end
 
 return M

@@ -1,14 +1,15 @@
---- The supervisor's side of one execution: its bridge, and the calls that come over it.
+--- The supervisor's side of one scope, which is an execution or a session: its bridge, and the calls that
+--- come over it.
 local bridge = require("native.bridge")
 local crypto = require("native.crypto")
 local errors = require("base.errors")
 local host = require("supervisor.host")
+local inventories = require("supervisor.inventory")
 local invoke = require("supervisor.invoke")
-local journal = require("supervisor.journal")
 local json = require("base.json")
-local narrowing = require("supervisor.narrowing")
 local pipeline = require("supervisor.pipeline")
-local runner = require("supervisor.runner")
+local recorder = require("supervisor.recorder")
+local scheduler = require("supervisor.scheduler")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -42,10 +43,10 @@ end
 ---@field is_direct boolean? the host makes the calls, so the listener is not used
 ---@field references string[] the names of the inputs that can be pulled
 ---@field is_watched boolean?
----@field audit_json string the execution's record
+---@field audit_json string the scope's record
 ---@field PORTABLE_SPEC_JSON string the context
 
----@class supervisor.Execution
+---@class supervisor.Scope
 ---@field id string
 ---@field agent string
 ---@field app supervisor.App
@@ -59,7 +60,7 @@ end
 ---@field references string[]
 ---@field budget app.Budget
 ---@field spent policy.Spent
----@field journal supervisor.Journal
+---@field recorder supervisor.Recorder
 ---@field bridge native.Bridge
 ---@field is_closing boolean?
 ---@field package evidence native.Fd
@@ -69,12 +70,12 @@ end
 ---@field package id_prefix string
 ---@field private call_count integer
 ---@field private admitting table<task.Future, true>
----@field private running table<supervisor.Call, runner.Run>
-local Execution = {}
-Execution.__index = Execution
+---@field private running table<supervisor.Call, scheduler.Run>
+local Scope = {}
+Scope.__index = Scope
 
 ---@return supervisor.SideFiles
-function Execution:side_files()
+function Scope:side_files()
   if self.is_closing then
     error("the execution has ended", 0)
   end
@@ -86,8 +87,8 @@ end
 
 --- Tells the host of each call as it happens. What tools emit is told too, unless the app has a reducer of
 --- its own, which may be there to hold something back.
-function Execution:watch()
-  function self.journal.on_line(line)
+function Scope:watch()
+  function self.recorder.on_line(line)
     host.tell(self.id, nil, line)
   end
   if not self.app.policy.overrides.reducer then
@@ -99,7 +100,7 @@ end
 
 ---@private
 ---@return supervisor.Call
-function Execution:next_call()
+function Scope:next_call()
   self.call_count = self.call_count + 1
   return pipeline.new_call(self.id_prefix .. self.call_count)
 end
@@ -110,14 +111,14 @@ end
 ---@param ran boolean
 ---@param value_json string?
 ---@param denial policy.Denial?
-function Execution:conclude(slot, call, ran, value_json, denial)
+function Scope:conclude(slot, call, ran, value_json, denial)
   if not denial then
     -- The program need not wait for this line. Were it lost, the record would say "outcome unknown".
     self.bridge:answer(slot, '"ok":true,"value":' .. value_json)
-    return self.journal:conclude(call, ran, call.refusal)
+    return self.recorder:conclude(call, ran, call.refusal)
   end
-  self.journal:conclude(call, ran, denial)
-  self.journal:log(call.tool and call.tool_id or "bridge", denial.code .. ": " .. denial.message)
+  self.recorder:conclude(call, ran, denial)
+  self.recorder:log(call.tool and call.tool_id or "bridge", denial.code .. ": " .. denial.message)
   -- A refusal holds only what the program sent. Scrubbing that would confirm a guess at a secret.
   self.bridge:answer(slot, '"ok":false,"error":' .. encode_error(denial, ran and self.app.scrub or nil))
 end
@@ -126,9 +127,9 @@ end
 ---@param slot integer
 ---@param call supervisor.Call
 ---@param denial policy.Denial?
-function Execution:run_unless(slot, call, denial)
+function Scope:run_unless(slot, call, denial)
   if denial then
-    denial.rule_at = denial.rule and require("supervisor.rule_places").of_denial(self, call, denial)
+    denial.rule_at = denial.rule and require("supervisor.rule_locations").of_denial(self, call, denial)
     return self:conclude(slot, call, false, nil, denial)
   end
   local run = invoke.start(self, call, function(value_json, problem)
@@ -141,17 +142,17 @@ end
 ---@private
 ---@param slot integer
 ---@param call supervisor.Call
-function Execution:serve_through_store(slot, call)
+function Scope:serve_through_store(slot, call)
   local admitted = task.future()
   self.admitting[admitted] = true
-  self:run_unless(slot, call, require("supervisor.ledger").admit(self, call))
+  self:run_unless(slot, call, require("supervisor.store_checks").admit(self, call))
   self.admitting[admitted] = nil
   admitted:resolve()
 end
 
 ---@param slot integer
 ---@param text string?
-function Execution:serve(slot, text)
+function Scope:serve(slot, text)
   local call = self:next_call()
   local denial = pipeline.screen(self, call, text)
   if not denial and (call.tool.is_guarded or self.budget.per_user_daily or self.is_closing) then
@@ -162,23 +163,23 @@ end
 
 ---@package
 ---@param uid integer of a peer that is not the sandbox
-function Execution:turn_away(uid)
+function Scope:refuse_peer(uid)
   local call = self:next_call()
-  self.journal:conclude(call, false, { code = "unauthorized", message = "" })
-  self.journal:log("bridge", string.format("unauthorized: uid %d connected", uid))
+  self.recorder:conclude(call, false, { code = "unauthorized", message = "" })
+  self.recorder:log("bridge", string.format("unauthorized: uid %d connected", uid))
 end
 
 --- Call it in a task. Afterwards the record is complete.
-function Execution:close()
+function Scope:close()
   self.is_closing = true
   for _, run in pairs(self.running) do
-    runner.finish(run, "abandoned")
+    scheduler.finish(run, "abandoned")
   end
   while next(self.admitting) do
     next(self.admitting):wait()
   end
   self.bridge:close()
-  self.journal:close()
+  self.recorder:close()
   if self.emitted then
     self.emitted:close()
   end
@@ -199,11 +200,11 @@ local function spent_so_far(records)
   return { calls = calls.admitted, cost = calls.cost }
 end
 
---- All of an execution that the pipeline's checks look at. It has no bridge and no record.
+--- All of a scope that the pipeline's checks look at. It has no bridge and no record.
 ---@param app supervisor.App
 ---@param agent string
 ---@param context_json string
----@return supervisor.Execution
+---@return supervisor.Scope
 function M.unattached(app, agent, context_json)
   local context, inventory = json.decode(context_json), app.inventories[agent]
   local identity = context.request
@@ -213,50 +214,50 @@ function M.unattached(app, agent, context_json)
     inventory = inventory,
     identity = identity,
     owner = { app = app.id, tenant = identity.tenant, project = identity.project, user = identity.user },
-    disabled = narrowing.disabled(inventory, context),
+    disabled = inventories.disabled(inventory, context),
     selected_namespaces = (context.client_policy or {}).namespaces,
     budget = app.descriptor.agents[agent].budget or {},
     spent = { calls = 0, cost = 0 },
     call_count = 0,
     admitting = {},
     running = {},
-  }, Execution)
+  }, Scope)
 end
 
 ---@param app supervisor.App
 ---@param attachment supervisor.Attachment
 ---@param fds native.Fd[] the bridge's listener, the record, the log and the evidence directory
----@return supervisor.Execution
+---@return supervisor.Scope
 function M.open(app, attachment, fds)
-  local execution = M.unattached(app, attachment.agent, attachment.PORTABLE_SPEC_JSON)
-  execution.id, execution.references = attachment.execution_id, attachment.references
-  execution.audit_record = json.decode(attachment.audit_json)
-  execution.shown_context = json.decode(attachment.PORTABLE_SPEC_JSON)
-  execution.spent, execution.journal = spent_so_far(fds[2]), journal.open(fds[2], fds[3], app)
-  execution.evidence, execution.context_json = fds[4], attachment.PORTABLE_SPEC_JSON
-  -- Random, so that ids stay unique when a new supervisor takes the execution over.
-  execution.id_prefix = crypto.random_hex(8) .. "-"
+  local scope = M.unattached(app, attachment.agent, attachment.PORTABLE_SPEC_JSON)
+  scope.id, scope.references = attachment.execution_id, attachment.references
+  scope.audit_record = json.decode(attachment.audit_json)
+  scope.shown_context = json.decode(attachment.PORTABLE_SPEC_JSON)
+  scope.spent, scope.recorder = spent_so_far(fds[2]), recorder.open(fds[2], fds[3], app)
+  scope.evidence, scope.context_json = fds[4], attachment.PORTABLE_SPEC_JSON
+  -- Random, so that ids stay unique when a new supervisor takes the scope over.
+  scope.id_prefix = crypto.random_hex(8) .. "-"
 
   if attachment.is_watched then
-    execution:watch()
+    scope:watch()
   end
 
   if attachment.is_direct then
     fds[1]:close()
-    execution.bridge = require("supervisor.direct").bridge()
-    return execution
+    scope.bridge = require("supervisor.direct").bridge()
+    return scope
   end
 
   local function on_request(slot, text)
-    execution:serve(slot, text)
+    scope:serve(slot, text)
   end
-  local function on_stranger(uid)
-    execution:turn_away(uid)
+  local function on_wrong_uid(uid)
+    scope:refuse_peer(uid)
   end
-  local opened, message = bridge.open(fds[1], attachment.uid, attachment.token, on_request, on_stranger)
+  local opened, message = bridge.open(fds[1], attachment.uid, attachment.token, on_request, on_wrong_uid)
   fds[1]:close()
-  execution.bridge = errors.check("supervisor_failed", opened, message)
-  return execution
+  scope.bridge = errors.check("supervisor_failed", opened, message)
+  return scope
 end
 
 return M

@@ -1,7 +1,7 @@
 --- The `ctx` that a Lua tool gets. Most calls use little of it, so each part is made when it is first used.
 local crypto = require("native.crypto")
 local json = require("base.json")
-local runner = require("supervisor.runner")
+local scheduler = require("supervisor.scheduler")
 local secrets = require("supervisor.secrets")
 
 local M = {}
@@ -14,44 +14,44 @@ M.CRYPTO = { sha256 = crypto.sha256, hmac_sha256 = crypto.hmac_sha256 }
 local function part_module(name)
   local module = "supervisor.ctx." .. name
   return type(package.loaded[module]) == "table" and package.loaded[module]
-    or runner.wait(function()
+    or scheduler.wait(function()
       return require(module)
     end)
 end
 
----@type table<string, fun(execution: supervisor.Execution, call: supervisor.Call): any>
+---@type table<string, fun(scope: supervisor.Scope, call: supervisor.Call): any>
 local PARTS = {}
 
-function PARTS.secret(execution)
+function PARTS.secret(scope)
   return function(name)
-    return execution.app.secrets[name] or error("the descriptor has no secret '" .. tostring(name) .. "'", 2)
+    return scope.app.secrets[name] or error("the descriptor has no secret '" .. tostring(name) .. "'", 2)
   end
 end
 
-function PARTS.with_secrets(execution)
+function PARTS.with_secrets(scope)
   return function(text)
-    return secrets.fill(text, execution.app.secrets)
+    return secrets.fill(text, scope.app.secrets)
   end
 end
 
-function PARTS.log(execution, call)
+function PARTS.log(scope, call)
   return function(value)
-    execution.journal:log(call.tool_id, M.log_text(value))
+    scope.recorder:log(call.tool_id, M.log_text(value))
   end
 end
 
-function PARTS.emit(execution, call)
+function PARTS.emit(scope, call)
   return function(kind, data)
-    runner.wait(function()
-      execution:side_files():emit(call, kind, data)
+    scheduler.wait(function()
+      scope:side_files():emit(call, kind, data)
     end)
   end
 end
 
-function PARTS.delta(execution, call)
+function PARTS.delta(scope, call)
   return function(text, marker)
-    runner.wait(function()
-      execution:side_files():delta(call, text, marker)
+    scheduler.wait(function()
+      scope:side_files():delta(call, text, marker)
     end)
   end
 end
@@ -64,16 +64,16 @@ function PARTS.smtp()
   return { send = part_module("smtp").send }
 end
 
-function PARTS.files(execution)
-  return part_module("files").new(execution)
+function PARTS.files(scope)
+  return part_module("files").new(scope)
 end
 
-function PARTS.kv(execution)
-  return part_module("kv").new(execution)
+function PARTS.kv(scope)
+  return part_module("kv").new(scope)
 end
 
-function PARTS.storage(execution)
-  local app, storages = execution.app, part_module("storage")
+function PARTS.storage(scope)
+  local app, storages = scope.app, part_module("storage")
   app.storage = app.storage or storages.new(app.storage_directory)
   return app.storage
 end
@@ -84,21 +84,21 @@ function M.log_text(value)
   return type(value) == "table" and json.encode(value) or tostring(value)
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@return tools.Context
-function M.new(execution, call)
+function M.new(scope, call)
   local function make_part(ctx, name)
-    ctx[name] = PARTS[name] and PARTS[name](execution, call)
+    ctx[name] = PARTS[name] and PARTS[name](scope, call)
     return rawget(ctx, name)
   end
   return setmetatable({
-    identity = execution.shown_context.request,
-    app_call = execution.shown_context.app_call,
+    identity = scope.shown_context.request,
+    app_call = scope.shown_context.app_call,
     call_id = call.id,
     config = call.tool.config,
     crypto = M.CRYPTO,
-    sleep = runner.sleep,
+    sleep = scheduler.sleep,
   }, { __index = make_part })
 end
 

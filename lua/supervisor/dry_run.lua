@@ -1,107 +1,104 @@
 --- What `explain` and `check` ask of a supervisor. A call is taken through the pipeline's checks, but nothing
 --- is run, charged or recorded.
 local descriptor_lines = require("app.lines")
+local direct = require("supervisor.direct")
 local errors = require("base.errors")
-local executions = require("supervisor.execution")
 local json = require("base.json")
+local locations = require("supervisor.rule_locations")
 local pipeline = require("supervisor.pipeline")
-local places = require("supervisor.rule_places")
+local scopes = require("supervisor.scope")
 
 local M = {}
 
----@class rehearsal.Question
+---@class dry_run.Question
 ---@field agent string
 ---@field context_json string
 ---@field tool_id string
 ---@field params_json string? without it, the parameters are not checked
 
----@class rehearsal.Check
+---@class dry_run.Check
 ---@field rule string
 ---@field rule_at string?
 ---@field message string
 
----@class rehearsal.Verdict
----@field passed rehearsal.Check[]
+---@class dry_run.Verdict
+---@field passed dry_run.Check[]
 ---@field denial policy.Denial?
 ---@field details_json string? the denial's
 
 local NOTHING_SPENT = { calls = 0, cost = 0 }
-local ANY_TOKEN = {
-  token_matches = function()
-    return true
-  end,
-}
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param params_json string?
 ---@return policy.Denial?
-local function screen(execution, call, params_json)
-  local tool = execution.inventory.tools[call.tool_id]
+local function screen(scope, call, params_json)
+  local tool = scope.inventory.tools[call.tool_id]
   -- Some tools are governed by their parameters, and have no answer without them.
   if tool and not params_json and not tool.screen then
     call.tool, call.tool_id, call.bound = tool, tool.id, {}
-    return pipeline.permit(execution, call)
+    return pipeline.permit(scope, call)
   end
   local tool_id = json.encode(call.tool_id, { repair = true })
   return pipeline.screen(
-    execution,
+    scope,
     call,
     ('{"token":"","tool":%s,"params":%s}'):format(tool_id, params_json or "{}")
   )
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@return policy.Denial?
-local function check_store(execution, call)
-  local app, tool = execution.app, call.tool --[[@as supervisor.Tool]]
-  local needs_grants, is_daily = tool.grants[1] or tool.account, execution.budget.per_user_daily
-  local granted, accounts, today = needs_grants and {}, needs_grants and {}, is_daily and NOTHING_SPENT
-  if app.store_directory and (needs_grants or is_daily) then
-    local database = require("supervisor.ledger").database(app)
-    if needs_grants then
-      granted, accounts = require("store.grants").held(database, execution.owner, execution.agent)
+local function check_store(scope, call)
+  local app, granted, accounts, today = scope.app, nil, nil, nil
+  if pipeline.needs_consent(call.tool) then
+    granted, accounts = {}, {}
+    if app.store_directory then
+      granted, accounts = require("supervisor.store_checks").held_grants(scope)
     end
-    today = is_daily and require("store.spending").today(database, execution.owner, execution.agent)
   end
-  return pipeline.check_grants(execution, call, granted, accounts) or pipeline.reserve(execution, call, today)
+  if scope.budget.per_user_daily then
+    local database = app.store_directory and require("supervisor.store_checks").database(app)
+    today = database and require("store.spending").today(database, scope.owner, scope.agent) or NOTHING_SPENT
+  end
+  return pipeline.check_grants(scope, call, granted, accounts) or pipeline.reserve(scope, call, today)
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
----@return rehearsal.Check[]
-local function passed_checks(execution, call)
-  local app, passed = execution.app, {}
+---@return dry_run.Check[]
+local function passed_checks(scope, call)
+  local app, passed = scope.app, {}
   local tool = call.tool --[[@as supervisor.Tool]]
   local function add(rule, place, message)
     passed[#passed + 1] = { rule = rule, rule_at = place, message = message }
   end
   if tool.entry.namespaces then
-    local place = places.in_entry(execution, tool, "namespaces." .. call.bound.namespace .. ".allowed")
+    local place = locations.in_entry(scope, tool, "namespaces." .. call.bound.namespace .. ".allowed")
     add("namespaces", place, "the agent may use this operation; the provider will check its own grants")
   else
     local how = tool.entry.allowed and "the agent's list has it" or "the entry has no list, so it allows all"
-    local is_listed = execution.inventory.configured[tool.id]
+    local is_listed = scope.inventory.configured[tool.id]
     add(
       "allowed",
-      places.in_entry(execution, tool, "allowed"),
+      locations.in_entry(scope, tool, "allowed"),
       is_listed and how or "the app's policy overrules it"
     )
   end
   for _, claim in ipairs(tool.grants) do
     add(
       "grants",
-      places.of_requirement(execution, tool, "grants", claim),
+      locations.of_requirement(scope, tool, "grants", claim),
       "the need for " .. claim .. " is met"
     )
   end
   if tool.account then
     local message = "the need for an account with " .. tool.account.provider .. " is met"
-    add("account", places.of_requirement(execution, tool, "account"), message)
+    add("account", locations.of_requirement(scope, tool, "account"), message)
   end
-  if next(execution.budget) then
-    local place = descriptor_lines.place(app, "config.agents." .. execution.agent .. ".budget")
+  if next(scope.budget) then
+    local place = descriptor_lines.place(app, "config.agents." .. scope.agent .. ".budget")
     add("budget", place, "it fits, as the first call of an execution")
   end
   for _, module in ipairs({ "allowlist", "services", "grants", "budget" }) do
@@ -119,30 +116,28 @@ end
 
 --- Call it in a task, once the agent is loaded.
 ---@param app supervisor.App
----@param question rehearsal.Question
----@return rehearsal.Verdict
+---@param question dry_run.Question
+---@return dry_run.Verdict
 function M.judge(app, question)
-  local execution = executions.unattached(app, question.agent, question.context_json)
+  local scope = scopes.unattached(app, question.agent, question.context_json)
   local call = pipeline.new_call("")
-  execution.bridge, call.tool_id =
-    ANY_TOKEN, --[[@as native.Bridge]]
-    question.tool_id
-  local denial = screen(execution, call, question.params_json) or check_store(execution, call)
+  scope.bridge, call.tool_id = direct.bridge(), question.tool_id
+  local denial = screen(scope, call, question.params_json) or check_store(scope, call)
   if not denial then
-    return { passed = passed_checks(execution, call) }
+    return { passed = passed_checks(scope, call) }
   end
   local plain = { code = denial.code, message = denial.message, rule = denial.rule }
   if denial.rule then
-    plain.rule_at = places.of_denial(execution, call, denial)
+    plain.rule_at = locations.of_denial(scope, call, denial)
   elseif call.tool then
     local param = denial.details and denial.details.param
     plain.rule, plain.rule_at =
-      "params", places.in_definition(execution, call.tool, "params." .. (param or ""))
+      "params", locations.in_definition(scope, call.tool, "params." .. (param or ""))
   end
   return { passed = {}, denial = plain, details_json = denial.details and json.encode(denial.details) }
 end
 
----@class rehearsal.Tool
+---@class dry_run.Tool
 ---@field id string
 ---@field params string[] those that a program gives
 ---@field cost number
@@ -151,13 +146,12 @@ end
 --- What `airlock check` looks at. Call it once the agent is loaded.
 ---@param app supervisor.App
 ---@param question {agent: string}
----@return rehearsal.Tool[]
+---@return dry_run.Tool[]
 function M.tools(app, question)
-  local execution, tools =
-    executions.unattached(app, question.agent, '{"request":{},"disabled_tools":[]}'), {}
-  for id in pairs(execution.inventory.configured) do
-    local tool = execution.inventory.tools[id]
-    local place = places.in_entry(execution, tool, "")
+  local scope, tools = scopes.unattached(app, question.agent, '{"request":{},"disabled_tools":[]}'), {}
+  for id in pairs(scope.inventory.configured) do
+    local tool = scope.inventory.tools[id]
+    local place = locations.in_entry(scope, tool, "")
     tools[#tools + 1] = { id = id, params = tool.param_names, cost = tool.cost, rule_at = place }
   end
   return tools

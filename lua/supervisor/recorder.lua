@@ -1,4 +1,4 @@
---- What the supervisor writes into an execution's evidence: a line of JSON as each call begins and ends, and
+--- What the supervisor writes into a scope's evidence: a line of JSON as each call begins and ends, and
 --- a log. Lines go straight to the files, so they survive a supervisor that is killed. Every call pays for
 --- two lines, so they are formatted by hand.
 local clock = require("base.clock")
@@ -19,7 +19,7 @@ local BEGIN = '{"event":"begin","call_id":"%s","cost":%.17g' .. REQUEST .. "}\n"
 local END = '{"event":"end","call_id":"%s","tool_id":%s,"duration_ms":%d.%03d%s}\n'
 local REFUSAL = '{"event":"refusal","call_id":"%s","duration_ms":%d.%03d%s' .. REQUEST .. "}\n"
 
----@class supervisor.Journal
+---@class supervisor.Recorder
 ---@field on_line fun(line: string)?
 ---@field private records native.Fd
 ---@field private log_file native.Fd?
@@ -27,13 +27,13 @@ local REFUSAL = '{"event":"refusal","call_id":"%s","duration_ms":%d.%03d%s' .. R
 ---@field private log_bytes number
 ---@field private scrub fun(text: string): string
 ---@field private params_options json.EncodeOptions
-local Journal = {}
-Journal.__index = Journal
+local Recorder = {}
+Recorder.__index = Recorder
 
 ---@param records native.Fd
 ---@param log_file native.Fd
 ---@param app supervisor.App
----@return supervisor.Journal
+---@return supervisor.Recorder
 function M.open(records, log_file, app)
   return setmetatable({
     records = records,
@@ -42,14 +42,14 @@ function M.open(records, log_file, app)
     log_bytes = uv.fs_stat(log_file:path()).size,
     scrub = app.scrub,
     params_options = { bytes = true, filter = app.filter, max_bytes = MAX_PARAMS_BYTES },
-  }, Journal)
+  }, Recorder)
 end
 
 ---@private
 ---@param key string
 ---@param text string?
 ---@return string
-function Journal:text_member(key, text)
+function Recorder:text_member(key, text)
   return text and ',"' .. key .. '":' .. quote(json.repair(self.scrub(text))) or ""
 end
 
@@ -57,7 +57,7 @@ end
 ---@private
 ---@param call supervisor.Call
 ---@return any ...
-function Journal:request_members(call)
+function Recorder:request_members(call)
   local params = call.params and json.encode(call.params, self.params_options)
   return clock.now_ms(),
     call.tool and ',"tool_id":' or "",
@@ -70,7 +70,7 @@ end
 ---@private
 ---@param line string
 ---@return true? written, string? message
-function Journal:write(line)
+function Recorder:write(line)
   self.record_bytes = self.record_bytes + #line
   if self.on_line then
     self.on_line(line)
@@ -80,13 +80,13 @@ end
 
 ---@param call supervisor.Call
 ---@return string line
-function Journal:beginning(call)
+function Recorder:beginning(call)
   return BEGIN:format(call.id, call.tool.cost, self:request_members(call))
 end
 
 ---@param call supervisor.Call
 ---@return true? written, string? message
-function Journal:begin(call)
+function Recorder:begin(call)
   if self.record_bytes > MAX_RECORD_BYTES then
     return nil, "the record of this execution's calls has reached its limit of 256 MiB"
   end
@@ -96,7 +96,7 @@ end
 ---@param call supervisor.Call
 ---@param ran boolean
 ---@param denial policy.Denial?
-function Journal:conclude(call, ran, denial)
+function Recorder:conclude(call, ran, denial)
   local microseconds = math.floor((uv.hrtime() - call.began_ns) / 1000)
   local whole, fraction = math.floor(microseconds / 1000), microseconds % 1000
   local code = denial and self:text_member("code", denial.code:sub(1, 100)) or ""
@@ -111,7 +111,7 @@ end
 
 ---@param source string
 ---@param text string
-function Journal:log(source, text)
+function Recorder:log(source, text)
   if self.log_bytes > MAX_LOG_BYTES or not self.log_file then
     return
   end
@@ -121,7 +121,7 @@ function Journal:log(source, text)
   self.log_file:write(self.log_bytes > MAX_LOG_BYTES and "the log is full\n" or line)
 end
 
-function Journal:close()
+function Recorder:close()
   self.records:close()
   self.log_file:close()
   self.log_file = nil

@@ -8,25 +8,25 @@ local M = {}
 local SLICE_SECONDS = 0.005
 --- Code inside a `sort` or `gsub` callback cannot be paused. It is stopped before the host's watchdog would
 --- act.
-local LONGEST_UNPAUSED_SECONDS = 3
+local MAX_UNPAUSED_SECONDS = 3
 M.MAX_BYTES = 1024 * 1024 * 1024
 
----@alias runner.Ending "finished"|"failed"|"timed_out"|"out_of_memory"|"abandoned"
+---@alias scheduler.Ending "finished"|"failed"|"timed_out"|"out_of_memory"|"abandoned"
 
----@class runner.Run
+---@class scheduler.Run
 ---@field ctx tools.Context? for `print`
 ---@field package thread thread? nil once it has ended
 ---@field package deadline number
----@field package on_end fun(ending: runner.Ending, problem: any)
+---@field package on_end fun(ending: scheduler.Ending, problem: any)
 ---@field package cancel_deadline fun()?
 ---@field package cancel_wait fun()?
 ---@field package waits_for function?
 ---@field package answer table?
 
----@type runner.Run?
+---@type scheduler.Run?
 M.current = nil
 
----@type runner.Run[]
+---@type scheduler.Run[]
 local busy = {}
 local idle = uv.new_idle()
 
@@ -36,8 +36,8 @@ local function now()
 end
 
 --- Ends a run wherever it is. Its coroutine is never resumed.
----@param run runner.Run
----@param ending runner.Ending
+---@param run scheduler.Run
+---@param ending scheduler.Ending
 ---@param problem any
 function M.finish(run, ending, problem)
   if not run.thread then
@@ -67,13 +67,13 @@ local function step_next_busy()
   step(run)
 end
 
----@param run runner.Run
+---@param run scheduler.Run
 local function make_busy(run)
   busy[#busy + 1] = run
   idle:start(step_next_busy)
 end
 
----@param run runner.Run
+---@param run scheduler.Run
 local function perform_wait(run)
   local function on_cancel(cancel)
     run.cancel_wait = cancel
@@ -88,19 +88,19 @@ local function perform_wait(run)
   make_busy(run)
 end
 
----@param run runner.Run
+---@param run scheduler.Run
 function step(run)
   if not run.thread then
     return
   end
-  local seconds = math.min(run.deadline - now(), LONGEST_UNPAUSED_SECONDS)
+  local seconds = math.min(run.deadline - now(), MAX_UNPAUSED_SECONDS)
   M.current = run
   local state, problem = slice.resume(run.thread, M.MAX_BYTES, SLICE_SECONDS, seconds)
   M.current = nil
   if state == "busy" then
     make_busy(run)
   elseif state ~= "waiting" then
-    return M.finish(run, state --[[@as runner.Ending]], problem)
+    return M.finish(run, state --[[@as scheduler.Ending]], problem)
   elseif run.waits_for then
     task.start(perform_wait, run)
   end
@@ -113,16 +113,16 @@ end
 --- `on_end` is called exactly once, perhaps before this returns.
 ---@param body fun()
 ---@param timeout_s number
----@param on_end fun(ending: runner.Ending, problem: any)
+---@param on_end fun(ending: scheduler.Ending, problem: any)
 ---@param ctx tools.Context?
----@return runner.Run
+---@return scheduler.Run
 function M.start(body, timeout_s, on_end, ctx)
   local run = { thread = coroutine.create(body), deadline = now() + timeout_s, on_end = on_end, ctx = ctx }
   step(run)
   return run
 end
 
----@return runner.Run
+---@return scheduler.Run
 local function pausable_run()
   ---@diagnostic disable-next-line: deprecated (LuaJIT 2.1 has it)
   if not M.current or not coroutine.isyieldable() then

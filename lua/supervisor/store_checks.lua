@@ -26,65 +26,70 @@ function M.database(app)
     end)
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
+---@return string[] claims, table<string, string[]> accounts
+function M.held_grants(scope)
+  return grants.held(M.database(scope.app), scope.owner, scope.agent)
+end
+
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param today store.Spent?
 ---@return native.Statement[]
-local function statements_for(execution, call, today)
-  local beginning = json.decode(execution.journal:beginning(call), { max_depth = 100 })
+local function statements_for(scope, call, today)
+  local beginning = json.decode(scope.recorder:beginning(call), { max_depth = 100 })
   return {
-    records.row(execution.audit_record),
-    records.call(execution.id, beginning),
-    today and spending.charge(execution.owner, execution.agent, today, call.tool.cost),
+    records.row(scope.audit_record),
+    records.call(scope.id, beginning),
+    today and spending.charge(scope.owner, scope.agent, today, call.tool.cost),
   }
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@param database store.Database
 ---@return policy.Denial?
-local function charge(execution, call, database)
-  local today = execution.budget.per_user_daily
-    and spending.today(database, execution.owner, execution.agent, execution.budget.day)
-  local denial = pipeline.reserve(execution, call, today)
+local function charge(scope, call, database)
+  local today = scope.budget.per_user_daily
+    and spending.today(database, scope.owner, scope.agent, scope.budget.day)
+  local denial = pipeline.reserve(scope, call, today)
   if denial then
     return denial
   end
-  local done, message, code =
-    database:transaction(statements_for(execution, call, today), call.tool.is_guarded)
+  local done, message, code = database:transaction(statements_for(scope, call, today), call.tool.is_guarded)
   if done then
     return nil
   end
-  pipeline.refund(execution, call)
+  pipeline.refund(scope, call)
   if code == "unchanged" then
-    return charge(execution, call, database)
+    return charge(scope, call, database)
   end
   return pipeline.unrecorded(message --[[@as string]])
 end
 
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@return policy.Denial?
-local function admit(execution, call)
-  if execution.is_closing then
+local function admit(scope, call)
+  if scope.is_closing then
     return ENDED
   end
-  local database, granted, accounts = M.database(execution.app), nil, nil
-  if #call.tool.grants > 0 or call.tool.account then
-    granted, accounts = grants.held(database, execution.owner, execution.agent)
+  local database, granted, accounts = M.database(scope.app), nil, nil
+  if pipeline.needs_consent(call.tool) then
+    granted, accounts = M.held_grants(scope)
   end
-  return pipeline.check_grants(execution, call, granted, accounts)
-    or charge(execution, call, database)
-    or execution.is_closing and ENDED
-    or pipeline.record_beginning(execution, call)
+  return pipeline.check_grants(scope, call, granted, accounts)
+    or charge(scope, call, database)
+    or scope.is_closing and ENDED
+    or pipeline.record_beginning(scope, call)
 end
 
 --- Call it in a task. A store that cannot be read denies.
----@param execution supervisor.Execution
+---@param scope supervisor.Scope
 ---@param call supervisor.Call
 ---@return policy.Denial?
-function M.admit(execution, call)
-  local denial, problem = errors.catch(admissions.take, admissions, admit, execution, call)
+function M.admit(scope, call)
+  local denial, problem = errors.catch(admissions.take, admissions, admit, scope, call)
   return problem and { code = "policy_error", message = "the store failed: " .. problem.message } or denial
 end
 
