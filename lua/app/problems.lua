@@ -4,7 +4,7 @@ local json = require("base.json")
 local M = {}
 
 local MAX_SHOWN = 50
-local LONGEST_QUOTE = 60
+local MAX_QUOTE_BYTES = 60
 
 ---@class app.Problems
 ---@field count integer
@@ -23,7 +23,7 @@ end
 ---@param text string
 ---@return string
 function M.quote(text)
-  local short = #text > LONGEST_QUOTE and json.repair(text:sub(1, LONGEST_QUOTE)) .. "..." or text
+  local short = #text > MAX_QUOTE_BYTES and json.repair(text:sub(1, MAX_QUOTE_BYTES)) .. "..." or text
   return "'" .. short:gsub("%c", " ") .. "'"
 end
 

@@ -1,5 +1,5 @@
 --- Just enough HTTP to talk to our own server over its Unix socket. libcurl would take longer to load than
---- most calls take. Everything here waits, so it runs in a task, and fails by raising a `host.failure`.
+--- most calls take. Everything here waits, so it runs in a task, and fails by raising an error.
 local errors = require("base.errors")
 local fd = require("native.fd")
 local json = require("base.json")

@@ -12,7 +12,7 @@ local EXIT_UNUSABLE = 1
 
 ---@param findings session.Finding[]
 ---@return string
-local function account(findings)
+local function describe(findings)
   local lines = {}
   for _, finding in ipairs(findings) do
     lines[#lines + 1] = ("%-9s %-17s %s"):format(finding.status, finding.control, finding.description)
@@ -34,7 +34,7 @@ function M.main(arguments)
     local findings = checkup.run(state.prepare(options.state))
     local is_usable = findings[1].status == "present"
     local text = options.json and output.json_line({ usable = is_usable, controls = json.array(findings) })
-      or account(findings)
+      or describe(findings)
     return text, not is_usable and EXIT_UNUSABLE or nil
   end)
 end

@@ -200,14 +200,9 @@ local function perform(options)
       or name
   end
   local request = read_request(options, app, kind)
-  local response, problem = errors.catch(function()
-    return { respond(request, profiles, options, kind) }
-  end)
-  request.supervisor:stop()
-  if problem then
-    error(problem)
-  end
-  return response[1], response[2]
+  return errors.finally(function()
+    request.supervisor:stop()
+  end, respond, request, profiles, options, kind)
 end
 
 ---@param arguments string[]

@@ -1,4 +1,5 @@
 --- `airlock session`: a running server's sessions. Each subcommand is a `cli.SessionCommand` in session/.
+local errors = require("base.errors")
 local server_sets = require("cli.session.servers")
 local subcommand = require("cli.subcommand")
 local task = require("base.task")
@@ -43,7 +44,7 @@ local function find(name)
     end
   end
   local hint = require("policy.suggest").hint(name, SUBCOMMANDS)
-  error({ code = "usage", message = ("unknown command 'session %s'; %s"):format(name, hint) })
+  error(errors.new("usage", ("unknown command 'session %s'; %s"):format(name, hint)))
 end
 
 --- A script may have started the server just before, in the background.
@@ -90,11 +91,11 @@ local function run(name, arguments)
     wait_for_server(options.state)
   end
   local servers = server_sets.new(options.state)
-  local ran, status = pcall(function()
-    return command.run(options.id and servers:find(options.id) or servers.main, options, servers)
+  return errors.finally(function()
+    servers:release()
+  end, function()
+    return command.run(options.id and servers:find(options.id) or servers.main, options, servers) or 0
   end)
-  servers:release()
-  return ran and (status or 0) or error(status, 0)
 end
 
 ---@param arguments string[]

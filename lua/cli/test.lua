@@ -1,11 +1,11 @@
 --- `airlock test`: runs an app's specs with busted, in this process, with the helpers of `workbench.specs`.
 local apps = require("app.loader")
 local errors = require("base.errors")
+local fixtures = require("workbench.specs.fixture")
 local fs = require("base.fs")
 local pathname = require("base.pathname")
 local subcommand = require("cli.subcommand")
 local uv = require("luv")
-local worlds = require("workbench.specs.world")
 
 local M = {}
 
@@ -78,7 +78,7 @@ local function run_busted(app, options, scratch)
     require("workbench.specs.assertions").register(require("luassert"))
     require("busted").subscribe({ "test", "end" }, function()
       count = count + 1
-      worlds.rest_all()
+      fixtures.stop_all()
       return nil, true
     end)
   end
@@ -107,7 +107,7 @@ function M.main(arguments)
   end)
   if status == 0 then
     status = run_busted(app, options, scratch)
-    worlds.rest_all()
+    fixtures.stop_all()
     remove_tree(scratch)
   end
   return status

@@ -26,11 +26,9 @@ local function perform(options)
   local app, agent = apps.load(options.app, { secrets_are_optional = true }), options.agent or "main"
   apps.check_supported(app, apps.agent(app, agent))
   local context, supervisor = contexts.read(options.context), supervisors.new(app)
-  local text, problem = errors.catch(supervisor.describe, supervisor, agent, context)
-  supervisor:retire()
-  if problem then
-    error(problem)
-  end
+  local text = errors.finally(function()
+    supervisor:retire()
+  end, supervisor.describe, supervisor, agent, context)
   local catalogue = json.decode(text, { max_depth = 200 })
   local python = catalogue.python
   catalogue.python = nil

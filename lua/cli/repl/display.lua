@@ -94,8 +94,17 @@ function M.size(bytes)
   return bytes and ("%.1f"):format(bytes / 1024 ^ power):gsub("%.0$", "") .. unit
 end
 
---- A heading, and the row's key or a function of the row and its place that gives the cell and its colour.
----@alias repl.Column {[1]: string, [2]: string|fun(row: table, index: integer): any, string?}
+--- A heading, and the row's key or a function of the row and its number that gives the cell and its colour.
+--- After a key may come a function that formats its value.
+---@alias repl.Column {[1]: string, [2]: any, [3]: (fun(value: any): any)?}
+
+---@type repl.Column
+M.ROW_NUMBER = {
+  "#",
+  function(_, index)
+    return index
+  end,
+}
 
 ---@param value any
 ---@return string
@@ -115,9 +124,9 @@ function M.table(rows, columns)
   for _, column in ipairs(columns) do
     local cells = { { column[1]:upper(), "bold" }, width = #column[1] }
     for index, row in ipairs(rows) do
-      local source = column[2]
-      local cell = type(source) == "string" and { row[source] } or { source(row, index) }
-      cell[1] = cell_text(cell[1])
+      local source, format = column[2], column[3]
+      local cell = type(source) == "function" and { source(row, index) } or { row[source] }
+      cell[1] = cell_text(format and (format(cell[1]) or "") or cell[1])
       cells[index + 1], cells.width = cell, math.max(cells.width, length_of(cell[1]))
       cells.has_any = cells.has_any or cell[1] ~= "-"
     end
@@ -179,15 +188,15 @@ function M.text_of(value)
   elseif views[value] then
     return views[value](value)
   end
-  local most_items = is_terminal[io.stdout] and MAX_ITEMS_ON_TERMINAL or math.huge
-  return pretty.format(value, { width = M.width(), most_items = most_items })
+  local max_items = is_terminal[io.stdout] and MAX_ITEMS_ON_TERMINAL or math.huge
+  return pretty.format(value, { width = M.width(), max_items = max_items })
 end
 
 --- For a value that was raised.
 ---@param value any
 ---@return string
 function M.plain(value)
-  return pretty.format(value, { width = M.width(), most_items = MAX_ITEMS_ON_TERMINAL })
+  return pretty.format(value, { width = M.width(), max_items = MAX_ITEMS_ON_TERMINAL })
 end
 
 --- Like Lua's `print`, but tables are readable.

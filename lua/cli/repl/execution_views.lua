@@ -18,18 +18,8 @@ end
 
 ---@type repl.Column[]
 M.COLUMNS = {
-  {
-    "id",
-    function(row)
-      return M.short_id(row.id)
-    end,
-  },
-  {
-    "began",
-    function(row)
-      return views.ago(row.created_at)
-    end,
-  },
+  { "id", "id", M.short_id },
+  { "began", "created_at", views.ago },
   { "app", "app" },
   {
     "agent",
@@ -39,12 +29,7 @@ M.COLUMNS = {
   },
   { "user", "user" },
   { "profile", "profile" },
-  {
-    "took",
-    function(row)
-      return views.duration(row.wall_ms)
-    end,
-  },
+  { "took", "wall_ms", views.duration },
   {
     "status",
     function(row)
@@ -55,12 +40,7 @@ M.COLUMNS = {
 
 ---@type repl.Column[]
 M.CALL_COLUMNS = {
-  {
-    "#",
-    function(_, index)
-      return index
-    end,
-  },
+  display.ROW_NUMBER,
   { "tool", "tool_id" },
   {
     "outcome",
@@ -69,12 +49,7 @@ M.CALL_COLUMNS = {
     end,
   },
   { "rule", views.rule },
-  {
-    "took",
-    function(row)
-      return views.duration(row.duration_ms)
-    end,
-  },
+  { "took", "duration_ms", views.duration },
   {
     "params",
     function(row)

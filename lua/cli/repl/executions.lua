@@ -2,29 +2,103 @@
 local arguments = require("cli.repl.arguments")
 local display = require("cli.repl.display")
 local errors = require("base.errors")
+local evidence = require("host.scope.evidence")
 local execution_views = require("cli.repl.execution_views")
+local fs = require("base.fs")
 local help = require("cli.repl.help")
 local json = require("base.json")
-local records = require("cli.repl.records")
 local uv = require("luv")
 local views = require("cli.repl.sandbox_views")
 
 local M = {}
 
 local USUAL_COUNT = 20
+local MAX_FILE_BYTES = 512 * 1024 * 1024
+
+--- The REPL runs as the owner, so it reads the evidence itself. That also has the executions of `airlock run`
+--- and of earlier servers.
+---@param state string
+---@param id string
+---@param name string
+---@return string? text
+local function read_evidence(state, id, name)
+  return (fs.read(("%s/evidence/%s/%s"):format(state, evidence.folder_of(id), name), MAX_FILE_BYTES))
+end
+
+---@param state string
+---@param id string
+---@param name string
+---@return table?
+local function read_json(state, id, name)
+  return (json.decode(read_evidence(state, id, name) or "", { max_depth = 250 }))
+end
+
+--- Our own ids begin with the time, so only those that clients chose need a look at the folder.
+---@param state string
+---@return table<string, number> began_ms by id
+local function start_times(state)
+  local times = {}
+  for _, name in ipairs(fs.list(state .. "/evidence") or {}) do
+    local high, low = name:match("^(%x+)%-(%x+)%-7%x+%-%x+%-%x+$")
+    local status = not high and uv.fs_stat(("%s/evidence/%s/execution.json"):format(state, name))
+    times[name:gsub("^id%-", "")] = high and tonumber(high, 16) * 65536 + tonumber(low, 16)
+      or status and status.mtime.sec * 1000 + status.mtime.nsec / 1e6
+      or nil
+  end
+  return times
+end
+
+--- In the shape of a server's summary.
+---@param state string
+---@param id string
+---@return table
+local function read_summary(state, id)
+  local asked, result = read_json(state, id, "execution.json") or {}, read_json(state, id, "result.json")
+  return {
+    execution_id = id,
+    status = result and result.status or "unfinished",
+    code = result and result.error ~= json.null and result.error.code or nil,
+    app = asked.app,
+    agent = asked.agent,
+    user = asked.user,
+    mode = result and result.mode,
+    profile = asked.profile and asked.profile.name,
+    created_at = asked.started_at,
+    wall_ms = result and result.usage.wall_ms,
+  }
+end
+
+--- Each call once, with how it ended. `outcome` is "ok", a code, or "unfinished".
+---@param state string
+---@param id string
+---@return table[]
+local function read_calls(state, id)
+  local calls, open = {}, {}
+  for line in (read_evidence(state, id, "tool_calls.jsonl") or ""):gmatch("([^\n]+)\n") do
+    local record = json.decode(line, { bytes = true, max_depth = 100 }) or {}
+    local call = open[record.call_id or ""] or record
+    if record.event == "begin" or record.event == "refusal" then
+      calls[#calls + 1], call.denied = call, record.event == "refusal"
+    end
+    call.outcome = record.code or record.event == "begin" and "unfinished" or "ok"
+    open[record.call_id or ""] = record.event == "begin" and call or nil
+    call.duration_ms, call.event, call.code = record.duration_ms, nil, nil
+  end
+  return calls
+end
 
 --- Runs an execution to its end.
 ---@param connection repl.Connection
----@param order table without who it is for
+---@param body table without who it is for
 ---@param options table from `arguments.caller`
 ---@return table result
-function M.submit(connection, order, options)
-  order.app, order.agent, order.context = options.app, options.agent, arguments.context(nil, options)
-  order.profile, order.timeout_s = options.profile, options.timeout
+function M.submit(connection, body, options)
+  body.app, body.agent, body.context = options.app, options.agent, arguments.context(nil, options)
+  body.profile, body.timeout_s = options.profile, options.timeout
   -- So that the audit tells these from a real user's.
-  order.context.accounting = order.context.accounting or {}
-  order.context.accounting.repl_uid = uv.getuid()
-  return connection:request("POST", "/v1/executions", order)
+  body.context.accounting = body.context.accounting or {}
+  body.context.accounting.repl_uid = uv.getuid()
+  return connection:request("POST", "/v1/executions", body)
 end
 
 ---@param connection repl.Connection
@@ -33,7 +107,7 @@ end
 ---@return table[]
 local function replay(connection, execution, options)
   options = arguments.caller(options, { from = "string" })
-  local asked = records.read_json(connection.state, execution.id, "execution.json")
+  local asked = read_json(connection.state, execution.id, "execution.json")
   if not asked or not asked.app then
     errors.raise("usage", asked and "it had no app, so it called no tools" or "it has left no evidence")
     return {}
@@ -61,7 +135,7 @@ end
 ---@param execution table
 ---@return table? result nil until it has finished
 local function result_of(connection, execution)
-  local result = records.read_json(connection.state, execution.id, "result.json")
+  local result = read_json(connection.state, execution.id, "result.json")
     or connection:is_up() and errors.catch(connection.get, connection, "/v1/executions/" .. execution.id)
   local is_final = result and (result.status == "success" or result.status == "error")
   return is_final and display.with_view(result, execution_views.result) or nil
@@ -81,7 +155,7 @@ local function inspect(connection, execution, part)
       return found or error(problem)
     end
   end
-  local asked = records.read_json(connection.state, execution.id, "execution.json")
+  local asked = read_json(connection.state, execution.id, "execution.json")
   if part == "plan" and asked then
     found = { name = asked.profile.name, sha256 = asked.profile.sha256, limits = asked.limits }
   elseif part == "usage" then
@@ -101,17 +175,17 @@ local function define_methods(connection, method)
   )
   method({ "e:calls()", "Its tool calls so far" }, function(execution)
     return display.as_table(
-      records.calls(connection.state, execution.id),
+      read_calls(connection.state, execution.id),
       execution_views.CALL_COLUMNS,
       "No tool calls."
     )
   end)
   method({ "e:program()", "Its code or command" }, function(execution)
-    return records.read(
+    return read_evidence(
       connection.state,
       execution.id,
       "executed_programs/" .. execution.id .. "/user_code.py"
-    ) or (records.read_json(connection.state, execution.id, "execution.json") or {}).argv
+    ) or (read_json(connection.state, execution.id, "execution.json") or {}).argv
   end)
   method({ "e:cancel()", "Stop it" }, function(execution)
     connection:text("DELETE", "/v1/executions/" .. execution.id)
@@ -122,7 +196,7 @@ end
 ---@param connection repl.Connection
 ---@return string[] ids, table<string, table> summaries of those that the server has
 local function all_ids(connection)
-  local times, ids, served, latest = records.times(connection.state), {}, {}, 0
+  local times, ids, served, latest = start_times(connection.state), {}, {}, 0
   for _, summary in ipairs(connection:is_up() and connection:get("/v1/executions").executions or {}) do
     local id = summary.execution_id
     latest = math.max(latest + 0.001, times[id] or views.milliseconds(summary.created_at))
@@ -150,7 +224,7 @@ function M.install(environment, connection)
   end
 
   local function new(id, summary)
-    summary = summary or records.summary(connection.state, id)
+    summary = summary or read_summary(connection.state, id)
     summary.id, summary.execution_id = id, nil
     return display.with_view(setmetatable(summary, Execution), execution_views.overview)
   end
@@ -197,10 +271,10 @@ function M.install(environment, connection)
     "Run a program, and return its result",
     arguments.CALLER_HELP .. " Also profile and timeout.\nA list in place of PYTHON is a command.",
   }, function(program, who)
-    local order = type(program) == "table" and { argv = program }
+    local body = type(program) == "table" and { argv = program }
       or { code = arguments.check(program, "string", "the program") }
     local options = arguments.caller(who, { profile = "string", timeout = "number" })
-    return display.with_view(M.submit(connection, order, options), execution_views.result)
+    return display.with_view(M.submit(connection, body, options), execution_views.result)
   end)
 
   define_methods(connection, arguments.method_definer(Execution, help.definer("Executions", Execution)))

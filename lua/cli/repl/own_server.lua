@@ -12,26 +12,26 @@ local PRIVATE_DIRECTORY, PRIVATE_FILE = tonumber("700", 8), tonumber("600", 8)
 
 ---@class repl.OwnServer
 ---@field directory string its own state
----@field package claim native.Fd
----@field package lifeline uv.uv_pipe_t
+---@field package lock native.Fd
+---@field package input uv.uv_pipe_t
 ---@field package has_exited boolean?
 local Server = {}
 Server.__index = Server
 
---- Places are numbered and used again, so that the next server clears what a killed one left.
+--- Folders are numbered and used again, so that the next server clears what a killed one left.
 ---@param state string
----@return string place, native.Fd claim
-local function claim_place(state)
+---@return string folder, native.Fd lock
+local function lock_free_folder(state)
   for number = 1, math.huge do
-    local place = state .. "/repl/" .. number
-    local inner = errors.check("unavailable", fs.open_directory(place .. "/state", PRIVATE_DIRECTORY))
-    local claim = errors.check("unavailable", fs.open_directory(place, PRIVATE_DIRECTORY))
-    local is_free = claim:try_lock() and inner:try_lock()
+    local folder = state .. "/repl/" .. number
+    local inner = errors.check("unavailable", fs.open_directory(folder .. "/state", PRIVATE_DIRECTORY))
+    local lock = errors.check("unavailable", fs.open_directory(folder, PRIVATE_DIRECTORY))
+    local is_free = lock:try_lock() and inner:try_lock()
     inner:close()
     if is_free then
-      return place, claim
+      return folder, lock
     end
-    claim:close()
+    lock:close()
   end
   error("unreachable")
 end
@@ -55,17 +55,17 @@ function M.start(state, apps)
   state = require("base.state").prepare(state)
   -- Fails for a state directory of someone else's, before anything is made in it.
   require("store.location").open(state, "store"):close()
-  local place, claim = claim_place(state)
-  local server = setmetatable({ directory = place .. "/state", claim = claim }, Server)
+  local folder, lock = lock_free_folder(state)
+  local server = setmetatable({ directory = folder .. "/state", lock = lock }, Server)
   local words = { "repl_server", state, "--state", server.directory }
   for _, app in ipairs(apps) do
     words[#words + 1] = "--app=" .. app
   end
-  local log_path = place .. "/server.log"
+  local log_path = folder .. "/server.log"
   local log = errors.check("unavailable", uv.fs_open(log_path, "w", PRIVATE_FILE))
-  server.lifeline = assert(uv.new_pipe(false))
+  server.input = assert(uv.new_pipe(false))
   -- In a session of its own, which the terminal's Ctrl-C does not reach.
-  local how = { args = words, stdio = { server.lifeline, log, log }, detached = true }
+  local how = { args = words, stdio = { server.input, log, log }, detached = true }
   local child, problem = uv.spawn(uv.exepath(), how, function()
     server.has_exited = true
   end)
@@ -75,8 +75,8 @@ function M.start(state, apps)
     return server.has_exited or read_log(log_path)
   end)
   if interrupted or server.has_exited then
-    server.lifeline:close()
-    claim:close()
+    server.input:close()
+    lock:close()
     errors.raise("unavailable", interrupted and interrupted.message or select(2, read_log(log_path)))
   end
   return server
@@ -84,11 +84,11 @@ end
 
 --- Returns once its sandboxes are gone, or at a Ctrl-C.
 function Server:stop()
-  self.lifeline:close()
+  self.input:close()
   errors.catch(waiting.until_done, function()
     return self.has_exited
   end)
-  self.claim:close()
+  self.lock:close()
 end
 
 return M

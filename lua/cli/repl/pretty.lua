@@ -70,7 +70,7 @@ end
 
 ---@class repl.Layout
 ---@field width number
----@field most_items number of one table
+---@field max_items number of one table
 ---@field package within table<table, true>?
 ---@field package left number? items that may still be shown, in all
 
@@ -106,7 +106,7 @@ local function format(value, layout, indent, taken)
   layout.within[value] = true
   local keys, length = keys_of(value)
   local inner, items, lines, is_flat_list = indent .. "  ", {}, {}, #keys == length
-  for index = 1, math.min(#keys, layout.most_items) do
+  for index = 1, math.min(#keys, layout.max_items) do
     local key, item = keys[index], rawget(value, keys[index])
     local label = index <= length and ""
       or M.is_name(key) and key .. " = "
@@ -131,14 +131,14 @@ end
 ---@return string
 function M.format(value, layout)
   local own =
-    { width = layout.width, most_items = layout.most_items, within = {}, left = 10 * layout.most_items }
+    { width = layout.width, max_items = layout.max_items, within = {}, left = 10 * layout.max_items }
   return format(value, own, "", 0)
 end
 
 ---@param value any
 ---@return string
 function M.line(value)
-  return M.format(value, { width = math.huge, most_items = math.huge })
+  return M.format(value, { width = math.huge, max_items = math.huge })
 end
 
 return M

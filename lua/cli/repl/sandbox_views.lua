@@ -60,27 +60,18 @@ local function process_tree(processes)
   local function add(parent, depth)
     for _, process in ipairs(children[parent] or {}) do
       local command = ("  "):rep(math.min(depth, 10)) .. process.command
-      rows[#rows + 1] = {
-        process.pid,
-        process.state,
-        M.duration(process.cpu_ms),
-        display.size(process.memory_bytes),
-        command,
-      }
+      rows[#rows + 1] = setmetatable({ command = command }, { __index = process })
       add(process.pid, depth + 1)
     end
   end
   add(0, 0)
-  local columns = {}
-  for index, heading in ipairs({ "pid", "state", "cpu", "memory", "command" }) do
-    columns[index] = {
-      heading,
-      function(row)
-        return row[index]
-      end,
-    }
-  end
-  return display.table(rows, columns)
+  return display.table(rows, {
+    { "pid", "pid" },
+    { "state", "state" },
+    { "cpu", "cpu_ms", M.duration },
+    { "memory", "memory_bytes", display.size },
+    { "command", "command" },
+  })
 end
 
 ---@param processes table[]

@@ -24,12 +24,7 @@ local CHANGE_COLORS = { added = "green", deleted = "red" }
 
 ---@type repl.Column[]
 local COLUMNS = {
-  {
-    "#",
-    function(_, index)
-      return index
-    end,
-  },
+  display.ROW_NUMBER,
   {
     "id",
     function(row)
@@ -45,12 +40,7 @@ local COLUMNS = {
   { "app", "app" },
   { "profile", "profile" },
   { "gen", "generation" },
-  {
-    "last run",
-    function(row)
-      return views.ago(row.last_run_at)
-    end,
-  },
+  { "last run", "last_run_at", views.ago },
   { "mode", "mode" },
   { "workspace", "workspace" },
 }
@@ -65,12 +55,7 @@ local FILE_COLUMNS = {
       return row.type == "file" and display.size(row.size) or nil
     end,
   },
-  {
-    "modified",
-    function(row)
-      return views.ago(row.modified_at)
-    end,
-  },
+  { "modified", "modified_at", views.ago },
   {
     "path",
     function(row)

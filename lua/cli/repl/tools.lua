@@ -63,9 +63,9 @@ local function call(connection, tool, params, who)
   arguments.check(tool, "string", "the tool's id")
   local request = { tool = tool, params = arguments.check(params, "table?", "the parameters") or {} }
   local text = errors.check("usage", json.encode(request, { bytes = true }))
-  local order = { code = CALLING_PROGRAM, inputs = { ["call.json"] = { text = text } } }
+  local body = { code = CALLING_PROGRAM, inputs = { ["call.json"] = { text = text } } }
   local result =
-    executions.submit(connection, order, arguments.caller(who, { profile = "string", timeout = "number" }))
+    executions.submit(connection, body, arguments.caller(who, { profile = "string", timeout = "number" }))
   if result.error ~= json.null then
     errors.raise("unavailable", result.error.code .. ": " .. result.error.message)
   elseif result.truncated then

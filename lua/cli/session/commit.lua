@@ -1,7 +1,6 @@
 --- `airlock session commit`
 local common = require("cli.session.common")
 local output = require("cli.output")
-local path_lists = require("cli.session.paths")
 local progress = require("cli.session.progress")
 local reviewing = require("host.changes.client")
 local selection = require("host.changes.selection")
@@ -69,7 +68,7 @@ local function applied_listing(paths)
   for _, path in ipairs(paths) do
     own[#own + 1] = not ("/" .. path):find("/.git/", 1, true) and path or nil
   end
-  return path_lists.listing(own, {}) .. (#own < #paths and ("  %d inside .git\n"):format(#paths - #own) or "")
+  return common.listing(own, {}) .. (#own < #paths and ("  %d inside .git\n"):format(#paths - #own) or "")
 end
 
 --- So would ignored files.
@@ -82,13 +81,13 @@ local function skipped_listing(paths, reasons)
     others[#others + 1] = reasons[path] ~= selection.IGNORED and path or nil
   end
   local ignored = #others < #paths and ("  %d that git ignores\n"):format(#paths - #others) or ""
-  return path_lists.listing(others, reasons) .. ignored
+  return common.listing(others, reasons) .. ignored
 end
 
 ---@param answer table
 ---@param options table
 ---@return string
-local function account(answer, options)
+local function describe(answer, options)
   local parts = {}
   local function section(paths, done, planned, lines)
     local heading = (options.dry_run and planned or done) .. " " .. terminal.count(#paths, "path") .. ":\n"
@@ -100,7 +99,7 @@ local function account(answer, options)
     answer.withheld,
     "Withheld",
     "Would withhold",
-    path_lists.listing(answer.withheld, answer.reasons or {})
+    common.listing(answer.withheld, answer.reasons or {})
   )
   for _, kept in ipairs(answer.kept or {}) do
     local verb = options.dry_run and "Would keep" or "Kept"
@@ -132,11 +131,11 @@ end
 ---@param answer {conflicts: string[], conflict_count: integer?}
 ---@param id string
 ---@return string
-local function conflict_account(answer, id)
+local function describe_conflict(answer, id)
   local count = answer.conflict_count or #answer.conflicts
   local heading = "airlock: nothing was written; %s changed both in the session and in the workspace:\n"
   return heading:format(terminal.count(count, "path"))
-    .. path_lists.listing(answer.conflicts, {}, count)
+    .. common.listing(answer.conflicts, {}, count)
     .. AFTER_CONFLICT:format(id, id, id, id, id)
     .. (names_git_index(answer.conflicts) and ABOUT_GIT_INDEX or "")
 end
@@ -144,11 +143,11 @@ end
 ---@param answer {paths: string[], path_count: integer}
 ---@param id string
 ---@return string
-local function unseen_account(answer, id)
+local function describe_unseen(answer, id)
   local heading =
     "airlock: nothing was written; %s changed since the diff, or the diff left it out (CHANGED_SINCE_DIFF):\n"
   return heading:format(terminal.count(answer.path_count, "path"))
-    .. path_lists.listing(answer.paths, {}, answer.path_count)
+    .. common.listing(answer.paths, {}, answer.path_count)
     .. AFTER_CHANGE:format(id, id, id)
 end
 
@@ -158,7 +157,7 @@ end
 function M.run(server, options)
   local fields = {
     strategy = options.strategy or "fail-on-conflict",
-    paths = path_lists.selected(options.path),
+    paths = common.selected_paths(options.path),
     dry_run = options.dry_run,
     reset_upper_after = options.reset,
     reviewer = "cli",
@@ -173,12 +172,12 @@ function M.run(server, options)
   if options.json then
     output.write(output.json_line(answer))
   elseif answer.conflicts then
-    io.stderr:write(conflict_account(answer, options.id))
+    io.stderr:write(describe_conflict(answer, options.id))
   elseif answer.paths then
-    io.stderr:write(unseen_account(answer, options.id))
+    io.stderr:write(describe_unseen(answer, options.id))
   else
-    output.write(account(answer, options))
-    path_lists.mention_unchanged(answer.unchanged or {})
+    output.write(describe(answer, options))
+    common.mention_unchanged(answer.unchanged or {})
   end
   if answer.warning then
     io.stderr:write("airlock: " .. terminal.harmless(answer.warning) .. "\n")

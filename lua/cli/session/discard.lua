@@ -1,7 +1,6 @@
 --- `airlock session discard`
 local common = require("cli.session.common")
 local output = require("cli.output")
-local path_lists = require("cli.session.paths")
 local terminal = require("base.terminal")
 
 local M = { summary = "Throw away a session's changes, or all that an ended one has left" }
@@ -22,25 +21,25 @@ end
 
 ---@param answer table
 ---@return string
-local function account(answer)
+local function describe(answer)
   if answer.removed then
     return "Discarded all that the session had left.\n"
   elseif answer.discarded_count == 0 then
     return "Nothing to discard.\n"
   end
   return ("Discarded the changes to %s:\n"):format(terminal.count(answer.discarded_count, "path"))
-    .. path_lists.listing(answer.discarded, {}, answer.discarded_count)
+    .. common.listing(answer.discarded, {}, answer.discarded_count)
 end
 
 ---@param server cli.Client
 ---@param options table
 function M.run(server, options)
   local fields =
-    { paths = path_lists.selected(options.path), workspace = common.workspace(options.workspace) }
+    { paths = common.selected_paths(options.path), workspace = common.workspace(options.workspace) }
   local path = common.path(server, options.id) .. "/discard"
   local answer = server:request("POST", path, next(fields) and fields or nil):json()
-  output.write(options.json and output.json_line(answer) or account(answer))
-  path_lists.mention_unchanged(not options.json and answer.unchanged or {})
+  output.write(options.json and output.json_line(answer) or describe(answer))
+  common.mention_unchanged(not options.json and answer.unchanged or {})
 end
 
 return M

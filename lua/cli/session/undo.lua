@@ -7,7 +7,6 @@ local terminal = require("base.terminal")
 local M = { summary = "Take back a session's last commit" }
 
 local EXIT_CONFLICT = 1
-local MAX_PATHS_SHOWN = 20
 
 local EPILOG = [[
 The workspace gets back what the commit replaced or removed, and the changes are the session's uncommitted
@@ -33,7 +32,7 @@ local function listing(paths, total)
   local lines = {}
   for _, wants_git in ipairs({ false, true }) do
     for _, path in ipairs(paths) do
-      if #lines < MAX_PATHS_SHOWN and (("/" .. path):find("/.git/", 1, true) ~= nil) == wants_git then
+      if #lines < common.MAX_PATHS_SHOWN and (("/" .. path):find("/.git/", 1, true) ~= nil) == wants_git then
         lines[#lines + 1] = "  " .. terminal.harmless(path) .. "\n"
       end
     end

@@ -27,7 +27,7 @@ end
 local Backlog = {}
 Backlog.__index = Backlog
 
-function Backlog:rouse()
+function Backlog:notify()
   if self.wake then
     self.wake:resolve()
   end
@@ -42,7 +42,7 @@ function Backlog:add(event)
   table.insert(self.frames, frame(event))
   self.bytes = self.bytes + #self.frames[#self.frames]
   self.release = self.release or self.bytes > HOLD_BYTES and self.handle:hold_output() or nil
-  self:rouse()
+  self:notify()
 end
 
 --- Waits until there is something to send, or the result is there, or a ping is due.
@@ -76,7 +76,7 @@ function M.serve(request, handle, headers)
   end)
   task.start(function()
     handle:await_for(request.gone)
-    backlog:rouse()
+    backlog:notify()
   end)
   headers["Content-Type"], headers["Cache-Control"], headers["X-Accel-Buffering"] =
     "text/event-stream", "no-cache", "no"

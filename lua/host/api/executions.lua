@@ -1,20 +1,15 @@
---- The routes that run, describe and cancel executions, and that hand out their files.
-local download = require("host.api.files.download")
+--- The routes that run, describe and cancel executions, hand out their files, and list their tools.
+local contexts = require("host.execution.context")
 local errors = require("base.errors")
 local execution_stream = require("host.api.execution_stream")
+local file_reads = require("host.api.files.reads")
 local json = require("base.json")
+local schemas = require("base.schema")
 local submissions = require("host.server.submission")
 
 local M = {}
 
 local BASE = "/v1/executions"
-local JSON = "application/json"
-
----@param request api.Request
----@param text string
-local function reply_json(request, text)
-  request:reply_text(200, text, { ["Content-Type"] = JSON })
-end
 
 ---@param handle server.Handle
 ---@param name string
@@ -50,7 +45,7 @@ function M.routes(context)
     if (request:header("Accept") or ""):lower():find("text/event-stream", 1, true) then
       return execution_stream.serve(request, handle, headers)
     end
-    headers["Content-Type"] = JSON
+    headers["Content-Type"] = "application/json"
     request:reply_text(200, handle:await_for(request.gone), headers)
   end
 
@@ -63,13 +58,13 @@ function M.routes(context)
   end
 
   local function describe(request)
-    reply_json(request, find(request):result_so_far())
+    request:reply_json(find(request):result_so_far())
   end
 
   local function cancel(request)
     local handle = find(request)
     handle:cancel()
-    reply_json(request, handle.done:wait())
+    request:reply_json(handle.done:wait())
   end
 
   --- A program wrote the file, so no browser may take it for a page of this origin.
@@ -82,13 +77,22 @@ function M.routes(context)
     end
     request:reply_file(200, {
       ["Content-Type"] = artifact.mime,
-      ["Content-Disposition"] = download.disposition(artifact.path),
+      ["Content-Disposition"] = file_reads.disposition(artifact.path),
       ["X-Content-Type-Options"] = "nosniff",
       ["Content-Security-Policy"] = "sandbox",
     }, file, 0, size)
   end
 
+  local function describe_tools(request)
+    local function given(name)
+      return schemas.empty_as_absent(request:query(name))
+    end
+    local portable = errors.check("bad_input", contexts.parse(given("context") or "{}", "context"))
+    request:reply_json(service:describe_tools(given("app"), given("agent") or "main", portable))
+  end
+
   return {
+    { method = "GET", path = "/v1/tools", handler = describe_tools },
     { method = "POST", path = BASE, handler = create },
     { method = "GET", path = BASE, handler = list },
     { method = "GET", path = BASE .. "/{id}", handler = describe },

@@ -1,7 +1,6 @@
 --- The file and directory routes. They check the request; the session's file worker does the work.
 local changes = require("host.api.files.changes")
-local download = require("host.api.files.download")
-local queries = require("host.api.files.queries")
+local reads = require("host.api.files.reads")
 local revisions = require("host.changes.revisions")
 local task = require("base.task")
 local upload = require("host.api.files.upload")
@@ -13,15 +12,15 @@ local M = {}
 
 ---@type {[1]: string, [2]: string, [3]: files.Handler}[]
 local ROUTES = {
-  { "GET", "/files/info", queries.info },
-  { "GET", "/files/search", queries.search },
-  { "GET", "/files/download", download.handle },
+  { "GET", "/files/info", reads.info },
+  { "GET", "/files/search", reads.search },
+  { "GET", "/files/download", reads.download },
   { "POST", "/files/upload", upload.handle },
   { "POST", "/files/mv", changes.move },
   { "POST", "/files/permissions", changes.set_permissions },
   { "POST", "/files/replace", changes.replace },
   { "DELETE", "/files", changes.remove_files },
-  { "GET", "/directories/list", queries.list },
+  { "GET", "/directories/list", reads.list },
   { "POST", "/directories", changes.make_directories },
   { "DELETE", "/directories", changes.remove_directories },
 }

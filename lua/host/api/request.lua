@@ -3,9 +3,9 @@ local errors = require("base.errors")
 local json = require("base.json")
 local limits = require("host.api.limits")
 local multipart = require("host.api.multipart")
-local stream = require("host.api.stream")
 local target = require("host.api.target")
 local task = require("base.task")
+local uv = require("luv")
 
 local M = {}
 
@@ -304,6 +304,70 @@ function Request:reply_file(status, headers, file, offset, length)
   self.status = status
 end
 
+--- A chunked response.
+---@class api.Stream
+---@field private request api.Request
+---@field private exchange native.Exchange
+---@field idle_s fun(): number seconds since anything was written or pumped
+local Stream = {}
+Stream.__index = Stream
+
+---@param request api.Request
+---@return api.Stream
+local function new_stream(request)
+  local exchange = request.exchange
+  local function idle_s()
+    return (uv.now() - exchange:state().last_output_ms) / 1000
+  end
+  return setmetatable({ request = request, exchange = exchange, idle_s = idle_s }, Stream)
+end
+
+--- Waits while `flag` of the exchange's state is set, and the client is there.
+---@private
+---@param flag "congested"|"pumping"
+---@return native.ExchangeState
+function Stream:wait_while(flag)
+  local state = self.exchange:state()
+  while state[flag] and not state.gone and not state.ended do
+    self.request:wait_for_change()
+    state = self.exchange:state()
+  end
+  return state
+end
+
+--- Queues `text` in one piece, and then waits while the client is behind.
+---@param text string
+---@return boolean client_is_there
+function Stream:write(text)
+  self.exchange:write(text)
+  local state = self:wait_while("congested")
+  return not state.gone and not state.ended
+end
+
+--- Copies a pipe or socket to the client until its end. With a delimiter only whole frames are copied, so
+--- another task may `write` meanwhile. The caller still owns `source`.
+---@param source native.Fd
+---@param options { delimiter: string? }?
+---@return boolean copied_all, string? problem absent if the client left
+function Stream:pump(source, options)
+  assert(self.exchange:pump(source, options and options.delimiter))
+  local state = self:wait_while("pumping")
+  if state.gone then
+    return false
+  end
+  return not state.pump_error, state.pump_error
+end
+
+--- Ends the response after what is queued. Does not wait.
+function Stream:finish()
+  self.exchange:finish()
+end
+
+--- Cuts the connection, so that the client knows that the response is incomplete.
+function Stream:abort()
+  self.exchange:abort()
+end
+
 --- The stream is finished when the handler returns, and aborted if it raises.
 ---@param status integer
 ---@param headers api.Headers?
@@ -314,7 +378,7 @@ function Request:stream(status, headers)
     -- The reader of `airlock session exec` may be a pager, and a local peer cannot vanish unnoticed.
     self.exchange:disable_timeout()
   end
-  self.status, self.response_stream = status, stream.new(self)
+  self.status, self.response_stream = status, new_stream(self)
   return self.response_stream
 end
 

@@ -10,7 +10,6 @@ local MODULES = {
   "changes",
   "discard",
   "executions",
-  "tools",
   "grants",
   "metrics",
 }

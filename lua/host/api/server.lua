@@ -1,4 +1,5 @@
 --- The HTTP server: listeners, tokens, and a task for each request.
+local crypto = require("native.crypto")
 local errors = require("base.errors")
 local fd = require("native.fd")
 local http = require("native.http")
@@ -8,7 +9,6 @@ local refusals = require("host.api.refusals")
 local requests = require("host.api.request")
 local router = require("host.api.router")
 local task = require("base.task")
-local token = require("host.api.token")
 local uv = require("luv")
 
 local M = {}
@@ -51,9 +51,27 @@ end
 
 ---@alias api.TokenCheck fun(request: api.Request, further_header: string?): boolean
 
+--- Returns a test for whether a request carries `token`. It compares digests under a random key, so the time
+--- that it takes says nothing about the token.
+---@param token string
+---@return api.TokenCheck
+local function token_checker(token)
+  local key = crypto.random_hex(32)
+  local expected = crypto.hmac_sha256(key, token)
+  local function matches(offered)
+    return offered ~= nil and crypto.hmac_sha256(key, offered) == expected
+  end
+  return function(request, further_header)
+    local scheme, credentials = (request:header("Authorization") or ""):match("^(%a+) +(.+)$")
+    return matches(request:header("X-EXECD-ACCESS-TOKEN"))
+      or (scheme ~= nil and scheme:lower() == "bearer" and matches(credentials))
+      or (further_header ~= nil and matches(request:header(further_header)))
+  end
+end
+
 ---@class api.Server
 ---@field package router api.Router
----@field package doors { listener: api.Listener, native: native.HttpServer }[]
+---@field package listening { listener: api.Listener, native: native.HttpServer }[]
 ---@field package active integer
 ---@field package quiet task.Future? set while stopping; resolves when no response is under way
 local Server = {}
@@ -135,9 +153,9 @@ end
 ---@param server api.Server
 ---@param listener api.Listener
 ---@param secret string?
-local function open_door(server, listener, secret)
+local function accept_on(server, listener, secret)
   assert(secret ~= "" and (secret or listener.path), "a TCP listener needs a token")
-  local has_token = secret and token.checker(secret)
+  local has_token = secret and token_checker(secret)
   -- Peers who only hold connections open must not be able to take the descriptors that sessions need.
   local connections = math.min(limits.connections, math.floor(fd.limit() / 4))
   local fitted = setmetatable({ connections = connections }, { __index = limits })
@@ -145,15 +163,15 @@ local function open_door(server, listener, secret)
     task.start(serve, server, requests.new(exchange, head, listener.address), has_token)
   end))
   listener.socket:close()
-  table.insert(server.doors, { listener = listener, native = native })
+  table.insert(server.listening, { listener = listener, native = native })
 end
 
 ---@param options { listeners: { listener: api.Listener, token: string? }[], routes: api.Route[] }
 ---@return api.Server
 function M.start(options)
-  local server = setmetatable({ router = router.new(options.routes), doors = {}, active = 0 }, Server)
+  local server = setmetatable({ router = router.new(options.routes), listening = {}, active = 0 }, Server)
   for _, entry in ipairs(options.listeners) do
-    open_door(server, entry.listener, entry.token)
+    accept_on(server, entry.listener, entry.token)
   end
   return server
 end
@@ -165,22 +183,18 @@ function Server:stop()
   end
   local quiet = task.future()
   self.quiet = quiet
-  for _, door in ipairs(self.doors) do
+  for _, entry in ipairs(self.listening) do
     -- Removed while it is still live, so that it cannot be a successor's socket.
-    if door.listener.path then
-      uv.fs_unlink(door.listener.path)
+    if entry.listener.path then
+      uv.fs_unlink(entry.listener.path)
     end
-    door.native:stop_accepting()
+    entry.native:stop_accepting()
   end
   if self.active > 0 then
-    local cancel = task.after(limits.stop_grace_s, function()
-      quiet:resolve()
-    end)
-    quiet:wait()
-    cancel()
+    quiet:wait_at_most(limits.stop_grace_s)
   end
-  for _, door in ipairs(self.doors) do
-    door.native:close()
+  for _, entry in ipairs(self.listening) do
+    entry.native:close()
   end
 end
 

@@ -15,7 +15,7 @@ local M = {}
 ---@field execution_id string
 ---@field app string
 ---@field agent string
----@field context table
+---@field context execution.Context
 ---@field from string? a directory to load in place of the app's own
 
 ---@param app app.App
@@ -29,9 +29,9 @@ local function ask(app, wanted, records, store)
   local question =
     { app = wanted.app, agent = wanted.agent, context_json = assert(json.encode(wanted.context)) }
   local supervisor = supervisors.new(app)
-  local text, problem = errors.catch(supervisor.replay, supervisor, question, records, store.records)
-  supervisor:stop("was stopped")
-  return text or error(problem)
+  return errors.finally(function()
+    supervisor:stop("was stopped")
+  end, supervisor.replay, supervisor, question, records, store.records)
 end
 
 --- Raises a failure.

@@ -2,16 +2,21 @@
 local apps = require("app.loader")
 local descriptor_risks = require("workbench.check.descriptor_risks")
 local errors = require("base.errors")
-local layout = require("workbench.check.layout")
+local fs = require("base.fs")
 local lines = require("app.lines")
 local new_findings = require("workbench.check.findings").new
 local profile_risks = require("workbench.check.profile_risks")
 local profiles = require("workbench.check.profiles")
 local session_rules = require("host.session.rules")
 local subjects = require("workbench.explain.subject")
+local suggest = require("policy.suggest")
 local supervisors = require("host.execution.supervisor")
+local uv = require("luv")
 
 local M = {}
+
+local FOLDERS = { "profiles", "policy", "seccomp" }
+local SLIPS = { policies = "policy" }
 
 ---@class checking.Options
 ---@field state string
@@ -48,6 +53,38 @@ local function check_syntax(findings, app)
         "error",
         environments.with_whole_names(environments.syntax_message(path, text, message), app.sources)
       )
+    end
+  end
+end
+
+---@param directory string
+---@return string? name of one
+local function some_lua_file(directory)
+  for _, name in ipairs(fs.list(directory) or {}) do
+    if name:find("%.lua$") then
+      return name
+    end
+  end
+end
+
+--- Finds the files that Airlock would pass over. A misnamed override leaves the shipped policy in force.
+---@param findings checking.Findings
+---@param app app.App
+local function check_layout(findings, app)
+  for _, name in ipairs(fs.list(app.directory) or {}) do
+    local meant = SLIPS[name] or suggest.closest(name, FOLDERS)
+    local file = meant and meant ~= name and some_lua_file(app.directory .. "/" .. name)
+    if file and not app.own_paths[app.directory .. "/" .. name] then
+      findings:error(name .. "/" .. file .. ":1", "nothing reads '%s/'; did you mean '%s/'?", name, meant)
+    end
+  end
+  for _, folder in ipairs(FOLDERS) do
+    for _, name in ipairs(fs.list(app.directory .. "/" .. folder) or {}) do
+      local path, stem = folder .. "/" .. name, name:match("^[%w_-]+")
+      local is_file = (uv.fs_stat(app.directory .. "/" .. path) or {}).type == "file"
+      if is_file and stem and not app.sources[folder .. "/" .. stem .. ".lua"] and not name:find("%.md$") then
+        findings:warn(not app.sources[path] and path .. ":1" or nil, "this is not read; name it %s.lua", stem)
+      end
     end
   end
 end
@@ -134,12 +171,7 @@ local function check_profiles(findings, request)
       local file = "profiles/" .. name .. ".lua"
       if not (app.sources[file] or require("app.confined.shipped").text(file)) then
         local place = decision.places["ceiling.profiles[" .. index .. "]"]
-        findings:error(
-          place,
-          "there is no profile '%s'; %s",
-          name,
-          require("policy.suggest").hint(name, names)
-        )
+        findings:error(place, "there is no profile '%s'; %s", name, suggest.hint(name, names))
       end
     end
   end
@@ -238,7 +270,7 @@ function M.app(path, options)
     findings.has_bad_descriptor = findings.has_bad_descriptor or finding[1] == "error"
   end
   check_syntax(findings, app)
-  layout.check(findings, app)
+  check_layout(findings, app)
   attempt(findings, descriptor_risks.all, findings, app)
   apps.stand_in_for_secrets(app)
   local report = { unchecked = set_entries_aside(app, options) }

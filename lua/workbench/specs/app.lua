@@ -4,9 +4,8 @@ local callers = require("workbench.specs.caller")
 local check = require("policy.check")
 local contexts = require("host.execution.context")
 local errors = require("base.errors")
+local fixtures = require("workbench.specs.fixture")
 local json = require("base.json")
-local waiting = require("workbench.specs.waiting")
-local worlds = require("workbench.specs.world")
 
 local M = {}
 
@@ -46,7 +45,7 @@ local M = {}
 ---@field sandbox fun(self: specs.App, options: specs.SandboxOptions?): specs.Sandbox
 ---@field requests specs.Request[] what Lua tools have sent over HTTP
 ---@field mails {to: string[], message: string}[] and by `ctx.smtp`
----@field package world specs.World
+---@field package fixture specs.Fixture
 local App = {}
 App.__index = App
 
@@ -85,19 +84,20 @@ local function read_who(app, who)
 end
 
 function App:as(who)
-  return waiting.result_of(function()
-    local context, agent = read_who(self.world.app, who)
-    return callers.new(self.world, agent, context)
+  return fixtures.result_of(function()
+    local context, agent = read_who(self.fixture.app, who)
+    return callers.new(self.fixture, agent, context)
   end)
 end
 
 function App:grant(who, claims, account)
-  local world = self.world
-  waiting.result_of(function()
-    local identity = read_who(world.app, who).request
-    world.database = world.database or errors.check("store_failed", require("store.schema").open(world.store))
-    require("store.grants").add(world.database, {
-      app = world.app.id,
+  local fixture = self.fixture
+  fixtures.result_of(function()
+    local identity = read_who(fixture.app, who).request
+    fixture.database = fixture.database
+      or errors.check("store_failed", require("store.schema").open(fixture.store))
+    require("store.grants").add(fixture.database, {
+      app = fixture.app.id,
       tenant = identity.tenant,
       project = identity.project,
       user = identity.user,
@@ -109,31 +109,31 @@ function App:grant(who, claims, account)
 end
 
 function App:fake_http(route, response)
-  self.world.network:add(route, response)
+  self.fixture.network:add(route, response)
 end
 
 function App:sandbox(options)
   options = SANDBOX_OPTIONS(options or {}, "options")
-  local world = self.world
+  local fixture = self.fixture
   local function subject()
-    local context, agent = read_who(world.app, options.as)
+    local context, agent = read_who(fixture.app, options.as)
     return require("workbench.explain.subject").open({
-      app = world.app,
-      supervisor = world:supervisor(),
+      app = fixture.app,
+      supervisor = fixture:supervisor(),
       kind = options.session and "session" or nil,
       agent = agent,
       profile = options.profile,
       context = context,
       rules = require("host.session.rules").of(
         { state = require("base.state").default_directory() },
-        { world.app }
+        { fixture.app }
       ),
     })
   end
-  local sandbox = { limits = waiting.result_of(subject).decision.limits }
+  local sandbox = { limits = fixtures.result_of(subject).decision.limits }
   for _, question in ipairs({ "read", "write", "env", "syscall" }) do
     sandbox[question] = function(_, ...)
-      return waiting.result_of(function(...)
+      return fixtures.result_of(function(...)
         local asked = subject()
         return asked[question](asked, ...)
       end, ...)
@@ -148,8 +148,8 @@ end
 ---@return specs.App
 function M.open(path, scratch, options)
   local checked = OPTIONS(options or {}, "options")
-  local world = waiting.result_of(worlds.new, path, scratch, checked)
-  return setmetatable({ world = world, requests = world.network.requests, mails = world.mails }, App)
+  local fixture = fixtures.result_of(fixtures.new, path, scratch, checked)
+  return setmetatable({ fixture = fixture, requests = fixture.network.requests, mails = fixture.mails }, App)
 end
 
 return M

@@ -2,12 +2,12 @@
 local calls = require("store.calls")
 local errors = require("base.errors")
 local fd = require("native.fd")
+local fixtures = require("workbench.specs.fixture")
 local fs = require("base.fs")
 local json = require("base.json")
 local layout = require("host.execution.layout")
 local uuid = require("base.uuid")
 local uv = require("luv")
-local waiting = require("workbench.specs.waiting")
 
 local M = {}
 
@@ -27,12 +27,12 @@ local PRIVATE_DIRECTORY, PRIVATE_FILE = tonumber("700", 8), tonumber("600", 8)
 ---@field call fun(self: specs.Caller, tool_id: string, params: table?): specs.Result
 ---@field events fun(self: specs.Caller): {type: string, data: any}[] what the tools have emitted
 ---@field files table<string, string> what `ctx.files` reads and writes
----@field package world specs.World
+---@field package fixture specs.Fixture
 ---@field package agent string
 ---@field package context execution.Context
 ---@field package id string
 ---@field package directory string
----@field package attached_to integer? the `starts` of the world at that time
+---@field package attached_to integer? the `starts` of the fixture at that time
 local Caller = {}
 Caller.__index = Caller
 
@@ -50,9 +50,9 @@ end
 ---@return any value, string? message, native.Fd[]? fds
 local function serve(caller, kind, arguments)
   if kind == "http" then
-    return caller.world.network:answer(arguments)
+    return caller.fixture.network:answer(arguments)
   elseif kind == "mail" then
-    table.insert(caller.world.mails, arguments)
+    table.insert(caller.fixture.mails, arguments)
   elseif kind == "write" then
     caller.files[arguments.name] = arguments.data
     return layout.OUT .. "/" .. layout.files_folder("spec") .. "/" .. arguments.name
@@ -69,10 +69,10 @@ end
 --- The record of earlier calls is kept, so a new supervisor knows what has been spent.
 ---@param caller specs.Caller
 local function attach(caller)
-  local world, context = caller.world, caller.context
+  local fixture, context = caller.fixture, caller.context
   local evidence = errors.check("evidence_failed", fs.open_directory(caller.directory, PRIVATE_DIRECTORY))
   local records, log = open(caller.directory .. "/calls.jsonl", "a"), open(caller.directory .. "/log", "a")
-  world:supervisor():attach({
+  fixture:supervisor():attach({
     attachment = {
       execution_id = caller.id,
       agent = caller.agent,
@@ -83,25 +83,25 @@ local function attach(caller)
       audit_json = assert(json.encode({ execution_id = caller.id, at_ms = os.time() * 1000 })),
       PORTABLE_SPEC_JSON = assert(json.encode(context)),
     },
-    fds = { evidence, records, log, evidence, world.store },
+    fds = { evidence, records, log, evidence, fixture.store },
     log = function() end,
     serve = function(kind, arguments)
       return serve(caller, kind, arguments)
     end,
   })
-  caller.attached_to = world.starts
+  caller.attached_to = fixture.starts
 end
 
 function Caller:call(tool_id, params)
   local text = assert(json.encode({ token = "", tool = tool_id, params = params or {} }, { bytes = true }))
-  local answer = waiting.result_of(function()
-    local supervisor = self.world:supervisor()
-    if self.attached_to ~= self.world.starts then
+  local answer = fixtures.result_of(function()
+    local supervisor = self.fixture:supervisor()
+    if self.attached_to ~= self.fixture.starts then
       attach(self)
     end
     return supervisor:call({ execution_id = self.id, text = text, fakes_network = true })
   end)
-  local network = self.world.network
+  local network = self.fixture.network
   local fault = network.fault
   network.fault = nil
   if fault then
@@ -123,14 +123,14 @@ function Caller:events()
   return events
 end
 
----@param world specs.World
+---@param fixture specs.Fixture
 ---@param agent string
 ---@param context execution.Context
 ---@return specs.Caller
-function M.new(world, agent, context)
+function M.new(fixture, agent, context)
   local id = uuid.new()
-  local caller = { world = world, agent = agent, context = context, id = id, files = {} }
-  caller.directory = world.directory .. "/" .. id
+  local caller = { fixture = fixture, agent = agent, context = context, id = id, files = {} }
+  caller.directory = fixture.directory .. "/" .. id
   return setmetatable(caller, Caller)
 end
 

@@ -1,7 +1,7 @@
 --- What a sandboxed program writes, and the places where its text must stay text.
 local commit = require("policy.commit")
 local content = require("host.execution.content")
-local download = require("host.api.files.download")
+local file_reads = require("host.api.files.reads")
 local git_config = require("policy.git_config")
 local git_index = require("host.changes.git_index")
 local json = require("base.json")
@@ -119,7 +119,7 @@ M.terminal = {
 M.headers = {
   seeds = { 'a"b\r\nSet-Cookie: c\195\169', "=?utf-8?q?a?= \n.\r\n" },
   run = function(input)
-    assert(not download.disposition("/" .. input):find("[^ -~]"))
+    assert(not file_reads.disposition("/" .. input):find("[^ -~]"))
     local text = json.repair(input)
     local mail =
       mail_text.compose({ from = "a@a.test", to = { "b@b.test" }, id = "1", subject = text, text = text })

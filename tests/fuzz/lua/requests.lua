@@ -1,9 +1,9 @@
 --- What clients and peers send.
 local changes = require("host.api.changes")
 local context = require("host.execution.context")
-local download = require("host.api.files.download")
 local file_changes = require("host.api.files.changes")
 local file_fields = require("host.api.files.fields")
+local file_reads = require("host.api.files.reads")
 local grants = require("host.api.grants")
 local json = require("base.json")
 local multipart = require("host.api.multipart")
@@ -203,7 +203,7 @@ M.byte_ranges = {
     function files.call()
       return { size = FILE_BYTES, fds = {} }
     end
-    download.handle(request, files)
+    file_reads.download(request, files)
     assert(input == "" and status == 200 or status == 206 or status == 416)
   end,
 }

@@ -1,12 +1,8 @@
 --- The values in file requests. What is wrong with one raises a 400 that names the field.
-local errors = require("base.errors")
 local pathname = require("base.pathname")
 local schemas = require("base.schema")
 
 local M = {}
-
---- Larger than any real count, and still exact.
-local MAX_COUNT = 2 ^ 53
 
 ---@type schema.Schema
 M.PATH = { pattern = "^%Z+$", max = 4095, wanted = "a string of 1 to 4095 bytes without NUL" }
@@ -33,32 +29,6 @@ M.PERMISSIONS = {
 function M.absolute(base, path)
   schemas.read(M.PATH, path, { root_name = "path" })
   return pathname.normalize(path:find("^/") and path or base .. "/" .. path)
-end
-
----@param request api.Request
----@return string
-function M.required_path(request)
-  local path = request:query("path")
-  if not path or path == "" then
-    errors.raise("missing_query", "the query parameter 'path' is missing")
-  end
-  return path --[[@as string]]
-end
-
----@param request api.Request
----@param name string
----@param least integer
----@return number?
-function M.query_count(request, name, least)
-  local text = request:query(name)
-  if not text or text == "" then
-    return nil
-  end
-  local count = text:find("^%d+$") and tonumber(text)
-  if not count or count < least then
-    errors.invalid(("%s must be a whole number of at least %d"):format(name, least))
-  end
-  return math.min(count --[[@as number]], MAX_COUNT)
 end
 
 return M

@@ -72,7 +72,7 @@ end
 --- Other failures wait for the real call, since an earlier entry may yet put them right.
 ---@private
 ---@param call table
-function Worker:rehearse(call)
+function Worker:dry_run(call)
   call.check = true
   local answer = self:send(call)
   call.check = nil
@@ -88,7 +88,7 @@ function Worker:batch(calls)
   local answers = {}
   self.session:with_files(function()
     for index = 2, #calls do
-      self:rehearse(calls[index])
+      self:dry_run(calls[index])
     end
     for index, call in ipairs(calls) do
       answers[index] = M.check(self:send(call))

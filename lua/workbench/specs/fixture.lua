@@ -1,14 +1,17 @@
 --- What one `airlock.app()` of a spec runs on: the app with fake secrets, a supervisor and an empty store.
 local apps = require("app.loader")
+local errors = require("base.errors")
 local location = require("store.location")
 local networks = require("workbench.specs.network")
 local suggest = require("policy.suggest")
 local supervisors = require("host.execution.supervisor")
+local task = require("base.task")
 local uuid = require("base.uuid")
+local uv = require("luv")
 
 local M = {}
 
----@class specs.World
+---@class specs.Fixture
 ---@field app app.App
 ---@field directory string
 ---@field store native.Fd
@@ -17,14 +20,14 @@ local M = {}
 ---@field starts integer how many supervisors it has had
 ---@field database store.Database?
 ---@field private running execution.Supervisor?
-local World = {}
-World.__index = World
+local Fixture = {}
+Fixture.__index = Fixture
 
----@type table<specs.World, true>
+---@type table<specs.Fixture, true>
 local busy = {}
 
 ---@return execution.Supervisor
-function World:supervisor()
+function Fixture:supervisor()
   if not self.running then
     self.running, self.starts, busy[self] = supervisors.new(self.app), self.starts + 1, true
   end
@@ -32,16 +35,36 @@ function World:supervisor()
 end
 
 ---@package
-function World:rest()
+function Fixture:stop()
   self.running:stop()
   self.running, busy[self] = nil, nil
 end
 
---- Ends every supervisor. A world that is used again starts another.
-function M.rest_all()
-  for world in pairs(busy) do
-    world:rest()
+--- Ends every supervisor. A fixture that is used again starts another.
+function M.stop_all()
+  for fixture in pairs(busy) do
+    fixture:stop()
   end
+end
+
+--- Runs `body` as a task and returns its value. Specs are plain sequences that busted calls, so this turns
+--- the loop itself. A failure is raised as text, which busted can show.
+---@param body function
+---@param ... any
+---@return any
+function M.result_of(body, ...)
+  local ended = task.future()
+  task.start(function(...)
+    ended:resolve(errors.catch(body, ...))
+  end, ...)
+  while not ended.values do
+    uv.run("once")
+  end
+  local value, problem = ended:wait()
+  if problem then
+    error(problem.message, 0)
+  end
+  return value
 end
 
 --- A spec has no sandbox to isolate a tool in, and must not reach a real bus.
@@ -60,7 +83,7 @@ end
 ---@param path string the app's
 ---@param scratch string a private directory
 ---@param options specs.Options
----@return specs.World
+---@return specs.Fixture
 function M.new(path, scratch, options)
   local app = apps.load(path, { secrets_are_optional = true })
   app.secrets = {}
@@ -76,9 +99,9 @@ function M.new(path, scratch, options)
   end
   keep_local(app.descriptor)
   local directory = scratch .. "/" .. uuid.new()
-  local world = { app = app, directory = directory, network = networks.new(), mails = {}, starts = 0 }
-  world.store = location.open(directory, "store")
-  return setmetatable(world, World)
+  local fixture = { app = app, directory = directory, network = networks.new(), mails = {}, starts = 0 }
+  fixture.store = location.open(directory, "store")
+  return setmetatable(fixture, Fixture)
 end
 
 return M
