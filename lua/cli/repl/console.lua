@@ -36,7 +36,7 @@ end
 ---@param problem any
 ---@return string
 local function describe(environment, problem)
-  local is_ours = type(problem) == "table" and rawget(problem, "reason") and rawget(problem, "message")
+  local is_ours = type(problem) == "table" and not getmetatable(problem) and problem.code and problem.message
   local message = is_ours or type(problem) == "string" and problem or display.plain(problem)
   local frames = {}
   for level = 2, MAX_LEVELS do
