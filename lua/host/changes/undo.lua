@@ -30,7 +30,7 @@ local function list_steps(worker)
   while from do
     local batch = worker:call({ type = "undo_list", from = from })
     for row, path in ipairs(batch["path[]"] or {}) do
-      local step = { index = #steps, path = path }
+      local step = { index = #steps, path = path } --[[@as table]]
       for _, flag in ipairs({ "existed", "changed", "overwrote" }) do
         step[flag] = batch[flag .. "[]"][row] == "1"
       end
@@ -126,7 +126,7 @@ local function rebase_git_indexes(commit, steps, is_undone)
       local sides = is_undone
         and not step.overwrote
         and commit.worker:try({ type = "peek", path = step.path })
-      git_index.set_base(commit.overlay, step.path, { digest = git_index.digest(sides and sides.workspace) })
+      git_index.set_base(commit.overlay, step.path, { digest = git_index.digest((sides or {}).workspace) })
     end
   end
 end

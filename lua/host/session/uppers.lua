@@ -34,16 +34,23 @@ local QUICK_TRIES, QUICK_PAUSE_S, LATER_S = 4, 0.05, 5
 local SESSION_ID = "^" .. ("x"):rep(8) .. "-xxxx-xxxx-xxxx-" .. ("x"):rep(12) .. "$"
 SESSION_ID = SESSION_ID:gsub("[x-]", "%%%0")
 
+---@class session.RecordedWorkspace
+---@field path string
+---@field source string
+---@field upper string
+---@field is_temporary boolean?
+---@field git_index string? a digest of what both sides last had staged; see `host.changes.git_index`
+
 ---@class session.UpperRecord: changes.Origin
 ---@field format integer
 ---@field session_id string
----@field workspaces {path: string, source: string, upper: string, is_temporary: boolean?}[]
+---@field workspaces session.RecordedWorkspace[]
 ---@field app_directory string?
 ---@field boot_id string? of the machine, when the session began
 ---@field created_at_ms integer
 ---@field retain_seconds integer
 ---@field ended_at_ms integer?
----@field committed_at_ms integer? of the last commit after the session's end
+---@field committed_at_ms integer? of the last commit or undo after the session's end
 ---@field bytes number? on disk, once the session has ended
 ---@field is_measured boolean? otherwise `bytes` is a guess, and the next start looks again
 ---@field has_changes boolean? likewise; false if it is kept only for an undo
