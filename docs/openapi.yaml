@@ -1040,6 +1040,8 @@ components:
               persist: {type: boolean, description: "For an overlay only; false keeps its changes in memory."}
         profile: {type: string, default: strict}
         app: {type: string, description: Whose profiles and policy apply.}
+        agent: {type: string, description: "The app's agent whose tools the runs may call. Without one, there are no tools."}
+        context: {type: object, description: Who is asking; see governance.md. It needs `agent`.}
         extra_writable: {type: array, items: {type: string}}
         binds:
           type: array

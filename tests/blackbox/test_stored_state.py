@@ -80,6 +80,18 @@ def test_grants_and_the_audit_read_the_same(written):
     ]
 
 
+def test_the_upgraded_store_takes_sessions_beside_what_it_had(written, server):
+    session = server.session(agent="main", context=ANN)
+    assert session.output("airlock-tool shop.restock") == '"done"'
+    assert server.stop() == 0
+    assert [(row["user"], row["command"]) for row in cli("audit", "runs", "--session", session.id)] == [
+        ("ann", "airlock-tool shop.restock")
+    ]
+    assert known_part(cli("audit")[:-1], written["calls"]) == written["calls"]
+    with closing(sqlite3.connect(STATE / "store/airlock.db")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+
+
 def test_grants_spending_and_values_still_apply(server):
     with closing(sqlite3.connect(STATE / "store/airlock.db")) as database, database:
         database.execute("UPDATE spending SET day = date('now')")

@@ -8,6 +8,7 @@ local json = require("base.json")
 local log = require("base.log")
 local sandboxes = require("sandbox.sandbox")
 local scopes = require("host.scope.scope")
+local spawners = require("sandbox.spawner")
 
 local M = {}
 
@@ -56,7 +57,8 @@ function M.open(session)
     scope:begin_evidence({ workspace = workspace, profile = { name = profile } }, {})
     scope:open_bridge({
       sandbox = session.sandbox,
-      uid = session.sandbox.ready:wait().uid,
+      -- Without root, a pinned uid exists only inside the sandbox.
+      uid = not spawners.is_rootless and session.request.uid or session.sandbox.ready:wait().uid,
       token = assert(session.shell.bridge_token),
       files_directory = FILES_DIR,
       work_directory = workspace,
