@@ -128,8 +128,7 @@ local function check_start(deployment, given, context)
   local request =
     { app = served.app, agent = given.agent, profile = given.profile, context = context, limits = {} }
   local agent = apps.agent(served.app, given.agent)
-  request.shown = deployment.policies.shown
-  request.server = { environment = deployment.policies.environment }
+  request.shown, request.environment = deployment.policies.shown, deployment.policies.environment
   deployment.policies:decide(require("host.execution.decision").question(request --[[@as any]], agent))
   deployment.policies:decide_session({ profile = given.session_profile or "strict" })
 end

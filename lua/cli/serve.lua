@@ -1,4 +1,5 @@
 --- `airlock serve`: executions and sessions over HTTP, until SIGTERM.
+local admission_queue = require("host.server.admission_queue")
 local archives = require("host.server.archive")
 local audits = require("host.scope.audit")
 local builders = require("host.session.builder")
@@ -8,17 +9,16 @@ local deployments = require("host.deployment")
 local errors = require("base.errors")
 local events = require("host.control.events")
 local log = require("base.log")
-local admission_queue = require("host.server.admission_queue")
 local probe = require("host.session.probe")
 local process = require("native.process")
 local registries = require("host.session.registry")
 local reloaders = require("host.control.reload")
 local routes = require("host.api.routes")
+local sandboxes = require("host.server.sandboxes")
 local servers = require("host.api.server")
 local services = require("host.server.service")
 local setups = require("cli.serve_setup")
 local subcommand = require("cli.subcommand")
-local supplies = require("host.server.supply")
 local task = require("base.task")
 local uppers = require("host.session.uppers")
 local uv = require("luv")
@@ -113,7 +113,7 @@ function M.start(options)
     audit = audit,
     archive = archives.open(setup.store, options.retention),
     queue = admission_queue.new(options.max_executions, options.max_queued),
-    supply = supplies.new(spawner, setup.unavailable, options.pool_size),
+    sandboxes = sandboxes.new(spawner, setup.unavailable, options.pool_size),
   })
   local context = {
     sessions = sessions,
@@ -150,7 +150,7 @@ function Server:run()
   executions.audit:flush()
   self.http:stop()
   executions.deployments.current:empty_pools()
-  executions.supply:drain()
+  executions.sandboxes:drain()
   executions.deployments.current.policies:stop()
   if spawner then
     sessions.builder:stop()

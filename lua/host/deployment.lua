@@ -3,7 +3,7 @@
 local apps = require("app.loader")
 local errors = require("base.errors")
 local policies = require("host.session.policies")
-local provision = require("host.execution.provision")
+local preparation = require("host.execution.preparation")
 local suggest = require("policy.suggest")
 local task = require("base.task")
 
@@ -13,8 +13,6 @@ local M = {}
 ---@field app app.App
 ---@field supervisor execution.Supervisor? absent from what serves a server without apps
 ---@field hosting execution.Hosting?
----@field decisions session.Policies
----@field pool table<string, pool.Pool>
 
 ---@class deployment.Deployment
 ---@field apps app.App[] the first is the default
@@ -55,14 +53,12 @@ function M.load(paths, store, earlier, shown, secrets_are_optional)
       app = app,
       supervisor = supervisor,
       hosting = hosting and require("host.execution.hosting").open(app, store, earlier_apps[index]),
-      pool = deployment.pools,
-      decisions = deployment.policies,
     }
     deployment.default = deployment.default or served
     if app.id then
       deployment.by_id[app.id] = served
     end
-    provision.add_private_paths(app, deployment.private_paths)
+    preparation.add_private_paths(app, deployment.private_paths)
   end
   return deployment
 end

@@ -1,6 +1,6 @@
 --- Turns a Spec into the plan that the spawner builds from (see src/plan/plan.h).
 local bundle = require("native.bundle")
-local passwd = require("sandbox.accounts")
+local passwd = require("sandbox.passwd")
 local pathname = require("base.pathname")
 local spawners = require("sandbox.spawner")
 

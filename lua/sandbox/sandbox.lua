@@ -20,7 +20,7 @@ local NO_OUTPUT = { head = "", tail = "", total = 0 }
 M.NATIVE_PATHS = {
   space = "",
   guest = "",
-  home = require("sandbox.accounts").HOME,
+  home = require("sandbox.passwd").HOME,
   bridge = "/supervisor-socket/bridge.sock",
 }
 

@@ -1,23 +1,19 @@
 ---@meta
 --- What a host hands to `host.execution.execution`.
 
---- What a long-lived host does in its own way.
----@class execution.Server
----@field environment table<string, string> the variables that a policy may choose from
----@field private_paths string[] of all its apps
----@field decisions server.Decisions
----@field supply server.Supply
----@field pool pool.Pool
-
 --- What an execution works with. A server shares these between executions.
 ---@class execution.Host
 ---@field supervisor scope.Supervisor? needed if any of the Lua is the app's
 ---@field audit scope.Audit? a server's
+---@field policies session.Policies? a server's, which remember their decisions
+---@field sandboxes server.Sandboxes? without it, an execution is given its sandbox
+---@field pools table<string, pool.Pool>? of its deployment, for `sandboxes`
 ---@field is_server boolean? it keeps output and files for its clients, and calls `record_result` itself
 
 ---@class execution.Request
 ---@field id string? default: a new one
----@field server execution.Server?
+---@field environment table<string, string>? that a policy may choose from; default: the caller's
+---@field private_paths string[]? of all a server's apps; default: those of this one
 ---@field program string? Python source, unless there is an `argv`
 ---@field argv string[]?
 ---@field app app.App
@@ -27,7 +23,7 @@
 ---@field mode string?
 ---@field context execution.Context
 ---@field limits policy.Limits
----@field decision script.Decision? at a far end, what the host decided
+---@field decision script.Decision? on a remote worker, what the host decided
 ---@field inputs execution.Input[]
 ---@field references table<string, string>? a key in the hosting for each input that can be pulled
 ---@field hosting execution.Hosting?

@@ -68,7 +68,8 @@ function M.routes(context)
       context.executions.metrics:text(),
       family("process_cpu_seconds_total", "counter", "Of the host process.", cpu_seconds()),
     }
-    parts[#parts + 1] = pool_families(context.executions.supply, context.executions.deployments.current.pools)
+    parts[#parts + 1] =
+      pool_families(context.executions.sandboxes, context.executions.deployments.current.pools)
     for _, gauge in ipairs(gauges) do
       parts[#parts + 1] = family(gauge[1], "gauge", gauge[2], gauge[3])
     end

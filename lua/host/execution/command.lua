@@ -1,7 +1,7 @@
 --- What init is told to run: the arguments and the environment.
-local accounts = require("sandbox.accounts")
 local json = require("base.json")
 local layout = require("host.execution.layout")
+local passwd = require("sandbox.passwd")
 local plans = require("sandbox.plan")
 local sandboxes = require("sandbox.sandbox")
 local scopes = require("host.scope.scope")
@@ -55,8 +55,8 @@ function M.common_variables(decision, paths)
   local own = {
     HOME = paths.home,
     TMPDIR = paths.tmp,
-    USER = accounts.USER,
-    LOGNAME = accounts.USER,
+    USER = passwd.USER,
+    LOGNAME = passwd.USER,
     PATH = chosen.PATH and chosen.PATH .. ":" .. guest_bin or guest_bin,
     PYTHONPATH = search_path(paths.guest .. plans.GUEST_PYTHON_PATH, chosen.PYTHONPATH),
     WORKDIR = paths.space .. layout.WORK,

@@ -17,7 +17,7 @@ function M.mode(request)
   return request.mode or agent and agent.runtime.mode or descriptor.runtime.mode or "native"
 end
 
---- In these modes the program and its tools run at a far end.
+--- In these modes the program and its tools run on a remote worker.
 ---@param mode string
 ---@return boolean
 function M.is_remote(mode)
@@ -42,7 +42,7 @@ function M.question(request, agent)
     descriptor_limits = {},
     is_remote = M.is_remote(M.mode(request)),
     call_limits = request.limits,
-    caller_environment = request.server and request.server.environment or command.caller_environment(app),
+    caller_environment = request.environment or command.caller_environment(app),
     shown = request.shown,
   }
   for _, runtime in ipairs({ app.descriptor.runtime, agent.runtime }) do

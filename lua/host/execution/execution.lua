@@ -25,7 +25,6 @@ local profile_hashes = setmetatable({}, { __mode = "k" })
 ---@field host execution.Host
 ---@field scope scope.Scope
 ---@field sandbox sandbox.Sandbox
----@field supervisor execution.Supervisor?
 ---@field evidence scope.Evidence
 ---@field has_evidence boolean?
 ---@field files_folder string
@@ -75,7 +74,6 @@ function M.new(request, host, sandbox)
     sandbox = sandbox,
     host = host,
     scope = scope,
-    supervisor = host.supervisor,
     evidence = scope.evidence,
     files_folder = layout.files_folder(request.context.request.turn or id:sub(-12)),
     programs = preparation.program_files(request.program),

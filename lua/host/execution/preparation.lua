@@ -4,12 +4,78 @@ local bundle = require("native.bundle")
 local decisions = require("host.execution.decision")
 local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
+local layout = require("host.execution.layout")
 local pathname = require("base.pathname")
-local provision = require("host.execution.provision")
 local quotas = require("host.execution.quota")
 local uv = require("luv")
 
 local M = {}
+
+---@class execution.Setup: sandbox.Setup
+---@field execution execution.Execution which a remote sandbox takes along
+
+--- Adds what no sandbox may see of an app.
+---@param app app.App
+---@param paths string[]
+function M.add_private_paths(app, paths)
+  paths[#paths + 1] = app.directory
+  for _, path in ipairs(app.secret_files) do
+    paths[#paths + 1] = path
+  end
+  for path in pairs(app.own_paths) do
+    paths[#paths + 1] = path
+  end
+end
+
+---@param request execution.Request
+---@return string[]
+function M.private_paths(request)
+  local paths = { request.store.state_path, unpack(request.private_paths or {}) }
+  if not request.private_paths then
+    M.add_private_paths(request.app, paths)
+  end
+  return paths
+end
+
+--- The agent's settings over the app's.
+---@param execution execution.Execution
+---@return app.Runtime
+function M.runtime(execution)
+  local runtime = {}
+  for _, level in ipairs({ execution.request.app.descriptor.runtime, execution.agent.runtime }) do
+    for key, value in pairs(level) do
+      runtime[key] = value
+    end
+  end
+  return runtime
+end
+
+--- What containers and cluster jobs need to know of an execution.
+---@param execution execution.Execution
+---@return docker.Job
+function M.job(execution)
+  return {
+    execution_id = execution.id,
+    runtime = M.runtime(execution),
+    decision = execution.decision,
+    private_paths = M.private_paths(execution.request),
+    records = execution.request.store.records,
+  }
+end
+
+--- Tells a sandbox of any mode what to build.
+---@param sandbox sandbox.Sandbox
+---@param execution execution.Execution whose request and decision apply
+---@param quota execution.Quota
+function M.prepare(sandbox, execution, quota)
+  sandbox:prepare({
+    decision = execution.decision,
+    directories = { layout.WORK, layout.OUT .. "/" .. execution.files_folder, layout.LOGS },
+    private_paths = M.private_paths(execution.request),
+    quota = quota,
+    execution = execution,
+  })
+end
 
 ---@param source string?
 ---@return execution.Input[]
@@ -31,12 +97,12 @@ end
 
 ---@param execution execution.Execution
 function M.decide(execution)
-  local request = execution.request
+  local request, host = execution.request, execution.host
   execution.agent = apps.agent(request.app, request.agent)
   local question = decisions.question(request, execution.agent)
   execution.decision = request.decision
-    or request.server and request.server.decisions:decide(question)
-    or decisions.ask(question, execution.supervisor)
+    or host.policies and host.policies:decide(question)
+    or decisions.ask(question, host.supervisor)
   execution.profile.name = pathname.base_name(question.profile):gsub("%.lua$", "")
 
   local files = { unpack(execution.programs) }
@@ -54,14 +120,14 @@ end
 
 ---@param execution execution.Execution
 function M.build(execution)
-  local quota, server = execution.quota, execution.request.server
+  local quota, sandboxes = execution.quota, execution.host.sandboxes
   if quota.bytes and quota.input_bytes > quota.bytes then
     execution.sandbox = execution.sandbox or execution.request.open_sandbox(execution.mode)
     execution.sandbox:stop("space_bytes")
-  elseif server then
-    server.supply:provide(execution)
+  elseif sandboxes then
+    sandboxes:provide(execution)
   else
-    provision.build(execution.sandbox, execution, quota)
+    M.prepare(execution.sandbox, execution, quota)
   end
 end
 

@@ -5,8 +5,8 @@ local inputs = require("host.execution.inputs")
 local json = require("base.json")
 local layout = require("host.execution.layout")
 local plans = require("sandbox.plan")
+local preparation = require("host.execution.preparation")
 local process = require("native.process")
-local provision = require("host.execution.provision")
 local quotas = require("host.execution.quota")
 local semaphore = require("base.semaphore")
 local uv = require("luv")
@@ -79,7 +79,7 @@ local function run_call(execution, sandbox, call)
   local on_disk = call.mode == "local" or decision.profile.workspace_storage == "disk"
   local limits = decision.limits
   local quota = quotas.of(limits, files, on_disk)
-  provision.build(sandbox, execution, quota)
+  preparation.prepare(sandbox, execution, quota)
   if sandbox.ready:wait() then
     inputs.place(sandbox, files)
   end
@@ -147,7 +147,7 @@ function Support:run_isolated(call)
   if not self.cancels[call.call_id] then
     return nil, { code = "unavailable", message = "the call has ended" }
   end
-  local sandbox = self.execution.request.open_sandbox(call.mode, provision.job(self.execution))
+  local sandbox = self.execution.request.open_sandbox(call.mode, preparation.job(self.execution))
   self.cancels[call.call_id] = function()
     sandbox:stop("cancelled")
   end

@@ -4,7 +4,7 @@ local fd = require("native.fd")
 local inputs = require("host.execution.inputs")
 local json = require("base.json")
 local pathname = require("base.pathname")
-local provision = require("host.execution.provision")
+local preparation = require("host.execution.preparation")
 local snapshots = require("host.remote.snapshot")
 local task = require("base.task")
 local uv = require("luv")
@@ -29,7 +29,7 @@ end
 ---@return table<string, true> paths that no node gets
 local function host_only_paths(execution)
   local app, paths = execution.request.app, { [execution.request.store.state_path] = true }
-  local store = (provision.runtime(execution).external or {}).store
+  local store = (preparation.runtime(execution).external or {}).store
   for _, path in pairs({ (app.descriptor.hosting or {}).directory, store and store:sub(#"file://" + 1) }) do
     paths[uv.fs_realpath(path:find("^/") and path or app.directory .. "/" .. path) or path] = true
   end
@@ -163,7 +163,7 @@ function M.of(execution)
     decision = execution.decision,
     contract = request.contract,
     references = request.references,
-    private_paths = provision.private_paths(request),
+    private_paths = preparation.private_paths(request),
   }
 end
 

@@ -4,7 +4,7 @@ local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
 local payloads = require("host.remote.payload")
-local provision = require("host.execution.provision")
+local preparation = require("host.execution.preparation")
 local results = require("host.remote.results")
 local sandboxes = require("sandbox.sandbox")
 local snapshots = require("host.remote.snapshot")
@@ -69,7 +69,7 @@ end
 ---@param setup execution.Setup
 function Remote:prepare(setup)
   local execution, request = setup.execution, setup.execution.request
-  local job = provision.job(execution) --[[@as remote.Options]]
+  local job = preparation.job(execution) --[[@as remote.Options]]
   local timeout_s = setup.decision.limits.timeout_s
   check_tools(execution, job.runtime)
   self.execution, self.directories = execution, payloads.directories(request.app)

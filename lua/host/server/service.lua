@@ -20,7 +20,7 @@ local MAX_UNWRITTEN = 64
 
 ---@class server.ServiceParts
 ---@field deployments deployment.Slot
----@field supply server.Supply
+---@field sandboxes server.Sandboxes
 ---@field archive server.Archive
 ---@field audit scope.Audit
 ---@field queue server.AdmissionQueue
@@ -84,24 +84,25 @@ end
 ---@param deployment deployment.Deployment
 ---@return execution.Execution
 function Service:new_execution(submission, deployment)
-  local served, supply = deployment:find(submission.app), self.supply
+  local served, sandboxes = deployment:find(submission.app), self.sandboxes
   if next(submission.references) and not served.hosting then
     errors.invalid("a hosted input needs an app with 'hosting' in its descriptor")
   end
   local request = submission --[[@as execution.Request]]
   request.app, request.hosting, request.store = served.app, served.hosting, self.archive.store
   request.shown = deployment.policies.shown
-  request.server = {
-    environment = deployment.policies.environment,
-    private_paths = deployment.private_paths,
-    decisions = served.decisions,
-    supply = supply,
-    pool = served.pool,
-  }
+  request.environment, request.private_paths = deployment.policies.environment, deployment.private_paths
   function request.open_sandbox(mode, tool)
-    return supply:open(mode, tool)
+    return sandboxes:open(mode, tool)
   end
-  return executions.new(request, { supervisor = served.supervisor, audit = self.audit, is_server = true })
+  return executions.new(request, {
+    supervisor = served.supervisor,
+    audit = self.audit,
+    policies = deployment.policies,
+    sandboxes = sandboxes,
+    pools = deployment.pools,
+    is_server = true,
+  })
 end
 
 --- The program has run, so its client gets the result even so. Until evidence can be written again,

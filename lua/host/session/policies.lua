@@ -3,6 +3,7 @@
 local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local command = require("host.execution.command")
+local decisions = require("host.execution.decision")
 local errors = require("base.errors")
 local suggest = require("policy.suggest")
 
@@ -13,7 +14,7 @@ local MAX_REMEMBERED = 256
 ---@class session.Policies
 ---@field private apps app.App[] the first is the default
 ---@field supervisors table<string, execution.Supervisor> by the app's id
----@field shipped script.Policy
+---@field private shipped script.Policy
 ---@field private remembered table<string, script.Decision> by what varies in a question, and by its content
 ---@field private remembered_count integer
 ---@field environment table<string, string> the server's, without any app's secrets
@@ -96,7 +97,7 @@ function Policies:decide(question)
   if self.remembered[key] then
     return self.remembered[key]
   end
-  local decision = errors.check("bad_profile", (self.supervisors[asker.app] or self.shipped):plan(question))
+  local decision = decisions.ask(question, self.supervisors[asker.app])
   decision = self:remember("=" .. buffer.encode(decision), decision)
   return decision.is_constant and self:remember(key, decision) or decision
 end

@@ -1,6 +1,6 @@
 --- What the engine is told to make. It holds no secret: anyone who may inspect a container sees it.
-local accounts = require("sandbox.accounts")
 local json = require("base.json")
+local passwd = require("sandbox.passwd")
 
 local M = {}
 
@@ -12,7 +12,7 @@ M.SOCKETS = "/supervisor-socket"
 M.EXCHANGE = "/airlock-host"
 M.SCRATCH = "/var/lib/airlock"
 M.WORKSPACE_AREAS = { "/workspace/work", "/workspace/out", "/workspace/logs/executor" }
-M.TEMPORARY_AREAS = { "/tmp", "/var/tmp", "/dev/shm", accounts.HOME }
+M.TEMPORARY_AREAS = { "/tmp", "/var/tmp", "/dev/shm", passwd.HOME }
 
 local MIB = 1024 * 1024
 local SUPERVISOR_MEMORY_BYTES, SUPERVISOR_PROCESSES = 2048 * MIB, 1024

@@ -1,9 +1,9 @@
 --- An executor container behind the interface of `sandbox.sandbox`. src/container/main.c is inside.
-local accounts = require("sandbox.accounts")
 local containers = require("sandbox.docker.containers")
+local passwd = require("sandbox.passwd")
 local sandboxes = require("sandbox.sandbox")
-local specs = require("sandbox.spec")
 local shims = require("sandbox.shim")
+local specs = require("sandbox.spec")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -23,7 +23,7 @@ Executor.name = "the executor's container"
 Executor.paths = {
   space = "",
   guest = containers.SOCKETS,
-  home = accounts.HOME,
+  home = passwd.HOME,
   bridge = containers.SOCKETS .. "/bridge.sock",
 }
 

@@ -1,9 +1,9 @@
 --- What an image holds: this installation, and Debian packages of this machine with all that they need.
-local accounts = require("sandbox.accounts")
 local containers = require("sandbox.docker.containers")
 local dpkg = require("sandbox.docker.dpkg")
 local errors = require("base.errors")
 local fs = require("base.fs")
+local passwd = require("sandbox.passwd")
 local pathname = require("base.pathname")
 local uv = require("luv")
 
@@ -200,13 +200,13 @@ end
 ---@param entries rootfs.Entries
 local function add_own_files(entries)
   for path, text in pairs({
-    ["/etc/passwd"] = accounts.passwd(containers.UID, containers.GID),
-    ["/etc/group"] = accounts.group(containers.GID),
+    ["/etc/passwd"] = passwd.passwd(containers.UID, containers.GID),
+    ["/etc/group"] = passwd.group(containers.GID),
     ["/etc/nsswitch.conf"] = "passwd: files\ngroup: files\nhosts: files dns\n",
   }) do
     place(entries, path, { type = "file", data = text, mode = tonumber("644", 8) })
   end
-  place(entries, accounts.HOME, { type = "directory" })
+  place(entries, passwd.HOME, { type = "directory" })
   for _, path in ipairs({ "/tmp", "/var/tmp", containers.SCRATCH }) do
     place(entries, path, { type = "directory", mode = STICKY_AND_OPEN })
   end

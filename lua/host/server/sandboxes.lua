@@ -6,8 +6,8 @@ local layout = require("host.execution.layout")
 local modes = require("host.modes")
 local plans = require("sandbox.plan")
 local pools = require("sandbox.pool.pool")
+local preparation = require("host.execution.preparation")
 local programs = require("sandbox.pool.program")
-local provision = require("host.execution.provision")
 local specs = require("sandbox.spec")
 local task = require("base.task")
 local views = require("sandbox.view")
@@ -92,7 +92,7 @@ end
 ---@return pool.Queue
 function Sandboxes:queue_for(execution)
   local request, decision = execution.request, execution.decision
-  local by_app, app_id = request.server.pool, request.app.id
+  local by_app, app_id = assert(execution.host.pools), request.app.id
   by_app[app_id or ""] = by_app[app_id or ""]
     or pools.new({
       factory = errors.check("unavailable", self.factory, self.unavailable),
@@ -101,7 +101,7 @@ function Sandboxes:queue_for(execution)
       refill_delay_ms = 50,
       max_idle_ms = 10 * 60 * 1000,
     })
-  local spec = specs.for_program(decision, provision.private_paths(request), DIRECTORIES)
+  local spec = specs.for_program(decision, preparation.private_paths(request), DIRECTORIES)
   spec.warm_python = request.program and { preload = decision.profile.preload }
   return by_app[app_id or ""]:queue_for(spec, views.current(spec), function()
     return programs.new(spec, {
@@ -136,7 +136,7 @@ end
 function Sandboxes:provide(execution)
   if execution.mode ~= "native" then
     execution.sandbox = self:open(execution.mode)
-    return provision.build(execution.sandbox, execution, execution.quota)
+    return preparation.prepare(execution.sandbox, execution, execution.quota)
   end
   local sandbox, files = self:obtain(execution), layout.OUT .. "/" .. execution.files_folder
   execution.sandbox = sandbox
