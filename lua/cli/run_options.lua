@@ -100,7 +100,7 @@ end
 --- Splits at "--", so that nothing of the command is taken for an option.
 ---@param arguments string[]
 ---@return string[] own, string[]? argv
-local function split(arguments)
+function M.split(arguments)
   local own, argv = {}, nil
   for _, word in ipairs(arguments) do
     if word == "--" and not argv then
@@ -116,7 +116,7 @@ end
 ---@param arguments string[]
 ---@return boolean
 function M.wants_json(arguments)
-  for _, word in ipairs((split(arguments))) do
+  for _, word in ipairs((M.split(arguments))) do
     if word == "--json" then
       return true
     end
@@ -128,7 +128,7 @@ end
 ---@param arguments string[]
 ---@return cli.RunOptions
 function M.parse(arguments)
-  local own, argv = split(arguments)
+  local own, argv = M.split(arguments)
   local parsed, options = true, parse_plain(own) --[[@as any]]
   if not options then
     parsed, options = new_parser():pparse(own)

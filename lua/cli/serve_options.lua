@@ -30,9 +30,9 @@ local M = {}
 ---@field allow_root boolean?
 ---@field user string?
 
-local HIGHEST_UID = 2 ^ 31 - 1
+local MAX_UID = 2 ^ 31 - 1
 --- With fewer, waiting sandboxes could hold the uids that work needs.
-local LEAST_UIDS_FOR_POOL = 1024
+local MIN_UIDS_FOR_POOL = 1024
 
 local OPTIONS = {
   { "--listen", "ADDRESS", "HOST:PORT or unix:PATH. Repeatable. Default: 127.0.0.1:44772.", repeats = true },
@@ -81,7 +81,7 @@ end
 local function parse_range(text)
   local first, last = text:match("^(%d+)%-(%d+)$")
   first, last = tonumber(first), tonumber(last)
-  if not first or first < 1 or last < first or last > HIGHEST_UID then
+  if not first or first < 1 or last < first or last > MAX_UID then
     errors.raise(
       "usage",
       "--uid-range: '" .. text .. "' is not a range such as 200000-265535, from 1 to 2147483647"
@@ -116,7 +116,7 @@ function M.parse(arguments)
   options.retention = require("host.scope.retention").from_options(texts)
   options.uid_range = texts.uid_range and parse_range(texts.uid_range)
   local range = options.uid_range
-  local has_few_uids = range and range.last - range.first < LEAST_UIDS_FOR_POOL
+  local has_few_uids = range and range.last - range.first < MIN_UIDS_FOR_POOL
   local pool_size = texts.pool_size or has_few_uids and "0" or "8"
   options.pool_size = pool_size == "0" and 0 or parse_amount("--pool-size", "max_processes", pool_size)
   options.state = options.state or require("base.state").default_directory()

@@ -1,5 +1,6 @@
 --- `airlock session`: a running server's sessions. Each subcommand is a `cli.SessionCommand` in session/.
 local errors = require("base.errors")
+local run_options = require("cli.run_options")
 local server_sets = require("cli.session.servers")
 local subcommand = require("cli.subcommand")
 local task = require("base.task")
@@ -58,22 +59,6 @@ local function wait_for_server(given)
   end
 end
 
---- Removes "--" and what follows it from `arguments`, and returns what followed.
----@param arguments string[]
----@return string[]?
-local function take_command(arguments)
-  for index, word in ipairs(arguments) do
-    if word == "--" then
-      local argv = {}
-      for position = index + 1, #arguments do
-        argv[#argv + 1], arguments[position] = arguments[position], nil
-      end
-      arguments[index] = nil
-      return argv
-    end
-  end
-end
-
 ---@param name string
 ---@param arguments string[]
 ---@return integer
@@ -84,7 +69,10 @@ local function run(name, arguments)
   parser
     :option("--state", "The server's state directory. Default: yours, or else the machine's.")
     :argname("DIR")
-  local argv = command.takes_command and take_command(arguments) or nil
+  local argv
+  if command.takes_command then
+    arguments, argv = run_options.split(arguments)
+  end
   local options = subcommand.parse(parser, arguments, "; see airlock session " .. name .. " --help")
   options.argv = argv
   if name == "open" then

@@ -1,5 +1,6 @@
---- The commit and undo routes.
+--- The commit, undo and discard routes.
 local errors = require("base.errors")
+local json = require("base.json")
 local pathname = require("base.pathname")
 local schemas = require("base.schema")
 local scopes = require("host.session.scope")
@@ -37,6 +38,21 @@ M.COMMIT = {
 }
 local UNDO = { prepare = schemas.null_as_empty, fields = { dry_run = BOOLEAN, workspace = STRING } }
 
+--- A misspelt field or an empty list would discard more than the caller meant to, so both are refused.
+---@type schema.Schema
+local DISCARD = {
+  prepare = schemas.null_as_empty,
+  fields = {
+    paths = {
+      items = M.PATH,
+      min = 1,
+      max = 1000,
+      wanted = "a list of 1 to 1000 paths; leave it out to discard everything",
+    },
+    workspace = schemas.STRING,
+  },
+}
+
 ---@param paths string[] each as `M.PATH` accepts it
 ---@param workspace string
 ---@return string[] relative the workspace itself is ""
@@ -52,6 +68,49 @@ function M.relative_paths(paths, workspace)
     relative[index] = pathname.normalize(path:sub(is_absolute and #workspace + 1 or 1)):sub(2)
   end
   return relative
+end
+
+---@param context api.Context
+---@param request api.Request
+---@param workspace string?
+---@param paths string[]
+---@param answer table to which this adds
+local function discard_in(context, request, workspace, paths, answer)
+  local overlay = context.sessions:get_overlay(request.params.id, workspace)
+  local outcome = context.changes:discard(overlay, M.relative_paths(paths, overlay.path), request.gone)
+  if outcome then
+    for _, path in ipairs(outcome.discarded) do
+      table.insert(answer.discarded, path)
+    end
+    answer.discarded_count = answer.discarded_count + outcome.discarded_count
+    answer.unchanged = paths[1] and outcome.unchanged[1] and outcome.unchanged or nil
+  end
+end
+
+---@param context api.Context
+---@param request api.Request
+local function discard(context, request)
+  local sessions, id = context.sessions, request.params.id
+  local fields, session = schemas.read(DISCARD, request:json()), sessions:find(id)
+  local answer = { removed = false, discarded = json.array(), discarded_count = 0 }
+  request.exchange:disable_timeout()
+  if fields.paths or fields.workspace then
+    discard_in(context, request, fields.workspace, fields.paths or {}, answer)
+  elseif session and not session.dead_reason then
+    sessions:get_overlay(session.id) -- refuses a session that has no overlay
+    for _, workspace in ipairs(session.overlays) do
+      discard_in(context, request, workspace.path, {}, answer)
+    end
+  else
+    if sessions:find(id) or not sessions:find_retained(id) then
+      sessions:delete(id, "it was discarded")
+    end
+    if sessions:find_retained(id) then
+      sessions.retention:remove(id, "discarded")
+    end
+    answer = { removed = true }
+  end
+  request:reply(200, answer)
 end
 
 ---@param context api.Context
@@ -105,6 +164,13 @@ function M.routes(context)
   return {
     { method = "POST", path = "/v1/isolated/session/{id}/commit", handler = commit },
     { method = "POST", path = "/v1/isolated/session/{id}/undo", handler = undo },
+    {
+      method = "POST",
+      path = "/v1/isolated/session/{id}/discard",
+      handler = function(request)
+        discard(context, request)
+      end,
+    },
   }
 end
 

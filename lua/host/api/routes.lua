@@ -8,7 +8,6 @@ local MODULES = {
   "files",
   "diff",
   "changes",
-  "discard",
   "executions",
   "grants",
   "metrics",

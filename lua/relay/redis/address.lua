@@ -1,5 +1,6 @@
 --- Reads the URL of a Redis server. No message repeats the URL, which may hold a password.
 local errors = require("base.errors")
+local percent = require("base.percent")
 
 local M = {}
 
@@ -18,10 +19,7 @@ local MAX_SOCKET_PATH_BYTES = 107
 ---@param text string?
 ---@return string?
 local function unescape(text)
-  local plain = text and text:gsub("%%(%x%x)", function(hex)
-    return string.char(tonumber(hex, 16))
-  end)
-  return plain ~= "" and plain or nil
+  return text and text ~= "" and percent.decode(text) or nil
 end
 
 ---@param place string
