@@ -6,7 +6,7 @@
 ---@field supervisor scope.Supervisor? needed if any of the Lua is the app's
 ---@field audit scope.Audit? a server's
 ---@field policies session.Policies? a server's, which remember their decisions
----@field sandboxes server.Sandboxes? without it, an execution is given its sandbox
+---@field sandboxes execution.Sandboxes? a server's, which are built ahead
 ---@field pools table<string, pool.Pool>? of its deployment, for `sandboxes`
 ---@field is_server boolean? it keeps output and files for its clients, and calls `record_result` itself
 

@@ -20,7 +20,7 @@ local function cpu_seconds()
   return usage.utime.sec + usage.stime.sec + (usage.utime.usec + usage.stime.usec) / 1e6
 end
 
----@param sandboxes server.Sandboxes
+---@param sandboxes execution.Sandboxes
 ---@param pools table<string, pool.Pool>
 ---@return string
 local function pool_families(sandboxes, pools)

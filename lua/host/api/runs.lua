@@ -62,7 +62,7 @@ local function start_run(request, session, commits)
     errors.raise("too_many_runs", message:format(shell.MAX_QUEUED_RUNS))
   end
   local timeout_s, limit_s =
-    wanted.timeout_s or session.default_run_timeout_s, session.blueprint.decision.limits.timeout_s
+    wanted.timeout_s or session.default_run_timeout_s, session.config.decision.limits.timeout_s
   if limit_s and (timeout_s == 0 or timeout_s > limit_s) then
     timeout_s = limit_s
   end

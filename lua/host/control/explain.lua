@@ -57,7 +57,7 @@ function M.ask(question, served, server, session)
     rules = server.rules,
     store = server.store,
     workspace = session and session.request.workspaces[1],
-    blueprint = session and session.blueprint,
+    blueprint = session and session.config,
     is_unbounded = question.kind == nil or question.kind == "diff",
   }
   local encoded, problem = errors.catch(function()

@@ -46,12 +46,12 @@ end
 M.session = {}
 
 function M.session.plan(session)
-  local decision = session.blueprint.decision
+  local decision = session.config.decision
   return plan_of(session.request.profile, decision.profile, decision.limits)
 end
 
 function M.session.environment(session)
-  return session.blueprint.spec.environment
+  return session.config.spec.environment
 end
 
 function M.session.processes(session)
@@ -59,13 +59,13 @@ function M.session.processes(session)
 end
 
 function M.session.mounts(session)
-  local view, roles = session.blueprint.view, {}
+  local view, roles = session.config.view, {}
   for _, masks in ipairs({ view.masks, view.share_masks }) do
     for _, path in ipairs(masks) do
       roles[path] = "hidden"
     end
   end
-  for _, share in ipairs(session.blueprint.shares) do
+  for _, share in ipairs(session.config.shares) do
     roles[share.target] = share.workspace and "workspace" or "bind of " .. share.source
   end
   local mounts = through_root(session.sandbox, procfs.mounts)

@@ -121,11 +121,13 @@ end
 ---@param execution execution.Execution
 function M.build(execution)
   local quota, sandboxes = execution.quota, execution.host.sandboxes
-  if quota.bytes and quota.input_bytes > quota.bytes then
-    execution.sandbox = execution.sandbox or execution.request.open_sandbox(execution.mode)
+  local is_too_large = quota.bytes and quota.input_bytes > quota.bytes
+  if sandboxes and execution.mode == "native" and not is_too_large then
+    return sandboxes:provide(execution, M.private_paths(execution.request))
+  end
+  execution.sandbox = execution.sandbox or execution.request.open_sandbox(execution.mode)
+  if is_too_large then
     execution.sandbox:stop("space_bytes")
-  elseif sandboxes then
-    sandboxes:provide(execution)
   else
     M.prepare(execution.sandbox, execution, quota)
   end

@@ -8,6 +8,8 @@ local handles = require("host.server.handle")
 local json = require("base.json")
 local log = require("base.log")
 local metrics = require("host.server.metrics")
+local modes = require("host.modes")
+local programs = require("sandbox.pool.program")
 local registries = require("host.server.registry")
 local task = require("base.task")
 local uv = require("luv")
@@ -20,7 +22,7 @@ local MAX_UNWRITTEN = 64
 
 ---@class server.ServiceParts
 ---@field deployments deployment.Slot
----@field sandboxes server.Sandboxes
+---@field sandboxes execution.Sandboxes
 ---@field archive server.Archive
 ---@field audit scope.Audit
 ---@field queue server.AdmissionQueue
@@ -93,7 +95,8 @@ function Service:new_execution(submission, deployment)
   request.shown = deployment.policies.shown
   request.environment, request.private_paths = deployment.policies.environment, deployment.private_paths
   function request.open_sandbox(mode, tool)
-    return sandboxes:open(mode, tool)
+    programs.check_descriptors()
+    return modes.open({ spawner = sandboxes.spawner, unavailable = sandboxes.unavailable }, mode, tool)
   end
   return executions.new(request, {
     supervisor = served.supervisor,

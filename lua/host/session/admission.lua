@@ -118,12 +118,12 @@ end
 
 --- Where no mount can be idmapped, only the workspace's owner can change it. So a session that asks for no
 --- ids takes the owner's, if a request could have pinned them.
----@param blueprint session.Blueprint
+---@param config session.Config
 ---@param rules session.Rules
 ---@return string? warning
-function M.adopt_owner(blueprint, rules)
-  local request, source = blueprint.request, blueprint.shares[1].source
-  if not rules.lacks_idmap or request.uid or blueprint.decision.profile.ceiling.pin_ids == false then
+function M.adopt_owner(config, rules)
+  local request, source = config.request, config.shares[1].source
+  if not rules.lacks_idmap or request.uid or config.decision.profile.ceiling.pin_ids == false then
     return nil
   end
   local owner
@@ -164,12 +164,12 @@ local function check_worktree(shares)
   return repository and advice:format(repository)
 end
 
----@param blueprint session.Blueprint
+---@param config session.Config
 ---@return string[]
-function M.warnings(blueprint)
-  local warnings = { unpack(blueprint.request.warnings) }
-  warnings[#warnings + 1] = check_worktree(blueprint.shares)
-  if blueprint.decision.profile.session.tmp == "host" and not blueprint.spec.view.has_host_tmp then
+function M.warnings(config)
+  local warnings = { unpack(config.request.warnings) }
+  warnings[#warnings + 1] = check_worktree(config.shares)
+  if config.decision.profile.session.tmp == "host" and not config.spec.view.has_host_tmp then
     warnings[#warnings + 1] =
       "/tmp is the session's own: without root, sessions could read each other's files in the host's"
   end

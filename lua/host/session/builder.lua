@@ -38,7 +38,7 @@ local REQUESTS_FAULT = {
 }
 
 --- What a session's request comes to.
----@class session.Blueprint
+---@class session.Config
 ---@field request session.Request
 ---@field decision script.Decision
 ---@field spec sandbox.Spec `build` adds what depends on the ids and the uppers, which are settled in between
@@ -122,7 +122,7 @@ end
 ---@param request session.Request
 ---@param rules session.Rules
 ---@param policies session.Policies
----@return session.Blueprint
+---@return session.Config
 function M.design(request, rules, policies)
   local decision = policies:decide_session(request)
   ceiling.check_request(request, decision)
@@ -179,14 +179,14 @@ end
 --- Gives a waiting sandbox its shares, and waits until it is ready. A pinned uid is someone's own, so nothing
 --- runs under it before a session asks for that.
 ---@private
----@param blueprint session.Blueprint
+---@param config session.Config
 ---@param clear_uppers fun()?
 ---@return session.Sandbox?
-function Builder:take_waiting(blueprint, clear_uppers)
-  local spec, view = blueprint.spec, blueprint.view
+function Builder:take_waiting(config, clear_uppers)
+  local spec, view = config.spec, config.view
   if not self.pool or spec.ids or view.is_blind or sharing.create_hidden_path(view) then
     return nil
-  elseif not sharing.may_come_late(blueprint.shares, plans.of(spec, view.common)) then
+  elseif not sharing.may_come_late(config.shares, plans.of(spec, view.common)) then
     return nil
   end
   local queue = self.pool:queue_for(spec, view.common, function()
@@ -210,10 +210,10 @@ function Builder:take_waiting(blueprint, clear_uppers)
 end
 
 ---@private
----@param blueprint session.Blueprint
+---@param config session.Config
 ---@return session.Sandbox
-function Builder:build_whole(blueprint)
-  local spec, view = blueprint.spec, blueprint.view
+function Builder:build_whole(config)
+  local spec, view = config.spec, config.view
   local function build()
     local bases = self.pool and not sharing.create_hidden_path(view) and self.pool:base_namespaces() or nil
     return self.factory:build(spec, view, plans.of(spec, view), { bases = bases, awaited = true })
@@ -241,16 +241,16 @@ local function refuse(sandbox)
   errors.raise(outcome.errno == ENOTSUP and "not_supported" or "unavailable", outcome.failure)
 end
 
----@param blueprint session.Blueprint whose uppers have their names
+---@param config session.Config whose uppers have their names
 ---@param clear_uppers fun()? removes those on disk, which can be made only once
 ---@return session.Sandbox
-function Builder:build(blueprint, clear_uppers)
-  local request, spec = blueprint.request, blueprint.spec
+function Builder:build(config, clear_uppers)
+  local request, spec = config.request, config.spec
   spec.ids = (request.uid or request.gid) and { uid = request.uid, gid = request.gid }
   for _, workspace in ipairs(request.workspaces) do
     spec.refuses_preallocation = spec.refuses_preallocation or workspace.upper ~= nil
   end
-  local sandbox = self:take_waiting(blueprint, clear_uppers) or self:build_whole(blueprint)
+  local sandbox = self:take_waiting(config, clear_uppers) or self:build_whole(config)
   if not sandbox.ready:wait() or sandbox.ended.values then
     refuse(sandbox)
   end

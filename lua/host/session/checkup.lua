@@ -162,8 +162,8 @@ local function open_session(builder, workspace, mode)
   local rules =
     { workspace_roots = { workspace }, private_paths = { pathname.parent(workspace) }, closed_paths = {} }
   local request = session_requests.parse({ workspace = { path = workspace, mode = mode }, share_net = false })
-  local blueprint = builders.design(request, rules --[[@as session.Rules]], lenient_policies())
-  return sessions.start("doctor", blueprint, builder:build(blueprint))
+  local config = builders.design(request, rules --[[@as session.Rules]], lenient_policies())
+  return sessions.start("doctor", config, builder:build(config))
 end
 
 --- Returns what is missing, each with its cause or `true`. Raises if there is no sandbox at all.

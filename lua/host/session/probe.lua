@@ -28,9 +28,9 @@ local function run(registry, workspace, upper)
   local worked, findings = pcall(function()
     local request = session_requests.parse({ workspace = { path = workspace }, share_net = false })
     request.is_probe = true
-    local blueprint = builders.design(request, rules, registry.deployments.current.policies)
-    blueprint.request.workspaces[1].upper = upper
-    local session = sessions.start("probe", blueprint, registry.builder:build(blueprint))
+    local config = builders.design(request, rules, registry.deployments.current.policies)
+    config.request.workspaces[1].upper = upper
+    local session = sessions.start("probe", config, registry.builder:build(config))
     local answer = session:file_call({ type = "directory", path = workspace:sub(2) .. "/written" })
     local problem = session.dead_reason
       or answer.text and "a session cannot write to its workspace: " .. answer.text
@@ -40,7 +40,7 @@ local function run(registry, workspace, upper)
     return {
       problem = problem,
       controls_missing = session.controls_missing,
-      filter_sha256 = crypto.sha256(registry.builder.factory:filter(blueprint.spec)),
+      filter_sha256 = crypto.sha256(registry.builder.factory:filter(config.spec)),
     }
   end)
   if worked then

@@ -187,7 +187,7 @@ function Registry:disk_limit(session)
   if session.request.persist then
     return wanted or math.min(M.DEFAULT_UPPER_BYTES, self.upper_max_bytes), "persist.max_size_bytes"
   end
-  local of_profile = tonumber(session.blueprint.decision.profile.session.upper_bytes) or math.huge
+  local of_profile = tonumber(session.config.decision.profile.session.upper_bytes) or math.huge
   if wanted and wanted <= of_profile then
     return wanted, "persist.max_size_bytes"
   elseif of_profile <= self.upper_max_bytes then
@@ -219,23 +219,22 @@ end
 
 --- A record and its uppers are made side by side. A crash in between leaves what the next start removes.
 ---@private
----@param blueprint session.Blueprint
+---@param config session.Config
 ---@param record session.UpperRecord?
 ---@return session.Sandbox
-function Registry:build(blueprint, record)
+function Registry:build(config, record)
   if not record then
-    return self.builder:build(blueprint)
+    return self.builder:build(config)
   end
   self:check_room()
-  local id, recording = record.session_id, self.uppers:begin(record, blueprint.request.persist ~= nil)
-  local built, sandbox = pcall(self.builder.build, self.builder, blueprint, function()
+  local id, recording = record.session_id, self.uppers:begin(record, config.request.persist ~= nil)
+  local built, sandbox = pcall(self.builder.build, self.builder, config, function()
     self.uppers:clear(id)
   end)
   local saved, problem = recording:wait()
   if built and saved then
     return sandbox
   elseif built then
-    sandbox.shell:close()
     sandbox:close()
   end
   self.uppers:remove(id, "its session did not start")
@@ -250,20 +249,20 @@ end
 function Registry:start(id, request, deployment)
   local audit = not request.is_probe and self.audit
   local scope = audit and scopes.new(id, request, deployment:find(request.app), audit) or nil
-  local blueprint = builders.design(request, self.rules, deployment.policies)
+  local config = builders.design(request, self.rules, deployment.policies)
   local since = #overlaid(request) > 0 and overlays.next_file_time() or process.file_time()
   local origin = { since = since, app = deployment.policies:app_id(request.app), mounts = {} }
-  for index, share in ipairs(blueprint.shares) do
+  for index, share in ipairs(config.shares) do
     origin.mounts[index] = share.target
   end
   local record = self:name_uppers(id, request, origin)
   if record and origin.app then
     record.app_directory = deployment:find(origin.app).app.directory
   end
-  local warnings = admission.warnings(blueprint)
-  warnings[#warnings + 1] = admission.adopt_owner(blueprint, self.rules)
+  local warnings = admission.warnings(config)
+  warnings[#warnings + 1] = admission.adopt_owner(config, self.rules)
   warnings[#warnings + 1] = self:keeps_in_memory(request) and IN_MEMORY or nil
-  local session = sessions.start(id, blueprint, self:build(blueprint, record), function()
+  local session = sessions.start(id, config, self:build(config, record), function()
     self:close(id, "it was idle")
   end)
   session.scope, self.last_number = scope, self.last_number + 1

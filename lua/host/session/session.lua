@@ -17,7 +17,7 @@ local WATCHED_LIMITS = { memory = "max_memory_bytes", processes = "max_processes
 ---@class session.Session: changes.Session
 ---@field id string
 ---@field request session.Request with every default filled in
----@field blueprint session.Blueprint
+---@field config session.Config
 ---@field workspaces session.Workspace[]
 ---@field default_run_timeout_s integer
 ---@field controls_missing string[]
@@ -134,14 +134,14 @@ end
 function Session:settle_shell()
   function self.sandbox.on_exceeded(name)
     local key = WATCHED_LIMITS[name]
-    local value = limits.format(key, self.blueprint.decision.limits[key])
+    local value = limits.format(key, self.config.decision.limits[key])
     self.shell:stop_for_limit(
       ("%s: the session passed its limit of %s (%s)"):format(limits.codes[key], value, key)
     )
   end
   self.shell:settle({
     directory = self.workspaces[1].path,
-    decision = self.blueprint.decision,
+    decision = self.config.decision,
     has_network = self.request.share_net,
     on_busy = function(busy)
       self.last_run_at_ms = clock.now_ms()
@@ -162,18 +162,18 @@ end
 
 --- Takes over a sandbox that is ready.
 ---@param id string
----@param blueprint session.Blueprint
+---@param config session.Config
 ---@param sandbox session.Sandbox
 ---@param on_idle fun()?
 ---@return session.Session
-function M.start(id, blueprint, sandbox, on_idle)
+function M.start(id, config, sandbox, on_idle)
   local now_ms = clock.now_ms()
   local session = setmetatable({
     id = id,
-    request = blueprint.request,
-    blueprint = blueprint,
-    workspaces = blueprint.request.workspaces,
-    default_run_timeout_s = blueprint.request.run_timeout_s,
+    request = config.request,
+    config = config,
+    workspaces = config.request.workspaces,
+    default_run_timeout_s = config.request.run_timeout_s,
     controls_missing = sandbox.ready:wait().controls_missing,
     created_at_ms = now_ms,
     last_run_at_ms = now_ms,

@@ -1,12 +1,10 @@
---- Where a served execution gets its sandbox: from its app's pool, or else built on the spot.
+--- Where a served execution gets a native sandbox: from its app's pool, or else built on the spot.
 local command = require("host.execution.command")
 local errors = require("base.errors")
 local factories = require("sandbox.pool.factory")
 local layout = require("host.execution.layout")
-local modes = require("host.modes")
 local plans = require("sandbox.plan")
 local pools = require("sandbox.pool.pool")
-local preparation = require("host.execution.preparation")
 local programs = require("sandbox.pool.program")
 local specs = require("sandbox.spec")
 local task = require("base.task")
@@ -19,7 +17,9 @@ local MAX_WAIT_S = 2
 local MAX_CARRIED_BYTES = 64 * 1024
 local DIRECTORIES = { layout.WORK, layout.OUT, layout.LOGS }
 
----@class server.Sandboxes: modes.Source
+---@class execution.Sandboxes
+---@field spawner sandbox.Spawner?
+---@field unavailable string? why there is no spawner
 ---@field starts table<string, integer> how many executions got each sort of sandbox
 ---@field factory pool.SandboxFactory?
 ---@field private pool_size integer
@@ -29,7 +29,7 @@ Sandboxes.__index = Sandboxes
 ---@param spawner sandbox.Spawner?
 ---@param unavailable string?
 ---@param pool_size integer
----@return server.Sandboxes
+---@return execution.Sandboxes
 function M.new(spawner, unavailable, pool_size)
   return setmetatable({
     spawner = spawner,
@@ -38,15 +38,6 @@ function M.new(spawner, unavailable, pool_size)
     factory = spawner and factories.new(spawner, true),
     starts = { cold = 0, pooled = 0, warm = 0, template = 0 },
   }, Sandboxes)
-end
-
---- A sandbox that is not built yet.
----@param mode string
----@param tool docker.Job?
----@return sandbox.Sandbox
-function Sandboxes:open(mode, tool)
-  programs.check_descriptors()
-  return modes.open(self, mode, tool)
 end
 
 --- Waits for a sandbox that was built ahead, and gives its writable space the size that the inputs need.
@@ -89,8 +80,9 @@ end
 --- Each app has a pool of its own, which belongs to its deployment and ends with it.
 ---@private
 ---@param execution execution.Execution
+---@param private_paths string[]
 ---@return pool.Queue
-function Sandboxes:queue_for(execution)
+function Sandboxes:queue_for(execution, private_paths)
   local request, decision = execution.request, execution.decision
   local by_app, app_id = assert(execution.host.pools), request.app.id
   by_app[app_id or ""] = by_app[app_id or ""]
@@ -101,7 +93,7 @@ function Sandboxes:queue_for(execution)
       refill_delay_ms = 50,
       max_idle_ms = 10 * 60 * 1000,
     })
-  local spec = specs.for_program(decision, preparation.private_paths(request), DIRECTORIES)
+  local spec = specs.for_program(decision, private_paths, DIRECTORIES)
   spec.warm_python = request.program and { preload = decision.profile.preload }
   return by_app[app_id or ""]:queue_for(spec, views.current(spec), function()
     return programs.new(spec, {
@@ -115,9 +107,10 @@ end
 
 ---@private
 ---@param execution execution.Execution
+---@param queue pool.Queue
 ---@return pool.Sandbox
-function Sandboxes:obtain(execution)
-  local queue, size = self:queue_for(execution), execution.quota
+function Sandboxes:obtain(execution, queue)
+  local size = execution.quota
   local sandbox = queue:take(size)
   if sandbox then
     execution.sandbox = sandbox
@@ -133,12 +126,10 @@ end
 
 --- Gives an execution, whose decision and quota are known, a sandbox that is ready or on its way there.
 ---@param execution execution.Execution
-function Sandboxes:provide(execution)
-  if execution.mode ~= "native" then
-    execution.sandbox = self:open(execution.mode)
-    return preparation.prepare(execution.sandbox, execution, execution.quota)
-  end
-  local sandbox, files = self:obtain(execution), layout.OUT .. "/" .. execution.files_folder
+---@param private_paths string[]
+function Sandboxes:provide(execution, private_paths)
+  local sandbox = self:obtain(execution, self:queue_for(execution, private_paths))
+  local files = layout.OUT .. "/" .. execution.files_folder
   execution.sandbox = sandbox
   sandbox.is_warm = sandbox.start_method == "warm" or sandbox.start_method == "template"
   sandbox.init_files = { folders = { files:match("^(.*)/"), files }, files = carried_programs(execution) }
