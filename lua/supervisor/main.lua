@@ -164,7 +164,7 @@ end
 ---@param request {operation: string, question: table} see `supervisor.dry_run`
 ---@param fds native.Fd[]? the store's directory
 ---@return any
-function handlers.rehearse(request, fds)
+function handlers.dry_run(request, fds)
   keep_store(fds and fds[1])
   if request.question.agent then
     load_agent(request.question.agent)

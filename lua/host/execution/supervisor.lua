@@ -260,13 +260,13 @@ function Supervisor:describe(agent, context)
   return self:request("describe", { agent = agent, context_json = assert(json.encode(context)) })
 end
 
---- Calls a function of `supervisor.rehearsal`.
+--- Calls a function of `supervisor.dry_run`.
 ---@param operation string
 ---@param question table
 ---@param fds native.Fd[]?
 ---@return any
-function Supervisor:rehearse(operation, question, fds)
-  return self:request("rehearse", { operation = operation, question = question }, fds)
+function Supervisor:dry_run(operation, question, fds)
+  return self:request("dry_run", { operation = operation, question = question }, fds)
 end
 
 --- Makes a call in an execution that was attached with `is_direct`. See `supervisor.direct`.

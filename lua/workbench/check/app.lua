@@ -122,7 +122,7 @@ end
 ---@return execution.Supervisor
 local function start_supervisor(findings, app)
   local supervisor = supervisors.new(app)
-  local faults = attempt(findings, supervisor.rehearse, supervisor, "overrides", {})
+  local faults = attempt(findings, supervisor.dry_run, supervisor, "overrides", {})
   for _, fault in ipairs(faults or {}) do
     findings:add("error", fault)
   end
@@ -150,7 +150,7 @@ end
 local function check_named_profile(findings, request, name)
   local agent = request.app.descriptor.agents.main and "main" or next(request.app.descriptor.agents)
   request = with(request, { profile = name, agent = agent })
-  local inspection = request.supervisor:rehearse("inspect", { plan = subjects.question(request, "session") })
+  local inspection = request.supervisor:dry_run("inspect", { plan = subjects.question(request, "session") })
   local is_session = inspection.decision and subjects.is_for_sessions(inspection.decision)
   return profiles.check(findings, request, is_session and "session" or "execution")
 end
@@ -222,7 +222,7 @@ end
 local function check_tools(findings, app, supervisor)
   local count = 0
   for name in pairs(app.descriptor.agents) do
-    local tools, problem = errors.catch(supervisor.rehearse, supervisor, "tools", { agent = name })
+    local tools, problem = errors.catch(supervisor.dry_run, supervisor, "tools", { agent = name })
     if tools then
       descriptor_risks.tools(findings, app, name, tools)
       count = count + #tools
@@ -236,7 +236,7 @@ local function check_tools(findings, app, supervisor)
   end
   for namespace, service in pairs(app.descriptor.services or {}) do
     if app.sources[service.ref or ""] then
-      attempt(findings, supervisor.rehearse, supervisor, "service", { namespace = namespace })
+      attempt(findings, supervisor.dry_run, supervisor, "service", { namespace = namespace })
     end
   end
   return count

@@ -97,7 +97,7 @@ end
 ---@param findings checking.Findings
 ---@param app app.App
 ---@param agent string
----@param tools rehearsal.Tool[]
+---@param tools dry_run.Tool[]
 function M.tools(findings, app, agent, tools)
   local budget, has_cost = app.descriptor.agents[agent].budget or {}, false
   for _, tool in ipairs(tools) do

@@ -71,7 +71,7 @@ end
 ---@return script.Decision? decision
 function M.check(findings, request, kind)
   local question = subjects.question(request, kind)
-  local inspection = request.supervisor:rehearse("inspect", { plan = question })
+  local inspection = request.supervisor:dry_run("inspect", { plan = question })
   local decision, file = inspection.decision, question.profile
   file = file:find("/") and file or "profiles/" .. file .. ".lua"
   for _, fault in ipairs(inspection.faults) do

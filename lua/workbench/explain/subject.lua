@@ -41,7 +41,7 @@ local SOME_UID = 2 ^ 31 - 2
 ---@field fix string?
 ---@field code string? of a tool call's denial
 ---@field details table?
----@field checks rehearsal.Check[]? further rules that bear on it
+---@field checks dry_run.Check[]? further rules that bear on it
 
 ---@class explain.Subject: explain.Request
 ---@field kind "execution"|"session"
@@ -86,7 +86,7 @@ end
 ---@param question script.PlanQuestion
 ---@return script.Decision
 local function decide(supervisor, question)
-  return supervisor:rehearse("plan", { plan = question })
+  return supervisor:dry_run("plan", { plan = question })
 end
 
 ---@param decision script.Decision
@@ -312,7 +312,7 @@ end
 ---@param params table? without them, they are not checked
 ---@return explain.Answer
 function Subject:call(tool_id, params)
-  local verdict = self.supervisor:rehearse("judge", {
+  local verdict = self.supervisor:dry_run("judge", {
     agent = self.agent,
     context_json = assert(json.encode(self.context)),
     tool_id = tool_id,
