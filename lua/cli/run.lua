@@ -55,12 +55,10 @@ end
 --- Keeps the sandbox that was begun, or swaps it for that of another mode.
 ---@param run cli.Run
 ---@param request execution.Request
+---@param modes modes.Modes
 ---@return sandbox.Sandbox
-local function settle_sandbox(run, request)
+local function settle_sandbox(run, request, modes)
   local decisions = require("host.execution.decision")
-  function request.open_sandbox(mode, tool)
-    return require("host.modes").open(run, mode, tool)
-  end
   local mode = decisions.mode(request)
   local is_swapped = mode == "local" or decisions.is_remote(mode)
   local keeps_spawner = has_native_tool(request) and not decisions.is_remote(mode)
@@ -72,7 +70,7 @@ local function settle_sandbox(run, request)
   end
   if is_swapped then
     local unused = run.sandbox
-    run.sandbox = request.open_sandbox(mode)
+    run.sandbox = modes:open(mode)
     if unused then
       unused:close()
     end
@@ -125,12 +123,14 @@ local function execute(run, arguments)
     end
   end)
   local request = requests.read(run.options, program)
-  local sandbox = settle_sandbox(run, request)
+  local modes = require("host.modes").new({ spawner = run.spawner, unavailable = run.unavailable })
+  local sandbox = settle_sandbox(run, request, modes)
   if request.app.id or next(request.app.sources) then
     run.supervisor = require("host.execution.supervisor").new(request.app)
   end
 
-  local execution = require("host.execution.execution").new(request, { supervisor = run.supervisor }, sandbox)
+  local host = { modes = modes, supervisor = run.supervisor }
+  local execution = require("host.execution.execution").new(request, host, sandbox)
   execution:prepare() -- the last of the caller's files are read here, and no thread has started yet
   drop_capabilities(execution)
   local result = execution:run()

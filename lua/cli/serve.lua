@@ -9,14 +9,15 @@ local deployments = require("host.deployment")
 local errors = require("base.errors")
 local events = require("host.control.events")
 local log = require("base.log")
+local modes = require("host.modes")
 local probe = require("host.session.probe")
 local process = require("native.process")
 local registries = require("host.session.registry")
 local reloaders = require("host.control.reload")
 local routes = require("host.api.routes")
 local sandboxes = require("host.execution.sandboxes")
+local server_executions = require("host.server.executions")
 local servers = require("host.api.server")
-local services = require("host.server.service")
 local setups = require("cli.serve_setup")
 local subcommand = require("cli.subcommand")
 local task = require("base.task")
@@ -108,11 +109,12 @@ function M.start(options)
     log.error("task_failed", { message = errors.message_of(problem), traceback = traceback })
   end)
 
-  local executions = services.new({
+  local executions = server_executions.new({
     deployments = slot,
     audit = audit,
     archive = archives.open(setup.store, options.retention),
     queue = admission_queue.new(options.max_executions, options.max_queued),
+    modes = modes.new({ spawner = spawner, unavailable = setup.unavailable, is_server = true }),
     sandboxes = sandboxes.new(spawner, setup.unavailable, options.pool_size),
   })
   local context = {
@@ -124,7 +126,7 @@ function M.start(options)
     token = setup.token,
   }
   local owner =
-    { sessions = sessions, executions = executions, store = setup.store, events = events.new(executions) }
+    { sessions = sessions, executions = executions, store = setup.store, events = events.new(audit) }
   context.events = owner.events
   owner.reloader = reloaders.new(options.app, owner)
   reloader_is_ready:resolve(owner.reloader)

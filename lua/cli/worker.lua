@@ -71,9 +71,7 @@ local function work(worker, arguments)
     end
   start_spawner(worker, options.id ~= nil or options.combined)
   errors.check("sandbox_failed", process.drop_privileges())
-  worker.remote = require("host.remote.worker").new(link, function(mode, tool)
-    return modes.open(worker, mode, tool)
-  end)
+  worker.remote = require("host.remote.worker").new(link, modes.new(worker))
   worker.remote:run()
 end
 

@@ -14,7 +14,7 @@ local M = {}
 ---@field project string?
 ---@field user string?
 ---@field execution string?
----@field session string?
+---@field session string? an id, or its start
 ---@field tool string?
 ---@field outcome string?
 ---@field code string?
@@ -41,7 +41,7 @@ local CONDITIONS = {
   project = "project = ?",
   user = "user = ?",
   execution = "it.execution_id = ?",
-  session = "it.execution_id = '" .. inbox.SESSION_PREFIX .. "' || ?",
+  session = "instr(it.execution_id, '" .. inbox.SESSION_PREFIX .. "' || ?) = 1",
   tool = "tool_id = ?",
   outcome = "coalesce(outcome, 'unknown') = ?",
   code = "it.code = ?",

@@ -3,6 +3,7 @@
 
 --- What an execution works with. A server shares these between executions.
 ---@class execution.Host
+---@field modes modes.Modes opens a sandbox that is not built ahead
 ---@field supervisor scope.Supervisor? needed if any of the Lua is the app's
 ---@field audit scope.Audit? a server's
 ---@field policies session.Policies? a server's, which remember their decisions
@@ -27,7 +28,6 @@
 ---@field inputs execution.Input[]
 ---@field references table<string, string>? a key in the hosting for each input that can be pulled
 ---@field hosting execution.Hosting?
----@field open_sandbox fun(mode: string, tool: docker.Job?): sandbox.Sandbox see `host.modes`
 ---@field contract execution.Declared[]
 ---@field keeps_from_work (fun(name: string): boolean)? undeclared files of the current directory to keep
 ---@field out {directory: native.Fd, owner: {uid: integer, gid: integer}?}?

@@ -50,7 +50,7 @@ def test_lists_each_run_with_its_outcome(server):
     ]
     assert (runs[0]["run_id"], runs[0]["session_id"]) == (first.last["run_id"], session.id)
     assert columns(audit(server, "runs", "--outcome", "unknown"), "command") == [("sleep 60",)]
-    assert columns(audit(server, "runs", "--session", other.id), "command") == [("# " + "é" * 1023,)]
+    assert columns(audit(server, "runs", "--session", other.id[:8]), "command") == [("# " + "é" * 1023,)]
     assert "echo one" in try_audit(server, "runs").stdout
 
 

@@ -1,16 +1,19 @@
 """A session with an agent calls tools as an execution does: the same checks, grants, budgets and audit."""
 
+import http.client
 import json
 import os
 import shlex
 import signal
+import socket
 import textwrap
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from executing import execute
-from harness import wait_until
+from harness import scaled, wait_until
 from running import BackgroundRun
 from serving import Server, Session
 from test_governance import SHOP, TOOLS
@@ -175,6 +178,21 @@ def test_calls_runs_and_commits_are_in_the_audit_under_the_user(server):
     session.delete()
     wait_until(lambda: audit(server, "sessions")[0]["end_reason"], "its end is on record")
     assert columns(audit(server, "sessions", "--user", "ann"), "tool_calls", "tool_cost") == [(2, 0.1)]
+
+
+def test_the_servers_owner_can_watch_a_sessions_calls(server):
+    earlier = server.session(agent="main", context=user("ann"))
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(scaled(30))
+        connection.connect(str(server.state / "airlock.sock"))
+        connection.sendall(b"GET /control/events HTTP/1.1\r\nHost: airlock\r\n\r\n")
+        with closing(http.client.HTTPResponse(connection)) as events:
+            events.begin()
+            assert json.loads(events.readline())["type"] == "watching"
+            for session in (earlier, server.session(agent="main")):
+                refusal(session, "shop.restock")
+                event = json.loads(events.readline())
+                assert (event["type"], event["execution_id"]) == ("tool_denied", f"session@{session.id}")
 
 
 def test_a_live_sessions_evidence_does_not_expire(server, airlock):

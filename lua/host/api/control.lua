@@ -47,7 +47,7 @@ local EXPLAIN = {
 
 ---@class api.ControlContext
 ---@field sessions session.Registry
----@field executions server.Service
+---@field executions server.Executions
 ---@field store scope.Store
 ---@field reloader control.Reloader
 ---@field events control.Events
@@ -130,9 +130,9 @@ end
 
 HANDLERS["GET /executions/{id}/{part}"] = function(request, context)
   local look = inspection.execution[request.params.part] or errors.invalid("there is no such part")
-  local job = context.executions.registry:find(request.params.id)
+  local handle = context.executions.by_id[request.params.id]
     or errors.raise("execution_not_found", "only its evidence is left")
-  reply(request, look(job --[[@as server.Handle]]))
+  reply(request, look(handle --[[@as server.Handle]]))
 end
 
 HANDLERS["POST /tools"] = function(request, context)

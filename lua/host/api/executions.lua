@@ -29,17 +29,17 @@ end
 ---@param context api.Context
 ---@return api.Route[]
 function M.routes(context)
-  local service = context.executions
+  local executions = context.executions
 
   ---@return server.Handle
   local function find(request)
     local id = request.params.id
-    return submissions.is_id(id) and service:find(id)
+    return submissions.is_id(id) and executions:find(id)
       or error(errors.new("execution_not_found", "there is no such execution"))
   end
 
   local function create(request)
-    local handle, is_repeat = service:submit(submissions.parse(request:json()))
+    local handle, is_repeat = executions:submit(submissions.parse(request:json()))
     local headers =
       { ["X-Airlock-Execution-Id"] = handle.id, ["X-Airlock-Repeated"] = is_repeat and "true" or nil }
     if (request:header("Accept") or ""):lower():find("text/event-stream", 1, true) then
@@ -51,7 +51,7 @@ function M.routes(context)
 
   local function list(request)
     local rows = json.array()
-    for index, handle in ipairs(service.registry:list()) do
+    for index, handle in ipairs(executions:list()) do
       rows[index] = handle:summary()
     end
     request:reply(200, { executions = rows })
@@ -71,7 +71,7 @@ function M.routes(context)
   local function send_artifact(request)
     local handle = find(request)
     local artifact = find_artifact(handle, request.params.name)
-    local file, size = service.archive:open_artifact(handle.id, artifact)
+    local file, size = executions.archive:open_artifact(handle.id, artifact)
     if not file then
       return errors.raise("execution_expired", "the file is no longer in the evidence")
     end
@@ -88,7 +88,7 @@ function M.routes(context)
       return schemas.empty_as_absent(request:query(name))
     end
     local portable = errors.check("bad_input", contexts.parse(given("context") or "{}", "context"))
-    request:reply_json(service:describe_tools(given("app"), given("agent") or "main", portable))
+    request:reply_json(executions:describe_tools(given("app"), given("agent") or "main", portable))
   end
 
   return {

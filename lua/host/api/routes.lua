@@ -18,7 +18,7 @@ local MODULES = {
 ---@field changes session.Commits
 ---@field diff_max_bytes number
 ---@field findings session.Findings
----@field executions server.Service
+---@field executions server.Executions
 ---@field events control.Events
 ---@field token string
 

@@ -9,15 +9,15 @@ local MAX_BACKLOG_BYTES = 1024 * 1024
 local SHOWN = { tool_begin = true, tool_end = true, tool_denied = true }
 
 ---@class control.Events
----@field private executions server.Service
+---@field private audit scope.Audit
 ---@field private watchers table<fun(event: table?), true>
 local Events = {}
 Events.__index = Events
 
----@param executions server.Service
+---@param audit scope.Audit
 ---@return control.Events
-function M.new(executions)
-  return setmetatable({ executions = executions, watchers = {} }, Events)
+function M.new(audit)
+  return setmetatable({ audit = audit, watchers = {} }, Events)
 end
 
 ---@param event table? nil ends every stream
@@ -32,12 +32,11 @@ function Events:has_watchers()
   return next(self.watchers) ~= nil
 end
 
----@param handle server.Handle
+---@param scope scope.Scope
 ---@param event scope.Event
 ---@return table
-local function with_origin(handle, event)
-  local summary = handle:summary()
-  local told = { execution_id = handle.id, app = summary.app, agent = summary.agent, user = summary.user }
+local function with_origin(scope, event)
+  local told = { execution_id = scope.id, app = scope.app.id, agent = scope.agent, user = scope.record.user }
   for key, value in pairs(event) do
     told[key] = value
   end
@@ -61,9 +60,9 @@ function Events:serve(request)
   end
   local stream = request:stream(200, { ["Content-Type"] = "application/x-ndjson" })
   self.watchers[watcher] = true
-  local unwatch = self.executions:watch(function(handle, event)
+  local unwatch = self.audit:watch(function(scope, event)
     if SHOWN[event.type] then
-      watcher(bytes > MAX_BACKLOG_BYTES and event or with_origin(handle, event))
+      watcher(bytes > MAX_BACKLOG_BYTES and event or with_origin(scope, event))
     end
   end)
   task.start(function()

@@ -99,45 +99,45 @@ function M.session.usage(session)
   return usage
 end
 
----@type table<string, fun(job: server.Handle): table>
+---@type table<string, fun(handle: server.Handle): table>
 M.execution = {}
 
----@param job server.Handle
+---@param handle server.Handle
 ---@return sandbox.Sandbox?
-local function sandbox_of(job)
-  local execution = job.execution
+local function sandbox_of(handle)
+  local execution = handle.execution
   return execution and execution.uid and not execution.outcome and not execution.failure and execution.sandbox
     or nil
 end
 
-function M.execution.plan(job)
-  local details = job:inspect()
+function M.execution.plan(handle)
+  local details = handle:inspect()
   return plan_of(details.profile, details.plan, details.limits)
 end
 
 --- Airlock's own variables are known only while it runs.
-function M.execution.environment(job)
-  if not sandbox_of(job) then
-    return job:inspect().environment or {}
+function M.execution.environment(handle)
+  if not sandbox_of(handle) then
+    return handle:inspect().environment or {}
   end
   local environment = {}
-  for _, variable in ipairs(require("host.execution.command").of(job.execution).variable) do
+  for _, variable in ipairs(require("host.execution.command").of(handle.execution).variable) do
     local name, value = variable:match("^([^=]*)=(.*)$")
     environment[name] = name == "AIRLOCK_BRIDGE_TOKEN" and "[hidden]" or value
   end
   return environment
 end
 
-function M.execution.processes(job)
-  return through_root(sandbox_of(job), procfs.processes)
+function M.execution.processes(handle)
+  return through_root(sandbox_of(handle), procfs.processes)
 end
 
-function M.execution.mounts(job)
-  return through_root(sandbox_of(job), procfs.mounts)
+function M.execution.mounts(handle)
+  return through_root(sandbox_of(handle), procfs.mounts)
 end
 
-function M.execution.usage(job)
-  return job:inspect().usage
+function M.execution.usage(handle)
+  return handle:inspect().usage
 end
 
 return M

@@ -21,7 +21,7 @@ local M = {}
 ---@class control.ReloaderParts
 ---@field store scope.Store
 ---@field sessions session.Registry
----@field executions server.Service
+---@field executions server.Executions
 ---@field events control.Events
 
 ---@class control.Reloader: control.ReloaderParts

@@ -169,15 +169,25 @@ function Execution:launch(readiness)
 end
 
 --- Between the launch and the end.
+---@private
 ---@return boolean?
 function Execution:is_running()
   return self.is_launched and not self.outcome and not self.failure
 end
 
+--- What the program has printed and used so far. CPU time and memory are as the monitor last saw them.
+---@return native.Outcome?
+function Execution:progress()
+  if self.outcome then
+    return self.outcome.started and self.outcome or nil
+  end
+  return self:is_running() and self.sandbox:progress() or nil
+end
+
 ---@private
 function Execution:report_output()
   if self.scope.is_watched and self:is_running() and not self.end_of_output then
-    self.end_of_output = require("host.execution.live").report_output(self.sandbox, self.scope)
+    self.end_of_output = self.scope:announce_output(self.sandbox)
   end
 end
 

@@ -125,7 +125,7 @@ function M.build(execution)
   if sandboxes and execution.mode == "native" and not is_too_large then
     return sandboxes:provide(execution, M.private_paths(execution.request))
   end
-  execution.sandbox = execution.sandbox or execution.request.open_sandbox(execution.mode)
+  execution.sandbox = execution.sandbox or execution.host.modes:open(execution.mode)
   if is_too_large then
     execution.sandbox:stop("space_bytes")
   else

@@ -141,7 +141,7 @@ end
 ---@param status "queued"|"running"
 ---@return execution.Result
 function M.so_far(execution, status)
-  local result, progress = blank(execution.id), require("host.execution.live").progress(execution)
+  local result, progress = blank(execution.id), execution:progress()
   if progress then
     add_outcome(result, progress)
   end

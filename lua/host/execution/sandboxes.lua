@@ -18,8 +18,7 @@ local MAX_CARRIED_BYTES = 64 * 1024
 local DIRECTORIES = { layout.WORK, layout.OUT, layout.LOGS }
 
 ---@class execution.Sandboxes
----@field spawner sandbox.Spawner?
----@field unavailable string? why there is no spawner
+---@field private unavailable string? why there is no spawner
 ---@field starts table<string, integer> how many executions got each sort of sandbox
 ---@field factory pool.SandboxFactory?
 ---@field private pool_size integer
@@ -32,7 +31,6 @@ Sandboxes.__index = Sandboxes
 ---@return execution.Sandboxes
 function M.new(spawner, unavailable, pool_size)
   return setmetatable({
-    spawner = spawner,
     unavailable = unavailable,
     pool_size = pool_size,
     factory = spawner and factories.new(spawner, true),

@@ -147,7 +147,7 @@ function Support:run_isolated(call)
   if not self.cancels[call.call_id] then
     return nil, { code = "unavailable", message = "the call has ended" }
   end
-  local sandbox = self.execution.request.open_sandbox(call.mode, preparation.job(self.execution))
+  local sandbox = self.execution.host.modes:open(call.mode, preparation.job(self.execution))
   self.cancels[call.call_id] = function()
     sandbox:stop("cancelled")
   end

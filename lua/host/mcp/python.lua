@@ -101,20 +101,20 @@ local function files_of(archive, result)
   return images, lines
 end
 
----@param service server.Service
+---@param executions server.Executions
 ---@param caller mcp.Caller
 ---@return mcp.Tool
-function M.tool(service, caller)
+function M.tool(executions, caller)
   local function describe()
     local context = assert(contexts.parse(caller.context_json, "context"))
-    local catalogue = json.decode(service:describe_tools(nil, caller.agent, context), { max_depth = 200 })
+    local catalogue = json.decode(executions:describe_tools(nil, caller.agent, context), { max_depth = 200 })
     return DESCRIPTION:gsub("\n", " ") .. (catalogue.tools[1] and ABOUT_TOOLS:format(catalogue.python) or "")
   end
 
   local function call(arguments, cancelled)
-    local job = service:submit(submission_of(arguments, caller))
-    local result = json.decode(job:await_for(cancelled), { max_depth = 200 })
-    local images, lines = files_of(service.archive, result)
+    local handle = executions:submit(submission_of(arguments, caller))
+    local result = json.decode(handle:await_for(cancelled), { max_depth = 200 })
+    local images, lines = files_of(executions.archive, result)
     table.insert(lines, 1, result.report_text)
     local text =
       excerpts.report(excerpt_of(result.stdout), excerpt_of(result.stderr), table.concat(lines, "\n"))

@@ -22,7 +22,7 @@ local PRIVATE = tonumber("700", 8)
 ---@class remote.Worker
 ---@field execution execution.Execution? once it may have had effects
 ---@field package link remote.HostLink
----@field package open_sandbox fun(mode: string, tool: docker.Job?): sandbox.Sandbox
+---@field package modes modes.Modes
 ---@field package packer snapshot.Packer
 ---@field private payload remote.Payload
 ---@field private supervisor execution.Supervisor?
@@ -101,7 +101,6 @@ function Worker:request(restored)
     echo = link.echo,
     forward_input = link.forward_input or standard_input ~= nil,
     store = evidences.open_store(link.scratch .. "/state"),
-    open_sandbox = self.open_sandbox,
   }
 end
 
@@ -120,9 +119,9 @@ end
 ---@return sandbox.Sandbox
 function Worker:open_main_sandbox()
   if self.payload.is_split then
-    return self.open_sandbox("docker")
+    return self.modes:open("docker")
   end
-  local sandbox = self.open_sandbox("native") --[[@as sandbox.Native]]
+  local sandbox = self.modes:open("native") --[[@as sandbox.Native]]
   -- Space on disk is named after a leased uid.
   sandbox.pinned_ids = self.payload.decision.profile.workspace_storage ~= "disk" and self.link.ids or nil
   return sandbox
@@ -140,7 +139,8 @@ function Worker:execute(output)
     with_database(request.store, allowances.install, allowance)
   end
   self.supervisor = request.app.id and require("host.execution.supervisor").new(request.app)
-  local execution = executions.new(request, { supervisor = self.supervisor }, self:open_main_sandbox())
+  local host = { modes = self.modes, supervisor = self.supervisor }
+  local execution = executions.new(request, host, self:open_main_sandbox())
   self.execution = execution
   task.start(function()
     link.cancelled:wait()
@@ -191,11 +191,11 @@ function Worker:close()
 end
 
 ---@param link remote.HostLink
----@param open_sandbox fun(mode: string, tool: docker.Job?): sandbox.Sandbox
+---@param modes modes.Modes
 ---@return remote.Worker
-function M.new(link, open_sandbox)
+function M.new(link, modes)
   local packer = require("host.remote.snapshot").start()
-  return setmetatable({ link = link, open_sandbox = open_sandbox, packer = packer }, Worker)
+  return setmetatable({ link = link, modes = modes, packer = packer }, Worker)
 end
 
 return M

@@ -1,4 +1,5 @@
---- A server's audit records, appended to the inbox in batches and off the loop.
+--- A server's audit records, appended to the inbox in batches and off the loop. Its owner can also watch
+--- the tool calls of every scope as they happen.
 local clock = require("base.clock")
 local inbox = require("store.inbox")
 local log = require("base.log")
@@ -12,6 +13,8 @@ local GATHER_S = 0.01
 ---@class scope.Audit
 ---@field is_failing boolean? the last execution could not be recorded, so the next must be before it runs
 ---@field store scope.Store
+---@field watchers table<fun(scope: scope.Scope, event: scope.Event), true>
+---@field attached table<scope.Scope, true> those that a supervisor is serving
 ---@field private records table[] of the next batch, in order
 ---@field private is_listed table<table, true> the same
 ---@field private next_batch task.Future
@@ -24,10 +27,9 @@ Audit.__index = Audit
 ---@param store scope.Store
 ---@return scope.Audit
 function M.new(store)
-  return setmetatable(
-    { store = store, records = {}, is_listed = {}, next_batch = task.future(), is_due = task.future() },
-    Audit
-  )
+  local audit = { store = store, records = {}, is_listed = {}, watchers = {}, attached = {} }
+  audit.next_batch, audit.is_due = task.future(), task.future()
+  return setmetatable(audit, Audit)
 end
 
 ---@private
@@ -75,6 +77,19 @@ function Audit:append(record, is_urgent)
     task.start(self.write_batches, self)
   end
   return written
+end
+
+--- Reports the tool events of every scope from here on. `watcher` must not wait.
+---@param watcher fun(scope: scope.Scope, event: scope.Event)
+---@return fun() unwatch
+function Audit:watch(watcher)
+  self.watchers[watcher] = true
+  for scope in pairs(self.attached) do
+    scope.supervisor:watch(scope.id)
+  end
+  return function()
+    self.watchers[watcher] = nil
+  end
 end
 
 --- Returns once all that was appended has been written.

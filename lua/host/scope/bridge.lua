@@ -105,7 +105,10 @@ end
 ---@private
 function Bridge:attach()
   local scope, options, fds = self.scope, self.options, self.fds
-  local evidence = scope.evidence
+  local evidence, audit = scope.evidence, scope.audit or { watchers = {}, attached = {} }
+  local function is_watched()
+    return scope.is_watched or next(audit.watchers) ~= nil
+  end
   fds[2] = evidence:open_file(calls.FILE)
   fds[3] = evidence:open_file("logs/supervisor.log")
   fds[4] = evidence:open_directory()
@@ -119,7 +122,7 @@ function Bridge:attach()
       uid = options.uid,
       token = options.token,
       references = tables.sorted_keys(options.references or {}),
-      is_watched = scope.is_watched,
+      is_watched = is_watched(),
       audit_json = assert(json.encode(scope.record, { repair = true })),
       PORTABLE_SPEC_JSON = assert(json.encode(scope.context)),
     },
@@ -129,6 +132,9 @@ function Bridge:attach()
     end,
     on_event = function(event)
       scope:announce(event)
+      for watcher in pairs(audit.watchers) do
+        watcher(scope, event)
+      end
     end,
     on_lost = function(problem)
       self:give_up(problem)
@@ -137,8 +143,9 @@ function Bridge:attach()
       return self:answer(kind, arguments)
     end,
   })
+  audit.attached[scope] = true
   -- A watcher may have come meanwhile.
-  if scope.is_watched then
+  if is_watched() then
     scope.supervisor:watch(scope.id)
   end
 end
@@ -186,6 +193,9 @@ function Bridge:close()
   end
   if self.attaching then
     self.attaching:wait()
+  end
+  if scope.audit then
+    scope.audit.attached[scope] = nil
   end
   scope.supervisor:detach(scope.id)
   if self.support then

@@ -65,7 +65,7 @@ end
 ---@param submission server.Submission
 ---@param app app.App? nil if the server no longer has the one that the submission names
 ---@return server.Fingerprint
-function M.of_order(submission, app)
+function M.of_submission(submission, app)
   local identity, pinned = submission.context.request, app and app.descriptor or {}
   local fingerprint = of_program({
     app = app and app.id or submission.app,

@@ -1,7 +1,6 @@
 --- One execution as a server knows it: waiting, running or finished.
 local clock = require("base.clock")
 local json = require("base.json")
-local live = require("host.execution.live")
 local results = require("host.execution.result")
 local task = require("base.task")
 
@@ -35,6 +34,17 @@ local M = {}
 ---@field private usage table<string, number>?
 local Handle = {}
 Handle.__index = Handle
+
+---@param execution execution.Execution
+---@return table<string, number>
+local function usage_of(execution)
+  local progress = execution:progress() or { wall_us = 0, cpu_us = 0, peak_memory_bytes = 0 }
+  return {
+    wall_ms = progress.wall_us / 1000,
+    cpu_ms = progress.cpu_us / 1000,
+    peak_memory_bytes = progress.peak_memory_bytes,
+  }
+end
 
 ---@param execution execution.Execution
 ---@param number integer
@@ -83,7 +93,7 @@ function Handle:summary()
   if execution then
     facts.status = self.ticket and "queued" or "running"
     facts.profile = execution.profile.name ~= json.null and execution.profile.name or nil
-    facts.uid, facts.wall_ms = execution.uid, live.usage(execution).wall_ms
+    facts.uid, facts.wall_ms = execution.uid, usage_of(execution).wall_ms
     self.decision = execution.decision
   end
   return facts
@@ -99,7 +109,7 @@ function Handle:inspect()
   details.plan = self.decision and self.decision.profile
   details.limits = self.decision and self.decision.limits
   details.environment = self.decision and self.decision.environment
-  details.usage = self.usage or live.usage(self.execution)
+  details.usage = self.usage or usage_of(self.execution)
   return details
 end
 

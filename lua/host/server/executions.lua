@@ -8,9 +8,7 @@ local handles = require("host.server.handle")
 local json = require("base.json")
 local log = require("base.log")
 local metrics = require("host.server.metrics")
-local modes = require("host.modes")
-local programs = require("sandbox.pool.program")
-local registries = require("host.server.registry")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -19,65 +17,55 @@ local M = {}
 local RETRY_AFTER_S = 1
 --- Beyond this many unwritten results, the disk sets the pace.
 local MAX_UNWRITTEN = 64
+local MAX_RECENT, MAX_RECENT_BYTES = 256, 16 * 1024 * 1024
 
----@class server.ServiceParts
+---@class server.ExecutionsParts
 ---@field deployments deployment.Slot
 ---@field sandboxes execution.Sandboxes
+---@field modes modes.Modes
 ---@field archive server.Archive
 ---@field audit scope.Audit
 ---@field queue server.AdmissionQueue
 
----@class server.Service: server.ServiceParts
----@field registry server.Registry
+---@class server.Executions: server.ExecutionsParts
+---@field by_id table<string, server.Handle> those that `list` gives
 ---@field metrics server.Metrics
----@field private unsettled integer those whose evidence is not complete yet
+---@field private unrecorded integer those whose evidence is not complete yet
 ---@field private unwritten integer those of them that have a result
 ---@field private last_number integer
----@field private watchers table<server.Watcher, true>
+---@field private recent {first: integer, last: integer, bytes: integer, [integer]: server.Handle}
 ---@field private drained task.Future? set while stopping
-local Service = {}
-Service.__index = Service
+local Executions = {}
+Executions.__index = Executions
 
----@alias server.Watcher fun(handle: server.Handle, event: scope.Event)
-
----@param parts server.ServiceParts
----@return server.Service
+---@param parts server.ExecutionsParts
+---@return server.Executions
 function M.new(parts)
-  local service = {
-    registry = registries.new(),
-    metrics = metrics.new(),
-    watchers = {},
-  }
-  service.unsettled, service.unwritten, service.last_number = 0, 0, 0
+  local server = { by_id = {}, recent = { first = 1, last = 0, bytes = 0 }, metrics = metrics.new() }
+  server.unrecorded, server.unwritten, server.last_number = 0, 0, 0
   for name, part in pairs(parts) do
-    service[name] = part
+    server[name] = part
   end
-  return setmetatable(service, Service)
+  return setmetatable(server, Executions)
 end
 
+--- Those that are under way, and the most recent of those that have finished.
+---@return server.Handle[] oldest first
+function Executions:list()
+  return tables.values_by(self.by_id, "number")
+end
+
+--- Once its evidence is written, an execution may be forgotten.
 ---@private
 ---@param handle server.Handle
----@param watcher server.Watcher
-function Service:subscribe(handle, watcher)
-  handle:watch(function(event)
-    if self.watchers[watcher] and event.type:find("^tool_") then
-      watcher(handle, event)
-    end
-  end)
-end
-
---- Reports the tool calls and denials of every execution as they happen. `watcher` must not wait.
----@param watcher server.Watcher
----@return fun() unwatch
-function Service:watch(watcher)
-  self.watchers[watcher] = true
-  for _, handle in ipairs(self.registry:list()) do
-    if handle.execution then
-      self:subscribe(handle, watcher)
-    end
-  end
-  return function()
-    self.watchers[watcher] = nil
+function Executions:retire(handle)
+  local recent = self.recent
+  recent.last, recent.bytes = recent.last + 1, recent.bytes + #handle.result_json
+  recent[recent.last] = handle
+  while recent.last - recent.first >= MAX_RECENT or recent.bytes > MAX_RECENT_BYTES do
+    local forgotten = recent[recent.first]
+    recent[recent.first], self.by_id[forgotten.id] = nil, nil
+    recent.first, recent.bytes = recent.first + 1, recent.bytes - #forgotten.result_json
   end
 end
 
@@ -85,8 +73,8 @@ end
 ---@param submission server.Submission
 ---@param deployment deployment.Deployment
 ---@return execution.Execution
-function Service:new_execution(submission, deployment)
-  local served, sandboxes = deployment:find(submission.app), self.sandboxes
+function Executions:new_execution(submission, deployment)
+  local served = deployment:find(submission.app)
   if next(submission.references) and not served.hosting then
     errors.invalid("a hosted input needs an app with 'hosting' in its descriptor")
   end
@@ -94,15 +82,12 @@ function Service:new_execution(submission, deployment)
   request.app, request.hosting, request.store = served.app, served.hosting, self.archive.store
   request.shown = deployment.policies.shown
   request.environment, request.private_paths = deployment.policies.environment, deployment.private_paths
-  function request.open_sandbox(mode, tool)
-    programs.check_descriptors()
-    return modes.open({ spawner = sandboxes.spawner, unavailable = sandboxes.unavailable }, mode, tool)
-  end
   return executions.new(request, {
     supervisor = served.supervisor,
     audit = self.audit,
     policies = deployment.policies,
-    sandboxes = sandboxes,
+    modes = self.modes,
+    sandboxes = self.sandboxes,
     pools = deployment.pools,
     is_server = true,
   })
@@ -114,7 +99,7 @@ end
 ---@param execution execution.Execution
 ---@param result execution.Result
 ---@param result_json string
-function Service:write_evidence(execution, result, result_json)
+function Executions:write_evidence(execution, result, result_json)
   local written, message = execution:record_result(result, result_json)
   if not written then
     log.error("evidence_failed", { execution_id = execution.id, message = message })
@@ -126,7 +111,7 @@ end
 ---@private
 ---@param handle server.Handle
 ---@param deployment deployment.Deployment
-function Service:conduct(handle, deployment)
+function Executions:run(handle, deployment)
   local execution = handle.execution --[[@as execution.Execution]]
   local arrived_ns = uv.hrtime()
   local ticket = self.queue:enter(handle)
@@ -147,16 +132,16 @@ function Service:conduct(handle, deployment)
   if ticket and waits_for_disk then
     self.queue:leave(ticket)
   end
-  self.registry:retire(handle)
-  self.unwritten, self.unsettled = self.unwritten - 1, self.unsettled - 1
-  if self.drained and self.unsettled == 0 then
+  self:retire(handle)
+  self.unwritten, self.unrecorded = self.unwritten - 1, self.unrecorded - 1
+  if self.drained and self.unrecorded == 0 then
     self.drained:resolve()
   end
 end
 
 ---@private
 ---@param app string
-function Service:check_room(app)
+function Executions:check_room(app)
   local queue = self.queue
   if self.drained then
     errors.unavailable("the server is stopping")
@@ -174,12 +159,12 @@ end
 ---@param id string as `submission.is_id` accepts it
 ---@param fingerprint server.Fingerprint? of a request that must repeat the one with this id, or get a 409
 ---@return server.Handle?
-function Service:find(id, fingerprint)
-  local handle = self.registry:find(id)
+function Executions:find(id, fingerprint)
+  local handle = self.by_id[id]
   local result_json = not handle and self.archive:find_result(id)
   local owner_of_expired = not handle and not result_json and self.archive:find_owner(id)
   -- It may have arrived while the disk was asked.
-  handle = handle or self.registry:find(id)
+  handle = handle or self.by_id[id]
   if fingerprint and handle then
     fingerprints.check_repeat(handle.fingerprint, fingerprint)
   elseif fingerprint and result_json then
@@ -196,9 +181,9 @@ end
 --- Starts or queues an execution, unless its id is known. Raises the API's refusals.
 ---@param submission server.Submission which this takes over
 ---@return server.Handle handle, boolean is_repeat
-function Service:submit(submission)
+function Executions:submit(submission)
   local is_loaded, served = pcall(self.deployments.current.find, self.deployments.current, submission.app)
-  local fingerprint = fingerprints.of_order(submission, is_loaded and served.app or nil)
+  local fingerprint = fingerprints.of_submission(submission, is_loaded and served.app or nil)
   local known = submission.id and self:find(submission.id, fingerprint)
   if known then
     return known, true
@@ -206,15 +191,12 @@ function Service:submit(submission)
   local deployment = self.deployments.current
   local execution = self:new_execution(submission, deployment)
   self:check_room(execution.request.app.id or "")
-  self.last_number, self.unsettled = self.last_number + 1, self.unsettled + 1
+  self.last_number, self.unrecorded = self.last_number + 1, self.unrecorded + 1
   local handle = handles.new(execution, self.last_number)
   handle.fingerprint = fingerprint
   execution.evidence:add_file(fingerprints.FILE, fingerprints.encode(fingerprint))
-  for each in pairs(self.watchers) do
-    self:subscribe(handle, each)
-  end
-  self.registry:add(handle)
-  task.start(self.conduct, self, handle, deployment:hold())
+  self.by_id[handle.id] = handle
+  task.start(self.run, self, handle, deployment:hold())
   return handle, false
 end
 
@@ -222,7 +204,7 @@ end
 ---@param agent string
 ---@param context execution.Context
 ---@return string json see `supervisor.catalogue`
-function Service:describe_tools(app_id, agent, context)
+function Executions:describe_tools(app_id, agent, context)
   return self.deployments:using(function(deployment)
     local served = deployment:find(app_id)
     apps.agent(served.app, agent)
@@ -233,14 +215,14 @@ function Service:describe_tools(app_id, agent, context)
 end
 
 --- Cancels every execution, and returns when all evidence is written.
-function Service:stop()
+function Executions:stop()
   self.drained = task.future()
-  local all = self.registry:list()
+  local all = self:list()
   -- Newest first, or a queued one would start in the place of one that was cancelled.
   for index = #all, 1, -1 do
     all[index]:cancel()
   end
-  if self.unsettled > 0 then
+  if self.unrecorded > 0 then
     self.drained:wait()
   end
   self.archive:close()
