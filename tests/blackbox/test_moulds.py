@@ -216,6 +216,23 @@ def test_a_hidden_directory_that_was_replaced_is_still_hidden(start_server, dire
         assert session.output(f"ls {shown}; ls {hidden}").split() == ["former", "hidden"]
 
 
+@pytest.mark.parametrize(
+    "change", ["rmdir etc && mkdir etc", "mv etc former && mkdir etc", "mkdir new && mv -T new etc"]
+)
+def test_a_system_directory_that_a_base_namespace_hides_stays_hidden(
+    start_server, public_directory, directory_in, change
+):
+    shown = directory_in("/var/lib")
+    (shown / "etc").mkdir()
+    paths = f'system_paths = {{ "/usr", "/bin", "/lib", "/lib64", "{shown}" }}'
+    app = app_with(public_directory, f'{paths}, system_hidden = {{ "{shown}/etc" }}')
+    server = start_server("--app", app)
+    moulded_session(server)
+    subprocess.run(f"{change} && touch etc/token open", shell=True, cwd=shown, check=True)
+    for session in (server.session(**PINNED), moulded_session(server)):
+        assert session.output(f"cd {shown}; ls open; ls etc; touch etc/new || echo kept") == "open\nkept"
+
+
 def test_a_mount_that_no_session_shows_leaves_it_alone(start_server, directory_in):
     server = start_server(wrapper=("unshare", "--mount"))
     moulded_session(server)
