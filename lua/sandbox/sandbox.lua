@@ -36,7 +36,7 @@ M.NATIVE_PATHS = {
 ---@field timeout_ms integer?
 ---@field cpu_limit_ms integer?
 ---@field monitor_interval_ms integer?
----@field output_limit number|false
+---@field output_limit integer
 ---@field echo boolean? show the output as it happens
 ---@field forward_input boolean?
 ---@field with_report boolean? the program gets a third stream, on descriptor 3
@@ -72,7 +72,7 @@ end
 
 --- Starts capturing output, and the clock.
 ---@protected
----@param limit number|false
+---@param limit integer
 ---@param echo boolean?
 ---@return native.Fd[] writers for standard output, standard error and the report, which the caller closes
 function Sandbox:open_output(limit, echo)

@@ -44,7 +44,7 @@ function Shim:finish(message)
     or message.timed_out and "deadline"
   outcome.wall_us = self.began_ns and math.floor((uv.hrtime() - self.began_ns) / 1000) or 0
   outcome.cpu_us, outcome.peak_memory_bytes =
-    tonumber(message.cpu_us or 0), tonumber(message.peak_memory_bytes or 0)
+    tonumber(message.cpu_us) or 0, tonumber(message.peak_memory_bytes) or 0
   self.ended:resolve(outcome)
   self.announced:resolve(nil)
   self.ready:resolve(nil)

@@ -1,6 +1,6 @@
---- The part of the store that travels with an execution to a far end: the user's grants, their values, and a
---- slice of their daily budget. The slice is charged before it leaves, so it cannot be spent twice, and what
---- was not used comes back with the record of calls.
+--- The part of the store that is sent with an execution to a remote worker: the user's grants, their values,
+--- and a slice of their daily budget. The slice is charged before it leaves, so it cannot be spent twice, and
+--- what was not used comes back with the record of calls.
 local errors = require("base.errors")
 local owners = require("store.owner")
 local spending = require("store.spending")
@@ -104,7 +104,7 @@ function M.is_empty(allowance)
   return not (allowance.grants[1] or next(allowance.values) or allowance.spent)
 end
 
---- Fills the far end's empty store.
+--- Fills the remote worker's empty store.
 ---@param database store.Database
 ---@param allowance store.Allowance
 function M.install(database, allowance)
@@ -122,7 +122,7 @@ function M.install(database, allowance)
   errors.check("store_failed", database:transaction(statements))
 end
 
---- What the far end's tools did to the values: the new text, or false for one that is gone.
+--- What the remote worker's tools did to the values: the new text, or false for one that is gone.
 ---@param database store.Database
 ---@param allowance store.Allowance
 ---@return table<string, string|false>

@@ -15,7 +15,7 @@ local MAX_SECONDS = 1
 ---@field call_limits policy.Limits
 ---@field caller_environment table<string, string>
 ---@field shown string[]? directories that whoever started Airlock adds to the profile's `read_only`
----@field is_remote boolean? the tools load at a far end
+---@field is_remote boolean? the tools load in a remote worker
 ---@field passthrough policy.Passthrough?
 ---@field default_profile string? what a caller gets who names none; its ceiling bounds the choice
 ---@field mode string? that the caller asked for

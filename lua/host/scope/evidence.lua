@@ -5,6 +5,7 @@ local files = require("native.files")
 local inbox = require("store.inbox")
 local json = require("base.json")
 local location = require("store.location")
+local semaphore = require("base.semaphore")
 local task = require("base.task")
 local terminal = require("base.terminal")
 local uv = require("luv")
@@ -28,7 +29,8 @@ local FILE_MODE = tonumber("644", 8)
 ---@field private id string
 ---@field private folder string
 ---@field private deferred string[] entries that the next write takes along
----@field private writing task.Future? the latest write
+---@field private writes semaphore.Semaphore
+---@field private problem string? of the write that failed
 ---@field private store scope.Store
 ---@field private lines string[] of executor.log
 ---@field private made table<string, true> files that `open_file` has created
@@ -67,7 +69,7 @@ end
 ---@param id string
 ---@return scope.Evidence
 function M.new(store, id)
-  local evidence = { store = store, id = id, lines = {}, made = {}, deferred = {} }
+  local evidence = { store = store, id = id, lines = {}, made = {}, deferred = {}, writes = semaphore.new(1) }
   evidence.folder, evidence.bytes = M.folder_of(id), USUAL_FOLDERS * BLOCK_BYTES
   evidence.path = store.path .. "/" .. evidence.folder
   return setmetatable(evidence, Evidence)
@@ -118,17 +120,14 @@ end
 --- Writes what is deferred. Writes happen in order, and none follows one that has failed.
 ---@return true? written, string? message
 function Evidence:flush()
-  local entries, earlier, writing = self.deferred, self.writing, task.future()
-  self.deferred, self.writing = {}, writing
-  local written, problem = true, nil
-  if earlier then
-    written, problem = earlier:wait()
-  end
-  if written and entries[1] then
-    written, problem = task.await(files.write, self.store.directory, entries)
-  end
-  writing:resolve(written, problem)
-  return written, problem and "in '" .. self.store.path .. "': " .. problem
+  local entries = self.deferred
+  self.deferred = {}
+  self.writes:take(function()
+    if entries[1] and not self.problem then
+      self.problem = select(2, task.await(files.write, self.store.directory, entries))
+    end
+  end)
+  return not self.problem or nil, self.problem and "in '" .. self.store.path .. "': " .. self.problem
 end
 
 ---@private

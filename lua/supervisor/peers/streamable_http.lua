@@ -4,6 +4,7 @@ local errors = require("base.errors")
 local lines = require("base.lines")
 local rpc = require("supervisor.peers.rpc")
 local secrets = require("supervisor.secrets")
+local semaphore = require("base.semaphore")
 local task = require("base.task")
 
 local M = {}
@@ -45,7 +46,7 @@ end
 ---@field package url string
 ---@field package parted task.Future?
 ---@field package cancels table<integer, fun()>
----@field package notified task.Future? the latest message without an answer, which requests must not overtake
+---@field package notifying semaphore.Semaphore
 local Transport = {}
 Transport.__index = Transport
 
@@ -107,20 +108,18 @@ function Transport:post(text, id)
   connection:settle(id, nil, denial_without_answer(response, message))
 end
 
+--- Every message waits for the notifications before it. Requests hold up nothing.
 ---@param text string
 ---@param id integer?
 function Transport:send(text, id)
-  local earlier, posted = self.notified, task.future()
-  self.notified = id and earlier or posted
   self.cancels[id or 0] = function() end
   task.start(function()
-    if earlier then
-      earlier:wait()
-    end
-    if not id or self.cancels[id] then
+    self.notifying:take(function()
+      return not id and self:post(text)
+    end)
+    if id and self.cancels[id] then
       self:post(text, id)
     end
-    posted:resolve()
   end)
 end
 
@@ -181,8 +180,9 @@ function M.attach(connection, app, entry)
   end
   local usable, problem = client.header_lines(headers)
   errors.check("bad_app", usable, problem and ("%s:%d: %s"):format(app.file, entry.line, problem))
-  connection.transport =
-    setmetatable({ connection = connection, url = entry.url, headers = headers, cancels = {} }, Transport)
+  local transport = { connection = connection, url = entry.url, headers = headers, cancels = {} }
+  transport.notifying = semaphore.new(1)
+  connection.transport = setmetatable(transport, Transport)
 end
 
 return M
