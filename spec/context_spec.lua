@@ -1,4 +1,4 @@
-local context = require("host.execution.context")
+local context = require("host.scope.context")
 local json = require("base.json")
 
 local function assert_refused(text, cause)

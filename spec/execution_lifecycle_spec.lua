@@ -1,5 +1,5 @@
 local apps = require("app.loader")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local evidences = require("host.scope.evidence")
 local executions = require("host.execution.execution")
 local fakes = require("spec.fake_sandbox")

@@ -1,5 +1,5 @@
 local addresses = require("relay.redis.address")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local descriptor = require("app.descriptor")
 
 describe("the URL of a Redis server", function()

@@ -1,6 +1,6 @@
 --- `airlock check`: every error in an app or a profile at once, and warnings of what is risky.
 local checking = require("workbench.check.app")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local fs = require("base.fs")
 local json = require("base.json")

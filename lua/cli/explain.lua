@@ -1,6 +1,6 @@
 --- `airlock explain`: a resolved profile, the difference between two, or the answer to one question.
 local apps = require("app.loader")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local fs = require("base.fs")
 local json = require("base.json")
@@ -10,7 +10,7 @@ local state = require("base.state")
 local subcommand = require("cli.subcommand")
 local subjects = require("workbench.explain.subject")
 local suggest = require("policy.suggest")
-local supervisors = require("host.execution.supervisor")
+local supervisors = require("host.scope.supervisor")
 local text = require("workbench.explain.text")
 local uv = require("luv")
 
@@ -80,7 +80,7 @@ local function take_kind(words)
 end
 
 ---@param options table
----@return execution.Context
+---@return scope.Context
 local function read_context(options)
   local context = contexts.read(options.context)
   context.request.user = options.user or context.request.user

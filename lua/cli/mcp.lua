@@ -2,7 +2,7 @@
 local apps = require("app.loader")
 local clients = require("cli.client")
 local clock = require("base.clock")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local fs = require("base.fs")
 local json = require("base.json")
@@ -122,7 +122,7 @@ end
 --- A mistake in how it was started is for the user to see now, and not for the model in every call.
 ---@param deployment deployment.Deployment
 ---@param given table
----@param context execution.Context
+---@param context scope.Context
 local function check_start(deployment, given, context)
   local served = deployment:find()
   local request =
@@ -152,7 +152,7 @@ end
 ---@param server cli.Server
 ---@param given table
 ---@param options cli.ServeOptions
----@param context execution.Context
+---@param context scope.Context
 ---@return mcp.Tool[]
 local function tools_of(server, given, options, context)
   local executions = server.context.executions

@@ -14,7 +14,7 @@ local STATUS_FOR_LIMIT = 137
 
 ---@class cli.Run: modes.Source
 ---@field sandbox sandbox.Sandbox?
----@field supervisor execution.Supervisor?
+---@field supervisor scope.Supervisor?
 ---@field options cli.RunOptions?
 ---@field result execution.Result?
 
@@ -126,7 +126,7 @@ local function execute(run, arguments)
   local modes = require("host.modes").new({ spawner = run.spawner, unavailable = run.unavailable })
   local sandbox = settle_sandbox(run, request, modes)
   if request.app.id or next(request.app.sources) then
-    run.supervisor = require("host.execution.supervisor").new(request.app)
+    run.supervisor = require("host.scope.supervisor").new(request.app)
   end
 
   local host = { modes = modes, supervisor = run.supervisor }

@@ -1,6 +1,6 @@
 --- Turns the options of `airlock run` into a request, reading the files that they name.
 local apps = require("app.loader")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local contract = require("host.execution.contract")
 local errors = require("base.errors")
 local evidence = require("host.scope.evidence")

@@ -1,11 +1,11 @@
 --- `airlock tools`: what an agent can call, for a model's prompt.
 local apps = require("app.loader")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local json = require("base.json")
 local output = require("cli.output")
 local subcommand = require("cli.subcommand")
-local supervisors = require("host.execution.supervisor")
+local supervisors = require("host.scope.supervisor")
 
 local M = {}
 

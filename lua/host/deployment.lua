@@ -2,7 +2,7 @@
 --- under, so another can take its place at any moment.
 local apps = require("app.loader")
 local errors = require("base.errors")
-local policies = require("host.session.policies")
+local policies = require("host.scope.policies")
 local preparation = require("host.execution.preparation")
 local suggest = require("policy.suggest")
 local task = require("base.task")
@@ -11,12 +11,12 @@ local M = {}
 
 ---@class deployment.App
 ---@field app app.App
----@field supervisor execution.Supervisor? absent from what serves a server without apps
+---@field supervisor scope.Supervisor? absent from what serves a server without apps
 ---@field hosting execution.Hosting?
 
 ---@class deployment.Deployment
 ---@field apps app.App[] the first is the default
----@field policies session.Policies
+---@field policies scope.Policies
 ---@field number integer 1 at the start, and one more with each reload
 ---@field notes string[] for whoever asked for the reload
 ---@field private_paths string[] of every app, which no sandbox may see
@@ -29,7 +29,7 @@ Deployment.__index = Deployment
 
 --- Reads the apps from disk. It starts no process or thread. The caller is its first holder.
 ---@param paths string[]
----@param store execution.Store
+---@param store scope.Store
 ---@param earlier deployment.Deployment? of the same paths, for a reload; then it waits
 ---@param shown string[]? the directories of --show, which a reload keeps
 ---@param secrets_are_optional boolean? for a server that only asks their policies

@@ -9,7 +9,7 @@ local M = {}
 ---@field tool_id string
 ---@field cost number of this call
 ---@field budget app.Budget
----@field identity execution.Identity
+---@field identity scope.Identity
 ---@field execution policy.Spent before this call
 ---@field today policy.Spent? by this user, if the budget has `per_user_daily`
 

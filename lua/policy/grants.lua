@@ -5,7 +5,7 @@ local M = {}
 ---@field tool_id string
 ---@field needed string[] the tool's `grants`
 ---@field account tools.Account? the tool's `account`
----@field identity execution.Identity
+---@field identity scope.Identity
 ---@field granted string[]? what `airlock grant` has recorded for this user and agent
 ---@field accounts table<string, string[]>? the claims of each account that the user has connected
 ---@field consent_url string? with places for `{claims}` and `{provider}`

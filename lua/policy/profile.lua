@@ -71,7 +71,7 @@ local M = {}
 ---@field kind "execution"|"session"
 ---@field app string?
 ---@field agent string? of an execution
----@field identity execution.Identity
+---@field identity scope.Identity
 
 --- A Lua file that has been run. `parent` loads the one that it extends, which is nil at the root.
 ---@class policy.Source: check.Origin

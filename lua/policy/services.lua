@@ -10,7 +10,7 @@ local M = {}
 ---@field configured policy.Namespaces the descriptor's
 ---@field selected policy.Namespaces? the context's `client_policy.namespaces`
 ---@field disabled_tools string[] the context's, in which NAMESPACE:OPERATION and NAMESPACE:* count here
----@field identity execution.Identity
+---@field identity scope.Identity
 
 ---@param list string[]?
 ---@param names table<string, true>

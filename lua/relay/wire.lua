@@ -16,14 +16,14 @@ M.DEFAULT_TENANCY = "default"
 ---@field [string] any the tool's other parameters
 
 ---@class services.Call
----@field actor execution.Identity
+---@field actor scope.Identity
 ---@field caller {app: string, agent: string}
 ---@field app_call table<string, any>
 ---@field request services.Request
 ---@field timeout_s number
 
 --- The tenant and project whose calls share a set of keys.
----@alias relay.Tenancy execution.Identity|{tenant: string?, project: string?}
+---@alias relay.Tenancy scope.Identity|{tenant: string?, project: string?}
 
 ---@class relay.Keys
 ---@field discovery string

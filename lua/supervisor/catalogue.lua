@@ -9,7 +9,7 @@ local M = {}
 
 ---@param app supervisor.App
 ---@param agent string
----@param context execution.Context
+---@param context scope.Context
 ---@return supervisor.Tool[]
 local function allowed_tools(app, agent, context)
   local inventory, tools = app.inventories[agent], {}
@@ -23,7 +23,7 @@ end
 
 ---@param app supervisor.App
 ---@param agent string
----@param context execution.Context
+---@param context scope.Context
 ---@return string json of {app, agent, tools, python}
 function M.describe(app, agent, context)
   local tools, described = allowed_tools(app, agent, context), json.array()

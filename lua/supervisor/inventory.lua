@@ -210,7 +210,7 @@ end
 
 --- The tools that a context turns off. It can only take away from what the descriptor allows.
 ---@param inventory supervisor.Inventory
----@param context execution.Context
+---@param context scope.Context
 ---@return table<string, true>
 function M.disabled(inventory, context)
   local client = context.client_policy or {}

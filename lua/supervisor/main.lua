@@ -1,5 +1,5 @@
 --- The supervisor process: one app's policy, tools and secrets. Standard input is its channel to the host,
---- whose end is `host.execution.supervisor`. Each request is a task, so one that waits holds up no other.
+--- whose end is `host.scope.supervisor`. Each request is a task, so one that waits holds up no other.
 local buffer = require("string.buffer")
 local channel = require("native.channel")
 local errors = require("base.errors")

@@ -51,10 +51,10 @@ end
 ---@field agent string
 ---@field app supervisor.App
 ---@field inventory supervisor.Inventory
----@field identity execution.Identity what policy sees
+---@field identity scope.Identity what policy sees
 ---@field owner store.Owner
 ---@field audit_record table
----@field shown_context execution.Context a copy for tools, so that none can change what policy sees
+---@field shown_context scope.Context a copy for tools, so that none can change what policy sees
 ---@field disabled table<string, true>
 ---@field selected_namespaces policy.Namespaces?
 ---@field references string[]

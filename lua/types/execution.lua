@@ -6,7 +6,7 @@
 ---@field modes modes.Modes opens a sandbox that is not built ahead
 ---@field supervisor scope.Supervisor? needed if any of the Lua is the app's
 ---@field audit scope.Audit? a server's
----@field policies session.Policies? a server's, which remember their decisions
+---@field policies scope.Policies? a server's, which remember their decisions
 ---@field sandboxes execution.Sandboxes? a server's, which are built ahead
 ---@field pools table<string, pool.Pool>? of its deployment, for `sandboxes`
 ---@field is_server boolean? it keeps output and files for its clients, and calls `record_result` itself
@@ -22,7 +22,7 @@
 ---@field profile string?
 ---@field shown string[]? the directories of --show
 ---@field mode string?
----@field context execution.Context
+---@field context scope.Context
 ---@field limits policy.Limits
 ---@field decision script.Decision? on a remote worker, what the host decided
 ---@field inputs execution.Input[]

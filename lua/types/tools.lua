@@ -79,7 +79,7 @@
 ---@field list fun(prefix: string?): string[]?, string?
 
 ---@class tools.Context
----@field identity execution.Identity who is asking; never a parameter
+---@field identity scope.Identity who is asking; never a parameter
 ---@field app_call table<string, any>
 ---@field call_id string
 ---@field config table<string, any>

@@ -52,7 +52,7 @@ function M.run(server, options)
     profile = options.profile,
     app = options.app,
     agent = options.agent,
-    context = options.context and require("host.execution.context").read(options.context),
+    context = options.context and require("host.scope.context").read(options.context),
     idle_timeout_seconds = common.seconds("--idle-timeout", options.idle_timeout),
   }
   if options.share_net or options.no_net then

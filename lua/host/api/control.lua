@@ -1,7 +1,7 @@
 --- The routes behind `airlock repl`. They take data and never code, and only the owner's socket serves them.
 --- They are private to one version of Airlock, so docs/openapi.yaml leaves them out.
 local clock = require("base.clock")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local inspection = require("host.control.inspection")
 local json = require("base.json")

@@ -1,5 +1,5 @@
 --- The routes that run, describe and cancel executions, hand out their files, and list their tools.
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local execution_stream = require("host.api.execution_stream")
 local file_reads = require("host.api.files.reads")

@@ -2,7 +2,7 @@
 local errors = require("base.errors")
 local json = require("base.json")
 local subjects = require("workbench.explain.subject")
-local supervisors = require("host.execution.supervisor")
+local supervisors = require("host.scope.supervisor")
 local text = require("workbench.explain.text")
 
 local M = {}

@@ -5,7 +5,7 @@ local errors = require("base.errors")
 local evidence = require("host.scope.evidence")
 local fd = require("native.fd")
 local json = require("base.json")
-local supervisors = require("host.execution.supervisor")
+local supervisors = require("host.scope.supervisor")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -15,7 +15,7 @@ local M = {}
 ---@field execution_id string
 ---@field app string
 ---@field agent string
----@field context execution.Context
+---@field context scope.Context
 ---@field from string? a directory to load in place of the app's own
 
 ---@param app app.App

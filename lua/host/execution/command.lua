@@ -5,27 +5,8 @@ local passwd = require("sandbox.passwd")
 local plans = require("sandbox.plan")
 local sandboxes = require("sandbox.sandbox")
 local scopes = require("host.scope.scope")
-local uv = require("luv")
 
 local M = {}
-
---- The caller's variables that a policy may choose from. No policy can pass on Airlock's own, or a secret,
---- not even under another name.
----@param app { secrets: table<string, string> }
----@return table<string, string>
-function M.caller_environment(app)
-  local environment = uv.os_environ()
-  for name, value in pairs(environment) do
-    local is_private = name:find("^AIRLOCK_") ~= nil
-    for _, secret in pairs(app.secrets) do
-      is_private = is_private or value:find(secret, 1, true) ~= nil
-    end
-    if is_private then
-      environment[name] = nil
-    end
-  end
-  return environment
-end
 
 ---@param first string
 ---@param rest string?

@@ -1,6 +1,6 @@
 --- Asks an app's policy what sandbox a request gets.
 local apps = require("app.loader")
-local command = require("host.execution.command")
+local policies = require("host.scope.policies")
 local errors = require("base.errors")
 
 local M = {}
@@ -42,7 +42,7 @@ function M.question(request, agent)
     descriptor_limits = {},
     is_remote = M.is_remote(M.mode(request)),
     call_limits = request.limits,
-    caller_environment = request.environment or command.caller_environment(app),
+    caller_environment = request.environment or policies.caller_environment(app),
     shown = request.shown,
   }
   for _, runtime in ipairs({ app.descriptor.runtime, agent.runtime }) do
@@ -80,17 +80,6 @@ function M.place_of_limit(request, decision, key)
   end
   return decision.places["limits." .. key]
     or require("app.confined.shipped").place_of_string("policy/limits.lua", key)
-end
-
---- An app's own Lua runs only in its supervisor. With none, the shipped policy is asked here.
----@param question script.PlanQuestion
----@param supervisor execution.Supervisor?
----@return script.Decision
-function M.ask(question, supervisor)
-  if supervisor then
-    return supervisor:plan(question)
-  end
-  return errors.check("bad_profile", require("app.confined.policy").shipped():plan(question))
 end
 
 return M

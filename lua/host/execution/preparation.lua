@@ -6,6 +6,7 @@ local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
 local layout = require("host.execution.layout")
 local pathname = require("base.pathname")
+local policies = require("host.scope.policies")
 local quotas = require("host.execution.quota")
 local uv = require("luv")
 
@@ -102,7 +103,7 @@ function M.decide(execution)
   local question = decisions.question(request, execution.agent)
   execution.decision = request.decision
     or host.policies and host.policies:decide(question)
-    or decisions.ask(question, host.supervisor)
+    or policies.ask(question, host.supervisor)
   execution.profile.name = pathname.base_name(question.profile):gsub("%.lua$", "")
 
   local files = { unpack(execution.programs) }

@@ -1,6 +1,6 @@
 --- The tool `run_python`.
 local content = require("host.execution.content")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local excerpts = require("host.mcp.excerpt")
 local json = require("base.json")

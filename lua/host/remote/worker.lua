@@ -25,7 +25,7 @@ local PRIVATE = tonumber("700", 8)
 ---@field package modes modes.Modes
 ---@field package packer snapshot.Packer
 ---@field private payload remote.Payload
----@field private supervisor execution.Supervisor?
+---@field private supervisor scope.Supervisor?
 local Worker = {}
 Worker.__index = Worker
 
@@ -138,7 +138,7 @@ function Worker:execute(output)
   if allowance and not allowances.is_empty(allowance) then
     with_database(request.store, allowances.install, allowance)
   end
-  self.supervisor = request.app.id and require("host.execution.supervisor").new(request.app)
+  self.supervisor = request.app.id and require("host.scope.supervisor").new(request.app)
   local host = { modes = self.modes, supervisor = self.supervisor }
   local execution = executions.new(request, host, self:open_main_sandbox())
   self.execution = execution

@@ -22,7 +22,7 @@ end
 
 --- An app's reducer is in another process and state. Data that it left alone gets its JSON types back, and
 --- what it returned must pass the shipped reducer, so that it cannot spoil the result.
----@param supervisor execution.Supervisor
+---@param supervisor scope.Supervisor
 ---@param files policy.SideFiles
 ---@return policy.Reduced
 local function by_app(supervisor, files)

@@ -202,7 +202,7 @@ end
 
 ---@param app_id string?
 ---@param agent string
----@param context execution.Context
+---@param context scope.Context
 ---@return string json see `supervisor.catalogue`
 function Executions:describe_tools(app_id, agent, context)
   return self.deployments:using(function(deployment)

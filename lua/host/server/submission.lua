@@ -1,5 +1,5 @@
 --- Reads what a client asks to have executed. Anything wrong with it raises the API's 400.
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local contract = require("host.execution.contract")
 local errors = require("base.errors")
 local inputs = require("host.execution.inputs")
@@ -23,7 +23,7 @@ local FILE_MODE = tonumber("644", 8)
 ---@field inputs execution.Input[]
 ---@field references table<string, string>
 ---@field contract execution.Declared[]
----@field context execution.Context
+---@field context scope.Context
 ---@field limits policy.Limits
 ---@field keeps_from_work (fun(name: string): boolean)?
 

@@ -121,7 +121,7 @@ end
 --- Fills in the request's defaults from the profile. Changes nothing outside.
 ---@param request session.Request
 ---@param rules session.Rules
----@param policies session.Policies
+---@param policies scope.Policies
 ---@return session.Config
 function M.design(request, rules, policies)
   local decision = policies:decide_session(request)

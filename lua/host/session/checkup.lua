@@ -4,12 +4,12 @@ local errors = require("base.errors")
 local fd = require("native.fd")
 local fs = require("base.fs")
 local pathname = require("base.pathname")
-local policies = require("host.session.policies")
+local policies = require("host.scope.policies")
 local process = require("native.process")
 local remedies = require("sandbox.remedies")
+local session_requests = require("host.session.request")
 local sessions = require("host.session.session")
 local spawners = require("sandbox.spawner")
-local session_requests = require("host.session.request")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -128,7 +128,7 @@ local WITHOUT_CGROUP = {
 }
 
 --- The shipped policy, asking for every limit and insisting on none.
----@return session.Policies
+---@return scope.Policies
 local function lenient_policies()
   local shipped = policies.new({})
   local function decide(_, ...)

@@ -1,5 +1,5 @@
 --- Reads the body that creates a session, flat or nested. Null is absent.
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local json = require("base.json")
 local lenient_reader = require("host.session.lenient_reader")
@@ -39,7 +39,7 @@ local NESTED_IDLE_TIMEOUT_S, NESTED_RUN_TIMEOUT_S = 1800, 300
 ---@field app string?
 ---@field tool_variables table<string, string>? what its shell needs to call the tools
 ---@field agent string? without one, the session has no tools
----@field context execution.Context? set if `agent` is
+---@field context scope.Context? set if `agent` is
 ---@field workspaces session.Workspace[]
 ---@field overlays session.Workspace[] those of `workspaces` that came as overlays
 ---@field retention session.Persistence

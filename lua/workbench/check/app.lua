@@ -10,7 +10,7 @@ local profiles = require("workbench.check.profiles")
 local session_rules = require("host.session.rules")
 local subjects = require("workbench.explain.subject")
 local suggest = require("policy.suggest")
-local supervisors = require("host.execution.supervisor")
+local supervisors = require("host.scope.supervisor")
 local uv = require("luv")
 
 local M = {}
@@ -20,7 +20,7 @@ local SLIPS = { policies = "policy" }
 
 ---@class checking.Options
 ---@field state string
----@field context execution.Context what a profile that is a function is asked with
+---@field context scope.Context what a profile that is a function is asked with
 ---@field servers boolean? whether to start or contact MCP servers
 
 ---@class checking.Report
@@ -119,7 +119,7 @@ end
 --- If the overrides do not load, the rest is checked against the shipped policy.
 ---@param findings checking.Findings
 ---@param app app.App
----@return execution.Supervisor
+---@return scope.Supervisor
 local function start_supervisor(findings, app)
   local supervisor = supervisors.new(app)
   local faults = attempt(findings, supervisor.dry_run, supervisor, "overrides", {})
@@ -217,7 +217,7 @@ end
 
 ---@param findings checking.Findings
 ---@param app app.App
----@param supervisor execution.Supervisor
+---@param supervisor scope.Supervisor
 ---@return integer count
 local function check_tools(findings, app, supervisor)
   local count = 0
@@ -243,7 +243,7 @@ local function check_tools(findings, app, supervisor)
 end
 
 ---@param app app.App
----@param supervisor execution.Supervisor
+---@param supervisor scope.Supervisor
 ---@param options checking.Options
 ---@return explain.Request
 local function request_for(app, supervisor, options)

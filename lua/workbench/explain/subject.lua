@@ -3,7 +3,7 @@
 --- a task; what cannot be answered raises a failure. `workbench.explain.text` words the answers.
 local apps = require("app.loader")
 local command = require("host.execution.command")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local decisions = require("host.execution.decision")
 local errors = require("base.errors")
 local json = require("base.json")
@@ -20,11 +20,11 @@ local SOME_UID = 2 ^ 31 - 2
 
 ---@class explain.Request
 ---@field app app.App `none` of the loader, without one
----@field supervisor execution.Supervisor the app's
+---@field supervisor scope.Supervisor the app's
 ---@field kind ("execution"|"session")? default: a session with a `workspace`, or if `profile` extends strict
 ---@field agent string? default "main"
 ---@field profile string? default: what the agent, or a session, gets
----@field context execution.Context?
+---@field context scope.Context?
 ---@field rules session.Rules what a server keeps from sandboxes; see `host.session.rules`
 ---@field workspace {path: string, mode: string?}? a session's
 ---@field blueprint session.Blueprint? of a live session, to ask about that very sandbox
@@ -46,7 +46,7 @@ local SOME_UID = 2 ^ 31 - 2
 ---@class explain.Subject: explain.Request
 ---@field kind "execution"|"session"
 ---@field agent string
----@field context execution.Context
+---@field context scope.Context
 ---@field mode string
 ---@field name string the profile's
 ---@field decision script.Decision
@@ -63,10 +63,10 @@ function M.question(request, kind)
   local app, agent = request.app, request.agent or "main"
   local question
   if kind == "session" then
-    local environment = command.caller_environment(app)
+    local environment = require("host.scope.policies").caller_environment(app)
     local profile, passed =
       request.profile or "strict", request.blueprint and request.blueprint.request.env_passthrough
-    question = require("host.session.policies").session_question(
+    question = require("host.scope.policies").session_question(
       { profile = profile, env_passthrough = passed },
       app.id,
       environment
@@ -82,7 +82,7 @@ function M.question(request, kind)
 end
 
 --- Tools are loaded only for a question about them.
----@param supervisor execution.Supervisor
+---@param supervisor scope.Supervisor
 ---@param question script.PlanQuestion
 ---@return script.Decision
 local function decide(supervisor, question)

@@ -2,7 +2,7 @@
 local apps = require("app.loader")
 local callers = require("workbench.specs.caller")
 local check = require("policy.check")
-local contexts = require("host.execution.context")
+local contexts = require("host.scope.context")
 local errors = require("base.errors")
 local fixtures = require("workbench.specs.fixture")
 local json = require("base.json")
@@ -67,7 +67,7 @@ local LISTS = { roles = true, permissions = true, disabled_tools = true }
 
 ---@param app app.App
 ---@param who string|specs.Who|nil
----@return execution.Context context, string agent
+---@return scope.Context context, string agent
 local function read_who(app, who)
   local fields = (type(who) == "string" and { user = who } or who or {}) --[[@as table<string, any>]]
   local document, agent = { request = {} }, fields.agent or "main"

@@ -29,7 +29,7 @@ local PRIVATE_DIRECTORY, PRIVATE_FILE = tonumber("700", 8), tonumber("600", 8)
 ---@field files table<string, string> what `ctx.files` reads and writes
 ---@field package fixture specs.Fixture
 ---@field package agent string
----@field package context execution.Context
+---@field package context scope.Context
 ---@field package id string
 ---@field package directory string
 ---@field package attached_to integer? the `starts` of the fixture at that time
@@ -125,7 +125,7 @@ end
 
 ---@param fixture specs.Fixture
 ---@param agent string
----@param context execution.Context
+---@param context scope.Context
 ---@return specs.Caller
 function M.new(fixture, agent, context)
   local id = uuid.new()

@@ -4,7 +4,7 @@ local errors = require("base.errors")
 local location = require("store.location")
 local networks = require("workbench.specs.network")
 local suggest = require("policy.suggest")
-local supervisors = require("host.execution.supervisor")
+local supervisors = require("host.scope.supervisor")
 local task = require("base.task")
 local uuid = require("base.uuid")
 local uv = require("luv")
@@ -19,14 +19,14 @@ local M = {}
 ---@field mails {to: string[], message: string}[]
 ---@field starts integer how many supervisors it has had
 ---@field database store.Database?
----@field private running execution.Supervisor?
+---@field private running scope.Supervisor?
 local Fixture = {}
 Fixture.__index = Fixture
 
 ---@type table<specs.Fixture, true>
 local busy = {}
 
----@return execution.Supervisor
+---@return scope.Supervisor
 function Fixture:supervisor()
   if not self.running then
     self.running, self.starts, busy[self] = supervisors.new(self.app), self.starts + 1, true

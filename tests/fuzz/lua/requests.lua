@@ -1,6 +1,6 @@
 --- What clients and peers send.
 local changes = require("host.api.changes")
-local context = require("host.execution.context")
+local context = require("host.scope.context")
 local file_changes = require("host.api.files.changes")
 local file_fields = require("host.api.files.fields")
 local file_reads = require("host.api.files.reads")

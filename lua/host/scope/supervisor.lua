@@ -21,7 +21,7 @@ local DETACH_PATIENCE_S = 0.5
 local LEAVE_PATIENCE_S = 1.5
 local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "tool_denied" }
 
----@class execution.Attached
+---@class scope.Attached
 ---@field attachment supervisor.Attachment
 ---@field fds native.Fd[]
 ---@field log fun(text: string)
@@ -31,11 +31,11 @@ local EVENT_TYPES = { begin = "tool_begin", ["end"] = "tool_end", refusal = "too
 ---@field package restarts integer?
 ---@field package taken_over task.Future? the answer to the latest "attach" after a restart
 
----@class execution.Supervisor
+---@class scope.Supervisor
 ---@field private payload supervisor.Payload
 ---@field private directories native.Fd[]
----@field private attached table<string, execution.Attached>
----@field private detaching table<string, execution.Attached>
+---@field private attached table<string, scope.Attached>
+---@field private detaching table<string, scope.Attached>
 ---@field private answers table<string, task.Future> by the request's id
 ---@field private request_count integer
 ---@field private loaded task.Future
@@ -107,7 +107,7 @@ function Supervisor:retire()
 end
 
 ---@private
----@param attached execution.Attached
+---@param attached scope.Attached
 ---@param why string the last process ended
 function Supervisor:hand_over(attached, why)
   local id = attached.attachment.execution_id
@@ -254,7 +254,7 @@ function Supervisor:plan(question)
 end
 
 ---@param agent string
----@param context execution.Context
+---@param context scope.Context
 ---@return string json see `supervisor.catalogue`
 function Supervisor:describe(agent, context)
   return self:request("describe", { agent = agent, context_json = assert(json.encode(context)) })
@@ -301,7 +301,7 @@ function Supervisor:ask(module, name, ...)
 end
 
 --- Has the supervisor serve an execution's bridge. The descriptors must stay open until `detach`.
----@param attached execution.Attached
+---@param attached scope.Attached
 function Supervisor:attach(attached)
   self:request("attach", attached.attachment, attached.fds)
   self.attached[attached.attachment.execution_id] = attached
@@ -363,7 +363,7 @@ local function has_tool(descriptor, is_wanted)
 end
 
 ---@param app app.App
----@return execution.Supervisor
+---@return scope.Supervisor
 function M.new(app)
   if has_tool(app.descriptor, is_process) then
     sudo.start_launcher()

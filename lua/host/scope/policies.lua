@@ -2,18 +2,16 @@
 --- remembered where asking again could not change it.
 local buffer = require("string.buffer")
 local bundle = require("native.bundle")
-local command = require("host.execution.command")
-local decisions = require("host.execution.decision")
 local errors = require("base.errors")
-local suggest = require("policy.suggest")
+local uv = require("luv")
 
 local M = {}
 
 local MAX_REMEMBERED = 256
 
----@class session.Policies
+---@class scope.Policies
 ---@field private apps app.App[] the first is the default
----@field supervisors table<string, execution.Supervisor> by the app's id
+---@field supervisors table<string, scope.Supervisor> by the app's id
 ---@field private shipped script.Policy
 ---@field private remembered table<string, script.Decision> by what varies in a question, and by its content
 ---@field private remembered_count integer
@@ -22,16 +20,45 @@ local MAX_REMEMBERED = 256
 local Policies = {}
 Policies.__index = Policies
 
+--- The caller's variables that a policy may choose from. No policy can pass on Airlock's own, or a secret,
+--- not even under another name.
+---@param app { secrets: table<string, string> }
+---@return table<string, string>
+function M.caller_environment(app)
+  local environment = uv.os_environ()
+  for name, value in pairs(environment) do
+    local is_private = name:find("^AIRLOCK_") ~= nil
+    for _, secret in pairs(app.secrets) do
+      is_private = is_private or value:find(secret, 1, true) ~= nil
+    end
+    if is_private then
+      environment[name] = nil
+    end
+  end
+  return environment
+end
+
+--- An app's own Lua runs only in its supervisor. With none, the shipped policy is asked here.
+---@param question script.PlanQuestion
+---@param supervisor scope.Supervisor?
+---@return script.Decision
+function M.ask(question, supervisor)
+  if supervisor then
+    return supervisor:plan(question)
+  end
+  return errors.check("bad_profile", require("app.confined.policy").shipped():plan(question))
+end
+
 ---@param apps app.App[]
 ---@param shown string[]?
----@return session.Policies
+---@return scope.Policies
 function M.new(apps, shown)
   local supervisors, secrets = {}, {}
   for _, app in ipairs(apps) do
     if supervisors[app.id] then
       errors.raise("bad_app", "two apps have the id '" .. app.id .. "'")
     end
-    supervisors[app.id] = require("host.execution.supervisor").new(app)
+    supervisors[app.id] = require("host.scope.supervisor").new(app)
     for name, value in pairs(app.secrets) do
       secrets[app.id .. "/" .. name] = value
     end
@@ -43,7 +70,7 @@ function M.new(apps, shown)
     shipped = require("app.confined.policy").shipped(),
     remembered = {},
     remembered_count = 0,
-    environment = command.caller_environment({ secrets = secrets }),
+    environment = M.caller_environment({ secrets = secrets }),
   }, Policies)
 end
 
@@ -97,20 +124,20 @@ function Policies:decide(question)
   if self.remembered[key] then
     return self.remembered[key]
   end
-  local decision = decisions.ask(question, self.supervisors[asker.app])
+  local decision = M.ask(question, self.supervisors[asker.app])
   decision = self:remember("=" .. buffer.encode(decision), decision)
   return decision.is_constant and self:remember(key, decision) or decision
 end
 
 --- The fields of a session's request that a policy is asked about.
----@class session.Asked
+---@class scope.Asked
 ---@field profile string
 ---@field app string?
 ---@field agent string?
----@field context execution.Context?
+---@field context scope.Context?
 ---@field env_passthrough policy.Passthrough?
 
----@param asked session.Asked
+---@param asked scope.Asked
 ---@param app_id string?
 ---@param environment table<string, string>
 ---@return script.PlanQuestion
@@ -128,14 +155,15 @@ function M.session_question(asked, app_id, environment)
   }
 end
 
----@param asked session.Asked|session.Request
+---@param asked scope.Asked|session.Request
 ---@return script.Decision
 function Policies:decide_session(asked)
   local app_id = self:app_id(asked.app)
   if app_id and not self.supervisors[app_id] then
-    errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. suggest.hint(app_id, self.supervisors))
+    local hint = require("policy.suggest").hint(app_id, self.supervisors)
+    errors.invalid("unknown app '" .. app_id:sub(1, 128) .. "'; " .. hint)
   end
-  local question = M.session_question(asked --[[@as session.Asked]], app_id, self.environment)
+  local question = M.session_question(asked --[[@as scope.Asked]], app_id, self.environment)
   question.shown = self.shown
   return self:decide(question)
 end

@@ -5,7 +5,7 @@ local schemas = require("base.schema")
 
 local M = {}
 
----@class execution.Identity
+---@class scope.Identity
 ---@field tenant string?
 ---@field project string?
 ---@field user string?
@@ -16,17 +16,17 @@ local M = {}
 ---@field conversation string?
 ---@field turn string? safe as one component of a path
 
----@class execution.Context
----@field request execution.Identity
+---@class scope.Context
+---@field request scope.Identity
 ---@field app_call table<string, any>
 ---@field discovery table<string, any>?
 ---@field client_policy table<string, any>?
 ---@field accounting table<string, any>?
 ---@field disabled_tools string[]
----@field recording execution.Recording?
+---@field recording scope.Recording?
 
 --- Which of the events that tools emit are kept.
----@class execution.Recording
+---@class scope.Recording
 ---@field enabled boolean?
 ---@field filter string[]? types, each of which may end in *
 ---@field max_events integer?
@@ -129,7 +129,7 @@ end
 local read = schemas.reader(Reader)
 
 ---@param context table
----@return execution.Context
+---@return scope.Context
 local function with_defaults(context)
   context.request = context.request or {}
   context.request.roles = context.request.roles or json.array()
@@ -139,7 +139,7 @@ local function with_defaults(context)
   return context
 end
 
----@return execution.Context
+---@return scope.Context
 function M.empty()
   return with_defaults({})
 end
@@ -147,7 +147,7 @@ end
 --- The message has a line for each error: `file: what; suggestion`.
 ---@param bytes string
 ---@param file_name string
----@return execution.Context? context, string? message
+---@return scope.Context? context, string? message
 function M.parse(bytes, file_name)
   local prefix = file_name .. ": "
   if #bytes > M.MAX_BYTES then
@@ -172,7 +172,7 @@ end
 
 --- For a context that came inside another document. It has the limits of a file, and its faults are raised.
 ---@param document table?
----@return execution.Context
+---@return scope.Context
 function M.of(document)
   return document and errors.check("bad_input", M.parse(assert(json.encode(document)), "context"))
     or M.empty()
@@ -184,7 +184,7 @@ M.SCHEMA = { type = "object", convert = M.of }
 
 --- Raises a failure if the file is unusable.
 ---@param path string?
----@return execution.Context
+---@return scope.Context
 function M.read(path)
   if not path then
     return M.empty()
