@@ -63,7 +63,7 @@ function M.parse(bytes, file_name, keeps_sound_part)
   if problems.count > 0 then
     return keeps_sound_part and document and flatten(document) or nil, problems:message(), tree
   end
-  return flatten(document), nil, tree
+  return flatten(assert(document)), nil, tree
 end
 
 return M

@@ -97,7 +97,7 @@ function Reader.members(_, node)
   end
 end
 
-function Reader.is_absent(_, schema, node)
+function Reader.is_absent(_, node, schema)
   return node.kind == "null" and KINDS[schemas.type_of(schema)] and not schema.advice
 end
 

@@ -127,21 +127,24 @@ function Reader:refuse(schema, _, problem)
     or schema.choices and "one of: " .. table.concat(schema.choices, ", ")
     or schema.max and ("%s from %d to %d"):format(TYPE_NAMES[schema.type], schema.min or 0, schema.max)
     or TYPE_NAMES[M.type_of(schema)]
-  self:report(self:name() .. " " .. (problem or "must be " .. wanted))
+  self:report(self:name() .. " " .. (problem or ("must be " .. wanted)))
 end
 
 Reader.refuse_type = Reader.refuse
 
 ---@param schema schema.Schema of the object
 ---@param key string
+---@param _given any
+---@param _line integer?
 ---@return string? meant a field that is now not to be reported as missing too
-function Reader:refuse_unknown(schema, key)
+function Reader:refuse_unknown(schema, key, _given, _line) -- luacheck: no unused args
   local hint = require("policy.suggest").hint(key, schema.fields)
   self:report(("unknown %s '%s'; %s"):format(self.noun, self:name(key), hint))
 end
 
 ---@param key string
-function Reader:refuse_missing(key)
+---@param _ any the object that was given
+function Reader:refuse_missing(key, _)
   self:report(self:name(key) .. " is required")
 end
 
@@ -171,10 +174,10 @@ function Reader.members(_, container)
   return next, container
 end
 
----@param _ schema.Schema
 ---@param given any a field's value
+---@param _ schema.Schema
 ---@return boolean
-function Reader.is_absent(_, _, given)
+function Reader:is_absent(given, _) -- luacheck: no self
   return given == json.null
 end
 
@@ -219,10 +222,10 @@ local function read_fields(reader, schema, object)
     end
     if not field then
       local meant = not schema.is_open and reader:refuse_unknown(schema, key, given, line)
-      if meant then
+      if meant and lines then
         lines[meant] = lines[meant] or line
       end
-    elseif given ~= nil and not reader:is_absent(field, given) then
+    elseif given ~= nil and not reader:is_absent(given, field) then
       reader[depth] = key
       record[key] = read(reader, field, given)
       reader[depth] = nil
@@ -236,7 +239,7 @@ local function read_fields(reader, schema, object)
       reader:refuse_missing(schema.required[index], object)
     end
   end
-  if reader.finish then
+  if lines then
     reader:finish(schema, record, lines, object)
   end
   return record
@@ -247,8 +250,8 @@ end
 ---@param container table
 ---@return table
 local function read_each(reader, schema, container)
-  local each, result = schema.items or schema.values, schema.items and json.array() or {}
-  local depth = #reader + 1
+  local each = schema.items or schema.values --[[@as schema.Schema]]
+  local result, depth = schema.items and json.array() or {}, #reader + 1
   for key, given in reader:members(container) do
     if each.prepare then
       given = each.prepare(given)

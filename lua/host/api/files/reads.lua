@@ -2,7 +2,6 @@
 local errors = require("base.errors")
 local json = require("base.json")
 local percent = require("base.percent")
-local worker = require("host.api.files.worker")
 
 local M = {}
 
@@ -68,7 +67,7 @@ function M.search(request, files)
   if answer.problem == "missing" then
     return request:reply(200, json.array())
   end
-  reply_with_listing(request, worker.check(answer))
+  reply_with_listing(request, files.check(answer))
 end
 
 ---@type files.Handler

@@ -26,7 +26,7 @@ Worker.__index = Worker
 --- Raises the API error for a failed answer.
 ---@param answer table
 ---@return table answer
-function M.check(answer)
+function Worker.check(answer)
   if answer.type ~= "done" then
     errors.raise(PROBLEMS[answer.problem] or "runtime_error", json.repair(answer.text))
   end
@@ -66,7 +66,7 @@ end
 ---@param call table
 ---@return table answer
 function Worker:call(call)
-  return M.check(self:try(call))
+  return Worker.check(self:try(call))
 end
 
 --- Other failures wait for the real call, since an earlier entry may yet put them right.
@@ -77,7 +77,7 @@ function Worker:dry_run(call)
   local answer = self:send(call)
   call.check = nil
   if answer.problem == "invalid" or answer.problem == "read_only" then
-    M.check(answer)
+    Worker.check(answer)
   end
 end
 
@@ -91,7 +91,7 @@ function Worker:batch(calls)
       self:dry_run(calls[index])
     end
     for index, call in ipairs(calls) do
-      answers[index] = M.check(self:send(call))
+      answers[index] = Worker.check(self:send(call))
     end
   end)
   return answers
