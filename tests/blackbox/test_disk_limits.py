@@ -18,7 +18,8 @@ from serving import BASE
 pytestmark = [pytest.mark.unprivileged]
 
 MIB = 2**20
-WRITE_FOR_EVER = "while head -c 1M /dev/zero >>big; do sleep 0.01; done"
+# Far more than any limit here, and yet no danger to the machine's disk if the limit does not hold.
+KEEP_WRITING = "for _ in {1..1024}; do head -c 1M /dev/zero >>big || break; sleep 0.01; done"
 PREALLOCATE = """
 import errno, fcntl, os, struct, ctypes
 libc = ctypes.CDLL(None, use_errno=True)
@@ -54,12 +55,12 @@ class TestASessionOverItsSize:
         assert session.output("head -c 3M /dev/zero >small; cat work") == "work"
 
     def test_loses_the_run_that_writes(self, session):
-        assert "max_size_bytes" in reason(session.run(f"{WRITE_FOR_EVER}; touch went-on"))
+        assert "max_size_bytes" in reason(session.run(f"{KEEP_WRITING}; touch went-on"))
         assert changes(session) == {"big": "added", "work": "added"}
         self.assert_only_the_writer_was_lost(session)
 
     def test_cannot_grow_further_by_quick_runs(self, session):
-        assert "max_size_bytes" in reason(session.run(WRITE_FOR_EVER))
+        assert "max_size_bytes" in reason(session.run(KEEP_WRITING))
         assert "max_size_bytes" in reason(session.run("head -c 1M /dev/zero >>big"))
         assert Files(session).upload("more", bytes(MIB)).refusal == (413, "TOO_LARGE")
         self.assert_only_the_writer_was_lost(session)
@@ -67,7 +68,7 @@ class TestASessionOverItsSize:
     def test_loses_a_background_run_and_not_the_one_beside_it(self, session):
         waiting = LiveRun(session, "echo begun; until [ -e /tmp/go ]; do sleep 0.05; done")
         waiting.next_line()
-        writer = BackgroundRun(session, WRITE_FOR_EVER)
+        writer = BackgroundRun(session, KEEP_WRITING)
         writer.wait()
         assert "max_size_bytes" in writer.status["error"]
         BackgroundRun(session, "touch /tmp/go")
@@ -77,7 +78,10 @@ class TestASessionOverItsSize:
     @pytest.mark.parametrize("hides", [False, True])
     def test_loses_a_job_that_writes_between_runs(self, session, hides):
         program = f"import ctypes, time; ctypes.CDLL(None).prctl(4, {int(not hides)})\n"
-        program += "big = open('big', 'wb', 0)\nwhile big.write(bytes(2**20)): time.sleep(0.02)"
+        program += (
+            "big = open('big', 'wb', 0)\nfor _ in range(1024): big.write(bytes(2**20)); time.sleep(0.02)"
+        )
+        program += "\ntime.sleep(1000)"
         pid = session.output(f'/usr/bin/python3 -c "{program}" & echo $!')
         log = lambda: [line for line in session.server.log if line["event"] == "upper_full"]  # noqa: E731
         wait_until(lambda: len(log()) >= (3 if hides else 1), "the writer is found")
@@ -90,7 +94,7 @@ class TestASessionOverItsSize:
 
     def test_cannot_hide_behind_a_path_too_deep_to_measure(self, session):
         session.output("mkdir -p $(printf 'd/%.0s' {1..300})")
-        assert "cannot be measured" in reason(session.run(WRITE_FOR_EVER))
+        assert "cannot be measured" in reason(session.run(KEEP_WRITING))
         session.output("rm -r d")
         self.assert_only_the_writer_was_lost(session)
 

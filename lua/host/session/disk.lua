@@ -1,6 +1,7 @@
 --- Watches the filesystem that holds the uppers, and keeps a reserve of it free. No quota can refuse a write
 --- there, so writers are stopped while a margin above the reserve is left, and the less room there is, the
 --- more often it is looked at. The sessions' monitors share these readings.
+local errors = require("base.errors")
 local limits = require("policy.limits")
 local task = require("base.task")
 local uv = require("luv")
@@ -134,7 +135,16 @@ function Disk:watch()
       or math.huge
     task.sleep(math.max(MIN_INTERVAL_S, math.min(room / FASTEST_BYTES_PER_S, MAX_INTERVAL_S)))
   end
-  self.is_watching, self.step_from_bytes = false, nil
+end
+
+--- Monitors are left only if the watch has failed, and their sessions must not write on unwatched.
+---@private
+function Disk:end_watch()
+  local unwatched = self.monitors
+  self.is_watching, self.step_from_bytes, self.monitors = false, nil, {}
+  for monitor in pairs(unwatched) do
+    monitor:on_watch_failed()
+  end
 end
 
 --- From a session's first use until its end.
@@ -143,7 +153,9 @@ function Disk:add(monitor)
   self.monitors[monitor] = true
   if not self.is_watching then
     self.is_watching = true
-    task.start(self.watch, self)
+    task.start(errors.finally, function()
+      self:end_watch()
+    end, self.watch, self)
   end
 end
 

@@ -198,6 +198,10 @@ function Monitor:on_disk_filling(level, step_bytes)
   end)
 end
 
+function Monitor:on_watch_failed()
+  self.session:stop("the server could no longer watch its use of the disk")
+end
+
 --- Each writer gets a little way before it is stopped. So near the reserve, a session gets runs, in which it
 --- can remove files, only until one of them has written.
 ---@return string? refusal
