@@ -27,4 +27,22 @@ function M.prepare(path)
   return absolute
 end
 
+--- Opens a folder of the state directory that only this user can enter, creating it if need be.
+---@param path string the state directory
+---@param name "evidence"|"store"
+---@param owner {uid: integer, gid: integer}? gets the folder if it is empty; default: this user
+---@return native.Fd
+function M.open_folder(path, name, owner)
+  path = path .. "/" .. name
+  local directory = errors.check("evidence_failed", fs.open_directory(path, tonumber("700", 8)))
+  if owner and #(fs.list(directory:path()) or {}) == 0 then
+    uv.fs_chown(directory:path(), owner.uid, owner.gid)
+  end
+  local uid = owner and owner.uid or uv.getuid()
+  if errors.check("evidence_failed", uv.fs_stat(directory:path())).uid ~= uid then
+    errors.raise("bad_input", "'" .. path .. "' belongs to another user; choose another --state")
+  end
+  return directory
+end
+
 return M

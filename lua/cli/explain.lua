@@ -100,7 +100,7 @@ local function open_store(directory)
   if not status and code ~= "ENOENT" then
     errors.raise("store_failed", fs.describe("read the grants in", directory, problem))
   end
-  return status and require("store.location").open(directory, "store")
+  return status and state.open_folder(directory, "store")
 end
 
 ---@param options table

@@ -3,7 +3,6 @@ local addresses = require("relay.redis.address")
 local apps = require("app.loader")
 local errors = require("base.errors")
 local json = require("base.json")
-local location = require("store.location")
 local log = require("base.log")
 local process = require("native.process")
 local state = require("base.state")
@@ -45,7 +44,7 @@ end
 ---@param state_directory string
 ---@return supervisor.App
 local function become_supervisor(app, state_directory)
-  local store = location.open(state_directory, "store")
+  local store = state.open_folder(state_directory, "store")
   errors.check("supervisor_failed", process.drop_privileges())
   local function reset_watchdog()
     require("native.watchdog").reset(STUCK_CPU_S)

@@ -1,6 +1,5 @@
 --- The store, for the subcommands that read or change it without a server.
 local errors = require("base.errors")
-local location = require("store.location")
 local state = require("base.state")
 local uv = require("luv")
 
@@ -18,7 +17,7 @@ function M.open(options)
   local path = options.state or state.default_directory()
   local status = uv.getuid() == 0 and uv.fs_lstat(path .. "/store")
   local owner = status and status.uid ~= 0 and status or nil
-  store_directory = location.open(path, "store", owner)
+  store_directory = state.open_folder(path, "store", owner)
   if owner then
     errors.check("store_failed", require("native.process").become_user("", owner.uid, owner.gid))
   end

@@ -54,7 +54,7 @@ end
 function M.start(state, apps)
   state = require("base.state").prepare(state)
   -- Fails for a state directory of someone else's, before anything is made in it.
-  require("store.location").open(state, "store"):close()
+  require("base.state").open_folder(state, "store"):close()
   local folder, lock = lock_free_folder(state)
   local server = setmetatable({ directory = folder .. "/state", lock = lock }, Server)
   local words = { "repl_server", state, "--state", server.directory }

@@ -4,8 +4,8 @@ local fd = require("native.fd")
 local files = require("native.files")
 local inbox = require("store.inbox")
 local json = require("base.json")
-local location = require("store.location")
 local semaphore = require("base.semaphore")
+local states = require("base.state")
 local task = require("base.task")
 local terminal = require("base.terminal")
 local uv = require("luv")
@@ -41,10 +41,10 @@ Evidence.__index = Evidence
 ---@param owner {uid: integer, gid: integer}? the user that a server is about to become
 ---@return scope.Store
 function M.open_store(state, owner)
-  local directory = location.open(state, "evidence", owner)
+  local directory = states.open_folder(state, "evidence", owner)
   return {
     directory = directory,
-    records = location.open(state, "store", owner),
+    records = states.open_folder(state, "store", owner),
     state_path = errors.check("evidence_failed", uv.fs_realpath(state)),
     path = errors.check("evidence_failed", uv.fs_readlink(directory:path())),
   }

@@ -1,8 +1,8 @@
 --- What one `airlock.app()` of a spec runs on: the app with fake secrets, a supervisor and an empty store.
 local apps = require("app.loader")
 local errors = require("base.errors")
-local location = require("store.location")
 local networks = require("workbench.specs.network")
+local state = require("base.state")
 local suggest = require("policy.suggest")
 local supervisors = require("host.scope.supervisor")
 local task = require("base.task")
@@ -100,7 +100,7 @@ function M.new(path, scratch, options)
   keep_local(app.descriptor)
   local directory = scratch .. "/" .. uuid.new()
   local fixture = { app = app, directory = directory, network = networks.new(), mails = {}, starts = 0 }
-  fixture.store = location.open(directory, "store")
+  fixture.store = state.open_folder(directory, "store")
   return setmetatable(fixture, Fixture)
 end
 
