@@ -26,7 +26,7 @@ M.NATIVE_PATHS = {
 
 --- What `prepare` is to build.
 ---@class sandbox.Setup
----@field decision script.Decision
+---@field decision confined.Decision
 ---@field directories string[] to make in the writable space
 ---@field private_paths string[] which the sandbox may not see
 ---@field quota execution.Quota

@@ -159,15 +159,15 @@ end
 
 --- The plan alone, without loading any tool.
 ---@param app supervisor.App
----@param question {plan: script.PlanQuestion}
----@return script.Decision
+---@param question {plan: confined.PlanQuestion}
+---@return confined.Decision
 function M.plan(app, question)
   return errors.check("bad_profile", app.policy:plan(question.plan))
 end
 
 ---@param app supervisor.App
----@param question {plan: script.PlanQuestion}
----@return script.Inspection
+---@param question {plan: confined.PlanQuestion}
+---@return confined.Inspection
 function M.inspect(app, question)
   return app.policy:inspect(question.plan)
 end

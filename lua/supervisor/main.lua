@@ -40,8 +40,8 @@ local M = {}
 ---@field descriptor app.Descriptor
 ---@field secrets table<string, string>
 ---@field scrub fun(text: string): string
----@field policy script.Policy
----@field environment script.Environment
+---@field policy confined.Policy
+---@field environment confined.Environment
 ---@field modules table<string|app.ToolEntry, table<string, supervisor.Defined>> by Lua file, and by entry
 ---@field inventories table<string, supervisor.Inventory> by agent
 
@@ -115,8 +115,8 @@ local function keep_store(directory)
   app.store_directory = app.store_directory or directory
 end
 
----@param question script.PlanQuestion
----@return script.Decision
+---@param question confined.PlanQuestion
+---@return confined.Decision
 function handlers.plan(question)
   if question.request.agent and not question.is_remote then
     load_agent(question.request.agent)

@@ -90,7 +90,7 @@ local function check_signature(_, call)
 end
 
 --- Only the app's own policy needs confining, and crossing into that state copies every argument.
----@param policy script.Policy
+---@param policy confined.Policy
 ---@param module string
 ---@param ... any
 ---@return policy.Denial?

@@ -26,7 +26,7 @@ end
 
 --- What would keep every sandbox of this profile from being built.
 ---@param app supervisor.App
----@param decision script.Decision
+---@param decision confined.Decision
 ---@return string? fault
 local function building_fault(app, decision)
   local is_native = (app.descriptor.runtime.mode or "native") == "native"

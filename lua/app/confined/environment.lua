@@ -89,7 +89,7 @@ function M.syntax_message(path, text, message)
   return message .. (message:find("'}' expected", 1, true) and "; is a comma missing before it?" or "")
 end
 
----@class script.Environment
+---@class confined.Environment
 ---@field globals table
 ---@field sources table<string, string>
 ---@field may_vary boolean? a file of the plan that is being made is more than plain data
@@ -109,7 +109,7 @@ end
 
 ---@param sources table<string, string>
 ---@param find_shipped (fun(name: string): function?)? where `require` looks after the app
----@return script.Environment
+---@return confined.Environment
 function M.new(sources, find_shipped)
   local globals = { xpcall = bounded_xpcall, getmetatable = table_metatable }
   for _, name in ipairs(BASICS) do

@@ -11,26 +11,26 @@ local MAX_EXTENDS = 16
 M.PROFILES = { folder = "profiles", noun = "profile", root = "executor" }
 M.RULE_SETS = { folder = "seccomp", noun = "set of system call rules", root = "default" }
 
----@class script.Layer
+---@class confined.Layer
 ---@field file string with `shipped.PREFIX` if it is built in
 ---@field is_shipped boolean
 ---@field value any what the file gave, once it has been resolved
 ---@field line_of fun(path: string, value: any): integer
 
 --- One file and those that it extends, nearest first.
----@class script.Chain
----@field [integer] script.Layer
----@field package environment script.Environment
+---@class confined.Chain
+---@field [integer] confined.Layer
+---@field package environment confined.Environment
 ---@field package kind layers.Kind
 ---@field package report fun(message: string)?
 local Chain = {}
 Chain.__index = Chain
 
----@type table<string, script.Outline> by text
+---@type table<string, confined.Outline> by text
 local outlines = {}
 
 ---@param text string
----@return script.Outline
+---@return confined.Outline
 function M.outline(text)
   outlines[text] = outlines[text] or require("app.confined.outline").of(text)
   return outlines[text]
@@ -144,10 +144,10 @@ function Chain:open(name, place)
   return source
 end
 
----@param environment script.Environment
+---@param environment confined.Environment
 ---@param kind layers.Kind
 ---@param report fun(message: string)? takes each fault that need not stop the work; without it, they raise
----@return script.Chain
+---@return confined.Chain
 function M.chain(environment, kind, report)
   return setmetatable({ environment = environment, kind = kind, report = report }, Chain)
 end

@@ -1,7 +1,7 @@
 --- Which file and line set each value of a resolved profile or filter. A place is "file:line".
 local M = {}
 
----@param layer script.Layer
+---@param layer confined.Layer
 ---@param path string
 ---@param value any
 ---@return string
@@ -34,7 +34,7 @@ local function index_of(list, wanted)
 end
 
 --- The nearest layer that sets a key, or with `item`, that has that item in the key's list.
----@param chain script.Chain
+---@param chain confined.Chain
 ---@param path string
 ---@param item any
 ---@return string? place
@@ -52,7 +52,7 @@ end
 
 --- Adds the place of every value at and beneath `path`, under keys such as "limits.cpus" and "read_only[2]".
 ---@param places table<string, string>
----@param chain script.Chain
+---@param chain confined.Chain
 ---@param path string
 ---@param value any
 function M.add(places, chain, path, value)
@@ -66,7 +66,7 @@ function M.add(places, chain, path, value)
   end
 end
 
----@param layer script.Layer
+---@param layer confined.Layer
 ---@param rule native.FilterRule
 ---@return string? place
 local function place_of_refusal(layer, rule)
@@ -84,7 +84,7 @@ end
 --- Adds "filter.rules[N]" for each rule, "filter.allow.CALL" for each call that a layer takes out of the
 --- rules, and "filter.newest_call".
 ---@param places table<string, string>
----@param chain script.Chain
+---@param chain confined.Chain
 ---@param filter policy.Filter
 function M.add_filter(places, chain, filter)
   places["filter.newest_call"] = M.place(chain, "newest_call")

@@ -106,7 +106,7 @@ local function assigned_name(tokens, index)
   return token.text
 end
 
----@class script.Outline
+---@class confined.Outline
 ---@field duplicates {key: string, line: integer, first_line: integer}[] keys that one table has twice
 ---@field pasted_line integer? the first with a curly quote or a non-breaking space outside strings
 ---@field package entries outline.Entry[]
@@ -147,7 +147,7 @@ function Outline:add_item(frame, tokens, index)
 end
 
 ---@param text string
----@return script.Outline
+---@return confined.Outline
 function M.of(text)
   local outline = setmetatable({ entries = {}, strings = {}, duplicates = {}, return_line = 1 }, Outline)
   local tokens, frames = tokens_of(text), { {} }

@@ -3,25 +3,25 @@ local layers = require("app.confined.layers")
 
 local M = {}
 
----@param environment script.Environment
+---@param environment confined.Environment
 ---@param module string
 ---@return table
 local function policy(environment, module)
   return environment.globals.require("policy." .. module)
 end
 
----@param chain script.Chain
+---@param chain confined.Chain
 ---@param path string
 ---@return string? place
 local function place_of(chain, path)
   return require("app.confined.origins").place(chain, path)
 end
 
----@param environment script.Environment
+---@param environment confined.Environment
 ---@param name string
----@param question script.PlanQuestion
+---@param question confined.PlanQuestion
 ---@param report fun(message: string)?
----@return policy.Profile, script.Chain
+---@return policy.Profile, confined.Chain
 local function resolve(environment, name, question, report)
   local chain = layers.chain(environment, layers.PROFILES, report)
   local source = chain:open(name, function()
@@ -32,7 +32,7 @@ end
 
 --- A rule that no file sets is placed where it would go.
 ---@param denial policy.Denial|string
----@param chain script.Chain
+---@param chain confined.Chain
 ---@return {refusal: policy.Denial}
 local function refuse(denial, chain)
   if type(denial) ~= "table" then
@@ -47,8 +47,8 @@ local function refuse(denial, chain)
 end
 
 --- No shipped profile bounds the choice, so without an app's own there is nothing to resolve.
----@param environment script.Environment
----@param question script.PlanQuestion
+---@param environment confined.Environment
+---@param question confined.PlanQuestion
 ---@return {refusal: policy.Denial}?
 local function check_choice_of_profile(environment, question)
   local default = question.default_profile
@@ -66,9 +66,9 @@ local function check_choice_of_profile(environment, question)
   return denial and refuse(denial, chain)
 end
 
----@param environment script.Environment
+---@param environment confined.Environment
 ---@param profile policy.Profile
----@param question script.PlanQuestion
+---@param question confined.PlanQuestion
 ---@return table<string, string> variables, policy.Passthrough? passthrough
 local function choose_variables(environment, profile, question)
   local offered, passthrough = question.caller_environment, question.passthrough
@@ -83,9 +83,9 @@ local function choose_variables(environment, profile, question)
 end
 
 --- Reading a shipped file's text would slow every run, so unless asked, only what can refuse is placed.
----@param decision script.Decision
----@param chain script.Chain
----@param rule_sets script.Chain
+---@param decision confined.Decision
+---@param chain confined.Chain
+---@param rule_sets confined.Chain
 ---@param is_traced boolean?
 local function add_places(decision, chain, rule_sets, is_traced)
   for index, layer in ipairs(chain) do
@@ -105,10 +105,10 @@ local function add_places(decision, chain, rule_sets, is_traced)
   end
 end
 
----@param environment script.Environment
----@param question script.PlanQuestion
+---@param environment confined.Environment
+---@param question confined.PlanQuestion
 ---@param report fun(message: string)?
----@return script.Decision|{refusal: policy.Denial}
+---@return confined.Decision|{refusal: policy.Denial}
 function M.plan(environment, question, report)
   environment.may_vary = false
   for _, module in ipairs({ "profile", "ceiling", "env", "seccomp" }) do
@@ -143,9 +143,9 @@ function M.plan(environment, question, report)
   return decision
 end
 
----@param environment script.Environment
----@param question script.PlanQuestion
----@return script.Inspection
+---@param environment confined.Environment
+---@param question confined.PlanQuestion
+---@return confined.Inspection
 function M.inspect(environment, question)
   local faults = {}
   local ok, decision = pcall(M.plan, environment, question, function(message)

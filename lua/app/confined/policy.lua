@@ -7,7 +7,7 @@ local M = {}
 local MAX_BYTES = 64 * 1024 * 1024
 local MAX_SECONDS = 1
 
----@class script.PlanQuestion
+---@class confined.PlanQuestion
 ---@field profile string
 ---@field profile_place string where the name was written, as "file:line: ", or ""
 ---@field request policy.Request
@@ -22,7 +22,7 @@ local MAX_SECONDS = 1
 ---@field default_mode string?
 ---@field is_traced boolean? whether to place every value, and not only limits and ceilings
 
----@class script.Decision
+---@class confined.Decision
 ---@field profile policy.Profile
 ---@field limits policy.Limits
 ---@field environment table<string, string>
@@ -32,11 +32,11 @@ local MAX_SECONDS = 1
 ---@field places table<string, string> "file:line" by paths such as "limits.cpus"; see `app.confined.origins`
 ---@field files string[] the profile and those that it extends
 
----@class script.Inspection
+---@class confined.Inspection
 ---@field faults string[] each starts with its place
----@field decision script.Decision? made of what is sound
+---@field decision confined.Decision? made of what is sound
 
----@class script.Policy
+---@class confined.Policy
 ---@field overrides table<string, true> the modules that the app replaces
 ---@field package sources table<string, string>
 ---@field private state native.Confined
@@ -44,7 +44,7 @@ local Policy = {}
 Policy.__index = Policy
 
 ---@package
----@param ... any an operation of `script.policy_state`, and its arguments
+---@param ... any an operation of `app.confined.policy_state`, and its arguments
 ---@return any value, string? message
 function Policy:perform(...)
   local request = buffer.encode({ n = select("#", ...), ... })
@@ -55,8 +55,8 @@ function Policy:perform(...)
   return buffer.decode(answer)
 end
 
----@param question script.PlanQuestion
----@return script.Decision? decision, string? message, policy.Denial? refusal if it is beyond a ceiling
+---@param question confined.PlanQuestion
+---@return confined.Decision? decision, string? message, policy.Denial? refusal if it is beyond a ceiling
 function Policy:plan(question)
   local decision, message = self:perform("plan", question)
   if decision and decision.refusal then
@@ -66,8 +66,8 @@ function Policy:plan(question)
 end
 
 --- Like `plan`, but it goes on after a fault, to find the others.
----@param question script.PlanQuestion
----@return script.Inspection
+---@param question confined.PlanQuestion
+---@return confined.Inspection
 function Policy:inspect(question)
   local inspection, message = self:perform("inspect", question)
   if inspection then
@@ -123,7 +123,7 @@ end
 
 ---@param sources table<string, string>
 ---@param is_lasting boolean? it is kept until the process ends
----@return script.Policy? policy, string? message
+---@return confined.Policy? policy, string? message
 function M.load(sources, is_lasting)
   local state = confined.open("app.confined.policy_state", is_lasting)
   local policy = setmetatable({ state = state, overrides = {}, sources = sources }, Policy)
@@ -139,11 +139,11 @@ function M.load(sources, is_lasting)
   return not faults[1] and policy or nil, faults[1] and table.concat(faults, "\n")
 end
 
----@type script.Policy?
+---@type confined.Policy?
 local shipped
 
 --- The policy where there is no app.
----@return script.Policy
+---@return confined.Policy
 function M.shipped()
   shipped = shipped or assert(M.load({}, true))
   return shipped

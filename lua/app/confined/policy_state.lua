@@ -1,5 +1,5 @@
---- Runs inside the confined state, where an app's policy and profiles live. `script.policy` is its other
---- half.
+--- Runs inside the confined state, where an app's policy and profiles live. `app.confined.policy` is its
+--- other half.
 local buffer = require("string.buffer")
 local bundle = require("native.bundle")
 local environments = require("app.confined.environment")
@@ -18,7 +18,7 @@ local OVERRIDABLE = {
   services = { "check" },
 }
 
----@type script.Environment
+---@type confined.Environment
 local environment
 
 ---@param name string
@@ -80,14 +80,14 @@ function operations.require_functions(module)
   return true
 end
 
----@param question script.PlanQuestion
----@return script.Decision|{refusal: policy.Denial}
+---@param question confined.PlanQuestion
+---@return confined.Decision|{refusal: policy.Denial}
 function operations.plan(question)
   return planner.plan(environment, question)
 end
 
----@param question script.PlanQuestion
----@return script.Inspection
+---@param question confined.PlanQuestion
+---@return confined.Inspection
 function operations.inspect(question)
   return planner.inspect(environment, question)
 end

@@ -6,7 +6,7 @@ local M = {}
 --- Comes before the name of a file that is built in.
 M.PREFIX = "shipped:"
 
----@type table<string, script.Outline>
+---@type table<string, confined.Outline>
 local outlines = {}
 
 ---@param file string such as "profiles/strict.lua"
@@ -16,7 +16,7 @@ function M.text(file)
 end
 
 ---@param file string
----@return script.Outline
+---@return confined.Outline
 function M.outline(file)
   outlines[file] = outlines[file] or require("app.confined.outline").of(M.text(file) or "")
   return outlines[file]

@@ -4,7 +4,7 @@ local clock = require("base.clock")
 local descriptors = require("base.descriptors")
 local errors = require("base.errors")
 local revisions = require("host.changes.revisions")
-local run_log = require("host.api.run_log")
+local run_log = require("host.session.run_log")
 local run_request = require("host.api.run_request")
 local run_stream = require("host.api.run_stream")
 local scopes = require("host.session.scope")
@@ -14,6 +14,8 @@ local task = require("base.task")
 local M = {}
 
 local SESSION = "/v1/isolated/session/{id}"
+local PIECE_BYTES = 256 * 1024
+local NOTE = "\n[... %.0f bytes left out ...]\n"
 
 ---@param session session.Session
 ---@param run session.BackgroundRun
@@ -94,21 +96,57 @@ local function tell_status(request, session)
   request:reply(200, status)
 end
 
+---@param size integer
+---@return api.Headers
+local function headers_for(size)
+  return {
+    ["Content-Type"] = "text/plain; charset=utf-8",
+    ["EXECD-ISOLATED-TAIL-CURSOR"] = ("%.0f"):format(size),
+  }
+end
+
+--- The end is read first, because the run may overwrite it while a slow client takes the start.
 ---@param request api.Request
----@return integer
-local function read_cursor(request)
+---@param log session.RunLog
+---@param cursor integer
+local function send_with_end(request, log, cursor)
+  local ending, headers = log:read_end(cursor), headers_for(log.size)
+  local omitted = log.size - #ending - math.max(cursor, log.start_bytes)
+  headers["X-Airlock-Omitted"] = omitted > 0 and ("%.0f"):format(omitted) or nil
+  ending = omitted > 0 and NOTE:format(omitted) .. ending or ending
+  if cursor >= log.start_bytes then
+    return request:reply_text(200, ending, headers)
+  end
+  local stream = request:stream(200, headers)
+  for from = cursor, log.start_bytes - 1, PIECE_BYTES do
+    if not stream:write(log:read_start(from, math.min(PIECE_BYTES, log.start_bytes - from))) then
+      return
+    end
+  end
+  stream:write(ending)
+end
+
+--- Sends a background run's output from the cursor on.
+---@param request api.Request
+---@param session session.Session
+local function send_log(request, session)
   local text = request:query("cursor") or ""
   if not text:find("^%d*$") then
     errors.invalid("cursor must be a whole number, 0 or more")
   end
-  return tonumber(text) or 0
-end
-
----@param request api.Request
----@param session session.Session
-local function send_log(request, session)
-  local cursor, run = read_cursor(request), find_run(request, session)
-  run_log.send(request, run, cursor)
+  local cursor, run = math.floor(tonumber(text) or 0), find_run(request, session)
+  if background.log_size(run) == 0 then
+    return request:reply_text(200, "", headers_for(0))
+  end
+  run_log.with(run.log, function(log)
+    if cursor >= log.size then
+      request:reply_text(200, "", headers_for(log.size))
+    elseif log.size <= log.start_bytes then
+      request:reply_file(200, headers_for(log.size), log.file, run_log.position_of(cursor), log.size - cursor)
+    else
+      send_with_end(request, log, cursor)
+    end
+  end)
 end
 
 ---@param context api.Context

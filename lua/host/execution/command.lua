@@ -27,7 +27,7 @@ local OF_THE_JOB = {
 }
 
 --- Those that every execution with this decision has.
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param paths sandbox.Paths? by default those of a native sandbox
 ---@return string[]
 function M.common_variables(decision, paths)
@@ -86,7 +86,7 @@ function M.of(execution)
 end
 
 --- What a command would get under this decision, for `airlock explain`.
----@param decision script.Decision
+---@param decision confined.Decision
 ---@return table<string, string>
 function M.sample_environment(decision)
   local sample = { id = "ID", decision = decision, agent = { tools = {} }, files_folder = "files" }

@@ -26,7 +26,7 @@ end
 
 ---@param request execution.Request
 ---@param agent app.Agent
----@return script.PlanQuestion
+---@return confined.PlanQuestion
 function M.question(request, agent)
   local app, refusal = request.app, REFUSED_MODES[M.mode(request)]
   if refusal then
@@ -65,7 +65,7 @@ end
 
 --- Where the limit in force was set. Nil if the call set it.
 ---@param request {app: app.App, agent: string, limits: policy.Limits}
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param key string
 ---@return string?
 function M.place_of_limit(request, decision, key)

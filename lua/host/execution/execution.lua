@@ -30,7 +30,7 @@ local profile_hashes = setmetatable({}, { __mode = "k" })
 ---@field files_folder string
 ---@field programs execution.Input[]
 ---@field agent app.Agent
----@field decision script.Decision
+---@field decision confined.Decision
 ---@field profile {name: any, sha256: any, controls_missing: string[]}
 ---@field quota execution.Quota
 ---@field input_stamps table<string, string>

@@ -42,7 +42,7 @@ local function files_for(app, call)
   return files
 end
 
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param paths sandbox.Paths
 ---@param call execution.IsolatedCall
 ---@return table

@@ -36,7 +36,7 @@ local RESULTS = {
 ---@field directories string[] the app's and its storage: absolute, or in the input snapshot
 ---@field descriptor app.Descriptor
 ---@field PORTABLE_SPEC_JSON string the context
----@field decision script.Decision
+---@field decision confined.Decision
 ---@field contract execution.Declared[]
 ---@field references table<string, string>?
 ---@field private_paths string[] the host's, which a profile may show at the remote worker too

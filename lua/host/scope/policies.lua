@@ -12,8 +12,8 @@ local MAX_REMEMBERED = 256
 ---@class scope.Policies
 ---@field private apps app.App[] the first is the default
 ---@field supervisors table<string, scope.Supervisor> by the app's id
----@field private shipped script.Policy
----@field private remembered table<string, script.Decision> by what varies in a question, and by its content
+---@field private shipped confined.Policy
+---@field private remembered table<string, confined.Decision> by what varies in a question, and by its content
 ---@field private remembered_count integer
 ---@field environment table<string, string> the server's, without any app's secrets
 ---@field shown string[]? the directories of --show
@@ -39,9 +39,9 @@ function M.caller_environment(app)
 end
 
 --- An app's own Lua runs only in its supervisor. With none, the shipped policy is asked here.
----@param question script.PlanQuestion
+---@param question confined.PlanQuestion
 ---@param supervisor scope.Supervisor?
----@return script.Decision
+---@return confined.Decision
 function M.ask(question, supervisor)
   if supervisor then
     return supervisor:plan(question)
@@ -80,7 +80,7 @@ function Policies:app_id(app_id)
   return app_id or self.apps[1] and self.apps[1].id
 end
 
---- Calls a function of a policy module. See `ask` of `script.Policy`.
+--- Calls a function of a policy module. See `ask` of `confined.Policy`.
 ---@param app_id string?
 ---@param ... any the module, the function and its arguments
 ---@return any value, string? message
@@ -94,8 +94,8 @@ end
 --- Equal decisions become one table, so that what is made of them is quick to compare.
 ---@private
 ---@param key string
----@param decision script.Decision
----@return script.Decision
+---@param decision confined.Decision
+---@return confined.Decision
 function Policies:remember(key, decision)
   if not self.remembered[key] then
     if self.remembered_count == MAX_REMEMBERED then
@@ -107,8 +107,8 @@ function Policies:remember(key, decision)
 end
 
 --- Raises if the policy fails or refuses, which is never remembered.
----@param question script.PlanQuestion
----@return script.Decision decision which must not be changed
+---@param question confined.PlanQuestion
+---@return confined.Decision decision which must not be changed
 function Policies:decide(question)
   local asker = question.request
   -- The rest of a question is fixed by the app and its agent.
@@ -140,7 +140,7 @@ end
 ---@param asked scope.Asked
 ---@param app_id string?
 ---@param environment table<string, string>
----@return script.PlanQuestion
+---@return confined.PlanQuestion
 function M.session_question(asked, app_id, environment)
   local identity = asked.agent and asked.context and asked.context.request or { roles = {}, permissions = {} }
   return {
@@ -156,7 +156,7 @@ function M.session_question(asked, app_id, environment)
 end
 
 ---@param asked scope.Asked|session.Request
----@return script.Decision
+---@return confined.Decision
 function Policies:decide_session(asked)
   local app_id = self:app_id(asked.app)
   if app_id and not self.supervisors[app_id] then

@@ -247,8 +247,8 @@ function Supervisor:request(kind, body, fds)
 end
 
 --- Loads the agent's tools too.
----@param question script.PlanQuestion
----@return script.Decision
+---@param question confined.PlanQuestion
+---@return confined.Decision
 function Supervisor:plan(question)
   return self:request("plan", question)
 end
@@ -289,7 +289,7 @@ function Supervisor:replay(question, records, store)
   return self:request("replay", question, { records, store })
 end
 
---- As `ask` of `script.Policy`, for the app's own policy. Call it in a task.
+--- As `ask` of `confined.Policy`, for the app's own policy. Call it in a task.
 ---@param module string
 ---@param name string
 ---@param ... any

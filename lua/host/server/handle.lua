@@ -30,7 +30,7 @@ local M = {}
 ---@field ticket server.Ticket? while it is queued
 ---@field clients integer that are waiting for it
 ---@field private facts server.Summary
----@field private decision script.Decision?
+---@field private decision confined.Decision?
 ---@field private usage table<string, number>?
 local Handle = {}
 Handle.__index = Handle

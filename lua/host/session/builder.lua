@@ -40,7 +40,7 @@ local REQUESTS_FAULT = {
 --- What a session's request comes to.
 ---@class session.Config
 ---@field request session.Request
----@field decision script.Decision
+---@field decision confined.Decision
 ---@field spec sandbox.Spec `build` adds what depends on the ids and the uppers, which are settled in between
 ---@field shares sandbox.Share[]
 ---@field view view.View with the shares
@@ -64,7 +64,7 @@ function M.new(spawner, shell_program)
 end
 
 --- What a session's shell starts with.
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param request session.Request?
 ---@return table<string, string>
 function M.environment(decision, request)
@@ -83,7 +83,7 @@ function M.environment(decision, request)
   return environment
 end
 
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param rules session.Rules
 ---@param request session.Request?
 ---@param shares sandbox.Share[]?

@@ -8,7 +8,7 @@ local M = {}
 
 --- Raises the API's error.
 ---@param denial policy.Denial?
----@param decision script.Decision?
+---@param decision confined.Decision?
 function M.refuse_if(denial, decision)
   if denial then
     denial.rule_at = denial.rule_at or decision and decision.places[denial.rule]
@@ -19,7 +19,7 @@ end
 
 --- Also lowers to the ceiling the times that the request left to their defaults.
 ---@param request session.Request
----@param decision script.Decision
+---@param decision confined.Decision
 function M.check_request(request, decision)
   local ceiling, retention = decision.profile.ceiling, request.retention
   local asked = { share_net = request.share_net, uid = request.uid, gid = request.gid }
@@ -38,7 +38,7 @@ end
 
 --- Their sources have no links left, so none can lead out of the ceiling.
 ---@param shares sandbox.Share[]
----@param decision script.Decision
+---@param decision confined.Decision
 function M.check_shares(shares, decision)
   for _, share in ipairs(shares) do
     M.refuse_if(ceilings.check_share(decision.profile.ceiling, share), decision)

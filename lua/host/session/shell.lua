@@ -22,7 +22,7 @@ local OWN_RUN_TIMEOUT_S = 5
 
 ---@class session.ShellOptions
 ---@field directory string
----@field decision script.Decision
+---@field decision confined.Decision
 ---@field has_network boolean?
 ---@field on_busy fun(is_busy: boolean) when the first run arrives, and when the last one is over
 ---@field before_run fun(): string? may say why a foreground run cannot start

@@ -29,7 +29,7 @@ local SPAWNER_CAPABILITIES = {
 ---@field network string?
 ---@field labels table<string, string>
 ---@field host_paths table<string, string>
----@field decision script.Decision
+---@field decision confined.Decision
 ---@field shown view.View the profile's `read_only`
 ---@field hidden_directories table<string, true> which of its masks cover a directory
 

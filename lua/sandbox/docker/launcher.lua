@@ -23,7 +23,7 @@ local OUT, ERR = 1, 2
 ---@class docker.Job
 ---@field execution_id string
 ---@field runtime app.Runtime the agent's over the app's
----@field decision script.Decision
+---@field decision confined.Decision
 ---@field private_paths string[]
 ---@field records native.Fd the store's folder
 

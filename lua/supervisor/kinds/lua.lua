@@ -24,7 +24,7 @@ end
 
 --- A shipped tool gets the same globals as the app's, which can wrap it as "shipped.NAME".
 ---@param sources table<string, string>
----@return script.Environment
+---@return confined.Environment
 function M.new_environment(sources)
   local environment
   environment = environments.new(sources, function(name)
@@ -39,7 +39,7 @@ function M.new_environment(sources)
 end
 
 --- Raises the module's error.
----@param environment script.Environment
+---@param environment confined.Environment
 ---@param ref string
 ---@param check_module (fun(module: any, ref: string, origin: check.Origin): table)? for other modules
 ---@return table<string, tools.Definition>

@@ -146,7 +146,7 @@ end
 ---@param findings checking.Findings
 ---@param request explain.Request
 ---@param name string
----@return script.Decision?
+---@return confined.Decision?
 local function check_named_profile(findings, request, name)
   local agent = request.app.descriptor.agents.main and "main" or next(request.app.descriptor.agents)
   request = with(request, { profile = name, agent = agent })

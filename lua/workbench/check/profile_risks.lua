@@ -38,7 +38,7 @@ local RISKY_CALLS = {
   ioctl = "that includes typing into a terminal",
 }
 
----@alias checking.Risk fun(findings: checking.Findings, decision: script.Decision)
+---@alias checking.Risk fun(findings: checking.Findings, decision: confined.Decision)
 
 ---@param path string
 ---@return string?
@@ -129,7 +129,7 @@ local function bounds(findings, decision)
   end
 end
 
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param ... string the keys that are risky together
 ---@return string? place of the first that the author set
 local function own_place(decision, ...)

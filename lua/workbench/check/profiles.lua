@@ -10,7 +10,7 @@ local M = {}
 
 --- Takes the paths that are at fault out of the profile, so that the rest can be checked.
 ---@param findings checking.Findings
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param private_paths string[]
 local function check_paths(findings, decision, private_paths)
   for _, key in ipairs({ "read_only", "system_paths" }) do
@@ -34,7 +34,7 @@ local function check_paths(findings, decision, private_paths)
 end
 
 ---@param findings checking.Findings
----@param decision script.Decision
+---@param decision confined.Decision
 local function check_filter(findings, decision)
   for index, rule in ipairs(decision.filter.rules) do
     local place = decision.places["filter.rules[" .. index .. "]"] or decision.places.seccomp
@@ -51,7 +51,7 @@ end
 
 ---@param findings checking.Findings
 ---@param request explain.Request
----@param decision script.Decision
+---@param decision confined.Decision
 local function check_python(findings, request, decision)
   local place = decision.places.python
   if place and not place:find("^shipped:") then
@@ -68,7 +68,7 @@ end
 ---@param findings checking.Findings
 ---@param request explain.Request
 ---@param kind "execution"|"session"
----@return script.Decision? decision
+---@return confined.Decision? decision
 function M.check(findings, request, kind)
   local question = subjects.question(request, kind)
   local inspection = request.supervisor:dry_run("inspect", { plan = question })

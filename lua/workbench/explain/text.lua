@@ -4,7 +4,7 @@ local terminal = require("base.terminal")
 
 local M = {}
 
-local WIDEST_PADDED = 44
+local MAX_PADDED_WIDTH = 44
 
 ---@param rows string[][]
 ---@return string
@@ -12,7 +12,7 @@ local function columns(rows)
   local widths, lines = {}, {}
   for _, row in ipairs(rows) do
     for index, cell in ipairs(row) do
-      widths[index] = math.max(widths[index] or 0, #cell <= WIDEST_PADDED and #cell or 0)
+      widths[index] = math.max(widths[index] or 0, #cell <= MAX_PADDED_WIDTH and #cell or 0)
     end
   end
   for number, row in ipairs(rows) do
