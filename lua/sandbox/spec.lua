@@ -81,7 +81,7 @@ end
 
 --- One call that preallocates could fill the disk before any monitor looks. Programs take the error for a
 --- filesystem that lacks such calls, and write instead. No profile can lift this.
----@param spec sandbox.Spec
+---@param spec {filter: policy.Filter, refuses_preallocation: boolean?}|sandbox.Spec
 ---@return native.FilterRule[]
 function M.filter_rules(spec)
   local rules = { unpack(spec.filter.rules) }

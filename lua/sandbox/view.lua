@@ -167,7 +167,8 @@ local function show(view, path, required)
       "bad_profile",
       "read_only: " .. fs.describe("find", path, (select(2, uv.fs_realpath(target))))
     )
-  elseif not source or view.seen[target] then
+  end
+  if not source or view.seen[target] then
     return
   end
   view.seen[target] = true

@@ -24,7 +24,8 @@ local TEMPLATE_LIFE_MS = 10 * 60 * 1000
 ---@field modules string[] to import before those that the Spec preloads
 ---@field profile string the file, for the log
 
----@class pool.Program: pool.Runner, pool.ProgramOptions
+---@class pool.Program: pool.Runner
+---@field private options pool.ProgramOptions
 ---@field private spec sandbox.Spec
 ---@field private method "pooled"|"warm"|"template" the best that has not failed
 ---@field private template pool.Template? one that is ready
@@ -35,14 +36,11 @@ local Program = {}
 Program.__index = Program
 
 ---@param spec sandbox.Spec
----@param options pool.ProgramOptions which this takes over
+---@param options pool.ProgramOptions
 ---@return pool.Program
 function M.new(spec, options)
-  local program, python =
-    options, --[[@as table]]
-    spec.warm_python
-  program.spec, program.method = spec, not python and "pooled" or python.preload[1] and "template" or "warm"
-  return setmetatable(program, Program)
+  local method = spec.warm_python and (spec.warm_python.preload[1] and "template" or "warm") or "pooled"
+  return setmetatable({ spec = spec, options = options, method = method }, Program)
 end
 
 ---@param more integer? descriptors that must be left for others
@@ -56,11 +54,16 @@ end
 ---@param role "warm"|"template"
 ---@return table
 function Program:warm_command(role)
-  local arguments = { self.spec.python, plans.WARM_PACKAGE .. "start.py", role, unpack(self.modules) }
+  local arguments = { self.spec.python, plans.WARM_PACKAGE .. "start.py", role, unpack(self.options.modules) }
   for _, name in ipairs(self.spec.warm_python.preload) do
     arguments[#arguments + 1] = name
   end
-  return { type = "warm", argument = arguments, variable = self.variables, directory = self.directory }
+  return {
+    type = "warm",
+    argument = arguments,
+    variable = self.options.variables,
+    directory = self.options.directory,
+  }
 end
 
 --- Installing a package changes its directory, and makes what was imported ahead stale.
@@ -119,7 +122,7 @@ function Program:step_down(queue, method, problem)
   if self.method == method and not queue.is_closed then
     self.method = method == "template" and "warm" or "pooled"
     local event = method == "template" and "template_unavailable" or "warm_python_unavailable"
-    log.warn(event, { profile = self.profile, message = problem })
+    log.warn(event, { profile = self.options.profile, message = problem })
     self:close()
     queue:discard_if(function(sandbox)
       return sandbox.start_method == method
@@ -197,7 +200,7 @@ function Program:build_ahead(queue)
     return nil
   end
   M.check_descriptors(DESCRIPTORS_FOR_OTHERS)
-  local sandbox = template and template:fork(self.directory) or queue:build()
+  local sandbox = template and template:fork(self.options.directory) or queue:build()
   sandbox.start_method = method
   if not template then
     local command = method == "warm" and self:warm_command("warm") or { type = "streams" }
