@@ -19,7 +19,7 @@ local PREALLOCATION = {
 ---@field is_on_disk boolean?
 ---@field bytes limits.Value? unless the size is given when the plan is completed
 ---@field files limits.Value?
----@field upper_bytes limits.Value? for the changes to its overlays
+---@field upper_bytes (limits.Value|string)? for the changes to its overlays
 
 ---@class sandbox.Spec
 ---@field view view.Settings

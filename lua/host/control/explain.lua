@@ -25,7 +25,7 @@ local function respond(request, question)
   if not kind then
     return subject:settings(), text.settings(subject)
   elseif kind == "diff" then
-    request.profile, request.kind, request.blueprint = question.about, subject.kind, nil
+    request.profile, request.kind, request.config = question.about, subject.kind, nil
     local other = subjects.open(request)
     return json.array(subject:difference(other)), text.difference(subject, other)
   end
@@ -57,7 +57,7 @@ function M.ask(question, served, server, session)
     rules = server.rules,
     store = server.store,
     workspace = session and session.request.workspaces[1],
-    blueprint = session and session.config,
+    config = session and session.config,
     is_unbounded = question.kind == nil or question.kind == "diff",
   }
   local encoded, problem = errors.catch(function()

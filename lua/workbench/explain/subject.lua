@@ -27,7 +27,7 @@ local SOME_UID = 2 ^ 31 - 2
 ---@field context scope.Context?
 ---@field rules session.Rules what a server keeps from sandboxes; see `host.session.rules`
 ---@field workspace {path: string, mode: string?}? a session's
----@field blueprint session.Blueprint? of a live session, to ask about that very sandbox
+---@field config session.Config? of a live session, to ask about that very sandbox
 ---@field store native.Fd? where grants and spending are; without it there are none
 ---@field is_unbounded boolean? the profile is only looked at, so no ceiling keeps it from being chosen
 
@@ -65,7 +65,7 @@ function M.question(request, kind)
   if kind == "session" then
     local environment = require("host.scope.policies").caller_environment(app)
     local profile, passed =
-      request.profile or "strict", request.blueprint and request.blueprint.request.env_passthrough
+      request.profile or "strict", request.config and request.config.request.env_passthrough
     question = require("host.scope.policies").session_question(
       { profile = profile, env_passthrough = passed },
       app.id,
@@ -106,7 +106,7 @@ end
 ---@return explain.Subject
 function M.of_decision(request, kind, decision)
   local subject = { kind = kind, decision = decision, question = M.question(request, kind) }
-  for _, key in ipairs({ "app", "supervisor", "rules", "workspace", "store", "blueprint" }) do
+  for _, key in ipairs({ "app", "supervisor", "rules", "workspace", "store", "config" }) do
     subject[key] = request[key]
   end
   subject.agent, subject.context = request.agent or "main", request.context or contexts.empty()
@@ -152,8 +152,8 @@ end
 ---@private
 ---@return sandbox.Spec spec, view.View view
 function Subject:design()
-  local blueprint, builders = self.blueprint, require("host.session.builder")
-  if self.workspace and not blueprint then
+  local config, builders = self.config, require("host.session.builder")
+  if self.workspace and not config then
     local policies = {
       decide_session = function()
         return self.decision
@@ -163,10 +163,10 @@ function Subject:design()
       local request = require("host.session.request").parse({ workspace = self.workspace })
       return builders.design(request, self.rules, policies --[[@as any]])
     end)
-    blueprint = errors.check("bad_input", ok and designed or nil, not ok and errors.message_of(designed))
+    config = errors.check("bad_input", ok and designed or nil, not ok and errors.message_of(designed))
   end
-  if blueprint then
-    return blueprint.spec, blueprint.view
+  if config then
+    return config.spec, config.view
   end
   local spec = self.kind == "session" and builders.spec(self.decision, self.rules)
     or specs.for_program(self.decision, self.private_paths, { layout.WORK, layout.OUT, layout.LOGS })
@@ -187,7 +187,7 @@ function Subject:filter_rules()
   local rules = specs.filter_rules({
     filter = self.decision.filter,
     refuses_preallocation = mode == "overlay",
-  } --[[@as sandbox.Spec]])
+  })
   local set_id = assert(loadstring(shipped.text("seccomp/spawner/set_id.lua") or ""))()
   for _, rule in
     ipairs(require("policy.seccomp").expand((mode == "rw" or shares_tmp) and set_id.refuse or {}))
