@@ -39,7 +39,7 @@ local PREALLOCATION = {
 ---@field writes_through boolean? a writable share
 
 --- Its tables may be the decision's own, so replace them rather than change them. `limits` is a copy.
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param private_paths string[]
 ---@param space sandbox.Space
 ---@return sandbox.Spec
@@ -67,7 +67,7 @@ function M.of(decision, private_paths, space)
 end
 
 --- For a sandbox that runs one program in /workspace.
----@param decision script.Decision
+---@param decision confined.Decision
 ---@param private_paths string[]
 ---@param directories string[] to make in the writable space
 ---@return sandbox.Spec

@@ -49,16 +49,16 @@ local SOME_UID = 2 ^ 31 - 2
 ---@field context scope.Context
 ---@field mode string
 ---@field name string the profile's
----@field decision script.Decision
+---@field decision confined.Decision
 ---@field private_paths string[]
----@field package question script.PlanQuestion
+---@field question confined.PlanQuestion
 local Subject = {}
 Subject.__index = Subject
 
 --- The question that a real request would put to the policy.
 ---@param request explain.Request
 ---@param kind "execution"|"session"
----@return script.PlanQuestion
+---@return confined.PlanQuestion
 function M.question(request, kind)
   local app, agent = request.app, request.agent or "main"
   local question
@@ -83,13 +83,13 @@ end
 
 --- Tools are loaded only for a question about them.
 ---@param supervisor scope.Supervisor
----@param question script.PlanQuestion
----@return script.Decision
+---@param question confined.PlanQuestion
+---@return confined.Decision
 local function decide(supervisor, question)
   return supervisor:dry_run("plan", { plan = question })
 end
 
----@param decision script.Decision
+---@param decision confined.Decision
 ---@return boolean
 function M.is_for_sessions(decision)
   for _, file in ipairs(decision.files) do
@@ -102,7 +102,7 @@ end
 
 ---@param request explain.Request
 ---@param kind "execution"|"session"
----@param decision script.Decision the answer to its `question`
+---@param decision confined.Decision the answer to its `question`
 ---@return explain.Subject
 function M.of_decision(request, kind, decision)
   local subject = { kind = kind, decision = decision, question = M.question(request, kind) }
