@@ -332,6 +332,13 @@ class TestExplain:
         assert values(server.state, code) == [2, True, True, "profiles/strict.lua:1"]
         session.output(f"ls /usr/share/doc; touch {server.writable}/a")
 
+    def test_a_sessions_call_is_explained_for_its_own_agent_and_context(self, server):
+        question = 'session():explain("call", "stock.lookup").code'
+        server.session(agent="main", context={"disabled_tools": ["stock.lookup"]})
+        assert values(server.state, question) == ["tool_disabled_by_user"]
+        server.session()
+        assert "without an agent" in script(server.state, question).stderr
+
     def test_it_needs_no_app(self, airlock):
         assert "No." in script(airlock.state, 'explain("write", "/etc/passwd")', "--alone").stdout
 

@@ -15,7 +15,7 @@ local M = {}
 ---@field app string?
 ---@field agent string?
 ---@field profile string?
----@field context table?
+---@field context scope.Context?
 
 ---@param request explain.Request
 ---@param question control.Question
@@ -41,19 +41,19 @@ end
 ---@param session session.Session? whose app `served` is
 ---@return string json of {report, text}
 function M.ask(question, served, server, session)
-  if question.kind == "call" and (session or not served.app.id) then
-    errors.raise(
-      "bad_input",
-      session and "only an execution has tools" or "there are no tools without an app"
-    )
+  local caller = session and session.request or question
+  if question.kind == "call" and session and not caller.agent then
+    errors.invalid("this session has no tools, since it was opened without an agent")
+  elseif question.kind == "call" and not served.app.id then
+    errors.invalid("there are no tools without an app")
   end
   local request = {
     app = served.app,
     supervisor = served.supervisor or supervisors.new(served.app),
     kind = session and "session" or question.kind == "call" and "execution" or nil,
-    agent = question.agent,
+    agent = caller.agent,
     profile = session and session.request.profile or question.profile,
-    context = question.context,
+    context = caller.context,
     rules = server.rules,
     store = server.store,
     workspace = session and session.request.workspaces[1],
