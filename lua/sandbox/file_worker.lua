@@ -64,7 +64,7 @@ end
 ---@param request table to which this adds the channel
 ---@return sandbox.FileWorker
 function M.start(spawner, request)
-  require("base.descriptors").need()
+  require("base.fd_limit").need()
   local ends = assert(uv.socketpair())
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   request.fds = { theirs }

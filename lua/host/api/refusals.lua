@@ -1,6 +1,6 @@
 --- How an error reaches an HTTP client: as a status and `{code, message}`.
-local descriptors = require("base.descriptors")
 local errors = require("base.errors")
+local fd_limit = require("base.fd_limit")
 local log = require("base.log")
 
 local M = {}
@@ -58,8 +58,8 @@ function M.from(problem)
   local message, code = errors.message_of(problem), errors.is(problem) and problem.code
   if (STATUSES[code] or 500) ~= 500 then
     return problem
-  elseif descriptors.is_shortage(message) then
-    return descriptors.refusal()
+  elseif fd_limit.is_shortage(message) then
+    return fd_limit.refusal()
   elseif STATUSES[code] then
     return problem
   elseif message:lower():find("no space left on device") or message:find("disk is full") then

@@ -1,8 +1,8 @@
 --- The routes that start a run, and that tell of a background one.
 local background = require("host.session.background")
 local clock = require("base.clock")
-local descriptors = require("base.descriptors")
 local errors = require("base.errors")
+local fd_limit = require("base.fd_limit")
 local revisions = require("host.changes.revisions")
 local run_log = require("host.session.run_log")
 local run_request = require("host.api.run_request")
@@ -56,7 +56,7 @@ local function start_run(request, session, commits)
   local wanted = run_request.read(request:json())
   commits:before_use(session)
   session:check_exists()
-  descriptors.need()
+  fd_limit.need()
   if wanted.background then
     return start_background(request, session, wanted)
   elseif session.shell:is_queue_full() then

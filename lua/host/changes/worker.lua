@@ -1,8 +1,8 @@
 --- The host's end of airlock-diff and airlock-commit. Their main.c files list the requests.
 local closer = require("native.closer")
-local descriptors = require("base.descriptors")
 local errors = require("base.errors")
 local fd = require("native.fd")
+local fd_limit = require("base.fd_limit")
 local task = require("base.task")
 local uv = require("luv")
 local workers = require("sandbox.file_worker")
@@ -105,7 +105,7 @@ end
 ---@param job changes.Job
 ---@return changes.Worker which the caller closes
 function M.start(job)
-  descriptors.need()
+  fd_limit.need()
   local ends, layers = assert(uv.socketpair()), job.layers
   local ours, theirs = fd.adopt(ends[1]), fd.adopt(ends[2])
   job.spawner.channel:send({

@@ -203,7 +203,7 @@ end
 ---@param count integer
 local function need_descriptors(count)
   if not fd.has_room(count) then
-    errors.raise("supervisor_failed", require("base.descriptors").refusal().message)
+    errors.raise("supervisor_failed", require("base.fd_limit").refusal().message)
   end
 end
 

@@ -2,10 +2,10 @@
 --- made.
 local admission = require("host.session.admission")
 local ceiling = require("host.session.ceiling")
-local descriptors = require("base.descriptors")
 local errors = require("base.errors")
 local factories = require("sandbox.pool.factory")
 local fd = require("native.fd")
+local fd_limit = require("base.fd_limit")
 local passwd = require("sandbox.passwd")
 local plans = require("sandbox.plan")
 local pools = require("sandbox.pool.pool")
@@ -150,7 +150,7 @@ end
 ---@param build fun(): pool.Sandbox
 ---@return session.Sandbox
 function Builder:with_shell(spec, build)
-  descriptors.need()
+  fd_limit.need()
   local sandbox = build() --[[@as session.Sandbox]]
   local ends, problem = uv.socketpair()
   if not ends then
@@ -235,8 +235,8 @@ local function refuse(sandbox)
   sandbox:close()
   if sandbox.leased:wait() and REQUESTS_FAULT[outcome.errno] then
     errors.invalid(outcome.failure)
-  elseif descriptors.is_shortage(outcome.failure) then
-    error(descriptors.refusal())
+  elseif fd_limit.is_shortage(outcome.failure) then
+    error(fd_limit.refusal())
   end
   errors.raise(outcome.errno == ENOTSUP and "not_supported" or "unavailable", outcome.failure)
 end

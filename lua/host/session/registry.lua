@@ -2,8 +2,8 @@
 local admission = require("host.session.admission")
 local builders = require("host.session.builder")
 local clock = require("base.clock")
-local descriptors = require("base.descriptors")
 local errors = require("base.errors")
+local fd_limit = require("base.fd_limit")
 local limits = require("policy.limits")
 local log = require("base.log")
 local monitor = require("host.session.monitor")
@@ -292,7 +292,7 @@ function Registry:create(request)
     local message = "the server has its %d sessions; delete one, or raise --max-sessions"
     errors.unavailable(message:format(self.max_sessions))
   end
-  descriptors.need(KEPT_FOR_WORK + (self.starting + 1) * PER_SESSION)
+  fd_limit.need(KEPT_FOR_WORK + (self.starting + 1) * PER_SESSION)
   self.count, self.starting = self.count + 1, self.starting + 1
   local deployment = self.deployments:take()
   local started, session = pcall(self.start, self, uuid.random(), request, deployment)

@@ -1,8 +1,8 @@
 --- One live session: its sandbox, its shell and its idle clock.
 local clock = require("base.clock")
 local closer = require("native.closer")
-local descriptors = require("base.descriptors")
 local errors = require("base.errors")
+local fd_limit = require("base.fd_limit")
 local limits = require("policy.limits")
 local log = require("base.log")
 local scopes = require("host.session.scope")
@@ -104,7 +104,7 @@ end
 ---@return table answer
 function Session:file_call(request)
   self:check_alive()
-  descriptors.need()
+  fd_limit.need()
   self:note_activity()
   local answer = self.sandbox:send_to_worker(request):wait()
   if answer.type == "failed" then
@@ -126,7 +126,7 @@ function Session:open_root()
     self.gone:wait()
     return nil
   end
-  descriptors.need()
+  fd_limit.need()
   return assert(self.sandbox:root())
 end
 

@@ -1,8 +1,8 @@
 --- The runner for sandboxes that run one program. For a command it only opens the output's pipes. For Python
 --- it starts the interpreter, or has a template fork one.
-local descriptors = require("base.descriptors")
 local errors = require("base.errors")
 local fd = require("native.fd")
+local fd_limit = require("base.fd_limit")
 local log = require("base.log")
 local plans = require("sandbox.plan")
 local task = require("base.task")
@@ -45,7 +45,7 @@ end
 
 ---@param more integer? descriptors that must be left for others
 function M.check_descriptors(more)
-  local has_room, refusal = pcall(descriptors.need, DESCRIPTORS_EACH + (more or 0))
+  local has_room, refusal = pcall(fd_limit.need, DESCRIPTORS_EACH + (more or 0))
   errors.check("sandbox_failed", has_room or nil, refusal and refusal.message)
 end
 

@@ -15,7 +15,7 @@ function M.refusal()
   return errors.new("unavailable", message:format(fd.limit()))
 end
 
---- Raises the refusal unless one step can be taken, with `more` descriptors to spare.
+--- Raises the refusal unless one step can be taken, with `more` descriptors left over.
 ---@param more integer?
 function M.need(more)
   if not fd.has_room(MARGIN + (more or 0)) then
