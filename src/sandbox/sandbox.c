@@ -63,7 +63,8 @@ static const char *limit_reached(const struct sandbox *sandbox, const struct usa
 static void review_usage(struct sandbox *sandbox, struct usage used)
 {
     sandbox->outcome.cpu_us = used.of[METER_CPU_US];
-    sandbox->outcome.peak_memory_bytes = MAX(sandbox->outcome.peak_memory_bytes, used.of[METER_PEAK_MEMORY_BYTES]);
+    sandbox->outcome.peak_memory_bytes =
+        MAX(sandbox->outcome.peak_memory_bytes, used.of[METER_PEAK_MEMORY_BYTES]);
     const char *limit = limit_reached(sandbox, &used);
     if (limit) {
         note_reason(sandbox, limit);

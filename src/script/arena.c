@@ -17,7 +17,7 @@ static struct {
     char *start;
     size_t used;
     struct free_block *free[MAX_BYTES / GRAIN + 1]; /* by size in grains */
-    lua_Alloc allocate;                              /* LuaJIT's own, for whatever does not fit */
+    lua_Alloc allocate;                             /* LuaJIT's own, for whatever does not fit */
 } arena;
 
 static void *take(size_t bytes)
