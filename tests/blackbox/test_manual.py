@@ -69,6 +69,13 @@ class TestCommands:
         assert "passed\n" in reader.output("set -e; " + block(page, "sh", "session open") + "set +e")
         assert (reader.home / "src/project/report").exists() == commits
 
+    def test_tools_in_a_session(self, reader):
+        serve_a_session(reader, "--app shop")
+        (reader.home / "ann.json").write_text(json.dumps(user("ann")))
+        steps = steps_of(block("docs/sessions.md", "console", "--agent"))
+        *_, listed = reader.follow("".join(command for command, _ in steps))
+        assert len(re.findall(r"ann +stock.lookup +ok", listed)) == 2
+
     def test_diff_and_commit(self, reader):
         serve_a_session(reader)
         project = reader.home / "src/project"
