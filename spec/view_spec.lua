@@ -80,7 +80,7 @@ describe("a sandbox's view of the host", function()
 end)
 
 describe("a view that is remembered", function()
-  local root, spec, first
+  local root, spec, first, clock
 
   local function change(script)
     assert.equal(0, os.execute(("cd '%s' && %s"):format(root, script)))
@@ -89,14 +89,18 @@ describe("a view that is remembered", function()
   before_each(function()
     root = assert(uv.fs_realpath(assert(uv.fs_mkdtemp(uv.os_tmpdir() .. "/view-XXXXXX"))))
     change("mkdir -p etc/java-1 usr/etc usr/v1/app usr/v2/app && ln -s v1 usr/current && touch etc/cache")
+    uv.sleep(20) -- past the tick of the filesystem's clock
     local settings = { read_only = {}, system_hidden = { root .. "/usr/etc", root .. "/usr/var" } }
     settings.system_paths =
       { root .. "/usr", root .. "/etc/java-*", root .. "/etc/cache", root .. "/etc/a/b" }
+    -- As on a machine whose files were installed long ago.
+    clock = stub(os, "time", os.time() + 60)
     spec = { view = settings, private_paths = { root .. "/usr/current/app" } }
     first = view.current(spec)
   end)
 
   after_each(function()
+    clock:revert()
     change(("rm -r '%s'"):format(root))
   end)
 

@@ -11,6 +11,8 @@ local uv = require("luv")
 local M = {}
 
 local MAX_REMEMBERED = 64
+--- Longer than any filesystem's tick.
+local SETTLED_S = 2
 --- A larger file is left as the host has it, or left out, so that the plan still fits.
 local MAX_ETC_FILE_BYTES = 32 * 1024
 local RESERVED =
@@ -38,7 +40,8 @@ local RESOLVER = "/etc/resolv.conf"
 --- The host's paths that a view depends on, and their stamps from just before each was looked at.
 ---@class view.Watch
 ---@field paths string[]
----@field stamps string[]
+---@field stamps string
+---@field listed table<string, boolean?> directories that are watched in place of their entries
 ---@field facts string[] what the view's own `stamp` is made of
 ---@field mounts mountinfo.Mount[]? if it depends on those too
 
@@ -67,15 +70,26 @@ local RESOLVER = "/etc/resolv.conf"
 ---@field package seen table<string, true>
 ---@field package named_sockets table<string, true>
 
+--- A directory's stamp changes whenever one of its names does, so checking it stands for checking them all.
+--- That holds once its last change lies well back, since two changes within a clock's tick look like one.
 ---@param view view.View
 ---@param path string see `fd.stamp`
----@param only_names boolean? a directory is listed, and the entries that matter are watched themselves
-local function watch(view, path, only_names)
-  if view.watch then
-    local stamp = fd.stamp({ path })
-    table.insert(view.watch.paths, path)
-    table.insert(view.watch.stamps, stamp)
-    table.insert(view.watch.facts, only_names and "" or path .. stamp)
+---@param use ("list"|"read")? if more is done with it than to look it up
+local function watch(view, path, use)
+  local watched = view.watch
+  if not watched then
+    return
+  end
+  local stamp = fd.stamp({ path })
+  if use or not watched.listed[path:match("^(.*/)[^/]+$")] then
+    table.insert(watched.paths, path)
+    watched.stamps = watched.stamps .. stamp
+  end
+  if use == "list" then
+    local status = uv.fs_stat(path)
+    watched.listed[path] = status and status.ctime.sec < os.time() - SETTLED_S
+  else
+    table.insert(watched.facts, path .. stamp)
   end
 end
 
@@ -113,7 +127,7 @@ local function expand_stars(view, paths)
     local directory, prefix, rest = path:match("^([^*]*/)([^/*]*)%*(.*)$")
     if directory and (rest == "" or rest:find("^/")) then
       if not listings[directory] then
-        watch(view, directory, true)
+        watch(view, directory, "list")
         listings[directory] = directories.list(directory) or {}
       end
       for _, name in ipairs(listings[directory]) do
@@ -199,7 +213,7 @@ end
 ---@param view view.View
 ---@param hidden string[]
 local function show_host_root(view, hidden)
-  watch(view, "/", true)
+  watch(view, "/", "list")
   local names, problem, kinds = directories.list("/")
   for index, name in ipairs(assert(names, problem)) do
     local path, kind = "/" .. name, assert(kinds)[index]
@@ -385,6 +399,9 @@ local function read_etc(view)
   for _, name in ipairs({ "hosts", "passwd", "group" }) do
     local path = "/etc/" .. name
     local real = (settings.has_host_root or name == "hosts" and settings.has_network) and resolve(view, path)
+    if real then
+      watch(view, real, "read")
+    end
     local text = real and fs.read(real, MAX_ETC_FILE_BYTES) or nil
     view.etc[name] = { path = settings.has_host_root and real or path, text = text }
   end
@@ -402,7 +419,7 @@ function M.of(settings, private_paths, is_watched)
   local view = { settings = settings, binds = {}, links = {}, masks = {}, overlays = {}, directories = {} }
   view.sockets, view.etc, view.missing, view.shareable_masks = {}, {}, {}, {}
   view.kept, view.resolved, view.seen, view.named_sockets = {}, {}, {}, {}
-  view.watch = is_watched and { paths = {}, stamps = {}, facts = {} } or false
+  view.watch = is_watched and { paths = {}, stamps = "", listed = {}, facts = {} } or false
   for _, path in ipairs(expand_stars(view, settings.system_paths)) do
     show(view, path, false)
   end
@@ -449,7 +466,7 @@ function M.current(spec)
   local view = remembered:find(key)
   if
     not view
-    or fd.stamp(view.watch.paths) ~= table.concat(view.watch.stamps)
+    or fd.stamp(view.watch.paths) ~= view.watch.stamps
     or view.watch.mounts and view.watch.mounts ~= require("sandbox.mounts").list()
   then
     view = remembered:add(key, M.of(spec.view, spec.private_paths, true))
