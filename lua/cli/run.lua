@@ -97,7 +97,7 @@ local function drop_capabilities(execution)
   local owner = execution.request.out and execution.request.out.owner or {}
   local dropped, message = process.drop_privileges(owner.uid, owner.gid)
   if not dropped and not execution.failure then
-    execution.failure = errors.new("sandbox_failed", message)
+    execution.failure = errors.new("sandbox_failed", message --[[@as string]])
   end
 end
 

@@ -33,9 +33,9 @@ M.NATIVE_PATHS = {
 
 --- How `start` is to run a command.
 ---@class sandbox.Run
----@field timeout_ms integer?
----@field cpu_limit_ms integer?
----@field monitor_interval_ms integer?
+---@field timeout_ms number|false|nil
+---@field cpu_limit_ms number|false|nil
+---@field monitor_interval_ms number|false|nil
 ---@field output_limit integer
 ---@field echo boolean? show the output as it happens
 ---@field forward_input boolean?

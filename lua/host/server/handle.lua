@@ -128,7 +128,9 @@ function Handle:hold_output()
     execution:hold_output(1)
   end
   return function()
-    return execution and execution:hold_output(-1)
+    if execution then
+      execution:hold_output(-1)
+    end
   end
 end
 

@@ -43,7 +43,7 @@ local function open(path, flags)
   return fd.adopt(errors.check("evidence_failed", uv.fs_open(path, flags, PRIVATE_FILE)))
 end
 
---- What `host.execution.services` does for a real execution, and the network.
+--- What `host.scope.bridge` does for a real execution, and the network.
 ---@param caller specs.Caller
 ---@param kind string
 ---@param arguments table
