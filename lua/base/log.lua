@@ -2,6 +2,7 @@
 --- limit and then dropped and counted. Nothing waits, and no thread is started.
 local clock = require("base.clock")
 local json = require("base.json")
+local tables = require("base.tables")
 local uv = require("luv")
 
 local M = {}
@@ -21,10 +22,7 @@ local retry_timer
 ---@param fields table?
 ---@return string
 local function format(level, event, fields)
-  local record = {}
-  for key, value in pairs(fields or {}) do
-    record[key] = value
-  end
+  local record = tables.assign({}, fields)
   record.time, record.level, record.event = clock.rfc3339(clock.now_ms()), level, event
   local line, problem = json.encode(record, { repair = true })
   return line and line .. "\n" or format(level, event, { unloggable = problem })

@@ -49,4 +49,42 @@ function M.values_by(map, field)
   return values
 end
 
+--- Copies the fields of `source`, over any that `target` has.
+---@generic T: table
+---@param target T
+---@param source table?
+---@return T target
+function M.assign(target, source)
+  for key, value in pairs(source or {}) do
+    target[key] = value
+  end
+  return target
+end
+
+---@generic T: table
+---@param list T
+---@param items any[]?
+---@return T list
+function M.append(list, items)
+  for _, item in ipairs(items or {}) do
+    list[#list + 1] = item
+  end
+  return list
+end
+
+---@param list any[]?
+---@param convert string|fun(item: any): any a function, or the name of a field to take from each item
+---@return any[]
+function M.map(list, convert)
+  local converted, is_field = {}, type(convert) == "string"
+  for index, item in ipairs(list or {}) do
+    if is_field then
+      converted[index] = item[convert]
+    else
+      converted[index] = convert(item)
+    end
+  end
+  return converted
+end
+
 return M

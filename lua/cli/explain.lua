@@ -11,6 +11,7 @@ local subcommand = require("cli.subcommand")
 local subjects = require("workbench.explain.subject")
 local suggest = require("policy.suggest")
 local supervisors = require("host.scope.supervisor")
+local tables = require("base.tables")
 local text = require("workbench.explain.text")
 local uv = require("luv")
 
@@ -180,9 +181,7 @@ local function respond(request, profiles, options, kind)
     return options.json and output.json_line(report) or text.settings(subject)
   end
   local answer = ask(subject, kind, options.question)
-  for key, value in pairs(answer) do
-    report[key] = value
-  end
+  tables.assign(report, answer)
   return options.json and output.json_line(report) or text.answer(answer, subject),
     not answer.allowed and EXIT_NO or nil
 end

@@ -6,6 +6,7 @@ local display = require("cli.repl.display")
 local errors = require("base.errors")
 local state = require("base.state")
 local subcommand = require("cli.subcommand")
+local tables = require("base.tables")
 local uv = require("luv")
 
 local M = {}
@@ -36,10 +37,7 @@ end
 ---@param connection repl.Connection
 ---@return string
 local function greeting(connection)
-  local apps = {}
-  for index, app in ipairs(connection:is_up() and connection:get("/control/status").apps or {}) do
-    apps[index] = app.id
-  end
+  local apps = tables.map(connection:is_up() and connection:get("/control/status").apps or {}, "id")
   local with = apps[1] and ", with " .. table.concat(apps, ", ") or ""
   local where = connection.is_alone and "alone" or "attached to the server in " .. connection.state
   return ("Airlock, %s%s. Try help(). Tab completes, Ctrl-C interrupts, Ctrl-D leaves."):format(where, with)

@@ -13,6 +13,7 @@ local session_rules = require("host.session.rules")
 local shown = require("cli.shown")
 local spawners = require("sandbox.spawner")
 local sudo = require("sandbox.sudo")
+local tables = require("base.tables")
 local uv = require("luv")
 
 local M = {}
@@ -86,10 +87,8 @@ end
 ---@param options cli.ServeOptions
 local function start_spawner(setup, options)
   local rules, range, is_listed = setup.rules, options.uid_range or {}, {}
-  local shareable = { setup.probe_workspace, unpack(rules.workspace_roots) }
-  for _, root in ipairs(rules.writable_roots) do
-    shareable[#shareable + 1] = root
-  end
+  local shareable =
+    tables.append({ setup.probe_workspace, unpack(rules.workspace_roots) }, rules.writable_roots)
   for _, record in ipairs(options.kept_records or {}) do
     for _, workspace in ipairs(record.workspaces) do
       shareable[#shareable + 1] = not is_listed[workspace.source] and workspace.source or nil

@@ -8,6 +8,7 @@ local operations = require("relay.operations")
 local responses = require("relay.responses")
 local scripts = require("relay.scripts")
 local semaphore = require("base.semaphore")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 local wire = require("relay.wire")
@@ -155,9 +156,7 @@ local function finish(delivery, response, dead_reason)
   if dead_reason then
     log.warn("dead_letter", { id = delivery.id:sub(1, 200), entry = delivery.entry, reason = dead_reason })
     local body = delivery.body:sub(1, MAX_DEAD_BODY_BYTES)
-    for _, word in ipairs({ dead_reason, body, MAX_DEAD_LETTERS, KEEP_DEAD_MS }) do
-      words[#words + 1] = word
-    end
+    tables.append(words, { dead_reason, body, MAX_DEAD_LETTERS, KEEP_DEAD_MS })
   end
   return delivery.consumer:eval_with_retries(scripts.FINISH, unpack(words)) == 1
 end

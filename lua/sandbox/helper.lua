@@ -2,6 +2,7 @@
 local errors = require("base.errors")
 local fd = require("native.fd")
 local process = require("native.process")
+local tables = require("base.tables")
 local uv = require("luv")
 
 local M = {}
@@ -33,9 +34,7 @@ function M.start_with_sockets(name, count, shared, reason)
     local ends = assert(uv.socketpair())
     ours[index], stdio[index] = fd.adopt(ends[1]), ends[2]
   end
-  for _, number in ipairs(shared) do
-    table.insert(stdio, number)
-  end
+  tables.append(stdio, shared)
   local _, problem = errors.catch(M.start, name, { stdio = stdio }, reason)
   for index = 1, count do
     uv.fs_close(stdio[index])

@@ -3,6 +3,7 @@ local errors = require("base.errors")
 local native = require("native.sandbox")
 local sandboxes = require("sandbox.sandbox")
 local spawners = require("sandbox.spawner")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 local workers = require("sandbox.file_worker")
@@ -58,10 +59,7 @@ end
 ---@param options sandbox.NativeOptions?
 ---@return sandbox.Native? sandbox, string? message
 function M.open(spawner, options)
-  local request = { type = "open" }
-  for name, value in pairs(options or {}) do
-    request[name] = value
-  end
+  local request = tables.assign({ type = "open" }, options)
   local sandbox = sandboxes.new(Native, { leased = task.future() })
   sandbox.warm, sandbox.resized, sandbox.gone = task.future(), task.future(), task.future()
   local handle, message = native.open(spawner.channel, function(event, details)

@@ -3,6 +3,7 @@ local bundle = require("native.bundle")
 local passwd = require("sandbox.passwd")
 local pathname = require("base.pathname")
 local spawners = require("sandbox.spawner")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -34,11 +35,7 @@ end
 ---@param plan table
 ---@return table
 function M.copy(plan)
-  local copy = {}
-  for name, value in pairs(plan) do
-    copy[name] = value
-  end
-  return copy
+  return tables.assign({}, plan)
 end
 
 --- Airlock's own files in a sandbox of any mode.

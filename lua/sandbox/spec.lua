@@ -1,6 +1,7 @@
 --- What to build, as plain data that does not depend on the host's files. `sandbox.view` looks those up,
 --- `sandbox.plan` makes a plan of both, and a pool keeps sandboxes by their Spec.
 local errors = require("base.errors")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -45,9 +46,7 @@ local PREALLOCATION = {
 ---@return sandbox.Spec
 function M.of(decision, private_paths, space)
   local profile, limits = decision.profile, {}
-  for name, value in pairs(decision.limits) do
-    limits[name] = value
-  end
+  tables.assign(limits, decision.limits)
   limits.timeout_s = nil
   return {
     view = {

@@ -2,6 +2,7 @@
 local errors = require("base.errors")
 local json = require("base.json")
 local suggest = require("policy.suggest")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -49,9 +50,7 @@ end
 ---@param rule app.ToolRule?
 local function apply_rule(tool, rule)
   rule = rule or {}
-  for _, claim in ipairs(rule.grants or {}) do
-    table.insert(tool.grants, claim)
-  end
+  tables.append(tool.grants, rule.grants)
   tool.account = rule.account or tool.account
   tool.cost, tool.timeout_s = rule.cost or tool.cost, rule.timeout_s or tool.timeout_s
 end
@@ -95,9 +94,7 @@ end
 local function load_entry(app, entry)
   local config, tools = {}, {}
   for _, layer in ipairs({ app.descriptor.settings, entry.config }) do
-    for key, value in pairs(layer) do
-      config[key] = value
-    end
+    tables.assign(config, layer)
   end
   -- Kept, so that trying again after a later entry has failed starts no second process.
   local module = app.modules[entry] or require("supervisor.kinds." .. entry.kind).load(app, entry)

@@ -1,5 +1,6 @@
 --- Parameters as JSON Schema, and back.
 local json = require("base.json")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -97,10 +98,8 @@ end
 ---@param tool supervisor.Tool
 ---@return table
 function M.of_tool(tool)
-  local schema = { type = "object", additionalProperties = tool.open_params or false }
-  for key, value in pairs(tool.input_schema or {}) do
-    schema[key] = value
-  end
+  local schema =
+    tables.assign({ type = "object", additionalProperties = tool.open_params or false }, tool.input_schema)
   local given = or_empty(schema.properties, "object")
   schema.properties, schema.required = {}, json.array()
   for _, name in ipairs(tool.param_names) do

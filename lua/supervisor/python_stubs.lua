@@ -1,6 +1,7 @@
 --- Tools as typed Python, for a model's prompt.
 local inventories = require("supervisor.inventory")
 local json = require("base.json")
+local tables = require("base.tables")
 local tool_schema = require("app.tool_schema")
 
 local M = {}
@@ -32,10 +33,7 @@ end
 ---@param param tools.Param
 ---@return string
 local function annotation(param)
-  local choices = {}
-  for index, choice in ipairs(param.enum or {}) do
-    choices[index] = literal(choice)
-  end
+  local choices = tables.map(param.enum, literal)
   local text = choices[1] and "Literal[" .. table.concat(choices, ", ") .. "]"
     or param.items and "list[" .. TYPES[param.items] .. "]"
     or TYPES[param.type]

@@ -2,6 +2,7 @@
 local errors = require("base.errors")
 local json = require("base.json")
 local suggest = require("policy.suggest")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -30,9 +31,7 @@ end
 function M.options(options, ...)
   local known = {}
   for _, kinds in ipairs({ ... }) do
-    for name, kind in pairs(kinds) do
-      known[name] = kind
-    end
+    tables.assign(known, kinds)
   end
   for name, value in pairs(M.check(options, "table?", "the options") or {}) do
     if not known[name] then

@@ -2,6 +2,7 @@
 local display = require("cli.repl.display")
 local errors = require("base.errors")
 local suggest = require("policy.suggest")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -43,11 +44,7 @@ end
 
 ---@return string[]
 function M.names()
-  local names = {}
-  for index, topic in ipairs(topics) do
-    names[index] = topic.name
-  end
-  return names
+  return tables.map(topics, "name")
 end
 
 ---@return string

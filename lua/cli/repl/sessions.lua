@@ -5,6 +5,7 @@ local errors = require("base.errors")
 local help = require("cli.repl.help")
 local percent = require("base.percent")
 local reviewing = require("host.changes.client")
+local tables = require("base.tables")
 local uv = require("luv")
 local views = require("cli.repl.sandbox_views")
 
@@ -186,10 +187,7 @@ Returns { stdout, stderr, exit_code }, or `error` in place of exit_code.
 It refuses to apply what the last s:diff() or s:changes() did not show.
 OPTIONS: paths, workspace, strategy, dry_run, skip_ignored, unreviewed.]],
   }, function(session, options)
-    local body = { reviewer = "repl" }
-    for name, value in pairs(arguments.options(options, COMMIT_OPTIONS)) do
-      body[name] = value
-    end
+    local body = tables.assign({ reviewer = "repl" }, arguments.options(options, COMMIT_OPTIONS))
     return connection:request("POST", path_of(session, "/commit"), body)
   end)
 

@@ -7,6 +7,7 @@ local executions = require("cli.repl.executions")
 local help = require("cli.repl.help")
 local json = require("base.json")
 local pretty = require("cli.repl.pretty")
+local tables = require("base.tables")
 local terminal = require("base.terminal")
 local views = require("cli.repl.sandbox_views")
 local waiting = require("cli.repl.waiting")
@@ -220,11 +221,7 @@ seconds to stop by itself; each, a function that gets each event and may return 
   end)
 
   function environment.hints.arguments.call()
-    local ids = {}
-    for index, tool in ipairs(connection:is_up() and list() or {}) do
-      ids[index] = tool.id
-    end
-    return ids
+    return tables.map(connection:is_up() and list() or {}, "id")
   end
 end
 

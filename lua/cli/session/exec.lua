@@ -4,6 +4,7 @@ local errors = require("base.errors")
 local fd = require("native.fd")
 local json = require("base.json")
 local output = require("cli.output")
+local tables = require("base.tables")
 local terminal = require("base.terminal")
 local uv = require("luv")
 
@@ -51,10 +52,7 @@ local function code_to_run(options)
   if options.argv and options.code then
     errors.raise("usage", "give either -c or -- and a command, not both")
   end
-  local words = {}
-  for index, word in ipairs(options.argv or {}) do
-    words[index] = quote(word)
-  end
+  local words = tables.map(options.argv, quote)
   local code = options.argv and table.concat(words, " ")
     or options.code
     or uv.guess_handle(0) ~= "tty" and io.stdin:read("*a")

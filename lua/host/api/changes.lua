@@ -4,6 +4,7 @@ local json = require("base.json")
 local pathname = require("base.pathname")
 local schemas = require("base.schema")
 local scopes = require("host.session.scope")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -79,9 +80,7 @@ local function discard_in(context, request, workspace, paths, answer)
   local overlay = context.sessions:get_overlay(request.params.id, workspace)
   local outcome = context.changes:discard(overlay, M.relative_paths(paths, overlay.path), request.gone)
   if outcome then
-    for _, path in ipairs(outcome.discarded) do
-      table.insert(answer.discarded, path)
-    end
+    tables.append(answer.discarded, outcome.discarded)
     answer.discarded_count = answer.discarded_count + outcome.discarded_count
     answer.unchanged = paths[1] and outcome.unchanged[1] and outcome.unchanged or nil
   end

@@ -2,6 +2,7 @@
 local errors = require("base.errors")
 local fd_limit = require("base.fd_limit")
 local log = require("base.log")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -74,10 +75,7 @@ end
 ---@param refusal errors.Error as `from` gives it
 ---@return integer status, table body
 function M.render(refusal)
-  local body = {}
-  for key, value in pairs(refusal.details or {}) do
-    body[key] = value
-  end
+  local body = tables.assign({}, refusal.details)
   body.code, body.message = PUBLIC_CODES[refusal.code] or refusal.code:upper(), refusal.message
   return STATUSES[refusal.code], body
 end

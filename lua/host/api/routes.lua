@@ -1,4 +1,6 @@
 --- Every route of the server.
+local tables = require("base.tables")
+
 local M = {}
 
 local MODULES = {
@@ -27,9 +29,7 @@ local MODULES = {
 function M.all(context)
   local routes = {}
   for _, name in ipairs(MODULES) do
-    for _, route in ipairs(require("host.api." .. name).routes(context)) do
-      routes[#routes + 1] = route
-    end
+    tables.append(routes, require("host.api." .. name).routes(context))
   end
   return routes
 end

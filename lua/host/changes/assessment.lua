@@ -7,6 +7,7 @@ local git_repositories = require("host.changes.git_repositories")
 local git_settings = require("host.changes.git_settings")
 local paced = require("host.changes.paced")
 local selection = require("host.changes.selection")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -73,10 +74,7 @@ end
 ---@param reviewer changes.Reviewer
 ---@param batch changes.Change[]
 local function review_batch(reviewer, batch)
-  local shown = {}
-  for position, change in ipairs(batch) do
-    shown[position] = public_part(change)
-  end
+  local shown = tables.map(batch, public_part)
   local verdicts, problem = reviewer.ask("review", reviewer.workspace, shown)
   for position, change in ipairs(batch) do
     local verdict = type(verdicts) == "table" and verdicts[position]

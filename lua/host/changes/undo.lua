@@ -7,6 +7,7 @@ local json = require("base.json")
 local paced = require("host.changes.paced")
 local quote = require("native.json").quote
 local reports = require("host.changes.report")
+local tables = require("base.tables")
 local workers = require("host.changes.worker")
 
 local M = {}
@@ -98,9 +99,7 @@ end
 local function refuse_if_changed(steps)
   local paths = {}
   for _, step in paced.forwards(steps) do
-    for _, path in ipairs(not step.stays and (step.changed and { step.path } or step.extras) or {}) do
-      paths[#paths + 1] = path
-    end
+    tables.append(paths, not step.stays and (step.changed and { step.path } or step.extras) or {})
   end
   reports.refuse_conflicts(paths, "changed in the workspace after the commit; nothing was undone")
 end

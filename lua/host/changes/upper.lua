@@ -4,6 +4,7 @@
 local git_index = require("host.changes.git_index")
 local paced = require("host.changes.paced")
 local reports = require("host.changes.report")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -77,9 +78,7 @@ function Leftovers:refresh(worker)
     end
   end
   local sign_count = #paths
-  for _, path in ipairs(self.held) do
-    paths[#paths + 1] = path
-  end
+  tables.append(paths, self.held)
   local answer = worker:call_on_mount({ type = "refresh", path = paths }, overlay.session, overlay.path)
   local git_times, is_behind = {}, self.is_behind
   for index, time in ipairs(answer and answer["changed[]"] or {}) do

@@ -1,6 +1,7 @@
 --- Streams tool calls, denials and reloads to whoever watches. A watcher that falls behind loses events, and
 --- is told how many; it never holds up an execution.
 local json = require("base.json")
+local tables = require("base.tables")
 local task = require("base.task")
 
 local M = {}
@@ -36,11 +37,10 @@ end
 ---@param event scope.Event
 ---@return table
 local function with_origin(scope, event)
-  local told = { execution_id = scope.id, app = scope.app.id, agent = scope.agent, user = scope.record.user }
-  for key, value in pairs(event) do
-    told[key] = value
-  end
-  return told
+  return tables.assign(
+    { execution_id = scope.id, app = scope.app.id, agent = scope.agent, user = scope.record.user },
+    event
+  )
 end
 
 --- A line of JSON for each event, until the client leaves.

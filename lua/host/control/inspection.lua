@@ -2,6 +2,7 @@
 local errors = require("base.errors")
 local json = require("base.json")
 local procfs = require("host.control.procfs")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -34,10 +35,7 @@ end
 ---@param limits policy.Limits?
 ---@return table
 local function plan_of(name, profile, limits)
-  local plan = {}
-  for key, value in pairs(profile or {}) do
-    plan[key] = value
-  end
+  local plan = tables.assign({}, profile)
   plan.name, plan.limits = name, limits
   return plan
 end

@@ -6,6 +6,7 @@ local json = require("base.json")
 local log = require("base.log")
 local pathname = require("base.pathname")
 local semaphore = require("base.semaphore")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -34,10 +35,7 @@ Reloader.__index = Reloader
 ---@param parts control.ReloaderParts
 ---@return control.Reloader
 function M.new(paths, parts)
-  local reloader = { paths = paths, lock = semaphore.new(1) }
-  for name, part in pairs(parts) do
-    reloader[name] = part
-  end
+  local reloader = tables.assign({ paths = paths, lock = semaphore.new(1) }, parts)
   return setmetatable(reloader, Reloader)
 end
 

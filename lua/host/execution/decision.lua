@@ -1,7 +1,8 @@
 --- Asks an app's policy what sandbox a request gets.
 local apps = require("app.loader")
-local policies = require("host.scope.policies")
 local errors = require("base.errors")
+local policies = require("host.scope.policies")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -46,9 +47,7 @@ function M.question(request, agent)
     shown = request.shown,
   }
   for _, runtime in ipairs({ app.descriptor.runtime, agent.runtime }) do
-    for key, value in pairs(runtime.limits) do
-      question.descriptor_limits[key] = value
-    end
+    tables.assign(question.descriptor_limits, runtime.limits)
     if runtime.profile then
       question.profile, question.profile_place =
         runtime.profile, app.file .. ":" .. runtime.profile_line .. ": "

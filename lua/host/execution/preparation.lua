@@ -8,6 +8,7 @@ local layout = require("host.execution.layout")
 local pathname = require("base.pathname")
 local policies = require("host.scope.policies")
 local quotas = require("host.execution.quota")
+local tables = require("base.tables")
 local uv = require("luv")
 
 local M = {}
@@ -20,9 +21,7 @@ local M = {}
 ---@param paths string[]
 function M.add_private_paths(app, paths)
   paths[#paths + 1] = app.directory
-  for _, path in ipairs(app.secret_files) do
-    paths[#paths + 1] = path
-  end
+  tables.append(paths, app.secret_files)
   for path in pairs(app.own_paths) do
     paths[#paths + 1] = path
   end
@@ -44,9 +43,7 @@ end
 function M.runtime(execution)
   local runtime = {}
   for _, level in ipairs({ execution.request.app.descriptor.runtime, execution.agent.runtime }) do
-    for key, value in pairs(level) do
-      runtime[key] = value
-    end
+    tables.assign(runtime, level)
   end
   return runtime
 end
@@ -106,10 +103,7 @@ function M.decide(execution)
     or policies.ask(question, host.supervisor)
   execution.profile.name = pathname.base_name(question.profile):gsub("%.lua$", "")
 
-  local files = { unpack(execution.programs) }
-  for _, input in ipairs(request.inputs) do
-    files[#files + 1] = input
-  end
+  local files = tables.append({ unpack(execution.programs) }, request.inputs)
   inputs.check_names(files, request.references)
   local is_on_disk = M.is_on_disk(execution)
   execution.quota = quotas.of(execution.decision.limits, files, is_on_disk)
@@ -138,9 +132,7 @@ end
 ---@param files execution.Input[]
 function M.place(execution, files)
   if #files > 0 and execution.sandbox.ready:wait() and not execution.sandbox.ended.values then
-    for name, stamp in pairs(inputs.place(execution.sandbox, files)) do
-      execution.input_stamps[name] = stamp
-    end
+    tables.assign(execution.input_stamps, inputs.place(execution.sandbox, files))
   end
 end
 

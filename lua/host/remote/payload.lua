@@ -6,6 +6,7 @@ local json = require("base.json")
 local pathname = require("base.pathname")
 local preparation = require("host.execution.preparation")
 local snapshots = require("host.remote.snapshot")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.remote.wire")
@@ -126,9 +127,7 @@ end
 ---@return table<string, string>
 local function secrets_to_send(app)
   local secrets, descriptor = {}, app.descriptor
-  for name, value in pairs(app.secrets) do
-    secrets[name] = value
-  end
+  tables.assign(secrets, app.secrets)
   ---@type table[]
   local sections = { descriptor.hosting or {}, descriptor.runtime.external or {} }
   for _, agent in pairs(descriptor.agents) do

@@ -11,6 +11,7 @@ local fs = require("base.fs")
 local inputs = require("host.execution.inputs")
 local json = require("base.json")
 local layout = require("host.execution.layout")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 local wire = require("host.remote.wire")
@@ -39,10 +40,7 @@ end
 ---@param restored string
 ---@return app.App
 local function app_of(payload, restored)
-  local app = apps.none()
-  for key, value in pairs(payload.app) do
-    app[key] = value
-  end
+  local app = tables.assign(apps.none(), payload.app)
   app.descriptor = payload.descriptor
   for _, path in ipairs(payload.private_paths) do
     app.own_paths[path] = true

@@ -5,6 +5,7 @@ local calls = require("store.calls")
 local evidences = require("host.scope.evidence")
 local inbox = require("store.inbox")
 local json = require("base.json")
+local tables = require("base.tables")
 local task = require("base.task")
 
 local M = {}
@@ -37,10 +38,7 @@ Scope.__index = Scope
 ---@param agent app.Agent
 ---@return string
 function M.aliases(agent)
-  local aliases = {}
-  for index, entry in ipairs(agent.tools) do
-    aliases[index] = entry.alias
-  end
+  local aliases = tables.map(agent.tools, "alias")
   return table.concat(aliases, ",")
 end
 
@@ -68,9 +66,7 @@ end
 ---@param is_urgent boolean? the caller will wait for it
 ---@return task.Future written of true, or of nil and a message
 function Scope:add_to_audit(fields, is_urgent)
-  for name, value in pairs(fields) do
-    self.record[name] = value
-  end
+  tables.assign(self.record, fields)
   if self.audit then
     return self.audit:append(self.record, is_urgent)
   end

@@ -43,9 +43,7 @@ Executions.__index = Executions
 function M.new(parts)
   local server = { by_id = {}, recent = { first = 1, last = 0, bytes = 0 }, metrics = metrics.new() }
   server.unrecorded, server.unwritten, server.last_number = 0, 0, 0
-  for name, part in pairs(parts) do
-    server[name] = part
-  end
+  tables.assign(server, parts)
   return setmetatable(server, Executions)
 end
 

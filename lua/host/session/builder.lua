@@ -14,6 +14,7 @@ local shells = require("host.session.shell")
 local spawners = require("sandbox.spawner")
 local specs = require("sandbox.spec")
 local submounts = require("host.session.submounts")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 local views = require("sandbox.view")
@@ -76,9 +77,7 @@ function M.environment(decision, request)
     local path, python_path = environment.PATH, environment.PYTHONPATH
     environment.PATH = (path and path .. ":" or "") .. plans.GUEST_BIN
     environment.PYTHONPATH = plans.GUEST_PYTHON_PATH .. (python_path and ":" .. python_path or "")
-    for name, value in pairs(request.tool_variables or {}) do
-      environment[name] = value
-    end
+    tables.assign(environment, request.tool_variables)
   end
   return environment
 end
@@ -105,9 +104,7 @@ function M.spec(decision, rules, request, shares)
 
   local view = spec.view
   view.hidden = { unpack(settings.hidden) }
-  for _, root in ipairs(rules.workspace_roots) do
-    table.insert(view.hidden, root)
-  end
+  tables.append(view.hidden, rules.workspace_roots)
   view.hidden[#view.hidden + 1] = rules.hidden_home
   view.has_network = request and request.share_net
   -- Without root every session is the user, and could read what any other left in /tmp.

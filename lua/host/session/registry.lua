@@ -65,10 +65,8 @@ end
 ---@param parts session.RegistryParts
 ---@return session.Registry
 function M.new(parts)
-  local registry = { by_id = {}, leaving = {}, count = 0, starting = 0, last_number = 0 }
-  for name, part in pairs(parts) do
-    registry[name] = part
-  end
+  local registry =
+    tables.assign({ by_id = {}, leaving = {}, count = 0, starting = 0, last_number = 0 }, parts)
   registry.disk = registry.uppers and registry.uppers.disk
   registry.retention = registry.uppers and retentions.new(registry.uppers, registry.rules.private_paths)
   return setmetatable(registry, Registry)

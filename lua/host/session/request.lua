@@ -6,6 +6,7 @@ local lenient_reader = require("host.session.lenient_reader")
 local pathname = require("base.pathname")
 local schemas = require("base.schema")
 local spawners = require("sandbox.spawner")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -172,9 +173,7 @@ local function add_workspaces(request, main)
       mode = main.mode or not request.nested and "overlay" or nil,
       is_kept = persist.enabled ~= false,
     }
-  for _, overlay in ipairs(request.overlays) do
-    table.insert(request.workspaces, overlay)
-  end
+  tables.append(request.workspaces, request.overlays)
   if #request.workspaces == 0 then
     errors.invalid("workspace.path is required")
   elseif #request.workspaces + #request.binds + #request.extra_writable > MAX_MOUNTS then

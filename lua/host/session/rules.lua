@@ -1,6 +1,7 @@
 --- What a server lets its sessions have, and what it keeps from them, given its options and its apps.
 local fs = require("base.fs")
 local state = require("base.state")
+local tables = require("base.tables")
 local uv = require("luv")
 
 local M = {}
@@ -23,11 +24,7 @@ local FIRST_ORDINARY_ID, HIGHEST_ID = 1000, 2 ^ 31 - 1
 ---@param paths string[]
 ---@return string[]
 local function all_absolute(paths)
-  local resolved = {}
-  for index, path in ipairs(paths) do
-    resolved[index] = fs.absolute(path)
-  end
-  return resolved
+  return tables.map(paths, fs.absolute)
 end
 
 ---@param options session.RuleOptions
@@ -40,9 +37,7 @@ function M.of(options, loaded, host_uid)
   local private = {}
   for _, app in ipairs(loaded) do
     private[#private + 1] = app.directory
-    for _, path in ipairs(app.secret_files) do
-      closed[#closed + 1] = path
-    end
+    tables.append(closed, app.secret_files)
     for path in pairs(app.own_paths) do
       closed[#closed + 1] = path
     end
@@ -53,9 +48,7 @@ function M.of(options, loaded, host_uid)
   if uv.getuid() ~= 0 then
     closed[#closed + 1] = fs.absolute(state.default_directory())
   end
-  for _, path in ipairs(closed) do
-    private[#private + 1] = path
-  end
+  tables.append(private, closed)
   local range = options.uid_range or { first = FIRST_ORDINARY_ID, last = HIGHEST_ID }
   return {
     workspace_roots = all_absolute(options.allow_workspace or {}),

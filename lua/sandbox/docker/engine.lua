@@ -3,6 +3,7 @@ local errors = require("base.errors")
 local http = require("base.http_client")
 local json = require("base.json")
 local percent = require("base.percent")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -132,11 +133,7 @@ end
 ---@return string[] ids
 function Engine:find(label)
   local path = "/containers/json?all=1&filters=" .. escape(assert(json.encode({ label = { label } })))
-  local ids = {}
-  for index, container in ipairs(self:call("list containers", { method = "GET", path = path }) or {}) do
-    ids[index] = container.Id
-  end
-  return ids
+  return tables.map(self:call("list containers", { method = "GET", path = path }), "Id")
 end
 
 --- Returns a reader of the bytes that follow a request to attach: a response's head, then frames.

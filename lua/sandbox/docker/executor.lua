@@ -4,6 +4,7 @@ local passwd = require("sandbox.passwd")
 local sandboxes = require("sandbox.sandbox")
 local shims = require("sandbox.shim")
 local specs = require("sandbox.spec")
+local tables = require("base.tables")
 local task = require("base.task")
 local uv = require("luv")
 
@@ -27,10 +28,7 @@ Executor.paths = {
   bridge = containers.SOCKETS .. "/bridge.sock",
 }
 
-local AREAS = { unpack(containers.WORKSPACE_AREAS) }
-for _, area in ipairs(containers.TEMPORARY_AREAS) do
-  table.insert(AREAS, area)
-end
+local AREAS = tables.append({ unpack(containers.WORKSPACE_AREAS) }, containers.TEMPORARY_AREAS)
 
 ---@param setup sandbox.Setup
 function Executor:prepare(setup)

@@ -5,6 +5,7 @@ local fd = require("native.fd")
 local fd_limit = require("base.fd_limit")
 local log = require("base.log")
 local plans = require("sandbox.plan")
+local tables = require("base.tables")
 local task = require("base.task")
 local templates = require("sandbox.pool.template")
 local uv = require("luv")
@@ -54,10 +55,10 @@ end
 ---@param role "warm"|"template"
 ---@return table
 function Program:warm_command(role)
-  local arguments = { self.spec.python, plans.WARM_PACKAGE .. "start.py", role, unpack(self.options.modules) }
-  for _, name in ipairs(self.spec.warm_python.preload) do
-    arguments[#arguments + 1] = name
-  end
+  local arguments = tables.append(
+    { self.spec.python, plans.WARM_PACKAGE .. "start.py", role, unpack(self.options.modules) },
+    self.spec.warm_python.preload
+  )
   return {
     type = "warm",
     argument = arguments,

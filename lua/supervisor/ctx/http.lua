@@ -6,6 +6,7 @@ local json = require("base.json")
 local limits = require("policy.limits")
 local percent = require("base.percent")
 local scheduler = require("supervisor.scheduler")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -70,10 +71,8 @@ end
 function M.request(options)
   options = REQUEST(options, "request")
   local url, problem = M.parse_url(with_query(options.url, options.query))
-  local headers = { Authorization = options.bearer and "Bearer " .. options.bearer }
-  for name, value in pairs(options.headers or {}) do
-    headers[name] = value
-  end
+  local headers =
+    tables.assign({ Authorization = options.bearer and "Bearer " .. options.bearer }, options.headers)
   local lines, header_problem = client.header_lines(headers)
   if not (url and lines) then
     return nil, problem or header_problem
@@ -112,9 +111,7 @@ local function request_json(url, options, method)
   if request.body ~= nil then
     request.body, request.headers["Content-Type"] = assert(json.encode(request.body)), "application/json"
   end
-  for name, value in pairs(options and options.headers or {}) do
-    request.headers[name] = value
-  end
+  tables.assign(request.headers, options and options.headers or {})
   local response, message = M.request(request)
   if not response then
     return nil, message

@@ -1,5 +1,6 @@
 --- A resolved profile as a list of settings, each with the place that set it.
 local limits = require("policy.limits")
+local tables = require("base.tables")
 
 local M = {}
 
@@ -48,9 +49,7 @@ local function keys_of(map, first)
     others[#others + 1] = type(key) == "string" and not rest[key] and key or nil
   end
   table.sort(others)
-  for _, key in ipairs(others) do
-    keys[#keys + 1] = key
-  end
+  tables.append(keys, others)
   return keys
 end
 

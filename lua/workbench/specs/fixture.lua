@@ -5,6 +5,7 @@ local networks = require("workbench.specs.network")
 local state = require("base.state")
 local suggest = require("policy.suggest")
 local supervisors = require("host.scope.supervisor")
+local tables = require("base.tables")
 local task = require("base.task")
 local uuid = require("base.uuid")
 local uv = require("luv")
@@ -94,9 +95,7 @@ function M.new(path, scratch, options)
     app.secrets[name] = value
   end
   apps.stand_in_for_secrets(app)
-  for key, value in pairs(options.settings or {}) do
-    app.descriptor.settings[key] = value
-  end
+  tables.assign(app.descriptor.settings, options.settings)
   keep_local(app.descriptor)
   local directory = scratch .. "/" .. uuid.new()
   local fixture = { app = app, directory = directory, network = networks.new(), mails = {}, starts = 0 }
