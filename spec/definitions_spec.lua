@@ -34,7 +34,7 @@ describe("the definitions for editors", function()
 
   it("have every part of ctx", function()
     local fields, count = fields_of("tools.Context", {}), 0
-    for line in io.lines("lua/supervisor/context.lua") do
+    for line in io.lines("lua/supervisor/ctx.lua") do
       local part = line:match("^function PARTS%.([%w_]+)")
       count = count + (part and 1 or 0)
       assert.is_true(not part or fields[part], part)
