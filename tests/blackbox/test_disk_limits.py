@@ -89,7 +89,8 @@ class TestASessionOverItsSize:
         assert session.output("rm big; echo $kept") == "yes"
 
     def test_counts_empty_files(self, session):
-        assert "max_size_bytes" in reason(session.run("mkdir d; touch d/{1..3000}; sleep 60"))
+        filler = "mkdir d; for n in {1..600}; do touch d/$n-{1..100}; sleep 0.05; done"
+        assert "max_size_bytes" in reason(session.run(filler))
         assert session.output("rm -r d; echo $kept") == "yes"
 
     def test_cannot_hide_behind_a_path_too_deep_to_measure(self, session):

@@ -115,7 +115,7 @@ class TestCommands:
         (entry,) = json.loads("{" + block("docs/mcp.md", "json") + "}").values()
         words = " ".join(entry["args"]).replace("/path/to/app", "shop")
         reader.output("mkfifo requests; exec 7<>requests")
-        places = "--allow-workspace ~/src/project --state ~/.local/state/airlock"
+        places = "--allow-workspace ~/src/project"
         log = reader.start(f"airlock {words} {places} <requests 7>&- &", logs="listening")
         params = {"name": "run_shell", "arguments": {"command": "make test"}}
         request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
