@@ -22,6 +22,8 @@ enum {
     GROWTH_BYTES_PER_MS = 4 * 1024 * 1024,
     /* When files alone fill the limit, a session's shell must still be able to remove them. */
     MIN_PROCESS_BYTES = 16 * 1024 * 1024,
+    /* What a run writes while it is being stopped must not be held against the next one. */
+    STOPPING_NS = 250 * 1000 * 1000,
 };
 
 struct watch {
@@ -30,6 +32,7 @@ struct watch {
     struct process_scan scan;
     size_t round;
     uint64_t file_bytes;
+    uint64_t reported_ns;
     bool had_too_many_tasks;
 };
 
@@ -63,7 +66,7 @@ static uint64_t check_memory(struct watch *watch, uint64_t limit)
     struct process_scan *scan = &watch->scan;
     uint64_t files = measure_files(watch);
     uint64_t allowed = limit - MIN(files, limit);
-    if (files <= watch->file_bytes)
+    if (files <= watch->file_bytes || monotonic_ns() - watch->reported_ns < STOPPING_NS)
         allowed = MAX(allowed, MIN(limit, MIN_PROCESS_BYTES));
     watch->file_bytes = files;
 
@@ -72,6 +75,7 @@ static uint64_t check_memory(struct watch *watch, uint64_t limit)
         process_scan_refine(scan);
     if (scan->process_bytes + memfds <= allowed)
         return allowed - scan->process_bytes - memfds;
+    watch->reported_ns = monotonic_ns();
     report(watch, "memory", files + memfds + scan->process_bytes);
     if (scan->largest)
         kill(scan->largest, SIGKILL);
