@@ -45,7 +45,8 @@ class TestLifecycle:
         state, workspace = session.state, {"path": str(session.workspace), "mode": "overlay"}
         assert str(uuid.UUID(session.id)) == session.id
         assert session.created["isolation"] == {"profile": "strict", "workspace": workspace}
-        assert state.pop("controls_missing", []) == CONTROLS_MISSING
+        missing = [*CONTROLS_MISSING, *(["loopback"] if IN_CONTAINER else [])]
+        assert sorted(state.pop("controls_missing", [])) == sorted(missing)
         passthrough = state.pop("env_passthrough")
         assert passthrough["mode"] == "allow" and "PATH" in passthrough["keys"]
         assert state == {
@@ -337,7 +338,7 @@ class TestTheView:
         server.session().output(f"touch {name}")
         assert not os.path.exists(name) and server.session().run(f"test -e {name}").exit_code == 1
         server.session(profile="balanced").output(f"touch {name}")
-        assert os.path.exists(name) == (IS_ROOT and not IN_CONTAINER)  # it takes an idmapped mount
+        assert os.path.exists(name) == IS_ROOT
         subprocess.run(["rm", "-f", name], check=True)
 
     def test_only_its_own_processes_are_visible(self, server):

@@ -15,6 +15,7 @@ local M = {}
 local OWN_USE_S = 15 * 60
 --- A node may have another uid. Nobody else can list the folder, and all that is in it is sealed.
 local FOLDER_MODE = tonumber("733", 8)
+local REMOVE_TRIES = 3
 --- O_PATH, which needs no right to list.
 local PATH_ONLY = 0x200000
 
@@ -123,7 +124,13 @@ function M.remove(store, folder, names)
     if task.await_fs(uv.fs_stat, path) then
       local root =
         fd.adopt(errors.check("store_failed", task.await_fs(uv.fs_open, store.directory, fd.DIRECTORY, 0)))
-      local removed, message = task.await(files.remove, root, folder)
+      local removed, message
+      -- The worker on a lost node can add its output to the folder while that is being emptied.
+      for _ = 1, REMOVE_TRIES do
+        if not removed then
+          removed, message = task.await(files.remove, root, folder)
+        end
+      end
       root:close()
       errors.check("store_failed", removed, message)
     end
