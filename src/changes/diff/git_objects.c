@@ -105,7 +105,7 @@ static enum git_kind read_loose(const struct git_files *files, const char *id, s
 
 static uint64_t number_at(int file, uint64_t offset, size_t size)
 {
-    unsigned char bytes[8];
+    unsigned char bytes[8] = {0};
     struct cursor cursor = cursor_over(bytes, size);
     return pread(file, bytes, size, (off_t)offset) == (ssize_t)size ? cursor_number(&cursor, size) : 0;
 }
