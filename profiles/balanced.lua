@@ -1,4 +1,4 @@
---- For trusted work. It sees the host's whole root, shares its /tmp and network, and by default writes through.
+--- For trusted work. It sees the host's root, shares its /tmp and network, and by default writes through.
 ---@type policy.ProfileFile
 return {
   extends = "strict",

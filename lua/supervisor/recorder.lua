@@ -72,10 +72,12 @@ end
 ---@return true? written, string? message
 function Recorder:write(line)
   self.record_bytes = self.record_bytes + #line
+  -- Whoever hears of a line can then find it in the file.
+  local written, message = self.records:write(line)
   if self.on_line then
     self.on_line(line)
   end
-  return self.records:write(line)
+  return written, message
 end
 
 ---@param call supervisor.Call

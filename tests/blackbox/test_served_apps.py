@@ -161,9 +161,10 @@ def test_a_stream_shows_tool_events_as_they_happen(serve):
 
 def test_a_client_that_joins_late_sees_later_tool_events(serve):
     server = serve()
-    first = Pending(server, "while True: tools.stock.whoami(after_s=0.02)", id="loop")
+    code = "while True: tools.stock.whoami(after_s=0.02)"
+    first = Pending(server, code, id="loop")
     wait_until(lambda: so_far(server, "loop").get("tool_calls"), "a tool has been called")
-    assert Stream(server, "", id="loop").until("tool_end")["tool_id"] == "stock.whoami"
+    assert Stream(server, code, id="loop").until("tool_end")["tool_id"] == "stock.whoami"
     first.leave()
 
 

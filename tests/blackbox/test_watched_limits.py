@@ -3,8 +3,8 @@
 import os
 import signal
 import textwrap
-from functools import partial
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 

@@ -60,7 +60,7 @@ function M.marks(changes, node_count, choose)
   local marks = buffer.new(node_count)
   for _, change in paced.forwards(changes) do
     local mark = choose(change)
-    marks:put(("0"):rep(change.index - #marks), mark == true and "1" or mark or "0")
+    marks:put(("0"):rep(change.index - #marks), type(mark) == "string" and mark or mark and "1" or "0")
   end
   return marks:put(("0"):rep(node_count - #marks)):get()
 end

@@ -31,7 +31,7 @@ local function list_steps(worker)
   while from do
     local batch = worker:call({ type = "undo_list", from = from })
     for row, path in ipairs(batch["path[]"] or {}) do
-      local step = { index = #steps, path = path } --[[@as table]]
+      local step = { index = #steps, path = path } --[[@as table]] --[[@as table]]
       for _, flag in ipairs({ "existed", "changed", "overwrote" }) do
         step[flag] = batch[flag .. "[]"][row] == "1"
       end
