@@ -123,7 +123,10 @@ def bytes_of(path, *keys):
 
 
 def memory_of(server):
-    pss = sum(bytes_of(f"/proc/{process.pid}/smaps_rollup", "Pss") for process in family_of(server.pid))
+    pss = 0
+    for process in family_of(server.pid):
+        with contextlib.suppress(OSError, KeyError):  # a worker may end meanwhile
+            pss += bytes_of(f"/proc/{process.pid}/smaps_rollup", "Pss")
     return pss, bytes_of("/proc/meminfo", *KERNEL_MEMORY)
 
 
