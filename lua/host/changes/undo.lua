@@ -31,11 +31,13 @@ local function list_steps(worker)
   while from do
     local batch = worker:call({ type = "undo_list", from = from })
     for row, path in ipairs(batch["path[]"] or {}) do
-      local step = { index = #steps, path = path } --[[@as table]] --[[@as table]]
-      for _, flag in ipairs({ "existed", "changed", "overwrote" }) do
-        step[flag] = batch[flag .. "[]"][row] == "1"
-      end
-      steps[#steps + 1] = step
+      steps[#steps + 1] = {
+        index = #steps,
+        path = path,
+        existed = batch["existed[]"][row] == "1",
+        changed = batch["changed[]"][row] == "1",
+        overwrote = batch["overwrote[]"][row] == "1",
+      }
     end
     for row, path in ipairs(batch["extra[]"] or {}) do
       local step = steps[batch["extra_in[]"][row] + 1]
