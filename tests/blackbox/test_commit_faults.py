@@ -26,6 +26,7 @@ CHANGE = (
     "echo 7 >edited; rm -r gone to-file to-directory; mv pkg lib; echo 8 >to-file; mkdir to-directory;"
     "ln edited to-directory/link; ln -s edited symlink; chmod 700 closed"
 )
+SEEN_AFTER_CHANGE = ["closed", "edited", "lib", "symlink", "to-directory", "to-file"]
 
 
 def changed_session(server):
@@ -177,7 +178,8 @@ def test_the_worker_dies_or_fails_at_every_step(operation, rehearsal, tmp_path, 
         happened = check_one_end(operation, session, before, after, (call, count, response), warning)
         if response.status == 200 or "nothing was written" in response.json["message"]:
             assert happened == (response.status == 200), (call, count, response)
-        assert session.output("cat lib/a; ls -A | wc -l").split() == ["36"]
+        seen = session.run("cat lib/a; echo; ls -A")
+        assert seen.stdout.split() == ["3", *SEEN_AFTER_CHANGE], (seen, changes(session))
         session.delete()
     assert refusals > 10
 
